@@ -1,0 +1,3 @@
+from actwarden.cli import main
+
+main()

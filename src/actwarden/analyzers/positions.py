@@ -1,0 +1,37 @@
+"""Lines and columns, worked out only for the statements that have a finding."""
+
+from collections.abc import Iterable, Iterator, Mapping
+
+import libcst as cst
+from libcst.metadata import CodeRange, MetadataWrapper, PositionProvider
+
+from actwarden.analyzers.facts import Site, Statement
+
+
+def locate(sites: Iterable[Site]) -> Iterator[tuple[int, int | None]]:
+    """The line and column of each site, both from 1.
+
+    Where libcst cannot tell, that is the top-level statement's line and no column.
+    """
+    known: dict[Statement, Mapping[cst.CSTNode, CodeRange]] = {}
+    for statement, node in sites:
+        if statement not in known:
+            known[statement] = _ranges(statement)
+        ranges = known[statement]
+        if node in ranges:
+            start = ranges[node].start
+            lines_down = start.line - ranges[statement.node].start.line
+            yield statement.line + lines_down, start.column + 1
+        else:
+            yield statement.line, None
+
+
+def _ranges(statement: Statement) -> Mapping[cst.CSTNode, CodeRange]:
+    if statement.module is None:
+        return {}
+    # The copy keeps the module's indentation, on which columns depend.
+    alone = statement.module.with_changes(body=[statement.node], header=(), footer=())
+    try:
+        return MetadataWrapper(alone, unsafe_skip_copy=True).resolve(PositionProvider)
+    except RecursionError:
+        return {}

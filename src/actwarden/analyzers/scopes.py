@@ -1,0 +1,116 @@
+"""Python's scoping rules, applied to what names may mean."""
+
+import builtins
+import functools
+from dataclasses import dataclass, field
+from enum import Enum, auto
+
+from actwarden.analyzers.facts import OWN_VALUE, Bindings, Meaning, Meanings, Root
+
+# `site` adds the last three, unless the host runs without it.
+_BUILTINS = frozenset({*dir(builtins), "exit", "quit", "help"}) - {"_", "__name__", "__doc__"}
+
+# Rebinding a name to its own attributes in many branches doubles its meanings each time.
+_MOST_MEANINGS = 64
+_LONGEST_NAME = 300
+
+
+class Kind(Enum):
+    MODULE = auto()
+    CLASS = auto()
+    FUNCTION = auto()
+    COMPREHENSION = auto()
+
+
+@dataclass(slots=True, eq=False)
+class Scope:
+    kind: Kind
+    parent: "Scope | None" = None
+    now: dict[str, Meanings] = field(default_factory=dict)
+    """What each name means at the point that the walk has reached."""
+    ever: dict[str, Meanings] = field(default_factory=dict)
+    """All that each name has meant, for code that runs at some other time."""
+    outer_names: dict[str, "Scope"] = field(default_factory=dict)
+    """Names declared `global` or `nonlocal`, with the scope that holds them."""
+
+    @property
+    def runs_later(self) -> bool:
+        """Whether this code is inside a function, and so runs when it is called."""
+        scope: Scope | None = self
+        while scope is not None and scope.kind is not Kind.FUNCTION:
+            scope = scope.parent
+        return scope is not None
+
+
+class Names:
+    """The scopes of one action, on top of what the session has bound."""
+
+    def __init__(self, bindings: Bindings) -> None:
+        self.module = Scope(Kind.MODULE, now=dict(bindings.names), ever=dict(bindings.names))
+        self.star_imports = set(bindings.star_imports)
+
+    def bind(self, scope: Scope, name: str, meanings: Meanings, *, certain: bool) -> None:
+        """Record a binding. Unless it is `certain` to happen, earlier meanings stay possible."""
+        scope = scope.outer_names.get(name, scope)
+        for table in (scope.now, scope.ever):
+            table[name] = _fewest(table.get(name, frozenset()) | meanings)
+        if certain:
+            scope.now[name] = _fewest(meanings)
+
+    def unbind(self, scope: Scope, name: str) -> None:
+        """After `del`, a global name is the builtin again."""
+        if scope.outer_names.get(name, scope) is self.module:
+            self.bind(self.module, name, self._unbound(name), certain=False)
+
+    def look_up(self, scope: Scope, name: str) -> Meanings:
+        later = scope.runs_later
+        current: Scope | None = scope
+        while current is not None:
+            if name in current.outer_names:
+                current = current.outer_names[name]
+                continue
+            # A class body's names are not visible from the scopes inside it.
+            if current is scope or current.kind is not Kind.CLASS:
+                table = current.ever if later else current.now
+                if name in table:
+                    return table[name]
+            current = current.parent
+        return self._unbound(name)
+
+    def bindings(self, *, completed: bool) -> Bindings:
+        table = self.module.now if completed else self.module.ever
+        return Bindings(table, frozenset(self.star_imports))
+
+    def _unbound(self, name: str) -> Meanings:
+        if name == "__builtins__":
+            return frozenset({Meaning(Root.BUILTIN, "builtins")})
+        guesses = (Meaning(Root.STAR_IMPORT, f"{module}.{name}") for module in self.star_imports)
+        known = [Meaning(Root.BUILTIN, name)] if name in _BUILTINS else []
+        return _fewest(frozenset([*known, *guesses])) or OWN_VALUE
+
+
+def attribute(meanings: Meanings, path: list[str]) -> Meanings:
+    """The meanings of `value.a.b`, given those of `value`."""
+    if not path:
+        return meanings
+    return frozenset(functools.reduce(_member, path, meaning) for meaning in meanings)
+
+
+def storable(meanings: Meanings) -> Meanings:
+    """What a name means once it is assigned these. An own value's attribute is just a value."""
+    known = frozenset(meaning for meaning in meanings if meaning.root is not Root.UNKNOWN)
+    return known if len(known) == len(meanings) else known | OWN_VALUE
+
+
+def _member(owner: Meaning, name: str) -> Meaning:
+    if owner.name == "builtins":
+        return Meaning(Root.BUILTIN, name)
+    if len(owner.name) > _LONGEST_NAME:
+        return owner
+    return Meaning(owner.root, f"{owner.name}.{name}")
+
+
+def _fewest(meanings: Meanings) -> Meanings:
+    if len(meanings) <= _MOST_MEANINGS:
+        return meanings
+    return frozenset(sorted(meanings, key=lambda m: (len(m.name), m))[:_MOST_MEANINGS])

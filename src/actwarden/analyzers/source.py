@@ -1,0 +1,165 @@
+"""Cleans an action's text, and has CPython judge it before libcst sees it."""
+
+import ast
+import io
+import re
+import tokenize
+import warnings
+
+from actwarden.findings import Finding, Origin
+from actwarden.text import one_line
+
+MAX_SOURCE_BYTES = 256 * 2**10
+MAX_NESTING = 500
+
+_FILENAME = "<action>"
+_FIRST_CODE_LINE = re.compile(r"^([ \t]*)[^\s#]", re.MULTILINE)
+_INSTALL = re.compile(
+    r"[!%]?\s*(?:(?:python3?\s+-m|uv)\s+)?(?:pip3?|conda|apt(?:-get)?)\s+install\b"
+)
+_NOT_PYTHON = {
+    "!": "Shell commands are not available. Use Python instead: os.listdir, pathlib, shutil.",
+    "%": "IPython magics are not available. Remove the line; to time code, use time.perf_counter.",
+    "```": "Send the code alone, without the Markdown fence.",
+}
+
+
+class SourceRejected(Exception):
+    """The text cannot be analysed."""
+
+    def __init__(self, finding: Finding) -> None:
+        super().__init__(finding.message)
+        self.finding = finding
+
+
+def clean(code: str) -> str:
+    """The text that is checked and run: no byte order mark, one line ending, no common indent."""
+    if len(code) > MAX_SOURCE_BYTES or len(code.encode(errors="replace")) > MAX_SOURCE_BYTES:
+        raise _rejection(
+            "source.size",
+            f"The action is over the size limit of {MAX_SOURCE_BYTES // 2**10} KiB.",
+            "Split it into several actions; variables last from one to the next.",
+        )
+    code = code.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+    first = _FIRST_CODE_LINE.search(code)
+    if first is None or not (indent := first[1]):
+        return code
+    lines = code.split("\n")
+    if all(line.startswith(indent) or line.lstrip()[:1] in ("", "#") for line in lines):
+        return "\n".join(line.removeprefix(indent) for line in lines)
+    # Models often leave a space after an opening tag, which indents the first line alone.
+    return code[: first.start()] + code[first.end(1) :]
+
+
+def parse(source: str) -> ast.Module:
+    """CPython's tree of `source`, if it is valid and shallow enough for libcst."""
+    if unreadable := re.search("[\0\ud800-\udfff]", source):
+        start = unreadable.start()
+        what = "a NUL byte" if unreadable[0] == "\0" else f"a lone surrogate, {unreadable[0]!a}"
+        raise _rejection(
+            "syntax",
+            f"The action contains {what}.",
+            "Remove it, or write it as an escape inside a string.",
+            line=source.count("\n", 0, start) + 1,
+            column=start - source.rfind("\n", 0, start),
+            name="SyntaxError",
+        )
+    _silence_compiler_warnings()
+    try:
+        tree = ast.parse(source, _FILENAME)
+        _refuse_deep_tree(tree)
+        _refuse_long_string_run(source)
+        # Some mistakes, such as `return` outside a function, show only in the compiler.
+        compile(tree, _FILENAME, "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, dont_inherit=True)
+    except SyntaxError as error:
+        raise _invalid_syntax(error, source) from None
+    except (RecursionError, MemoryError):
+        raise _too_deep(None) from None
+    return tree
+
+
+def _silence_compiler_warnings() -> None:
+    # The worker shows them to the model. `catch_warnings` is not safe among threads.
+    if not warnings.filters or warnings.filters[0][3] != re.compile(_FILENAME):
+        warnings.filterwarnings("ignore", module=_FILENAME)
+
+
+def _refuse_deep_tree(tree: ast.Module) -> None:
+    pending: list[tuple[ast.AST, int]] = [(tree, 0)]
+    while pending:
+        node, depth = pending.pop()
+        if isinstance(node, ast.expr | ast.stmt | ast.pattern):
+            depth += _levels(node)
+            if depth > MAX_NESTING:
+                raise _too_deep(node.lineno)
+        pending.extend((child, depth) for child in ast.iter_child_nodes(node))
+
+
+def _levels(node: ast.AST) -> int:
+    """CPython keeps these chains flat, where libcst nests them."""
+    if isinstance(node, ast.BoolOp):
+        return len(node.values) - 1
+    if isinstance(node, ast.Import):
+        return 1 + max(alias.name.count(".") for alias in node.names)
+    if isinstance(node, ast.ImportFrom):
+        return 1 + (node.module or "").count(".")
+    return 1
+
+
+def _refuse_long_string_run(source: str) -> None:
+    """Adjacent literals are one node to CPython, so only the tokens show them."""
+    if source.count('"') + source.count("'") <= 2 * MAX_NESTING:
+        return
+    run = 0
+    for token in tokenize.generate_tokens(io.StringIO(source).readline):
+        if token.type == tokenize.STRING:
+            run += 1
+            if run > MAX_NESTING:
+                raise _too_deep(token.start[0])
+        elif token.type not in (tokenize.NL, tokenize.COMMENT):
+            run = 0
+
+
+def _too_deep(line: int | None) -> SourceRejected:
+    return _rejection(
+        "source.nesting",
+        f"The action nests deeper than {MAX_NESTING} levels; each link of a chain of operators, "
+        "calls, elifs or adjacent strings is a level.",
+        "Break it into several statements, or use a list and a loop.",
+        line=line,
+    )
+
+
+def _invalid_syntax(error: SyntaxError, source: str) -> SourceRejected:
+    lines = source.split("\n")
+    line = error.lineno if error.lineno and error.lineno <= len(lines) else None
+    text = lines[line - 1].strip() if line else ""
+    if _INSTALL.match(text):
+        hint = "Packages cannot be installed here. Remove the line and import what is installed."
+    else:
+        advice = (hint for start, hint in _NOT_PYTHON.items() if text.startswith(start))
+        hint = next(advice, "Correct the syntax and send the whole action again.")
+    column = error.offset if line and error.offset and error.offset > 0 else None
+    message = one_line(error.msg, 400)
+    return _rejection("syntax", message, hint, line, column, name=type(error).__name__)
+
+
+def _rejection(
+    rule: str,
+    message: str,
+    hint: str,
+    line: int | None = None,
+    column: int | None = None,
+    name: str | None = None,
+) -> SourceRejected:
+    return SourceRejected(
+        Finding(
+            rule=rule,
+            name=name,
+            origin=Origin.STATIC,
+            message=message,
+            hint=hint,
+            line=line,
+            column=column,
+        )
+    )

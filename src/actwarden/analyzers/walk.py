@@ -1,0 +1,350 @@
+"""One pass over libcst's tree, in the order of evaluation and without recursion.
+
+libcst's own scope and name providers cost many times the parse, and know nothing of assignments
+or of earlier actions.
+"""
+
+import dataclasses
+import functools
+import unicodedata
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import libcst as cst
+
+from actwarden.analyzers.facts import (
+    OWN_VALUE,
+    Bindings,
+    Facts,
+    Import,
+    Meaning,
+    Meanings,
+    Reference,
+    Root,
+    Site,
+    Statement,
+)
+from actwarden.analyzers.scopes import Kind, Names, Scope, attribute, storable
+
+# A handler yields the nodes to visit, and resumes once each has been.
+Steps = Iterator[tuple[cst.CSTNode | None, Scope]]
+
+_LAYOUT_FIELDS = frozenset(
+    {"lpar", "rpar", "lbracket", "rbracket", "lbrace", "rbrace", "comma", "semicolon", "equal"}
+    | {"dot", "colon", "operator", "header", "footer", "leading_lines", "lines_after_decorators"}
+)
+_NO_MEANINGS: Meanings = frozenset()
+
+
+class Walk:
+    def __init__(self, bindings: Bindings) -> None:
+        self._names = Names(bindings)
+        self._imports: list[Import] = []
+        self._references: list[Reference] = []
+        self._in_functions: list[tuple[Scope, str, list[str], bool, Site]] = []
+        self._statement: Statement | None = None
+        self._straight_line = False
+
+    def statement(self, statement: Statement) -> None:
+        """Take in the next top-level statement."""
+        self._statement = statement
+        self._straight_line = isinstance(
+            statement.node, cst.SimpleStatementLine | cst.FunctionDef | cst.ClassDef
+        )
+        stack: list[Steps] = [iter([(statement.node, self._names.module)])]
+        while stack:
+            step = next(stack[-1], None)
+            if step is None:
+                stack.pop()
+            elif step[0] is not None:
+                stack.append(_HANDLERS.get(type(step[0]), Walk._children)(self, *step))
+
+    def facts(self) -> Facts:
+        # A function sees names that are bound further down, so its references wait until now.
+        for scope, name, path, called, site in self._in_functions:
+            self._refer(attribute(self._names.look_up(scope, name), path), called, site)
+        return Facts(
+            tuple(self._imports),
+            tuple(self._references),
+            self._names.bindings(completed=True),
+            self._names.bindings(completed=False),
+            empty=self._statement is None,
+        )
+
+    def _site(self, node: cst.CSTNode) -> Site:
+        assert self._statement is not None
+        return Site(self._statement, node)
+
+    def _refer(self, meanings: Meanings, called: bool, site: Site) -> None:
+        if meanings != OWN_VALUE:
+            self._references.append(Reference(tuple(sorted(meanings)), called, site))
+
+    def _bind(self, scope: Scope, name: str, meanings: Meanings = OWN_VALUE) -> None:
+        certain = self._straight_line and scope is self._names.module
+        self._names.bind(scope, name, meanings, certain=certain)
+
+    def _children(self, node: cst.CSTNode, scope: Scope, *, skip: Sequence[str] = ()) -> Steps:
+        for name in _fields(type(node)):
+            if name not in skip:
+                value = getattr(node, name)
+                for child in value if isinstance(value, list | tuple) else (value,):
+                    if isinstance(child, cst.CSTNode):
+                        yield child, scope
+
+    # Names in use
+
+    def _use(self, node: cst.BaseExpression, scope: Scope, *, called: bool = False) -> Steps:
+        base, path = _chain(node)
+        if not isinstance(base, cst.Name):
+            yield base, scope
+            self._refer(attribute(self._value_of(base, scope), path), called, self._site(node))
+        elif scope.runs_later:
+            self._in_functions.append((scope, _identifier(base), path, called, self._site(node)))
+        else:
+            self._refer(self._value_of(node, scope), called, self._site(node))
+
+    def _value_of(self, node: cst.BaseExpression, scope: Scope) -> Meanings:
+        meanings: set[Meaning] = set()
+        pending: list[tuple[cst.BaseExpression, list[str]]] = [(node, [])]
+        while pending:
+            expression, rest = pending.pop()
+            base, path = _chain(expression)
+            path += rest
+            if isinstance(base, cst.Name):
+                meanings |= attribute(self._names.look_up(scope, _identifier(base)), path)
+            elif choices := _choices(base):
+                pending.extend((choice, path) for choice in choices)
+            else:
+                meanings |= attribute(OWN_VALUE, path)
+        return frozenset(meanings)
+
+    def _call(self, node: cst.Call, scope: Scope) -> Steps:
+        yield from self._use(node.func, scope, called=True)
+        yield from self._children(node, scope, skip=["func"])
+
+    def _keyword(self, node: cst.Arg | cst.MatchKeywordElement, scope: Scope) -> Steps:
+        return self._children(node, scope, skip=["keyword", "key"])
+
+    # Imports
+
+    def _import(self, node: cst.Import, scope: Scope) -> Steps:
+        for alias in node.names:
+            module = _dotted(alias.name)
+            self._imports.append(Import(module, None, self._site(alias.name)))
+            bound = module if alias.asname else module.partition(".")[0]
+            name = _dotted(alias.asname.name) if alias.asname else bound
+            self._bind(scope, name, frozenset({Meaning(Root.MODULE, bound)}))
+        return iter(())
+
+    def _import_from(self, node: cst.ImportFrom, scope: Scope) -> Steps:
+        module = "." * len(node.relative) + (_dotted(node.module) if node.module else "")
+        site = self._site(node.module or node)
+        if isinstance(node.names, cst.ImportStar):
+            self._imports.append(Import(module, None, site))
+            self._names.star_imports.add(module)
+            return iter(())
+        for alias in node.names:
+            member = _dotted(alias.name)
+            self._imports.append(Import(module, member, site))
+            meanings = attribute(frozenset({Meaning(Root.MODULE, module)}), [member])
+            self._refer(meanings, False, self._site(alias.name))
+            self._bind(scope, _dotted(alias.asname.name) if alias.asname else member, meanings)
+        return iter(())
+
+    # Bindings
+
+    def _targets(self, target: cst.BaseExpression, scope: Scope, meanings: Meanings) -> Steps:
+        """Bind the names in an assignment's target, or unbind them given no meanings."""
+        pending = [(target, meanings)]
+        while pending:
+            node, meanings = pending.pop()
+            if isinstance(node, cst.Name) and meanings:
+                self._bind(scope, _identifier(node), meanings)
+            elif isinstance(node, cst.Name):
+                self._names.unbind(scope, _identifier(node))
+            elif isinstance(node, cst.Tuple | cst.List):
+                each = meanings and OWN_VALUE
+                pending.extend((element.value, each) for element in node.elements)
+            else:
+                yield node.value if isinstance(node, cst.Attribute) else node, scope
+
+    def _assign(self, node: cst.Assign, scope: Scope) -> Steps:
+        yield node.value, scope
+        pairs = [pair for each in node.targets for pair in _paired(each.target, node.value)]
+        # All values come first, as `a, b = b, a` needs.
+        values = [storable(self._value_of(value, scope)) for _, value in pairs]
+        for (target, _), meanings in zip(pairs, values, strict=True):
+            yield from self._targets(target, scope, meanings)
+
+    def _annotated_assign(self, node: cst.AnnAssign, scope: Scope) -> Steps:
+        yield from self._children(node, scope, skip=["target"])
+        if node.value is not None:
+            meanings = storable(self._value_of(node.value, scope))
+            yield from self._targets(node.target, scope, meanings)
+        elif not isinstance(node.target, cst.Name):
+            yield node.target, scope
+
+    def _walrus(self, node: cst.NamedExpr, scope: Scope) -> Steps:
+        yield node.value, scope
+        meanings = storable(self._value_of(node.value, scope))
+        while scope.kind is Kind.COMPREHENSION and scope.parent is not None:
+            scope = scope.parent
+        self._names.bind(scope, _dotted(node.target), meanings, certain=False)
+
+    def _for(self, node: cst.For, scope: Scope) -> Steps:
+        yield node.iter, scope
+        yield from self._targets(node.target, scope, OWN_VALUE)
+        yield from self._children(node, scope, skip=["iter", "target"])
+
+    def _as_name(self, node: cst.AsName, scope: Scope) -> Steps:
+        return self._targets(node.name, scope, OWN_VALUE)
+
+    def _handler(self, node: cst.ExceptHandler | cst.ExceptStarHandler, scope: Scope) -> Steps:
+        yield node.type, scope
+        yield node.name, scope
+        yield node.body, scope
+
+    def _match_case(self, node: cst.MatchCase, scope: Scope) -> Steps:
+        yield node.pattern, scope
+        yield node.guard, scope
+        yield node.body, scope
+
+    def _capture(self, node: cst.MatchAs | cst.MatchStar | cst.MatchMapping, scope: Scope) -> Steps:
+        name = node.rest if isinstance(node, cst.MatchMapping) else node.name
+        if name is not None:
+            self._bind(scope, _identifier(name))
+        return self._children(node, scope, skip=["name", "rest"])
+
+    def _delete(self, node: cst.Del, scope: Scope) -> Steps:
+        return self._targets(node.target, scope, _NO_MEANINGS)
+
+    def _declare(self, node: cst.Global | cst.Nonlocal, scope: Scope) -> Steps:
+        for item in node.names:
+            name = _identifier(item.name)
+            holder = self._names.module if isinstance(node, cst.Global) else scope.parent
+            while holder is not None and holder.parent is not None and name not in holder.ever:
+                holder = holder.parent
+            if holder is not None and holder is not scope:
+                scope.outer_names[name] = holder
+        return iter(())
+
+    # Scopes
+
+    def _function(self, node: cst.FunctionDef | cst.Lambda, scope: Scope) -> Steps:
+        inner = Scope(Kind.FUNCTION, scope)
+        listed = node.params
+        parameters = [*listed.posonly_params, *listed.params, *listed.kwonly_params]
+        for parameter in [*parameters, listed.star_arg, listed.star_kwarg]:
+            if isinstance(parameter, cst.Param):
+                yield from self._children(parameter, scope, skip=["name"])
+                default = parameter.default
+                meanings = self._value_of(default, scope) if default else _NO_MEANINGS
+                self._bind(inner, _identifier(parameter.name), storable(meanings | OWN_VALUE))
+        yield from self._definition(node, scope, inner)
+
+    def _class(self, node: cst.ClassDef, scope: Scope) -> Steps:
+        return self._definition(node, scope, Scope(Kind.CLASS, scope))
+
+    def _definition(
+        self, node: cst.FunctionDef | cst.Lambda | cst.ClassDef, scope: Scope, inner: Scope
+    ) -> Steps:
+        yield from self._children(node, scope, skip=["name", "params", "body"])
+        yield node.body, inner
+        if not isinstance(node, cst.Lambda):
+            self._bind(scope, _identifier(node.name))
+
+    def _decorator(self, node: cst.Decorator, scope: Scope) -> Steps:
+        return self._use(node.decorator, scope, called=True)
+
+    def _comprehension(self, node: cst.BaseComp, scope: Scope) -> Steps:
+        inner = Scope(Kind.COMPREHENSION, scope)
+        clause: cst.CompFor | None = node.for_in
+        while clause is not None:
+            yield clause.iter, scope if clause is node.for_in else inner
+            yield from self._targets(clause.target, inner, OWN_VALUE)
+            yield from ((condition, inner) for condition in clause.ifs)
+            clause = clause.inner_for_in
+        yield from self._children(node, inner, skip=["for_in"])
+
+
+_HANDLERS: dict[type[cst.CSTNode], Callable[[Walk, Any, Scope], Steps]] = {
+    cst.Name: Walk._use,
+    cst.Attribute: Walk._use,
+    cst.Call: Walk._call,
+    cst.Arg: Walk._keyword,
+    cst.MatchKeywordElement: Walk._keyword,
+    cst.Import: Walk._import,
+    cst.ImportFrom: Walk._import_from,
+    cst.Assign: Walk._assign,
+    cst.AnnAssign: Walk._annotated_assign,
+    cst.NamedExpr: Walk._walrus,
+    cst.For: Walk._for,
+    cst.AsName: Walk._as_name,
+    cst.ExceptHandler: Walk._handler,
+    cst.ExceptStarHandler: Walk._handler,
+    cst.MatchCase: Walk._match_case,
+    cst.MatchAs: Walk._capture,
+    cst.MatchStar: Walk._capture,
+    cst.MatchMapping: Walk._capture,
+    cst.Del: Walk._delete,
+    cst.Global: Walk._declare,
+    cst.Nonlocal: Walk._declare,
+    cst.FunctionDef: Walk._function,
+    cst.Lambda: Walk._function,
+    cst.ClassDef: Walk._class,
+    cst.Decorator: Walk._decorator,
+    cst.ListComp: Walk._comprehension,
+    cst.SetComp: Walk._comprehension,
+    cst.DictComp: Walk._comprehension,
+    cst.GeneratorExp: Walk._comprehension,
+}
+
+
+@functools.cache
+def _fields(node_type: type) -> tuple[str, ...]:
+    """The fields that can hold code. One that a later libcst adds is visited, not skipped."""
+    names = (field.name for field in dataclasses.fields(node_type))
+    return tuple(name for name in names if name not in _LAYOUT_FIELDS and "whitespace" not in name)
+
+
+def _identifier(name: cst.Name) -> str:
+    """CPython normalises identifiers and libcst does not."""
+    return name.value if name.value.isascii() else unicodedata.normalize("NFKC", name.value)
+
+
+def _chain(node: cst.BaseExpression) -> tuple[cst.BaseExpression, list[str]]:
+    """Split `base.a.b` into `base` and `["a", "b"]`."""
+    path = []
+    while isinstance(node, cst.Attribute):
+        path.append(_identifier(node.attr))
+        node = node.value
+    return node, path[::-1]
+
+
+def _dotted(node: cst.BaseExpression) -> str:
+    base, path = _chain(node)
+    assert isinstance(base, cst.Name)
+    return ".".join([_identifier(base), *path])
+
+
+def _choices(node: cst.BaseExpression) -> tuple[cst.BaseExpression, ...]:
+    """The operands of an expression whose value is one of them."""
+    if isinstance(node, cst.IfExp):
+        return node.body, node.orelse
+    if isinstance(node, cst.BooleanOperation):
+        return node.left, node.right
+    return (node.value,) if isinstance(node, cst.NamedExpr) else ()
+
+
+def _paired(
+    target: cst.BaseExpression, value: cst.BaseExpression
+) -> list[tuple[cst.BaseExpression, cst.BaseExpression]]:
+    """Match `a, b = x, y` up, element by element."""
+    if isinstance(target, cst.Tuple | cst.List) and isinstance(value, cst.Tuple | cst.List):
+        elements = [*target.elements, *value.elements]
+        starred = any(isinstance(element, cst.StarredElement) for element in elements)
+        if len(target.elements) == len(value.elements) and not starred:
+            return [
+                (t.value, v.value) for t, v in zip(target.elements, value.elements, strict=True)
+            ]
+    return [(target, value)]

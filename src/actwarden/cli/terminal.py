@@ -1,0 +1,74 @@
+"""What the commands print, and how they exit."""
+
+import dataclasses
+import json
+import math
+import sys
+from collections.abc import Mapping
+from enum import IntEnum, StrEnum
+from typing import Annotated
+
+import typer
+
+from actwarden.text import printable
+
+
+class Exit(IntEnum):
+    FINE = 0
+    REFUSED = 1
+    BAD_USAGE = 2
+    NO_SANDBOX = 3
+    ACTION_FAILED = 4
+
+
+class Format(StrEnum):
+    TEXT = "text"
+    JSON = "json"
+
+
+FormatOption = Annotated[Format, typer.Option("--format", help="json prints one object a line.")]
+
+
+class UsageError(Exception):
+    """The command cannot go on with what it was given."""
+
+
+def say(text: str) -> None:
+    print(printable(text), flush=True)
+
+
+def complain(text: str) -> None:
+    print(printable(text), file=sys.stderr)
+
+
+def say_json(record: object) -> None:
+    print(json.dumps(_as_json(record), allow_nan=False), flush=True)
+
+
+def _as_json(value: object) -> object:
+    """What JSON has no form for becomes its repr."""
+    if dataclasses.is_dataclass(value):
+        value = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    if isinstance(value, Mapping):
+        keyed = {key if isinstance(key, str) else _repr(key): item for key, item in value.items()}
+        # Where `1` and `"1"` would become one key, pairs keep both.
+        pairs = list(value.items())
+        return (
+            {k: _as_json(v) for k, v in keyed.items()}
+            if len(keyed) == len(pairs)
+            else _as_json(pairs)
+        )
+    if isinstance(value, list | tuple | set | frozenset):
+        return [_as_json(item) for item in value]
+    if isinstance(value, float) and not math.isfinite(value):
+        return repr(value)
+    if isinstance(value, int) and value.bit_length() > 10_000:
+        return hex(value)  # Python will not write so many decimal digits.
+    return value if isinstance(value, str | int | float | None) else _repr(value)
+
+
+def _repr(value: object) -> str:
+    try:
+        return repr(value)
+    except ValueError:
+        return json.dumps(_as_json(value))

@@ -1,0 +1,28 @@
+"""Exceptions for the caller's mistakes and the host's limits. An action never causes one."""
+
+
+class ActwardenError(Exception):
+    """Base of the exceptions that actwarden defines."""
+
+
+class PolicyError(ActwardenError):
+    """A policy cannot be used. `problems` has one entry for each mistake."""
+
+    def __init__(self, *problems: str) -> None:
+        super().__init__(*problems)
+        self.problems = problems
+
+    def __str__(self) -> str:
+        return "\n".join(self.problems)
+
+
+class SandboxUnavailable(ActwardenError):
+    """This host cannot confine an action, so nothing was run."""
+
+    def __init__(self, cause: str, remedy: str) -> None:
+        super().__init__(cause, remedy)
+        self.cause = cause
+        self.remedy = remedy
+
+    def __str__(self) -> str:
+        return f"{self.cause} {self.remedy}"

@@ -1,0 +1,24 @@
+"""Lets objects shed the parent's processes, threads and locks when the host forks."""
+
+import os
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+# Not a WeakKeyDictionary, which cannot be listed while another thread adds to it.
+_callbacks: dict[weakref.ref[Any], Callable[[Any], None]] = {}
+
+
+def in_forked_child(method: Any) -> None:
+    """Call a bound method in any child, while its object lives. It must not disturb the parent."""
+    _callbacks[weakref.ref(method.__self__, _callbacks.pop)] = method.__func__
+
+
+def _after_fork() -> None:
+    for reference, function in _callbacks.copy().items():
+        if (owner := reference()) is not None:
+            function(owner)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)

@@ -1,0 +1,138 @@
+"""Turns a verdict, or the report of a run, into a Result."""
+
+import traceback
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
+
+from actwarden import runtime_findings
+from actwarden.checking import Checked
+from actwarden.findings import Effect, Finding, Origin
+from actwarden.observation import calls_that_ran, observed
+from actwarden.policy import Policy
+from actwarden.results import ActionError, Result, State, Status, ToolCall
+from actwarden.runtime_guard.host.halt import Fault, Overrun
+from actwarden.runtime_guard.host.losses import Losses
+from actwarden.text import clip
+
+if TYPE_CHECKING:
+    from actwarden.runtime_guard.host.supervision import Report
+
+_NOTHING_RAN = "No line of the action was run."
+_FORGOTTEN = "all variables, functions and imports from earlier actions are lost"
+
+
+def refused(checked: Checked, earlier: Losses) -> Result:
+    findings = checked.verdict.findings
+    error = _syntax_error(findings[0], checked.source) if findings[0].rule == "syntax" else None
+    status = Status.DENIED if error is None else Status.ERROR
+    result = Result(status=status, state=_state(earlier), error=error, findings=findings)
+    return observed(result, notes=[_NOTHING_RAN, *_earlier_losses(earlier)])
+
+
+def empty(earlier: Losses) -> Result:
+    notes = ["The action is empty: it holds no code to run.", *_earlier_losses(earlier)]
+    return observed(Result(status=Status.OK, state=_state(earlier)), notes=notes)
+
+
+def exhausted(budget: str, policy: Policy, earlier: Losses) -> Result:
+    """For an action that a session's budget does not let start."""
+    finding = runtime_findings.over_budget(budget, policy)
+    state = _state(earlier, State.ROLLED_BACK)
+    result = Result(status=Status.OVER_BUDGET, state=state, findings=(finding,))
+    return observed(result, notes=[_NOTHING_RAN, *_earlier_losses(earlier)])
+
+
+def ran(
+    report: "Report", calls: Sequence[ToolCall], policy: Policy, earlier: Losses, now: Losses
+) -> Result:
+    done, halted = report.done, report.halted
+    failure = done.failure if done else None
+    findings = tuple(_findings(report, policy))
+    notes = list(_earlier_losses(earlier))
+    if halted is None:
+        state = _state(earlier)
+        status = Status.OK if failure is None else Status.ERROR
+        if failure and failure.cause == "refusal" and any(map(is_refusal, findings)):
+            status = Status.DENIED
+    else:
+        state = State.LOST if now.state else _state(earlier, State.ROLLED_BACK)
+        status = Status.OVER_BUDGET if isinstance(halted, Overrun) else Status.CRASHED
+        notes += _rollback_notes(now, calls)
+    error = ActionError(failure.type, failure.message, failure.traceback) if failure else None
+    if status is Status.CRASHED:
+        cause = halted.description if isinstance(halted, Fault) else "was stopped by its caller"
+        message = f"The process running the action {cause}."
+        error = ActionError("WorkerCrashed", message, message)
+    completed = done if halted is None else None
+    result = Result(
+        status=status,
+        state=state,
+        stdout=report.printed.stdout,
+        stderr=report.printed.stderr,
+        value=report.value if completed else None,
+        finished=completed is not None and completed.finished,
+        error=error,
+        findings=findings,
+        tool_calls=tuple(calls),
+        usage=report.usage,
+    )
+    return observed(result, value_text=completed.value_text if completed else None, notes=notes)
+
+
+def is_refusal(finding: Finding) -> bool:
+    """Whether a finding is one of those that `budgets.session.denials` counts."""
+    return finding.effect is Effect.DENY and not finding.rule.startswith(("budgets.", "syntax"))
+
+
+def _findings(report: "Report", policy: Policy) -> Iterator[Finding]:
+    if isinstance(report.halted, Overrun):
+        origin = Origin.WORKER if report.halted.claimed else Origin.HOST
+        yield runtime_findings.over_budget(report.halted.budget, policy, origin)
+    # One attempt can take several calls, as when vfork fails and libc tries fork.
+    by_cause: dict[str, Finding] = {}
+    for finding in map(runtime_findings.refused_syscall, report.refused_syscalls):
+        by_cause.setdefault(finding.message, finding)
+    yield from by_cause.values()
+    for refusal in report.done.refused_files if report.done else ():
+        yield runtime_findings.refused_file(refusal, policy)
+    if report.printed.cut_bytes and policy.budgets.action.output is not None:
+        yield runtime_findings.output_cut(report.printed.cut_bytes, policy.budgets.action.output)
+
+
+def _state(earlier: Losses, otherwise: State = State.KEPT) -> State:
+    return State.LOST if earlier.state else otherwise
+
+
+def _earlier_losses(losses: Losses) -> Iterator[str]:
+    if losses.state:
+        yield f"The session was restarted before this action: {_FORGOTTEN}."
+    yield from _lost_threads(losses)
+
+
+def _rollback_notes(losses: Losses, calls: Sequence[ToolCall]) -> Iterator[str]:
+    if losses.state:
+        yield f"There was no checkpoint to go back to, so {_FORGOTTEN}. Files remain."
+    else:
+        yield "Variables are back as they were before this action; changes to files remain."
+    yield from _lost_threads(losses)
+    if calls:
+        yield calls_that_ran(calls)
+
+
+def _lost_threads(losses: Losses) -> Iterator[str]:
+    if losses.threads:
+        yield (
+            f"Background threads from earlier actions ({losses.threads}) could not be kept: they "
+            "are lost with their unfinished work, and a lock that one held stays held."
+        )
+
+
+def _syntax_error(finding: Finding, source: str) -> ActionError:
+    name = finding.name or "SyntaxError"
+    place = None
+    if finding.line is not None:
+        line = source.split("\n")[finding.line - 1].encode(errors="replace").decode()
+        place = ("<action>", finding.line, finding.column, line.replace("\0", "?"))
+    shown = traceback.format_exception_only(SyntaxError(finding.message, place)) if place else [""]
+    text = "".join(clip(part, 400) for part in shown[:-1]) + f"{name}: {finding.message}\n"
+    return ActionError(name, finding.message, text)

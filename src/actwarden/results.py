@@ -1,0 +1,96 @@
+"""What running an action gives back."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Any
+
+from actwarden.findings import Finding
+
+
+class Status(StrEnum):
+    """How an action ended."""
+
+    OK = "ok"
+    ERROR = "error"
+    DENIED = "denied"
+    OVER_BUDGET = "over_budget"
+    CRASHED = "crashed"
+
+
+class State(StrEnum):
+    """What became of the session's variables."""
+
+    KEPT = "kept"
+    ROLLED_BACK = "rolled_back"
+    LOST = "lost"
+
+
+class ToolOutcome(StrEnum):
+    """How a tool call ended."""
+
+    OK = "ok"
+    ERROR = "error"
+    CANCELLED = "cancelled"
+
+
+@dataclass(frozen=True, slots=True)
+class ObjectRepr:
+    """Stands for an object of the action's that is not a plain value."""
+
+    type: str
+    text: str
+
+    def __str__(self) -> str:
+        return self.text
+
+
+@dataclass(frozen=True, slots=True)
+class ActionError:
+    """An exception that ended the action, as text."""
+
+    type: str
+    message: str
+    traceback: str
+
+
+@dataclass(frozen=True, slots=True)
+class ToolCall:
+    """One call of a host tool, as the host saw it."""
+
+    name: str
+    arguments: Mapping[str, Any]
+    """By parameter name, however the action passed them."""
+    outcome: ToolOutcome
+    exception: BaseException | None
+    seconds: float
+
+
+@dataclass(frozen=True, slots=True)
+class Usage:
+    """What an action used, measured by the host."""
+
+    wall_seconds: float = 0.0
+    """Without the waits for tools, as `budgets.action.wall_time` counts."""
+    cpu_seconds: float = 0.0
+    peak_memory_bytes: int = 0
+    """The resident peak of the worker process, so it includes earlier actions."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Result:
+    """Everything about one action. Give `observation` to the model."""
+
+    status: Status
+    state: State = State.KEPT
+    stdout: str = ""
+    stderr: str = ""
+    value: Any = None
+    """The last expression's value, or the final answer."""
+    finished: bool = False
+    """Whether the action called `final_answer`."""
+    error: ActionError | None = None
+    findings: tuple[Finding, ...] = ()
+    tool_calls: tuple[ToolCall, ...] = ()
+    usage: Usage = field(default_factory=Usage)
+    observation: str = ""

@@ -1,0 +1,27 @@
+"""Matches dotted names against a policy's list."""
+
+import re
+from collections.abc import Iterable
+
+
+class NamePatterns:
+    """A pattern covers a name and all below it; `*` stands for any text, dots included."""
+
+    def __init__(self, patterns: Iterable[str]) -> None:
+        self.patterns = tuple(patterns)
+        alternatives = (".*?".join(map(re.escape, p.split("*"))) for p in self.patterns)
+        self._regex = re.compile(rf"(?:{'|'.join(alternatives) or '(?!)'})(?=\.|\Z)")
+        self._ancestors = {
+            pattern[: dot.start()]
+            for pattern in self.patterns
+            for dot in re.finditer(r"\.", pattern)
+        }
+
+    def match(self, name: str) -> str | None:
+        """The leading part of `name` that a pattern covers."""
+        match = self._regex.match(name)
+        return match[0] if match else None
+
+    def reaches(self, name: str) -> bool:
+        """Whether `name` is covered, or lies on the way to something that is."""
+        return name in self._ancestors or self.match(name) is not None

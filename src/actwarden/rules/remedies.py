@@ -1,0 +1,68 @@
+"""The way forward that goes with a refusal, in words that a model can act on."""
+
+import sys
+from collections.abc import Sequence
+
+from actwarden.rules.patterns import NamePatterns
+
+NO_PROCESSES = "Programs and processes cannot be started here; do the work in Python itself."
+NO_NETWORK = "There is no network here; use one of the tools, or the data that you already have."
+DO_WITHOUT = "Reach the result without it, or use one of the tools."
+_NO_NATIVE_CALLS = "Native calls are not available; use Python or an installed library."
+_NO_DYNAMIC_CODE = "Write the code out directly; to read a literal, use ast.literal_eval or json."
+_PLAIN_IMPORT = "Use a plain import statement."
+
+_LISTED_AT_MOST = 30
+
+_FOR_MODULES = (
+    (NamePatterns(["subprocess", "multiprocessing", "pty", "asyncio.subprocess"]), NO_PROCESSES),
+    (
+        NamePatterns(
+            ["socket", "ssl", "http", "urllib", "urllib3", "requests", "httpx", "aiohttp"]
+        ),
+        NO_NETWORK,
+    ),
+    (NamePatterns(["ctypes", "cffi", "numpy.ctypeslib"]), _NO_NATIVE_CALLS),
+    (NamePatterns(["code", "codeop", "runpy", "marshal"]), _NO_DYNAMIC_CODE),
+    (NamePatterns(["importlib", "pkgutil"]), _PLAIN_IMPORT),
+)
+_FOR_CALLS = (
+    (NamePatterns(["eval", "exec", "compile"]), _NO_DYNAMIC_CODE),
+    (NamePatterns(["__import__", "importlib"]), _PLAIN_IMPORT),
+    (
+        NamePatterns(
+            [
+                "os.system",
+                "os.popen",
+                "os.exec*",
+                "os.*spawn*",
+                "os.fork*",
+                "*subprocess*",
+                "*Process*",
+            ]
+        ),
+        NO_PROCESSES,
+    ),
+    (NamePatterns(["asyncio.open_*connection", "asyncio.start_*server"]), NO_NETWORK),
+)
+
+
+def for_module(name: str) -> str | None:
+    return next((hint for patterns, hint in _FOR_MODULES if patterns.match(name)), None)
+
+
+def for_call(name: str) -> str:
+    return next((hint for patterns, hint in _FOR_CALLS if patterns.match(name)), DO_WITHOUT)
+
+
+def for_unlisted(kind: str, allowed: Sequence[str]) -> str:
+    """Say what the policy allows instead. `kind` is "imports" or "calls"."""
+    if not allowed:
+        return f"No {kind} are listed as allowed; use plain Python and the tools."
+    if len(allowed) <= _LISTED_AT_MOST:
+        return f"Allowed {kind}: {', '.join(allowed)}."
+    # A model can guess the standard library; what else there is, it must be told.
+    others = [name for name in allowed if name.partition(".")[0] not in sys.stdlib_module_names]
+    shown = dict.fromkeys([*others, *allowed])
+    named = ", ".join(list(shown)[:_LISTED_AT_MOST])
+    return f"Allowed {kind} include {named} and {len(shown) - _LISTED_AT_MOST} more."

@@ -1,0 +1,1 @@
+"""Runs an action in a confined process, under the host's supervision."""

@@ -1,0 +1,100 @@
+"""Measures and removes folders that an action has written to.
+
+Nothing here follows a link, recurses, or holds more than two descriptors, however deep the tree.
+"""
+
+import contextlib
+import os
+import stat
+from collections.abc import Iterator
+from typing import NamedTuple
+
+StrPath = str | os.PathLike[str]
+
+# So that a flood of empty files costs something too.
+_LEAST_ENTRY_BYTES = 4096
+
+
+class Footprint(NamedTuple):
+    total_bytes: int
+    largest_file_bytes: int
+
+
+def measure(*roots: StrPath) -> Footprint:
+    total = largest = 0
+    for root in roots:
+        for _, _, status in _walk(root):
+            total += max(status.st_size, status.st_blocks * 512, _LEAST_ENTRY_BYTES)
+            largest = max(largest, status.st_size)
+    return Footprint(total, largest)
+
+
+def remove(root: StrPath) -> None:
+    """Remove as much as can be removed. A missing folder is no error."""
+    for parent, name, status in _walk(root):
+        with contextlib.suppress(OSError):
+            (os.rmdir if stat.S_ISDIR(status.st_mode) else os.unlink)(name, dir_fd=parent)
+    with contextlib.suppress(OSError):
+        os.rmdir(root)
+
+
+class _Level(NamedTuple):
+    name: str
+    status: os.stat_result
+    unvisited: list[str]
+
+
+def _walk(root: StrPath) -> Iterator[tuple[int, str, os.stat_result]]:
+    """Each entry with its folder's descriptor, contents before their folder.
+
+    Ends early if a folder is moved while the walk is inside it.
+    """
+    entered = _enter(os.fspath(root), None)
+    if entered is None:
+        return
+    current, levels = entered[0], [entered[1]]
+    try:
+        while levels[-1].unvisited or len(levels) > 1:
+            if levels[-1].unvisited:
+                name = levels[-1].unvisited.pop()
+                try:
+                    status = os.lstat(name, dir_fd=current)
+                except OSError:
+                    continue
+                if stat.S_ISDIR(status.st_mode) and (entered := _enter(name, current)):
+                    os.close(current)
+                    current = entered[0]
+                    levels.append(entered[1])
+                else:
+                    yield current, name, status
+                continue
+            left = levels.pop()
+            try:
+                parent = _open_folder("..", current)
+            except OSError:
+                return
+            os.close(current)
+            current = parent
+            if not os.path.samestat(os.fstat(current), levels[-1].status):
+                return
+            yield current, left.name, left.status
+    finally:
+        os.close(current)
+
+
+def _enter(name: str, parent: int | None) -> tuple[int, _Level] | None:
+    try:
+        folder = _open_folder(name, parent)
+    except OSError:
+        return None
+    try:
+        # Fails without search permission, which the way back up needs as well.
+        status = os.lstat(".", dir_fd=folder)
+        return folder, _Level(name, status, os.listdir(folder))
+    except OSError:
+        os.close(folder)
+        return None
+
+
+def _open_folder(name: str, parent: int | None) -> int:
+    return os.open(name, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=parent)

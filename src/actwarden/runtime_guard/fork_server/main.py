@@ -1,0 +1,51 @@
+"""Warms the interpreter, then serves one host until it goes."""
+
+import gc
+import importlib
+import importlib.util
+import os
+import resource
+import signal
+import site
+import sys
+
+from actwarden.runtime_guard import folders
+from actwarden.runtime_guard.fork_server.server import Server
+from actwarden.runtime_guard.wire import messages
+from actwarden.runtime_guard.wire.channel import Channel, adopt_socket
+from actwarden.runtime_guard.worker import compat
+
+
+def main(control_descriptor: int, host_pidfd: int) -> None:
+    signal.pthread_sigmask(signal.SIG_SETMASK, [])
+    most_descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_descriptors, most_descriptors))
+    control: Channel[messages.ToForkServer]
+    control = Channel(adopt_socket(control_descriptor), messages.ToForkServer)
+    config = control.receive()
+    assert isinstance(config, messages.Configure)
+    try:
+        _warm_up(config)
+    except Exception as error:
+        control.send(messages.CannotStart(f"{type(error).__name__}: {error}"))
+        return
+    Server(control, host_pidfd, config).serve()
+    folders.remove(os.fsdecode(config.root))
+    os._exit(0)
+
+
+def _warm_up(config: messages.Configure) -> None:
+    libraries = [os.fsdecode(path) for path in config.libraries]
+    for folder in libraries:
+        if folder not in sys.path:
+            site.addsitedir(folder)
+    # Anything else, such as the source of an editable install, is unreadable to a worker.
+    inside = tuple(os.path.join(os.path.realpath(folder), "") for folder in libraries)
+    sys.path[:] = [p for p in sys.path if os.path.join(os.path.realpath(p), "").startswith(inside)]
+    compat.prepare_interpreter()
+    for name in config.preload:
+        if importlib.util.find_spec(name.partition(".")[0]) is not None:
+            importlib.import_module(name)
+    # Workers then share these pages, where a collection would write to each and copy it.
+    gc.collect()
+    gc.freeze()

@@ -1,0 +1,112 @@
+"""One session's folders and processes, and what becomes of its state."""
+
+import os
+import tempfile
+import weakref
+from pathlib import Path
+
+from actwarden.policy.schema import ActionBudgets
+from actwarden.runtime_guard import folders
+from actwarden.runtime_guard.host.disk import DiskAccount
+from actwarden.runtime_guard.host.group import ProcessGroup
+from actwarden.runtime_guard.host.halt import Halt
+from actwarden.runtime_guard.host.losses import Losses
+from actwarden.runtime_guard.host.sandbox import Sandbox
+from actwarden.runtime_guard.host.supervision import Report, Supervision
+from actwarden.runtime_guard.host.tools import ToolBroker
+from actwarden.runtime_guard.wire import messages
+
+_RECOVERY = ActionBudgets.model_validate({"wall_time": "5s", "cpu_time": "5s"})
+
+
+class Enclosure:
+    """Not thread-safe, and it belongs to the process that made it."""
+
+    def __init__(self, sandbox: Sandbox, workspace: Path | None) -> None:
+        self._sandbox = sandbox
+        folder = Path(tempfile.mkdtemp(prefix="session-", dir=sandbox.root))
+        self._groups: list[ProcessGroup] = []
+        """The current one, if any; a list, so that the finalizer can share it."""
+        self.close = weakref.finalize(self, _shut_down, os.getpid(), self._groups, folder)
+        # Caches and temporary files go in a home of their own, not among the user's files.
+        self._home = folder / "home"
+        self._home.mkdir()
+        self.workspace = workspace or folder / "workspace"
+        self.workspace.mkdir(exist_ok=True)
+        self._disk = DiskAccount([self.workspace, self._home], sandbox.policy.budgets.session.disk)
+        self.has_state = False
+        """Whether a worker holds the result of an earlier action."""
+        self._losses = Losses()
+
+    def recover(self) -> None:
+        """Make good a worker or a checkpoint that has died since the last action."""
+        if self._groups and self._groups[0].worker.has_exited():
+            self._roll_back()
+        elif self._groups and self.has_state:
+            self._ensure_checkpoint()
+
+    def take_losses(self) -> Losses:
+        losses, self._losses = self._losses, Losses()
+        return losses
+
+    def run(self, action: messages.Run, tools: ToolBroker, halt: Halt, *, last: bool) -> Report:
+        """Unless the action completes, the session goes back to where it was, if it can."""
+        if not self._groups:
+            self._groups.append(self._sandbox.spawn(self.workspace, self._home))
+        if halt.reason is not None:
+            return Report(halt.reason)
+        group, budgets = self._groups[0], self._sandbox.policy.budgets
+        supervision = Supervision(self._sandbox, group, budgets, self._disk, halt)
+        report = None
+        try:
+            report = supervision.run(action, tools, checkpoint=self._can_checkpoint() and not last)
+        finally:
+            if report is None or report.halted is not None:
+                self._roll_back()
+            else:
+                self.has_state = True
+        return report
+
+    def reset(self) -> None:
+        self.has_state, self._losses = False, Losses()
+        while self._groups:
+            self._groups.pop().close()
+
+    def _can_checkpoint(self) -> bool:
+        # A fork is safe only while the host can count it, which takes the listener.
+        return self._sandbox.policy.runtime.rollback and self._groups[0].listener is not None
+
+    def _roll_back(self) -> None:
+        group = self._groups[0]
+        if self.has_state and group.roll_back():
+            self._losses = Losses(threads=group.worker.threads_left_behind)
+            self._ensure_checkpoint()
+        else:
+            self._give_up()
+
+    def _ensure_checkpoint(self) -> None:
+        """Also shows that a checkpoint which has just taken over really works."""
+        group = self._groups[0]
+        if not self._can_checkpoint() or group.has_checkpoint():
+            return
+        # Not on an action's clock, which may be too short for a fork: state would be lost.
+        budgets = self._sandbox.policy.budgets.model_copy(update={"action": _RECOVERY})
+        supervision = Supervision(self._sandbox, group, budgets, DiskAccount([], None), Halt())
+        report = None
+        try:
+            report = supervision.checkpoint()
+        finally:
+            if report is None or report.halted is not None:
+                self._give_up()
+
+    def _give_up(self) -> None:
+        lost = self.has_state or self._losses.state
+        self.reset()
+        self._losses = Losses(state=lost)
+
+
+def _shut_down(owner: int, groups: list[ProcessGroup], folder: Path) -> None:
+    if os.getpid() == owner:
+        while groups:
+            groups.pop().close()
+        folders.remove(folder)

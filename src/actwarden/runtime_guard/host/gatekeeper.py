@@ -1,0 +1,56 @@
+"""Answers the system calls that the filter passes to the host."""
+
+import os
+import socket
+from collections.abc import Mapping
+
+from actwarden.runtime_guard.host.meter import Meter
+from actwarden.runtime_guard.kernel import seccomp, syscalls
+
+# glibc asks the name service cache about users before it reads a file. Python's own sockets are
+# never created non-blocking.
+_NAME_CACHE_SOCKET = (
+    socket.AF_UNIX,
+    socket.SOCK_STREAM | socket.SOCK_CLOEXEC | socket.SOCK_NONBLOCK,
+)
+
+
+class Gatekeeper:
+    """Refuses all but the worker's threads and one fork for each checkpoint."""
+
+    def __init__(self, names: Mapping[int, str], worker_pid: int, meter: Meter) -> None:
+        self._names = names
+        self._worker_pid = worker_pid
+        self._meter = meter
+        self.fork_permitted = False
+        self.unidentified_fork = False
+        """Whether a permitted fork may have made a process that the host does not hold."""
+        self.refused: dict[str, None] = {}
+        """The names of the calls worth reporting, in order."""
+
+    def answer(self, listener: int) -> None:
+        call = seccomp.receive(listener)
+        if call is None:
+            return
+        answered = False
+        try:
+            answered = self._permit(listener, call)
+        finally:
+            if not answered:
+                seccomp.refuse(listener, call)
+
+    def _permit(self, listener: int, call: seccomp.Notification) -> bool:
+        name, first = self._names.get(call.number, "unknown"), call.arguments[0]
+        if name == "clone" and first == syscalls.THREAD_FLAGS:
+            # Only the worker's threads are counted, so a checkpoint may have none.
+            in_worker = os.path.exists(f"/proc/{self._worker_pid}/task/{call.thread}")
+            return in_worker and self._meter.admit_thread() and seccomp.permit(listener, call)
+        # The main thread alone, or a leftover one could take the checkpoint's turn.
+        is_checkpoint = first == syscalls.FORK_FLAGS and call.thread == self._worker_pid
+        if name == "clone" and is_checkpoint and self.fork_permitted:
+            self.unidentified_fork = True
+            self.fork_permitted = not seccomp.permit(listener, call)
+            return True
+        if not (name == "socket" and call.arguments[:2] == _NAME_CACHE_SOCKET):
+            self.refused[name] = None
+        return False

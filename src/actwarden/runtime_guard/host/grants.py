@@ -1,0 +1,109 @@
+"""Which paths a worker may use, and which grants would undo the confinement."""
+
+import functools
+import importlib.util
+import mimetypes
+import os
+import site
+import sys
+import sysconfig
+import tempfile
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from actwarden.errors import PolicyError
+from actwarden.policy import Policy
+
+_SYSTEM_READABLE = (
+    *("/lib", "/lib64", "/usr/lib", "/usr/lib64", "/usr/local/lib", "/etc/ld.so.cache"),
+    *("/usr/share/zoneinfo", "/etc/localtime", "/usr/share/locale"),
+    *("/usr/share/fonts", "/usr/local/share/fonts", "/usr/share/matplotlib", "/etc/matplotlibrc"),
+    *("/dev/urandom", "/dev/random", "/dev/zero"),
+    *mimetypes.knownfiles,
+)
+ALWAYS_WRITABLE = (Path("/dev/null"),)
+
+
+def libraries() -> list[Path]:
+    """The standard library and site-packages; not the current folder or an editable source."""
+    base = {"base": sys.base_prefix, "platbase": sys.base_exec_prefix}
+    standard = [sysconfig.get_path(name, vars=base) for name in ("stdlib", "platstdlib")]
+    installed = [p for p in sys.path if os.path.basename(p) in ("site-packages", "dist-packages")]
+    return _existing([*standard, *installed, *site.getsitepackages()])
+
+
+@functools.cache
+def system_readable() -> list[Path]:
+    """What the libraries need in turn. conda keeps shared libraries and zones in its prefix."""
+    beside_python = [Path(sys.base_prefix, name) for name in ("lib", "share/zoneinfo")]
+    return _existing([*_SYSTEM_READABLE, *beside_python])
+
+
+def package_locations() -> list[Path]:
+    """The folders from which the fork server imports our own code and the wire's."""
+    specs = [importlib.util.find_spec(name) for name in ("actwarden", "msgspec")]
+    return [Path(spec.origin).parent.parent for spec in specs if spec and spec.origin]
+
+
+class Grants:
+    """A policy's `[files]`, resolved once so that no later change of a link moves them."""
+
+    def __init__(self, policy: Policy) -> None:
+        self._policy_files = policy.sources
+        self.readable = [_real(path) for path in policy.files.read]
+        self.writable = [_real(path) for path in policy.files.write]
+        problems = [
+            f"files.{key}: {path} {problem}"
+            for key, paths in (("read", self.readable), ("write", self.writable))
+            for path in paths
+            for problem in self._problems(path, writable=key == "write")
+        ]
+        if problems:
+            raise PolicyError(*problems)
+
+    def workspace(self, given: str | os.PathLike[str]) -> Path:
+        """Vet a caller's own folder as a workspace, and create it if need be."""
+        path = _real(given)
+        if path.exists() and not path.is_dir():
+            raise NotADirectoryError(f"The workspace {path} is not a folder.")
+        path.mkdir(parents=True, exist_ok=True)
+        if problems := [f"the workspace {path} {p}" for p in self._problems(path, writable=True)]:
+            raise PolicyError(*problems)
+        return path
+
+    def _problems(self, path: Path, *, writable: bool) -> Iterator[str]:
+        if not os.path.exists(path):
+            yield "does not exist"
+            return
+        if _real(tempfile.gettempdir()).is_relative_to(path):
+            yield (
+                "holds the temporary folder, and so every session's files; "
+                "use a narrower path, or set TMPDIR to a folder outside it"
+            )
+            return
+        if not writable:
+            return
+        if any(path.is_relative_to(kernel) for kernel in ("/proc", "/sys")):
+            yield "belongs to the kernel, and must not be writable"
+        for source in self._policy_files:
+            # Each step counts: a link on the way to the file could be replaced as well.
+            steps = [_real(source), *(_real(folder) for folder in source.parents)]
+            if any(step.is_relative_to(path) for step in steps):
+                yield f"holds the policy file {source}, which an action could then rewrite"
+        imported = _existing(entry or "." for entry in sys.path)
+        code = [*libraries(), *system_readable(), _real(Path(__file__).parents[2])]
+        exposed = [each for each in (*imported, *code) if each.is_relative_to(path)]
+        exposed += [each for each in code if path.is_relative_to(each)]
+        if exposed:
+            yield (
+                f"overlaps {exposed[0]}, from which the host loads code that an action could then "
+                "rewrite; use a folder that holds only data"
+            )
+
+
+def _real(path: str | os.PathLike[str]) -> Path:
+    return Path(os.path.realpath(path))
+
+
+def _existing(paths: Iterable[str | os.PathLike[str]]) -> list[Path]:
+    return list(dict.fromkeys(_real(path) for path in paths if os.path.exists(path)))

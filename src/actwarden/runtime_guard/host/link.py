@@ -1,0 +1,84 @@
+"""The host's end of a worker's channel. It never blocks, whatever the worker does."""
+
+import socket
+import struct
+
+from actwarden import forking
+from actwarden.runtime_guard.host.descriptors import Descriptor
+from actwarden.runtime_guard.wire import messages
+from actwarden.runtime_guard.wire.channel import CHUNK_BYTES, send_with_descriptors
+from actwarden.runtime_guard.wire.frames import MAX_WORKER_FRAME, FrameReader, ProtocolError, frame
+
+_CREDENTIALS = struct.Struct("=iII")
+
+
+class Link:
+    def __init__(self) -> None:
+        self.socket, far = socket.socketpair()
+        far.setblocking(True)
+        self.far_end = Descriptor(far.detach())
+        """To be passed to the worker and then closed."""
+        self.socket.setblocking(False)
+        self._reader: FrameReader[messages.FromWorker]
+        self._reader = FrameReader(messages.FromWorker, MAX_WORKER_FRAME)
+        self._unsent = memoryview(b"")
+        forking.in_forked_child(self.close)
+
+    @property
+    def has_unsent(self) -> bool:
+        return len(self._unsent) > 0
+
+    def send(self, message: messages.ToWorker) -> None:
+        """Send what fits now; `transfer` sends the rest."""
+        # Nothing is read while anything is unsent, so no worker can make replies pile up.
+        assert not self.has_unsent
+        self._unsent = memoryview(frame(message))
+        self._flush()
+
+    def send_descriptor(self, message: messages.ToWorker, descriptor: Descriptor) -> None:
+        data = frame(message)
+        try:
+            sent = send_with_descriptors(self.socket, data, [descriptor.number])
+        except BlockingIOError:
+            raise ProtocolError("it does not read its channel") from None
+        self._unsent = memoryview(data)[sent:]
+
+    def transfer(self) -> None:
+        """Call when the socket is ready. Raises EOFError or ConnectionError if it is closed."""
+        if self.has_unsent:
+            self._flush()
+            return
+        try:
+            # With no room given for descriptors, the kernel discards any that come.
+            data = self.socket.recv(CHUNK_BYTES * 4)
+        except BlockingIOError:
+            return
+        if not data:
+            raise EOFError
+        self._reader.feed(data)
+
+    def pop(self) -> messages.FromWorker | None:
+        return None if self.has_unsent else self._reader.pop()
+
+    def expect_greeting(self) -> None:
+        self.socket.setsockopt(socket.SOL_SOCKET, socket.SO_PASSCRED, True)
+
+    def read_greeting(self) -> int | None:
+        """The pid of whoever sent the first byte, on the kernel's word. None if nobody did."""
+        data, ancillary, _, _ = self.socket.recvmsg(1, socket.CMSG_SPACE(_CREDENTIALS.size))
+        self.socket.setsockopt(socket.SOL_SOCKET, socket.SO_PASSCRED, False)
+        if not data or not ancillary or ancillary[0][1] != socket.SCM_CREDENTIALS:
+            return None
+        pid: int = _CREDENTIALS.unpack(ancillary[0][2])[0]
+        return pid
+
+    def close(self) -> None:
+        self.socket.close()
+        self.far_end.close()
+
+    def _flush(self) -> None:
+        try:
+            sent = self.socket.send(self._unsent, socket.MSG_NOSIGNAL)
+        except BlockingIOError:
+            return
+        self._unsent = self._unsent[sent:] if sent < len(self._unsent) else memoryview(b"")

@@ -1,0 +1,141 @@
+"""Measures one action, and stops it when a budget runs out."""
+
+import contextlib
+import math
+import threading
+import time
+from collections.abc import Callable, Iterator
+
+from actwarden.policy.schema import Budgets
+from actwarden.results import Usage
+from actwarden.runtime_guard.host.disk import DiskAccount
+from actwarden.runtime_guard.host.halt import Fault, Halt, Overrun
+from actwarden.runtime_guard.host.process import Process
+from actwarden.runtime_guard.kernel import processes
+
+# A large workspace is walked less often, so that sampling takes at most a fifth of a thread.
+_REST_PER_WALK = 4
+
+
+class Meter:
+    """The `sample_` methods are for the watchdogs, and do nothing once it has finished."""
+
+    def __init__(self, budgets: Budgets, process: Process, disk: DiskAccount, halt: Halt) -> None:
+        self._budgets = budgets
+        self._process = process
+        self._disk = disk
+        self._halt = halt
+        self._lock = threading.Lock()
+        self._started = self._next_walk = time.monotonic()
+        self._ended: float | None = None
+        self._waited = 0.0
+        self._waiting_since: float | None = None
+        self._cpu = self._cpu_at_start = self._read_cpu(0.0)
+        self._peak_memory = 0
+        self._set_timer()
+
+    @property
+    def usage(self) -> Usage:
+        now = self._ended or time.monotonic()
+        return Usage(self._wall(now), self._cpu - self._cpu_at_start, self._peak_memory)
+
+    @contextlib.contextmanager
+    def waiting_for_tool(self) -> Iterator[None]:
+        """Pause the wall clock. Raises Halted, on entry, if the action is already over."""
+        self._mark_waiting(True)
+        try:
+            self.check_in()
+            yield
+        finally:
+            self._mark_waiting(False)
+
+    def check_in(self) -> None:
+        self.sample_clocks()
+        self._halt.check()
+
+    def sample_clocks(self) -> None:
+        with self._lock:
+            if self._ended is None:
+                self._judge_clocks(time.monotonic())
+
+    def sample_resources(self) -> None:
+        if self._ended is None:
+            self._fail_closed(self._judge_process)
+            if (began := time.monotonic()) >= self._next_walk:
+                self._fail_closed(self._judge_disk)
+                self._next_walk = time.monotonic() + (time.monotonic() - began) * _REST_PER_WALK
+
+    def admit_thread(self) -> bool:
+        """Whether the worker has room for one more thread. If not, the action is stopped."""
+        self._judge_process(starting=1)
+        return self._halt.reason is None
+
+    def finish(self) -> None:
+        """Stop the clocks, and judge one last time. The worker must be stopped or killed."""
+        with self._lock:
+            if self._ended is not None:
+                return
+            # Disarmed first: if the timer has already fired, the clocks then say so.
+            self._ended = math.inf
+            self._set_timer()
+            self._ended = time.monotonic()
+            self._judge_clocks(self._ended)
+        self._judge_process()
+
+    def _mark_waiting(self, waiting: bool) -> None:
+        with self._lock:
+            now = time.monotonic()
+            if self._waiting_since is not None:
+                self._waited += now - self._waiting_since
+            self._waiting_since = now if waiting else None
+            self._set_timer()
+            # The timer may have fired between reading the clock and moving the deadline.
+            if waiting:
+                self._waiting_since = time.monotonic()
+
+    def _wall(self, now: float) -> float:
+        return (self._waiting_since or now) - self._started - self._waited
+
+    def _set_timer(self) -> None:
+        limits = self._budgets.action
+        deadline = math.inf
+        if self._ended is None:
+            deadline = self._started + (limits.total_time or math.inf)
+            if self._waiting_since is None:
+                wall_deadline = self._started + self._waited + (limits.wall_time or math.inf)
+                deadline = min(deadline, wall_deadline)
+        if self._process.timer is not None and self._process.timer.number >= 0:
+            processes.set_timer(self._process.timer.number, deadline)
+
+    def _judge_clocks(self, now: float) -> None:
+        limits = self._budgets.action
+        self._cpu = self._read_cpu(self._cpu)
+        for budget, used, limit in (
+            ("action.wall_time", self._wall(now), limits.wall_time),
+            ("action.total_time", now - self._started, limits.total_time),
+            ("action.cpu_time", self._cpu - self._cpu_at_start, limits.cpu_time),
+        ):
+            if limit is not None and used >= limit:
+                self._halt.stop(Overrun(budget))
+
+    def _judge_process(self, starting: int = 0) -> None:
+        if snapshot := self._process.snapshot():
+            self._peak_memory = max(self._peak_memory, snapshot.peak_resident_bytes)
+            if snapshot.threads + starting > (self._budgets.session.threads or math.inf):
+                self._halt.stop(Overrun("session.threads"))
+
+    def _judge_disk(self) -> None:
+        if self._disk.is_overdrawn() and self._ended is None:
+            self._halt.stop(Overrun("session.disk"))
+
+    def _fail_closed(self, judge: Callable[[], None]) -> None:
+        try:
+            judge()
+        except Exception as error:
+            self._halt.stop(Fault(f"could not be measured ({error})"))
+
+    def _read_cpu(self, last: float) -> float:
+        try:
+            return max(last, processes.cpu_seconds(self._process.pid))
+        except OSError:
+            return last

@@ -1,0 +1,188 @@
+"""What a gate's sessions share: a fork server, a temporary folder and two watchdogs."""
+
+import contextlib
+import os
+import socket
+import tempfile
+import threading
+import weakref
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import TypeVar
+
+from actwarden.errors import SandboxUnavailable
+from actwarden.policy import Policy
+from actwarden.runtime_guard import folders
+from actwarden.runtime_guard.host import grants, support
+from actwarden.runtime_guard.host.descriptors import Descriptor, pipe
+from actwarden.runtime_guard.host.group import ProcessGroup
+from actwarden.runtime_guard.host.link import Link
+from actwarden.runtime_guard.host.process import Process
+from actwarden.runtime_guard.host.server_client import ServerClient
+from actwarden.runtime_guard.host.ticker import Ticker
+from actwarden.runtime_guard.kernel import processes
+from actwarden.runtime_guard.wire import messages
+from actwarden.runtime_guard.wire.channel import Channel
+from actwarden.text import one_line
+
+T = TypeVar("T")
+
+CLOCK_SAMPLE_SECONDS = 0.01
+RESOURCE_SAMPLE_SECONDS = 0.02
+_CONFINEMENT_SECONDS = 30
+
+
+class Sandbox:
+    """Thread-safe. It belongs to the process that made it; a forked host makes its own."""
+
+    def __init__(self, policy: Policy, granted: grants.Grants) -> None:
+        support.require_machine()
+        landlock_abi, filters = support.require_landlock(), support.require_filters()
+        self.policy = policy
+        self.syscall_names = filters.refusable
+        self.root = Path(os.path.realpath(tempfile.mkdtemp(prefix="actwarden-")))
+        libraries = grants.libraries()
+        self._config = messages.Configure(
+            os.fsencode(self.root),
+            _encoded(libraries),
+            list(policy.runtime.preload),
+            messages.Filters(filters.notifying, filters.silent, filters.seal),
+            landlock_abi,
+        )
+        self._readable = _encoded([*libraries, *grants.system_readable(), *granted.readable])
+        self._writable = _encoded([*grants.ALWAYS_WRITABLE, *granted.writable])
+        self._lock = threading.Lock()
+        self._servers: list[ServerClient] = []
+        """The current one, if any; a list, so that the finalizer can share it."""
+        # Two threads, so that a slow walk of a workspace never delays a deadline.
+        self.clocks = Ticker("actwarden-clocks", CLOCK_SAMPLE_SECONDS)
+        self.resources = Ticker("actwarden-resources", RESOURCE_SAMPLE_SECONDS)
+        self._finalizer = weakref.finalize(
+            self, _shut_down, os.getpid(), self._servers, self.root, (self.clocks, self.resources)
+        )
+
+    def spawn(self, workspace: Path, home: Path) -> ProcessGroup:
+        """A new worker, confined and proved."""
+        own_folders = _encoded([workspace, home]) if self.policy.files.workspace else []
+        budgets = self.policy.budgets.session
+        spec = messages.Spawn(
+            os.fsencode(workspace),
+            os.fsencode(home),
+            self._readable,
+            self._writable + own_folders,
+            budgets.memory,
+            budgets.open_files,
+        )
+        try:
+            return self._with_server(lambda server: _spawn(server, spec))
+        except (OSError, EOFError) as error:
+            raise _cannot_start(str(error)) from None
+
+    def arm(self, process: Process) -> None:
+        """Give `process` a timer that kills it from outside, however busy the host is."""
+
+        def hand_over(server: ServerClient) -> None:
+            if process.timer is None:
+                process.timer = Descriptor(processes.create_timer())
+            if process.timer_holder is not server:
+                server.tell(messages.KillOnTimer(), [process.timer, process.pidfd])
+                process.timer_holder = server
+
+        self._with_server(hand_over)
+
+    def exit_code(self, pid: int) -> int | None:
+        with contextlib.suppress(OSError, EOFError, SandboxUnavailable):
+            reply = self._with_server(lambda server: server.ask(messages.AskExit(pid)))
+            if isinstance(reply, messages.Exited):
+                return reply.code
+        return None
+
+    def close(self) -> None:
+        with self._lock:
+            self._finalizer()
+
+    def _with_server(self, use: Callable[[ServerClient], T]) -> T:
+        with self._lock:
+            try:
+                return self._try_server(use)
+            except (ConnectionError, EOFError):  # It died just now.
+                return self._try_server(use)
+
+    def _try_server(self, use: Callable[[ServerClient], T]) -> T:
+        if not self._finalizer.alive:
+            raise RuntimeError("This gate is closed.")
+        if self._servers and not self._servers[0].running:
+            self._servers.pop().kill()
+        if not self._servers:
+            self._servers.append(ServerClient(self._config, dict(self.policy.runtime.env)))
+        try:
+            return use(self._servers[0])
+        except SandboxUnavailable:
+            raise
+        except BaseException:
+            self._servers.pop().kill()
+            raise
+
+
+def _spawn(server: ServerClient, spec: messages.Spawn) -> ProcessGroup:
+    with contextlib.ExitStack() as on_failure:
+        link = on_failure.enter_context(contextlib.closing(Link()))
+        (stdout, far_stdout), (stderr, far_stderr) = pipe(), pipe()
+        far_ends = [link.far_end, far_stdout, far_stderr]
+        reply = server.ask(spec, far_ends)
+        for end in far_ends:
+            end.close()
+        if isinstance(reply, messages.CannotStart):
+            raise _cannot_start(reply.reason)
+        pidfd = server.take_descriptor()
+        if pidfd is None or not isinstance(reply, messages.Spawned):
+            raise _cannot_start("the host has run out of file descriptors")
+        worker = Process(reply.pid, pidfd, link)
+        on_failure.callback(worker.discard)
+        listener = _await_confinement(link.socket)
+        if worker.snapshot() is None:
+            raise _cannot_start("it does not show in /proc, which must be mounted without hidepid")
+        group = ProcessGroup(worker, stdout, stderr, listener)
+        on_failure.pop_all()
+        return group
+
+
+def _await_confinement(connection: socket.socket) -> Descriptor | None:
+    """Returns the listener. No action has run yet, so this much can be believed."""
+    channel: Channel[messages.Confined | messages.CannotStart]
+    channel = Channel(connection, messages.Confined | messages.CannotStart)
+    connection.settimeout(_CONFINEMENT_SECONDS)
+    listener = None
+    for _ in range(2):
+        message = channel.receive()
+        if isinstance(message, messages.CannotStart):
+            raise _cannot_start(message.reason)
+        listener = next(map(Descriptor, channel.take_descriptors(1)), listener)
+        if message.has_listener and listener is None:
+            raise _cannot_start("the host has run out of file descriptors")
+    connection.setblocking(False)
+    return listener
+
+
+def _cannot_start(reason: str) -> SandboxUnavailable:
+    return SandboxUnavailable(
+        f"A worker could not be started and confined: {one_line(reason, 400)}.",
+        "Run `actwarden doctor`. With many sessions open, raise `ulimit -n`: each holds ten "
+        "descriptors.",
+    )
+
+
+def _encoded(paths: Iterable[Path]) -> list[bytes]:
+    return [os.fsencode(path) for path in paths]
+
+
+def _shut_down(
+    owner: int, servers: list[ServerClient], root: Path, tickers: tuple[Ticker, ...]
+) -> None:
+    if os.getpid() != owner:
+        return
+    for ticker in tickers:
+        ticker.close()
+    while servers:
+        servers.pop().close()
+    folders.remove(root)

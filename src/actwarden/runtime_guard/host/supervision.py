@@ -1,0 +1,262 @@
+"""Sees one action through, from waking the worker to stopping it again.
+
+The clocks run for all of that time. So whatever a worker says or leaves unsaid, it ends up
+stopped or killed within its budget.
+"""
+
+import contextlib
+import select
+import signal
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, NoReturn
+
+from actwarden.policy.schema import Budgets
+from actwarden.results import Usage
+from actwarden.runtime_guard.host import output
+from actwarden.runtime_guard.host.disk import DiskAccount
+from actwarden.runtime_guard.host.gatekeeper import Gatekeeper
+from actwarden.runtime_guard.host.group import ProcessGroup
+from actwarden.runtime_guard.host.halt import Cancellation, Fault, Halt, Halted, Overrun, Reason
+from actwarden.runtime_guard.host.link import Link
+from actwarden.runtime_guard.host.meter import Meter
+from actwarden.runtime_guard.host.process import EXIT_SECONDS, Process
+from actwarden.runtime_guard.host.sandbox import Sandbox
+from actwarden.runtime_guard.host.tools import ToolBroker
+from actwarden.runtime_guard.wire import messages, values
+from actwarden.runtime_guard.wire.frames import ProtocolError
+
+_EXHAUSTIBLE = ("memory", "disk", "open_files")
+# A dying process closes its channel a moment before it is seen to have exited.
+_LAST_BREATH_SECONDS = 0.05
+_STOP_POLL_SECONDS = (0.00002, 0.002)
+
+
+@dataclass(frozen=True, slots=True)
+class Report:
+    """What the host saw. Only `done` and `value` come from the worker."""
+
+    halted: Reason | None
+    done: messages.Done | None = None
+    value: Any = None
+    printed: output.Printed = field(default_factory=output.Printed)
+    refused_syscalls: tuple[str, ...] = ()
+    usage: Usage = field(default_factory=Usage)
+
+    @property
+    def ran_to_its_end(self) -> bool:
+        return self.done is not None and self.done.failure is None and not self.done.finished
+
+
+class Supervision:
+    """Use once. If the report says that it was halted, or the call raises, the worker is dead."""
+
+    def __init__(
+        self, sandbox: Sandbox, group: ProcessGroup, budgets: Budgets, disk: DiskAccount, halt: Halt
+    ) -> None:
+        self._sandbox = sandbox
+        self._group = group
+        self._worker = group.worker
+        self._disk = disk
+        self._halt = halt
+        self._output_limit = budgets.action.output
+        self._stdout = output.Capture(group.stdout.number, self._output_limit)
+        self._stderr = output.Capture(group.stderr.number, self._output_limit)
+        self._open_streams = [self._stdout, self._stderr]
+        self._new_checkpoint: Process | None = None
+        self._done: messages.Done | None = None
+        self._value: Any = None
+        sandbox.arm(self._worker)
+        if (file_size := disk.open()) is not None:
+            self._worker.limit_file_size(file_size)
+        self._meter = Meter(budgets, self._worker, disk, halt)
+        self._gatekeeper = Gatekeeper(sandbox.syscall_names, self._worker.pid, self._meter)
+
+    def run(self, action: messages.Run, tools: ToolBroker, *, checkpoint: bool) -> Report:
+        """Run `action`, and then take a checkpoint if asked."""
+
+        def steps() -> None:
+            self._converse(action, tools)
+            if checkpoint:
+                self._take_checkpoint()
+
+        return self._supervise(steps)
+
+    def checkpoint(self) -> Report:
+        """Only take a checkpoint."""
+        return self._supervise(self._take_checkpoint)
+
+    def _supervise(self, steps: Callable[[], None]) -> Report:
+        completed = False
+        try:
+            with self._watched():
+                self._worker.resume()
+                steps()
+                self._settle()
+            completed = self._halt.reason is None
+        except Halted:
+            pass
+        finally:
+            if not completed:
+                self._abandon()
+        self._stdout.drain()
+        self._stderr.drain()
+        if completed:
+            self._group.replace_checkpoint(self._new_checkpoint)
+        return Report(
+            None if completed else self._halt.reason,
+            self._done,
+            self._value,
+            output.share(self._stdout, self._stderr, self._output_limit),
+            tuple(self._gatekeeper.refused),
+            self._meter.usage,
+        )
+
+    @contextlib.contextmanager
+    def _watched(self) -> Iterator[None]:
+        with (
+            self._halt.calling(self._worker.kill),
+            self._sandbox.clocks.calling(self._meter.sample_clocks),
+            self._sandbox.resources.calling(self._meter.sample_resources),
+        ):
+            try:
+                yield
+            except ProtocolError as error:
+                self._stop(Fault(f"broke the protocol: {error}"))
+            except (EOFError, ConnectionError):
+                self._lost_worker()
+
+    def _converse(self, action: messages.Run, tools: ToolBroker) -> None:
+        self._worker.link.send(action)
+        while isinstance(message := self._receive(), messages.ToolRequest):
+            arguments = values.decode(message.arguments, self._meter.check_in)
+            with self._meter.waiting_for_tool():
+                reply = tools.serve(message, arguments)
+            self._halt.check()
+            self._worker.link.send(reply)
+        if not isinstance(message, messages.Done) or message.number != action.number:
+            raise ProtocolError("a message came out of turn")
+        self._done = message
+        if message.failure is not None and message.failure.cause in _EXHAUSTIBLE:
+            self._stop(Overrun(f"session.{message.failure.cause}", claimed=True))
+
+    def _settle(self) -> None:
+        self._freeze_worker()
+        if self._gatekeeper.unidentified_fork:
+            self._clear_away_fork()
+        if self._done is not None and self._done.value is not None:
+            self._value = values.decode(self._done.value, self._meter.check_in)
+        self._meter.finish()
+        if self._disk.close():
+            self._halt.stop(Overrun("session.disk"))
+
+    def _take_checkpoint(self) -> None:
+        """Leaves a stopped copy of the worker in `_new_checkpoint`, unless it cannot fork."""
+        link = Link()
+        try:
+            link.expect_greeting()
+            self._gatekeeper.fork_permitted = True
+            self._worker.link.send_descriptor(messages.TakeCheckpoint(), link.far_end)
+            link.far_end.close()
+            reply = self._receive()
+            self._gatekeeper.fork_permitted = False
+            if not isinstance(reply, messages.Forked):
+                raise ProtocolError("a message came out of turn")
+            if reply.succeeded:
+                self._identify_checkpoint(link)
+        finally:
+            if self._new_checkpoint is None:
+                link.close()
+        if self._new_checkpoint is not None and self._freeze(self._new_checkpoint):
+            self._new_checkpoint.threads_left_behind = reply.other_threads
+            self._gatekeeper.unidentified_fork = False
+
+    def _identify_checkpoint(self, link: Link) -> None:
+        while not self._wait(link.socket.fileno(), select.POLLIN):
+            pass
+        pid = link.read_greeting()
+        if pid is not None and (pidfd := self._group.open_member(pid)):
+            self._new_checkpoint = Process(pid, pidfd, link)
+
+    def _receive(self) -> messages.FromWorker:
+        link = self._worker.link
+        while (message := link.pop()) is None:
+            event = select.POLLOUT if link.has_unsent else select.POLLIN
+            if self._wait(link.socket.fileno(), event):
+                link.transfer()
+        return message
+
+    def _wait(self, descriptor: int, event: int) -> bool:
+        """Serve output and system calls until anything happens; say if `descriptor` is ready."""
+        poll, listener = select.poll(), self._group.listener
+        poll.register(descriptor, event)
+        poll.register(self._worker.pidfd.number, select.POLLIN)
+        for stream in self._open_streams:
+            poll.register(stream.descriptor, select.POLLIN)
+        if listener is not None:
+            poll.register(listener.number, select.POLLIN)
+        ready = dict(poll.poll())
+        self._halt.check()
+        if self._worker.pidfd.number in ready:
+            self._lost_worker()
+        for stream in list(self._open_streams):
+            if stream.descriptor in ready and stream.read() == 0:
+                self._open_streams.remove(stream)
+        if listener is not None and ready.get(listener.number, 0) & select.POLLIN:
+            self._gatekeeper.answer(listener.number)
+        return descriptor in ready
+
+    def _freeze_worker(self) -> None:
+        if not self._freeze(self._worker):
+            self._lost_worker()
+
+    def _freeze(self, process: Process) -> bool:
+        """Stop `process` and see it stopped. False if it died instead."""
+        process.pause()
+        delay, longest = _STOP_POLL_SECONDS
+        while (snapshot := process.snapshot()) and not process.has_exited():
+            if snapshot.stopped:
+                return True
+            self._halt.check()
+            time.sleep(delay)
+            delay = min(delay * 2, longest)
+        return False
+
+    def _lost_worker(self) -> NoReturn:
+        exited = self._worker.has_exited(_LAST_BREATH_SECONDS)
+        self._meter.check_in()  # The fork server kills at a deadline, without a word.
+        if not exited:
+            self._stop(Fault("closed its channel"))
+        self._meter.finish()
+        self._stop(Fault(_describe_exit(self._sandbox.exit_code(self._worker.pid))))
+
+    def _stop(self, reason: Reason) -> NoReturn:
+        self._halt.stop(reason)
+        raise Halted
+
+    def _abandon(self) -> None:
+        if self._halt.reason is None:  # The host itself is failing, or has been interrupted.
+            self._halt.stop(Cancellation())
+        self._worker.kill()
+        self._meter.finish()
+        self._worker.has_exited(EXIT_SECONDS)
+        self._clear_away_fork()
+        self._disk.close()
+
+    def _clear_away_fork(self) -> None:
+        if self._new_checkpoint is not None:
+            self._new_checkpoint.discard()
+            self._new_checkpoint = None
+        if self._gatekeeper.unidentified_fork:
+            self._group.kill_strays()
+            self._gatekeeper.unidentified_fork = False
+
+
+def _describe_exit(code: int | None) -> str:
+    if code is None:
+        return "died"
+    if code >= 0:
+        return f"exited with code {code}"
+    names = {each.value: each.name for each in signal.Signals}
+    return f"was killed by {names.get(-code, f'signal {-code}')}"

@@ -1,0 +1,1 @@
+"""The Linux facilities that confine a worker."""

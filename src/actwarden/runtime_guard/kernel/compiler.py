@@ -1,0 +1,66 @@
+"""Compiles the syscall policy to BPF with libseccomp. Only the host loads this."""
+
+import errno
+import functools
+import os
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+from actwarden.runtime_guard.kernel import syscalls
+from actwarden.runtime_guard.kernel.syscalls import Answer, Bits, Fail, Rule
+
+_UNKNOWN_TO_LIBSECCOMP = -1
+
+
+class Compiled(NamedTuple):
+    notifying: bytes
+    silent: bytes
+    seal: bytes
+    refusable: dict[int, str]
+    """The names of the calls that can reach the listener, by number."""
+
+
+@functools.cache
+def compile_filters(machine: str) -> Compiled:
+    """Raises ImportError, RuntimeError or OSError where libseccomp is missing or too old."""
+    import pyseccomp  # Importing it looks for the system's library.
+
+    architecture = getattr(pyseccomp.Arch, machine.upper())
+    allow, refuse, notify = pyseccomp.ALLOW, pyseccomp.ERRNO(errno.EPERM), pyseccomp.NOTIFY
+    unlisted = pyseccomp.ERRNO(errno.ENOSYS)
+    notifying = {Answer.ALLOW: allow, Answer.REFUSE: notify, Answer.COUNT: notify}
+    silent = {Answer.ALLOW: allow, Answer.REFUSE: refuse, Answer.COUNT: allow}
+    sealed = [Rule(name, Answer.REFUSE) for name in syscalls.SEALED]
+    return Compiled(
+        _program(pyseccomp, architecture, unlisted, syscalls.rules(), notifying),
+        _program(pyseccomp, architecture, unlisted, syscalls.rules(), silent),
+        _program(pyseccomp, architecture, allow, sealed, silent),
+        {pyseccomp.resolve_syscall(architecture, name): name for name in syscalls.REFUSALS},
+    )
+
+
+def _program(
+    library: Any, architecture: int, default: int, rules: Iterable[Rule], actions: dict[Answer, int]
+) -> bytes:
+    program = library.SyscallFilter(default)
+    if architecture != library.system_arch():
+        program.add_arch(architecture)
+        program.remove_arch(library.Arch.NATIVE)
+    program.set_attr(library.Attr.ACT_BADARCH, library.KILL_PROCESS)
+    for rule in rules:
+        number = library.resolve_syscall(library.Arch.NATIVE, rule.name)
+        if number == _UNKNOWN_TO_LIBSECCOMP and default != library.ALLOW:
+            continue  # The default refuses it.
+        answer = rule.answer
+        action = library.ERRNO(answer.errno) if isinstance(answer, Fail) else actions[answer]
+        comparisons = (
+            library.Arg(each.argument, library.MASKED_EQ, each.mask, each.value)
+            if isinstance(each, Bits)
+            else library.Arg(each.argument, library.NE, 0)
+            for each in rule.conditions
+        )
+        program.add_rule(action, number, *comparisons)
+    with open(os.memfd_create("filter"), "rb") as file:
+        program.export_bpf(file)
+        file.seek(0)
+        return file.read()

@@ -1,0 +1,71 @@
+"""Confines the calling thread's file access with Landlock."""
+
+import os
+import stat
+import struct
+from collections.abc import Iterable
+
+from actwarden.runtime_guard.kernel import libc
+
+_WRITE_FILE = 1 << 1
+_READ_FILE = 1 << 2
+_READ_DIR = 1 << 3
+_REMOVE_DIR = 1 << 4
+_REMOVE_FILE = 1 << 5
+_MAKE_DIR = 1 << 7
+_MAKE_REG = 1 << 8
+_REFER = 1 << 13
+_TRUNCATE = 1 << 14
+
+_READ = _READ_FILE | _READ_DIR
+# Never granted: executing, device ioctls, and making links, FIFOs, sockets or devices.
+_WRITE = (
+    _READ | _WRITE_FILE | _TRUNCATE | _REMOVE_DIR | _REMOVE_FILE | _MAKE_DIR | _MAKE_REG | _REFER
+)
+_FOR_A_FILE = _READ_FILE | _WRITE_FILE | _TRUNCATE
+
+# The number of file rights, from each ABI on. Seccomp closes the gaps of the older ones.
+_FILE_RIGHTS_SINCE = {1: 13, 2: 14, 3: 15, 5: 16, 9: 17}
+_TCP_SINCE, _TCP_BIND_AND_CONNECT = 4, 0b11
+_SCOPES_SINCE, _SIGNALS_AND_ABSTRACT_SOCKETS = 6, 0b11
+
+_ASK_VERSION = 1
+_RULE_PATH_BENEATH = 1
+
+
+def abi_version() -> int:
+    """Raises OSError where Landlock is missing, disabled or filtered out."""
+    return libc.call("landlock_create_ruleset", None, 0, _ASK_VERSION)
+
+
+def restrict(abi: int, readable: Iterable[bytes], writable: Iterable[bytes]) -> None:
+    """Deny everything that `abi` can, except beneath these paths. Needs no_new_privs."""
+    handled = (1 << max(count for since, count in _FILE_RIGHTS_SINCE.items() if since <= abi)) - 1
+    attributes = struct.pack(
+        "=QQQ",
+        handled,
+        _TCP_BIND_AND_CONNECT if abi >= _TCP_SINCE else 0,
+        _SIGNALS_AND_ABSTRACT_SOCKETS if abi >= _SCOPES_SINCE else 0,
+    )
+    ruleset = libc.call("landlock_create_ruleset", attributes, len(attributes), 0)
+    try:
+        for paths, rights in ((readable, _READ), (writable, _WRITE)):
+            for path in paths:
+                _grant(ruleset, path, rights & handled)
+        libc.call("landlock_restrict_self", ruleset, 0)
+    finally:
+        os.close(ruleset)
+
+
+def _grant(ruleset: int, path: bytes, rights: int) -> None:
+    try:
+        target = os.open(path, os.O_PATH)
+    except (FileNotFoundError, NotADirectoryError, PermissionError):
+        return  # What cannot be reached needs no grant.
+    try:
+        if not stat.S_ISDIR(os.fstat(target).st_mode):
+            rights &= _FOR_A_FILE
+        rule = struct.pack("=Qi", rights, target)
+        libc.call("landlock_add_rule", ruleset, _RULE_PATH_BENEATH, rule, 0)
+    finally:
+        os.close(target)

@@ -1,0 +1,42 @@
+"""System calls that the `os` module lacks."""
+
+import ctypes
+import os
+
+# PyDLL keeps the GIL, so that a kill does not have to queue for it again on a busy host.
+_libc = ctypes.PyDLL(None, use_errno=True)
+_libc.syscall.restype = ctypes.c_long
+
+# Each architecture's numbers for the calls that were added before numbering was unified.
+_NUMBERS = {
+    "x86_64": {"prctl": 157, "capget": 125, "capset": 126, "seccomp": 317}
+    | {"timerfd_create": 283, "timerfd_settime": 286},
+    "aarch64": {"prctl": 167, "capget": 90, "capset": 91, "seccomp": 277}
+    | {"timerfd_create": 85, "timerfd_settime": 86},
+}
+_EVERYWHERE = {
+    "pidfd_send_signal": 424,
+    "pidfd_open": 434,
+    "landlock_create_ruleset": 444,
+    "landlock_add_rule": 445,
+    "landlock_restrict_self": 446,
+}
+
+MACHINE = os.uname().machine
+SUPPORTED = MACHINE in _NUMBERS and ctypes.sizeof(ctypes.c_void_p) == 8
+
+_numbers = _EVERYWHERE | _NUMBERS.get(MACHINE, {})
+
+
+def call(name: str, *arguments: object) -> int:
+    """Make a call that cannot block. Raises OSError, naming it, on failure."""
+    words = [ctypes.c_long(each) if isinstance(each, int) else each for each in arguments]
+    result: int = _libc.syscall(ctypes.c_long(_numbers[name]), *words)
+    if result == -1:
+        number = ctypes.get_errno()
+        raise OSError(number, f"{name}: {os.strerror(number)}")
+    return result
+
+
+def prctl(option: int, argument: int = 0) -> int:
+    return call("prctl", option, argument, 0, 0, 0)

@@ -1,0 +1,184 @@
+"""The syscall policy, as data.
+
+A call that no rule matches fails with ENOSYS, which makes libc fall back to an older one. Rules
+for the same call never overlap, so their order means nothing.
+"""
+
+import errno
+from collections.abc import Iterator
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import NamedTuple
+
+
+class Answer(Enum):
+    ALLOW = auto()
+    REFUSE = auto()
+    """The host is told, and answers EPERM. Without a listener, just EPERM."""
+    COUNT = auto()
+    """The host decides by its budget. Without a listener, allowed."""
+
+
+class Fail(NamedTuple):
+    """Return this errno, and tell nobody. With 0 the call succeeds and does nothing."""
+
+    errno: int
+
+
+class Bits(NamedTuple):
+    """Holds when `argument & mask == value`."""
+
+    argument: int
+    mask: int
+    value: int
+
+
+class NotNull(NamedTuple):
+    argument: int
+
+
+@dataclass(frozen=True, slots=True)
+class Rule:
+    name: str
+    answer: Answer | Fail
+    conditions: tuple[Bits | NotNull, ...] = ()
+
+
+# Arguments are compared as 64 bits, of which the kernel reads only the low half for an `int`.
+_INT, _POINTER = 2**32 - 1, 2**64 - 1
+
+THREAD_FLAGS = 0x3D0F00
+FORK_FLAGS = 0x1200011
+_CLONE_THREAD = 0x10000
+
+_O_ACCMODE, _O_WRONLY, _O_RDWR, _O_TRUNC = 0o3, 0o1, 0o2, 0o1000
+_O_NONBLOCK, _O_ASYNC, _O_CLOEXEC = 0o4000, 0o20000, 0o2000000
+_SETUID_AND_SETGID = 0o6000
+_AF_UNIX, _SOCK_STREAM = 1, 1
+_F_SETFL = 4
+
+_ALLOWED = {
+    "input and output": """read write readv writev pread64 pwrite64 preadv pwritev preadv2 pwritev2
+        lseek close close_range dup dup2 dup3 fsync fdatasync ftruncate sendfile fadvise64""",
+    # Landlock decides these, except that it lets any file's existence, size and times be seen.
+    "paths": """stat lstat fstat newfstatat statx statfs fstatfs access faccessat faccessat2
+        readlink readlinkat getdents64 getcwd chdir fchdir rmdir unlink unlinkat rename renameat""",
+    "memory": "brk munmap mremap mprotect msync",
+    "threads": "set_robust_list set_tid_address rseq sched_yield sched_getaffinity getcpu",
+    # No timer_create: its signal could be SIGCONT, and wake a stopped worker.
+    "own signals": """rt_sigaction rt_sigprocmask rt_sigreturn rt_sigpending rt_sigsuspend
+        rt_sigtimedwait sigaltstack restart_syscall setitimer getitimer alarm pause""",
+    "time": """clock_gettime clock_getres clock_nanosleep nanosleep gettimeofday time times
+        getrusage""",
+    "identity": """getpid getppid gettid getuid geteuid getgid getegid getgroups uname sysinfo
+        getrandom""",
+    "waiting": """poll ppoll select pselect6 epoll_create1 epoll_ctl epoll_wait epoll_pwait
+        eventfd2""",
+    "socket pairs": "recvfrom recvmsg getsockname",
+    "leaving": "exit exit_group",
+}
+
+# Allowed only until the listener is handed over; a second filter then removes them.
+SEALED = ("sendmsg", "seccomp")
+
+
+class Refused(Enum):
+    """Calls that are worth telling the model about."""
+
+    NETWORK = "socket connect bind listen accept accept4 sendmmsg"
+    PROCESSES = "fork vfork execve execveat"
+    OTHER_PROCESSES = """kill tkill tgkill rt_sigqueueinfo rt_tgsigqueueinfo pidfd_send_signal
+        pidfd_getfd ptrace process_vm_readv process_vm_writev"""
+    LIMITS = "setrlimit setpriority sched_setscheduler sched_setparam sched_setattr ioprio_set"
+    SPECIAL_FILES = "link linkat symlink symlinkat mknod mknodat"
+    SYSTEM = """setsid setpgid setuid setgid setreuid setregid setresuid setresgid setgroups capset
+        mount umount2 pivot_root chroot unshare setns bpf perf_event_open add_key request_key keyctl
+        userfaultfd io_uring_setup init_module finit_module delete_module kexec_load reboot"""
+
+
+REFUSALS = {name: kind for kind in Refused for name in kind.value.split()} | {
+    "clone": Refused.PROCESSES,
+    "prlimit64": Refused.LIMITS,
+    "sendto": Refused.NETWORK,
+}
+
+# Landlock does not govern these. Ordinary copying makes them, so they fail as it expects.
+_METADATA = {
+    "chmod fchmod fchmodat utime utimes futimesat utimensat": Fail(0),
+    "chown fchown lchown fchownat": Fail(errno.EPERM),
+    """getxattr lgetxattr fgetxattr listxattr llistxattr flistxattr setxattr lsetxattr fsetxattr
+        removexattr lremovexattr fremovexattr""": Fail(errno.ENOTSUP),
+}
+
+
+def rules() -> Iterator[Rule]:
+    for names in (*_ALLOWED.values(), " ".join(SEALED)):
+        yield from (Rule(name, Answer.ALLOW) for name in names.split())
+    for kind in Refused:
+        yield from (Rule(name, Answer.REFUSE) for name in kind.value.split())
+    for names, answer in _METADATA.items():
+        yield from (Rule(name, answer) for name in names.split())
+    yield from _file_rules()
+    yield from _descriptor_rules()
+    yield from _process_rules()
+
+
+def _file_rules() -> Iterator[Rule]:
+    for name, flags in (("open", 1), ("openat", 2)):
+        plain_mode = Bits(flags + 1, _SETUID_AND_SETGID, 0)
+        yield _allow(name, Bits(flags, _O_TRUNC, 0), plain_mode)
+        # Before ABI 3, Landlock lets an open that does not write truncate all the same.
+        for access in range(_O_ACCMODE + 1):
+            truncating = Bits(flags, _O_TRUNC | _O_ACCMODE, _O_TRUNC | access)
+            if access in (_O_WRONLY, _O_RDWR):
+                yield _allow(name, truncating, plain_mode)
+            else:
+                yield Rule(name, Fail(errno.EACCES), (truncating,))
+    # A folder that its owner cannot enter would hide files from the disk budget and the clean-up.
+    for name, mode, open_to_owner in (("mkdir", 1, 0o700), ("mkdirat", 2, 0o700), ("umask", 0, 0)):
+        for owner in range(0, 0o1000, 0o100):
+            answer = Answer.ALLOW if owner == open_to_owner else Fail(errno.EPERM)
+            yield Rule(name, answer, (Bits(mode, 0o700, owner),))
+    yield _allow("renameat2", _only(4, 0b11))  # NOREPLACE, EXCHANGE
+
+
+def _descriptor_rules() -> Iterator[Rule]:
+    # TCGETS, TIOCGWINSZ, FIONREAD, FIONBIO, FIONCLEX, FIOCLEX
+    yield from _allow_values("ioctl", 1, (0x5401, 0x5413, 0x541B, 0x5421, 0x5450, 0x5451))
+    # DUPFD, GETFD, SETFD, GETFL, GETLK, SETLK, SETLKW, DUPFD_CLOEXEC. SQLite needs the locks.
+    yield from _allow_values("fcntl", 1, (0, 1, 2, 3, 5, 6, 7, 1030))
+    # With O_ASYNC a descriptor sends signals.
+    yield _allow("fcntl", Bits(1, _INT, _F_SETFL), Bits(2, _O_ASYNC, 0))
+    yield _allow("pipe2", _only(1, _O_CLOEXEC | _O_NONBLOCK))
+    # asyncio needs a pair. A datagram pair could address other sockets.
+    stream = Bits(1, _INT & ~(_O_CLOEXEC | _O_NONBLOCK), _SOCK_STREAM)
+    yield _allow("socketpair", Bits(0, _INT, _AF_UNIX), stream)
+    yield _allow("sendto", Bits(4, _POINTER, 0))
+    yield Rule("sendto", Answer.REFUSE, (NotNull(4),))
+
+
+def _process_rules() -> Iterator[Rule]:
+    # clone3 keeps its flags behind a pointer, so it gets the default and libc falls back to this.
+    yield Rule("clone", Answer.COUNT, (Bits(0, _POINTER, THREAD_FLAGS),))
+    yield Rule("clone", Answer.REFUSE, (Bits(0, _CLONE_THREAD, 0),))
+    yield _allow("prlimit64", Bits(0, _INT, 0), Bits(2, _POINTER, 0))
+    yield Rule("prlimit64", Answer.REFUSE, (NotNull(2),))
+    # SHARED, PRIVATE, FIXED, ANONYMOUS, DENYWRITE, NORESERVE, POPULATE, STACK, FIXED_NOREPLACE
+    yield _allow("mmap", _only(3, 0x1 | 0x2 | 0x10 | 0x20 | 0x800 | 0x4000 | 0x8000 | 0x120000))
+    # Access hints, DONTNEED, FREE, HUGEPAGE, NOHUGEPAGE
+    yield from _allow_values("madvise", 2, (0, 1, 2, 3, 4, 8, 14, 15))
+    # Waits, wakes and requeues, private or not and on either clock; no priority inheritance.
+    for operation in (0, 1, 3, 4, 5, 9, 10):
+        yield _allow("futex", Bits(1, _INT & ~0x180, operation))
+
+
+def _allow(name: str, *conditions: Bits) -> Rule:
+    return Rule(name, Answer.ALLOW, conditions)
+
+
+def _allow_values(name: str, argument: int, values: tuple[int, ...]) -> Iterator[Rule]:
+    return (_allow(name, Bits(argument, _INT, value)) for value in values)
+
+
+def _only(argument: int, flags: int) -> Bits:
+    return Bits(argument, _INT & ~flags, 0)

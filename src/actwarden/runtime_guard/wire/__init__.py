@@ -1,0 +1,1 @@
+"""Data-only messages between the host, the fork server and workers."""

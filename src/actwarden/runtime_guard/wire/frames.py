@@ -1,0 +1,54 @@
+"""Length-prefixed frames of typed MessagePack."""
+
+import struct
+from typing import Any, Generic, TypeVar
+
+import msgspec
+
+T = TypeVar("T")
+
+MAX_WORKER_FRAME = 24 * 2**20
+MAX_HOST_FRAME = 2**32 - 1
+
+_HEADER = struct.Struct(">I")
+_encode = msgspec.msgpack.Encoder().encode
+
+
+class ProtocolError(Exception):
+    """The peer sent something that the protocol does not allow."""
+
+
+def frame(message: msgspec.Struct) -> bytes:
+    body = _encode(message)
+    return _HEADER.pack(len(body)) + body
+
+
+class FrameReader(Generic[T]):
+    """Turns bytes into messages. It does no I/O, and allocates nothing on a peer's say-so."""
+
+    def __init__(self, message_type: Any, limit: int) -> None:
+        self._decode = msgspec.msgpack.Decoder(message_type).decode
+        self._limit = limit
+        self._buffer = bytearray()
+
+    def feed(self, data: bytes) -> None:
+        self._buffer += data
+
+    def pop(self) -> T | None:
+        """The next message, or None until all of it has arrived."""
+        if len(self._buffer) < _HEADER.size:
+            return None
+        (length,) = _HEADER.unpack_from(self._buffer)
+        if length > self._limit:
+            raise ProtocolError(f"a frame of {length:,} bytes is over the limit")
+        end = _HEADER.size + length
+        if len(self._buffer) < end:
+            return None
+        body = self._buffer[_HEADER.size : end]
+        del self._buffer[:end]
+        try:
+            message: T = self._decode(body)
+        except (msgspec.DecodeError, ValueError, RecursionError):
+            # The decoder's own words can quote the peer.
+            raise ProtocolError("a frame is malformed") from None
+        return message

@@ -1,0 +1,177 @@
+"""Every message, by who sends it."""
+
+from typing import Annotated, Literal
+
+import msgspec
+
+from actwarden.runtime_guard.wire.values import Value
+
+MAX_NAME = 1024
+MAX_TEXT = 2**19
+MAX_REFUSED_FILES = 20
+
+Name = Annotated[str, msgspec.Meta(max_length=MAX_NAME)]
+Text = Annotated[str, msgspec.Meta(max_length=MAX_TEXT)]
+
+
+class Message(msgspec.Struct, tag_field="kind", array_like=True, forbid_unknown_fields=True):
+    pass
+
+
+# Host to fork server. Paths go as bytes, since a file name need not be text.
+
+
+class Filters(Message):
+    """Compiled seccomp programs."""
+
+    notifying: bytes
+    silent: bytes
+    """For a process that cannot have a notification listener."""
+    seal: bytes
+    """Removes the two calls that handing over the listener needs."""
+
+
+class Configure(Message):
+    root: bytes
+    libraries: list[bytes]
+    """The folders that modules may be imported from."""
+    preload: list[str]
+    filters: Filters
+    landlock_abi: int
+
+
+class Spawn(Message):
+    """Comes with the worker's channel, standard output and standard error."""
+
+    workspace: bytes
+    home: bytes
+    readable: list[bytes]
+    writable: list[bytes]
+    memory: int | None
+    open_files: int | None
+
+
+class KillOnTimer(Message):
+    """Comes with a timer and the pidfd of the process that it kills. Has no reply."""
+
+
+class AskExit(Message):
+    pid: int
+
+
+ToForkServer = Configure | Spawn | KillOnTimer | AskExit
+
+
+# Fork server to host
+
+
+class Configured(Message):
+    pass
+
+
+class Spawned(Message):
+    """Comes with the worker's pidfd."""
+
+    pid: int
+
+
+class Exited(Message):
+    code: int | None
+    """Negative for a signal; None if unknown."""
+
+
+class CannotStart(Message):
+    """Also sent by a worker that could not confine itself."""
+
+    reason: Text
+
+
+FromForkServer = Configured | Spawned | Exited | CannotStart
+
+
+# Host to worker
+
+
+class ToolSpec(Message):
+    name: str
+    doc: str | None
+    is_async: bool
+
+
+class Run(Message):
+    number: int
+    source: str
+    tools: list[ToolSpec] | None
+    """All of the session's tools, or None if they have not changed."""
+    variables: dict[str, Value]
+
+
+class ToolError(Message):
+    type: str
+    builtin_base: str
+    arguments: Value
+
+
+class ToolReply(Message):
+    call: int
+    outcome: Value | None
+    error: ToolError | None = None
+
+
+class TakeCheckpoint(Message):
+    """Comes with the checkpoint's channel, on which the checkpoint sends one byte."""
+
+
+ToWorker = Run | ToolReply | TakeCheckpoint
+
+
+# Worker to host. An action can forge any of these.
+
+
+class Confined(Message):
+    """Comes with the notification listener, if there is one. Precedes any action."""
+
+    has_listener: bool
+
+
+class ToolRequest(Message):
+    call: Annotated[int, msgspec.Meta(ge=0)]
+    name: Name
+    arguments: Value
+    """A pair: positional and keyword arguments."""
+
+
+Cause = Literal["raised", "refusal", "memory", "disk", "open_files"]
+
+
+class Failure(Message):
+    type: Name
+    message: Text
+    traceback: Text
+    cause: Cause
+
+
+class RefusedFile(Message):
+    path: Name
+    writing: bool
+    line: Annotated[int, msgspec.Meta(ge=1)] | None
+
+
+class Done(Message):
+    number: int
+    value: Value | None = None
+    value_text: Text | None = None
+    finished: bool = False
+    failure: Failure | None = None
+    refused_files: Annotated[
+        tuple[RefusedFile, ...], msgspec.Meta(max_length=MAX_REFUSED_FILES)
+    ] = ()
+
+
+class Forked(Message):
+    succeeded: bool
+    other_threads: Annotated[int, msgspec.Meta(ge=0)] = 0
+    """They are not in the checkpoint. This only words a note to the model."""
+
+
+FromWorker = ToolRequest | Done | Forked

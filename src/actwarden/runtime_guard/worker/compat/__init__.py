@@ -1,0 +1,20 @@
+"""Small shims for libraries that resist confinement or fork."""
+
+from actwarden.runtime_guard.worker.compat import probes, process_state, thread_pools
+
+
+def prepare_interpreter() -> None:
+    """In the fork server, before anything is preloaded."""
+    thread_pools.keep_threadpoolctl_out_of_procfs()
+    probes.keep_uuid_in_python()
+
+
+def prepare_worker() -> None:
+    """In a new worker."""
+    process_state.reseed()
+    process_state.forget_temporary_folder()
+
+
+def after_rollback() -> None:
+    """In a checkpoint that takes over."""
+    thread_pools.revive_executors()

@@ -1,0 +1,37 @@
+"""Recognises a library looking around by itself, which is no business of the model's."""
+
+import importlib
+from types import FrameType
+from typing import Any
+
+# Each tries a program, a socket or a system file, and has a fallback.
+_PROBING_MODULES = frozenset(
+    {
+        "importlib._bootstrap",  # Whatever a library does while it is imported.
+        "importlib._bootstrap_external",
+        "ctypes.util",
+        "joblib.externals.loky.backend.context",
+        "linecache",
+        "matplotlib.font_manager",
+        "mimetypes",
+        "platform",
+        "uuid",
+    }
+)
+_SYSTEM_FOLDERS = ("/proc", "/sys", "/etc", "/dev", "/usr", "/var", "/run")
+
+
+def keep_uuid_in_python() -> None:
+    """libuuid opens sockets to find a hardware address, where no audit hook can see it."""
+    uuid: Any = importlib.import_module("uuid")
+    uuid._generate_time_safe = None
+
+
+def is_probing(library_frames: list[FrameType]) -> bool:
+    return any(frame.f_globals.get("__name__") in _PROBING_MODULES for frame in library_frames)
+
+
+def is_library_file(path: str, library_frames: list[FrameType], source: str) -> bool:
+    """Whether a library chose this path itself, rather than being given it by the action."""
+    top = "/" + path.split("/")[1]
+    return is_probing(library_frames) or (top in _SYSTEM_FOLDERS and top not in source)

@@ -1,0 +1,133 @@
+"""Runs actions one after another in the same namespace, as a notebook runs cells."""
+
+import __future__
+
+import ast
+import builtins
+import importlib.machinery
+import os
+import signal
+import sys
+import types
+from typing import Any, NoReturn
+
+from actwarden.runtime_guard.wire import messages, values
+from actwarden.runtime_guard.worker import exports, failures, tools
+from actwarden.runtime_guard.worker.origins import Origins
+from actwarden.runtime_guard.worker.refusals import RefusalWatch
+from actwarden.runtime_guard.worker.streams import Streams, no_input
+from actwarden.runtime_guard.worker.top_level_await import SessionLoop
+
+_CO_COROUTINE = 0x80
+# Ours, beneath the action's; a script's recursion would not have been charged for them.
+_OWN_FRAMES = 20
+
+
+class _FinalAnswer(BaseException):
+    """Unwinds the action, past any `except Exception`."""
+
+
+class Interpreter:
+    def __init__(self, host: tools.HostLine, spec: messages.Spawn) -> None:
+        self._host = host
+        self._origins = Origins(os.fsdecode(spec.workspace))
+        self._streams = Streams()
+        self._loop = SessionLoop()
+        self._flags = ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
+        self._answer: tuple[values.Value, str] | None = None
+        self._stubs: dict[str, Any] = {}
+        # dataclasses, enum and pickle all look for a class in its module.
+        self._main = sys.modules["__main__"] = types.ModuleType("__main__")
+        self._namespace = vars(self._main)
+        self._namespace["__builtins__"] = builtins
+        builtins.input = no_input
+        sys.setrecursionlimit(sys.getrecursionlimit() + _OWN_FRAMES)
+        self._refusals = RefusalWatch(spec, self._origins)
+
+    def run(self, action: messages.Run) -> messages.Done:
+        self._prepare(action)
+        value = text = error = None
+        try:
+            result = self._execute(action.source)
+            if result is not None and self._answer is None:
+                text = exports.text_of(result)
+                value = exports.export_or_describe(result, text)
+        except BaseException as raised:
+            error = raised
+        # One that ran out while the worker is stopped would strike the next action.
+        for timer in (signal.ITIMER_REAL, signal.ITIMER_VIRTUAL, signal.ITIMER_PROF):
+            signal.setitimer(timer, 0)
+        self._streams.flush()
+        # The answer stands even if the action caught the unwinding.
+        finished = self._answer is not None
+        if self._answer is not None:
+            value, text = self._answer
+        if finished or (isinstance(error, SystemExit) and error.code in (None, 0)):
+            error = None
+        with self._refusals.paused():
+            failure = None if error is None else failures.describe(error, self._origins)
+            refused = self._refusals.take(failures.underlying(error, self._origins))
+        return messages.Done(action.number, value, text, finished, failure, refused)
+
+    def _prepare(self, action: messages.Run) -> None:
+        self._answer = None
+        self._streams.restore()
+        self._origins.begin(action.number, action.source)
+        if action.tools is not None:
+            for name, old in self._stubs.items():
+                if self._namespace.get(name) is old:
+                    del self._namespace[name]
+            self._stubs = {spec.name: tools.stub(self._host, spec) for spec in action.tools}
+            self._namespace.update(self._stubs)
+        # An action may take a tool's name for a variable; `del` then gives the tool back.
+        for name, function in {**self._stubs, "final_answer": self.final_answer}.items():
+            self._namespace.setdefault(name, function)
+        for name, encoded in action.variables.items():
+            self._namespace[name] = values.decode(encoded)
+        # The last action may have written a module within the same tick of the file clock.
+        finder = sys.path_importer_cache.get(self._origins.workspace)
+        if isinstance(finder, importlib.machinery.FileFinder):
+            finder.invalidate_caches()
+
+    def final_answer(self, answer: object = None) -> NoReturn:
+        """End the action, and give `answer` as the result of the task."""
+        try:
+            encoded = exports.export(answer)
+        except ValueError as error:
+            raise ValueError(f"the final answer cannot be sent: {error}") from None
+        if self._answer is None:
+            self._answer = encoded, exports.text_of(answer)
+        raise _FinalAnswer
+
+    def _execute(self, source: str) -> object:
+        tree = ast.parse(source, self._origins.current)
+        last = tree.body[-1] if tree.body else None
+        if not isinstance(last, ast.Expr):
+            return self._evaluate([self._compile(tree, "exec")])
+        del tree.body[-1]
+        body = self._compile(tree, "exec")
+        return self._evaluate([body, self._compile(ast.Expression(last.value), "eval")])
+
+    def _compile(self, tree: ast.Module | ast.Expression, mode: str) -> types.CodeType:
+        code: types.CodeType = compile(
+            tree, self._origins.current, mode, self._flags, dont_inherit=True
+        )
+        self._flags |= code.co_flags & __future__.annotations.compiler_flag
+        return code
+
+    def _evaluate(self, parts: list[types.CodeType]) -> object:
+        # With no top-level await there is no running loop, so that `asyncio.run` works.
+        if any(part.co_flags & _CO_COROUTINE for part in parts):
+            return self._loop.run(self._evaluate_in_loop(parts))
+        result = None
+        for part in parts:
+            result = eval(part, self._namespace)
+        return result
+
+    async def _evaluate_in_loop(self, parts: list[types.CodeType]) -> object:
+        result = None
+        for part in parts:
+            result = eval(part, self._namespace)
+            if part.co_flags & _CO_COROUTINE:
+                result = await result
+        return result

@@ -1,0 +1,70 @@
+"""A worker's life: confine itself, then run actions and take checkpoints as it is told."""
+
+import contextlib
+import os
+import signal
+import sys
+from typing import NoReturn
+
+from actwarden.runtime_guard.wire import messages
+from actwarden.runtime_guard.wire.channel import Channel, adopt_socket
+from actwarden.runtime_guard.wire.frames import frame
+from actwarden.runtime_guard.worker import compat, confinement
+from actwarden.runtime_guard.worker.checkpoint import Checkpoints
+from actwarden.runtime_guard.worker.failures import OUT_OF_MEMORY
+from actwarden.runtime_guard.worker.interpreter import Interpreter
+from actwarden.runtime_guard.worker.tools import HostLine
+
+
+def become_worker(
+    config: messages.Configure, spec: messages.Spawn, channel: int, stdout: int, stderr: int
+) -> NoReturn:
+    """Called in a child of the fork server, to whose code it must never return."""
+    try:
+        signal.set_wakeup_fd(-1)
+        # The kernel then reaps discarded checkpoints.
+        signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+        connection = adopt_socket(confinement.keep_only(channel, stdout, stderr))
+        host = HostLine(Channel(connection, messages.ToWorker))
+        try:
+            _settle_in(spec)
+            confinement.confine(config, spec, host.channel)
+        except Exception as error:
+            host.channel.send(messages.CannotStart(str(error)))
+        else:
+            _serve(host, spec)
+    finally:
+        os._exit(1)
+
+
+def _settle_in(spec: messages.Spawn) -> None:
+    os.chdir(spec.workspace)
+    os.environb[b"HOME"] = os.environb[b"TMPDIR"] = spec.home
+    sys.argv = [""]
+    sys.dont_write_bytecode = True
+    if spec.workspace in spec.writable:
+        # Last, so that a stray `json.py` shadows nothing.
+        sys.path.append(os.fsdecode(spec.workspace))
+    compat.prepare_worker()
+
+
+def _serve(host: HostLine, spec: messages.Spawn) -> None:
+    interpreter = Interpreter(host, spec)
+    checkpoints = Checkpoints(host)
+    # Held between actions, so that a leftover thread's tool call waits for the next one.
+    lock = host.lock
+    lock.acquire()
+    while True:
+        message = host.channel.receive()
+        if isinstance(message, messages.TakeCheckpoint):
+            checkpoints.take()
+        elif isinstance(message, messages.Run):
+            # Made beforehand, as there may be no memory for it afterwards.
+            report = frame(messages.Done(message.number, failure=OUT_OF_MEMORY))
+            checkpoints.reserve_descriptor()
+            lock.release()
+            with contextlib.suppress(MemoryError):
+                report = frame(interpreter.run(message))
+            lock.acquire()
+            checkpoints.release_descriptor()
+            host.channel.socket.sendall(report)

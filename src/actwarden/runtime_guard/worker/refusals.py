@@ -1,0 +1,171 @@
+"""Notices the files that the kernel is about to refuse, which only the worker can report.
+
+This explains; it does not protect. It also answers a library's own attempts at a socket or a
+process before the kernel sees them, so that the host does not report those either.
+"""
+
+import contextlib
+import errno
+import os
+import sys
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from types import FrameType
+from typing import Any
+
+from actwarden.runtime_guard.wire.messages import MAX_NAME, MAX_REFUSED_FILES, RefusedFile, Spawn
+from actwarden.runtime_guard.worker.compat import probes
+from actwarden.runtime_guard.worker.exports import sendable
+from actwarden.runtime_guard.worker.origins import Origins
+
+_NO_FOLDER_DESCRIPTOR = (None, -1)
+
+
+class RefusalWatch:
+    def __init__(self, spec: Spawn, origins: Origins) -> None:
+        self._origins = origins
+        self._writable = _prefixes(spec.writable)
+        self._readable = _prefixes(spec.readable) + self._writable
+        self._refused: dict[tuple[str, bool], RefusedFile] = {}
+        self._inside = threading.local()
+        handlers: dict[str, Callable[..., None]] = {
+            "open": self._open,
+            "os.listdir": self._list,
+            "os.scandir": self._list,
+            "os.mkdir": self._make_folder,
+            "os.remove": self._remove,
+            "os.rmdir": self._remove,
+            "os.rename": self._rename,
+            "os.chmod": self._change_metadata,
+            "os.chown": self._change_metadata,
+            "os.utime": self._change_metadata,
+            "os.truncate": lambda path, _length: self._change_metadata(path, None),
+            "sqlite3.connect": self._open_database,
+            "subprocess.Popen": self._start_process,
+            "socket.__new__": self._make_socket,
+        }
+
+        def hook(event: str, arguments: tuple[Any, ...]) -> None:
+            # Runs for every audited operation, `id()` among them, so this test comes alone.
+            if event in handlers and not getattr(self._inside, "hook", False):
+                with self.paused():
+                    handlers[event](*arguments)
+
+        sys.addaudithook(hook)
+
+    @contextlib.contextmanager
+    def paused(self) -> Iterator[None]:
+        self._inside.hook = True
+        try:
+            yield
+        finally:
+            self._inside.hook = False
+
+    def take(self, uncaught: Iterable[BaseException]) -> tuple[RefusedFile, ...]:
+        """This action's refusals. One that ended it counts, whoever asked for the file."""
+        for error in uncaught:
+            if isinstance(error, OSError) and error.errno == errno.EACCES:
+                path = _resolved(error.filename)
+                known = any(path == refused for refused, _ in self._refused)
+                if path and not known and not _within(path, self._writable):
+                    self._record(path, _within(path, self._readable), None)
+        refused, self._refused = self._refused, {}
+        return tuple(refused.values())[:MAX_REFUSED_FILES]
+
+    def _open(self, path: object, _mode: object, flags: int) -> None:
+        if not flags & os.O_PATH:
+            writing = bool(flags & (os.O_WRONLY | os.O_RDWR | os.O_TRUNC | os.O_CREAT))
+            self._consider(path, writing=writing, creating=bool(flags & os.O_CREAT))
+
+    def _open_database(self, path: object) -> None:
+        if isinstance(path, os.PathLike) or not str(path).startswith((":memory:", "file:")):
+            exists = os.path.exists(_resolved(path) or "")
+            self._consider(path, writing=not exists, creating=True)
+
+    def _list(self, path: object) -> None:
+        self._consider("." if path is None else path, writing=False)
+
+    def _make_folder(self, path: object, _mode: int, folder: int | None) -> None:
+        if folder in _NO_FOLDER_DESCRIPTOR and not os.path.exists(_resolved(path) or ""):
+            self._consider(path, writing=True, creating=True)
+
+    def _remove(self, path: object, folder: int | None) -> None:
+        if folder in _NO_FOLDER_DESCRIPTOR:
+            self._consider(path, writing=True, follow=False)
+
+    def _rename(self, source: object, target: object, *folders: int | None) -> None:
+        if all(folder in _NO_FOLDER_DESCRIPTOR for folder in folders):
+            self._consider(source, writing=True, follow=False)
+            self._consider(target, writing=True, creating=True, follow=False)
+
+    def _change_metadata(self, path: Any, *rest: Any) -> None:
+        # The filter makes these do nothing. Outside the grants that would look like success.
+        if rest[-1] in _NO_FOLDER_DESCRIPTOR and self._consider(path, writing=True):
+            raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), path)
+
+    def _start_process(self, *_: object) -> None:
+        if probes.is_probing(self._library_frames()):
+            raise PermissionError(errno.EPERM, os.strerror(errno.EPERM))
+
+    def _make_socket(self, *_: object) -> None:
+        frames = self._library_frames()
+        # Wrapping a descriptor, as socketpair does, raises the same event and is allowed.
+        if probes.is_probing(frames) and frames[0].f_locals.get("fileno") is None:
+            raise PermissionError(errno.EPERM, os.strerror(errno.EPERM))
+
+    def _consider(
+        self, given: object, *, writing: bool, creating: bool = False, follow: bool = True
+    ) -> bool:
+        """Whether the kernel will refuse this. If the action asked for it, that is recorded."""
+        path = _resolved(given, follow=follow)
+        if path is None or _within(path, self._writable if writing else self._readable):
+            return False
+        if not os.path.lexists(os.path.dirname(path) if creating else path) or "/pipe:[" in path:
+            return False  # Not found, or one of its own streams.
+        library = self._library_frames()
+        if not library or not probes.is_library_file(path, library, self._origins.source):
+            lines = (f.f_lineno for f in _stack() if f.f_code.co_filename == self._origins.current)
+            self._record(path, writing, next(lines, None))
+        return True
+
+    def _record(self, path: str, writing: bool, line: int | None) -> None:
+        if len(self._refused) < MAX_REFUSED_FILES:
+            refusal = RefusedFile(sendable(path)[:MAX_NAME], writing, line or None)
+            self._refused.setdefault((path, writing), refusal)
+
+    def _library_frames(self) -> list[FrameType]:
+        """The frames between the operation and the action's own code, innermost first."""
+        frames = []
+        for frame in _stack():
+            if self._origins.is_own(frame.f_code.co_filename):
+                break
+            if frame.f_globals is not globals():
+                frames.append(frame)
+        return frames
+
+
+def _stack() -> Iterator[FrameType]:
+    frame: FrameType | None = sys._getframe()
+    while frame is not None:
+        yield frame
+        frame = frame.f_back
+
+
+def _prefixes(paths: list[bytes]) -> tuple[str, ...]:
+    return tuple(os.path.join(os.fsdecode(path), "") for path in paths)
+
+
+def _within(path: str, prefixes: tuple[str, ...]) -> bool:
+    return (path + "/").startswith(prefixes)
+
+
+def _resolved(given: Any, *, follow: bool = True) -> str | None:
+    """None for a descriptor, or for anything that the operation itself will reject."""
+    try:
+        path = os.fsdecode(given)
+        if follow:
+            return os.path.realpath(path) if path else None
+        folder, name = os.path.split(path.rstrip("/"))
+        return os.path.join(os.path.realpath(folder), name)
+    except (TypeError, ValueError, OSError):
+        return None

@@ -1,0 +1,242 @@
+"""A sequence of actions that share their variables."""
+
+import asyncio
+import contextlib
+import contextvars
+import os
+import threading
+import uuid
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import Future
+from pathlib import Path
+from typing import TYPE_CHECKING, Self
+
+from actwarden import forking, outcomes
+from actwarden.analyzers import Bindings
+from actwarden.checking import Checked
+from actwarden.findings import Verdict
+from actwarden.ledger import Ledger
+from actwarden.provisions import Provisions
+from actwarden.results import Result
+from actwarden.runtime_guard.host import tools as tooling
+from actwarden.runtime_guard.host.halt import Cancellation, Halt
+from actwarden.runtime_guard.host.losses import Losses
+from actwarden.services import Services
+from actwarden.telemetry.spans import ActionTrace
+
+if TYPE_CHECKING:
+    from actwarden.runtime_guard.host.enclosure import Enclosure
+
+_LoopSource = Callable[[], asyncio.AbstractEventLoop]
+
+# The actions whose tools this code is running under.
+_enclosing_actions: contextvars.ContextVar[tuple[Halt, ...]]
+_enclosing_actions = contextvars.ContextVar("actwarden_enclosing_actions", default=())
+
+
+class Session:
+    """Made by `Gate.session`. Runs one action at a time, from any thread; others wait."""
+
+    def __init__(
+        self,
+        services: Services,
+        workspace: str | os.PathLike[str] | None,
+        variables: Mapping[str, object] | None,
+        tools: tooling.Tools,
+        *,
+        single_use: bool = False,
+    ) -> None:
+        self._services = services
+        self._single_use = single_use
+        self._id = uuid.uuid4().hex
+        self._ledger = Ledger(services.policy.budgets)
+        self._turn = threading.Lock()
+        """Held for the whole of an action."""
+        self._lock = threading.Lock()
+        """Held briefly, for what may change during an action."""
+        self._closed = False
+        self._running: Halt | None = None
+        self._enclosure: Enclosure | None = None
+        self._untold = Losses()
+        """What has been lost that no result has yet reached the caller to say."""
+        self._provisions = Provisions()
+        self._delivered = Provisions()
+        """The provisions that the worker holds."""
+        self._bindings = Bindings()
+        self.update(variables=variables, tools=tools)
+        if workspace is not None and not services.policy.files.workspace:
+            raise ValueError("This policy has `workspace = false`, so a session cannot have one.")
+        self._given_workspace = None if workspace is None else services.grants.workspace(workspace)
+        forking.in_forked_child(self._after_fork)
+
+    @property
+    def workspace(self) -> Path:
+        """The actions' current folder. Unless the caller gave it, `close` removes it."""
+        return self._given_workspace or self._enclosed().workspace
+
+    def check(self, code: str) -> Verdict:
+        """Judge `code` as the next action, without running it."""
+        return self._check(code, self._provisions).verdict
+
+    def run(self, code: str) -> Result:
+        """Check `code` and, if it is allowed, run it. Nothing that it does raises here."""
+        return self._act(code, Halt(), self._services.tool_loop)
+
+    async def arun(self, code: str) -> Result:
+        """Like `run`. Async tools run on the caller's loop, and cancelling stops the action."""
+        loop, halt = asyncio.get_running_loop(), Halt()
+        outcome: Future[Result] = Future()
+        outcome.set_running_or_notify_cancel()
+
+        def act() -> None:
+            try:
+                outcome.set_result(self._act(code, halt, lambda: loop))
+            except BaseException as error:
+                outcome.set_exception(error)
+
+        # Not the loop's pool, which actions that wait for nested actions could fill.
+        context = contextvars.copy_context()
+        threading.Thread(target=context.run, args=[act], name="actwarden-run", daemon=True).start()
+        try:
+            return await asyncio.wrap_future(outcome)
+        except BaseException:
+            halt.stop(Cancellation())
+            raise
+
+    def update(
+        self, *, variables: Mapping[str, object] | None = None, tools: tooling.Tools | None = None
+    ) -> None:
+        """From the next action on, set these variables and replace the session's own tools."""
+        indexed = None if tools is None else self._services.tools | tooling.index(tools)
+        with self._lock:
+            self._require_open()
+            self._provisions = self._provisions.updated(variables, indexed)
+
+    def reset(self) -> None:
+        """Forget what actions have defined. Files, spent budgets and what the host gave remain."""
+        with self._taking_turn(Halt()):
+            if self._enclosure is not None:
+                self._enclosure.reset()
+            self._untold = Losses()
+            self._forget_worker()
+
+    def close(self) -> None:
+        """Stop any running action, and release the session's processes and folders."""
+        with self._lock:
+            self._closed, running = True, self._running
+        if running is not None:
+            running.stop(Cancellation())
+        # If a tool is closing its own session, the action tidies up as it ends.
+        if running is None or running not in _enclosing_actions.get():
+            with self._turn:
+                self._release()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _act(self, code: str, halt: Halt, event_loop: _LoopSource) -> Result:
+        with (
+            self._taking_turn(halt),
+            self._services.tracing.action(self._id, self._ledger.actions + 1) as trace,
+        ):
+            result = self._check_and_run(code, halt, event_loop, trace)
+            self._ledger.denials += any(map(outcomes.is_refusal, result.findings))
+            trace.record(result)
+            if not halt.cancelled:
+                self._untold = Losses()
+            return result
+
+    def _check_and_run(
+        self, code: str, halt: Halt, event_loop: _LoopSource, trace: ActionTrace
+    ) -> Result:
+        policy, provisions = self._services.policy, self._provisions
+        if self._enclosure is not None:
+            self._enclosure.recover()
+        self._note_losses()
+        earlier = self._untold
+        if budget := self._ledger.exhausted_budget():
+            return outcomes.exhausted(budget, policy, earlier)
+        with trace.check() as record:
+            checked = self._check(code, provisions)
+            record(checked.verdict, checked.source)
+        self._ledger.actions += 1
+        if not checked.verdict.allowed:
+            return outcomes.refused(checked, earlier)
+        if checked.empty:
+            return outcomes.empty(earlier)
+        allowance = self._ledger.tool_allowance()
+        broker = tooling.ToolBroker(provisions.tools, allowance, halt, event_loop, trace.tool_call)
+        action = provisions.action(self._ledger.actions, checked.source, self._delivered)
+        try:
+            with trace.run():
+                report = self._enclosed().run(action, broker, halt, last=self._single_use)
+        finally:
+            self._ledger.tool_calls += broker.admitted
+            now = self._note_losses()
+        if report.halted is None:
+            self._delivered = provisions
+            self._bindings = checked.bindings(completed=report.ran_to_its_end)
+        return outcomes.ran(report, broker.calls, policy, earlier, now)
+
+    def _check(self, code: str, provisions: Provisions) -> Checked:
+        bindings = self._bindings.with_values(*provisions.names_beyond(self._delivered))
+        return self._services.checker.check(code, bindings, provisions.tools)
+
+    def _note_losses(self) -> Losses:
+        losses = Losses() if self._enclosure is None else self._enclosure.take_losses()
+        if losses.state:
+            self._forget_worker()
+        self._untold |= losses
+        return losses
+
+    def _forget_worker(self) -> None:
+        self._bindings = Bindings()
+        self._delivered = Provisions()
+
+    def _enclosed(self) -> "Enclosure":
+        sandbox = self._services.sandbox()
+        from actwarden.runtime_guard.host.enclosure import Enclosure  # Loads on Linux only.
+
+        with self._lock:
+            if self._enclosure is None:
+                self._require_open()
+                self._enclosure = Enclosure(sandbox, self._given_workspace)
+            return self._enclosure
+
+    @contextlib.contextmanager
+    def _taking_turn(self, halt: Halt) -> Iterator[None]:
+        enclosing = _enclosing_actions.get()
+        if self._running in enclosing:
+            raise RuntimeError("A tool cannot use the session that is calling it; open another.")
+        with self._turn:
+            token = _enclosing_actions.set((*enclosing, halt))
+            try:
+                with self._lock:
+                    self._require_open()
+                    self._running = halt
+                yield
+            finally:
+                self._running = None
+                _enclosing_actions.reset(token)
+                if self._closed or self._single_use:
+                    self._release()
+
+    def _release(self) -> None:
+        if self._enclosure is not None:
+            self._enclosure.close()
+
+    def _require_open(self) -> None:
+        self._services.require_open()
+        if self._closed:
+            raise RuntimeError("This session is closed.")
+
+    def _after_fork(self) -> None:
+        """The parent keeps the worker, so in a forked host the session starts over."""
+        if self._enclosure is not None:
+            self._untold |= Losses(state=self._enclosure.has_state)
+        self._turn, self._lock = threading.Lock(), threading.Lock()
+        self._enclosure = self._running = None
+        self._forget_worker()
