@@ -8,7 +8,7 @@ demo: $(VENV)/.installed
 	$(BIN)/python examples/data_analysis.py
 
 test: $(VENV)/.installed
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest -n auto --maxprocesses 4 --dist worksteal
 
 # Repeats the guard tests as `nobody`, with the system's Python. Needs root.
 test-unprivileged:

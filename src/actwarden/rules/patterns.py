@@ -20,7 +20,8 @@ class NamePatterns:
     def match(self, name: str) -> str | None:
         """The leading part of `name` that a pattern covers."""
         match = self._regex.match(name)
-        return match[0] if match else None
+        # `*` covers a relative import's leading dot with an empty match.
+        return (match[0] or name) if match else None
 
     def reaches(self, name: str) -> bool:
         """Whether `name` is covered, or lies on the way to something that is."""

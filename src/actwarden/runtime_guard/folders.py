@@ -13,6 +13,8 @@ StrPath = str | os.PathLike[str]
 
 # So that a flood of empty files costs something too.
 _LEAST_ENTRY_BYTES = 4096
+# Any other failure, such as having no descriptor left, must not pass for an empty folder.
+_OUT_OF_REACH = (FileNotFoundError, NotADirectoryError, PermissionError)
 
 
 class Footprint(NamedTuple):
@@ -31,10 +33,10 @@ def measure(*roots: StrPath) -> Footprint:
 
 def remove(root: StrPath) -> None:
     """Remove as much as can be removed. A missing folder is no error."""
-    for parent, name, status in _walk(root):
-        with contextlib.suppress(OSError):
-            (os.rmdir if stat.S_ISDIR(status.st_mode) else os.unlink)(name, dir_fd=parent)
     with contextlib.suppress(OSError):
+        for parent, name, status in _walk(root):
+            with contextlib.suppress(OSError):
+                (os.rmdir if stat.S_ISDIR(status.st_mode) else os.unlink)(name, dir_fd=parent)
         os.rmdir(root)
 
 
@@ -71,7 +73,7 @@ def _walk(root: StrPath) -> Iterator[tuple[int, str, os.stat_result]]:
             left = levels.pop()
             try:
                 parent = _open_folder("..", current)
-            except OSError:
+            except _OUT_OF_REACH:
                 return
             os.close(current)
             current = parent
@@ -85,15 +87,17 @@ def _walk(root: StrPath) -> Iterator[tuple[int, str, os.stat_result]]:
 def _enter(name: str, parent: int | None) -> tuple[int, _Level] | None:
     try:
         folder = _open_folder(name, parent)
-    except OSError:
+    except _OUT_OF_REACH:
         return None
     try:
         # Fails without search permission, which the way back up needs as well.
         status = os.lstat(".", dir_fd=folder)
         return folder, _Level(name, status, os.listdir(folder))
-    except OSError:
+    except OSError as error:
         os.close(folder)
-        return None
+        if isinstance(error, _OUT_OF_REACH):
+            return None
+        raise
 
 
 def _open_folder(name: str, parent: int | None) -> int:

@@ -5,13 +5,14 @@ import tempfile
 import weakref
 from pathlib import Path
 
+from actwarden.errors import SandboxUnavailable
 from actwarden.policy.schema import ActionBudgets
 from actwarden.runtime_guard import folders
 from actwarden.runtime_guard.host.disk import DiskAccount
 from actwarden.runtime_guard.host.group import ProcessGroup
 from actwarden.runtime_guard.host.halt import Halt
 from actwarden.runtime_guard.host.losses import Losses
-from actwarden.runtime_guard.host.sandbox import Sandbox
+from actwarden.runtime_guard.host.sandbox import Sandbox, starting
 from actwarden.runtime_guard.host.supervision import Report, Supervision
 from actwarden.runtime_guard.host.tools import ToolBroker
 from actwarden.runtime_guard.wire import messages
@@ -22,6 +23,7 @@ _RECOVERY = ActionBudgets.model_validate({"wall_time": "5s", "cpu_time": "5s"})
 class Enclosure:
     """Not thread-safe, and it belongs to the process that made it."""
 
+    @starting()
     def __init__(self, sandbox: Sandbox, workspace: Path | None) -> None:
         self._sandbox = sandbox
         folder = Path(tempfile.mkdtemp(prefix="session-", dir=sandbox.root))
@@ -51,12 +53,13 @@ class Enclosure:
 
     def run(self, action: messages.Run, tools: ToolBroker, halt: Halt, *, last: bool) -> Report:
         """Unless the action completes, the session goes back to where it was, if it can."""
-        if not self._groups:
-            self._groups.append(self._sandbox.spawn(self.workspace, self._home))
-        if halt.reason is not None:
-            return Report(halt.reason)
-        group, budgets = self._groups[0], self._sandbox.policy.budgets
-        supervision = Supervision(self._sandbox, group, budgets, self._disk, halt)
+        with starting():
+            if not self._groups:
+                self._groups.append(self._sandbox.spawn(self.workspace, self._home))
+            if halt.reason is not None:
+                return Report(halt.reason)
+            group, budgets = self._groups[0], self._sandbox.policy.budgets
+            supervision = Supervision(self._sandbox, group, budgets, self._disk, halt)
         report = None
         try:
             report = supervision.run(action, tools, checkpoint=self._can_checkpoint() and not last)
@@ -91,7 +94,10 @@ class Enclosure:
             return
         # Not on an action's clock, which may be too short for a fork: state would be lost.
         budgets = self._sandbox.policy.budgets.model_copy(update={"action": _RECOVERY})
-        supervision = Supervision(self._sandbox, group, budgets, DiskAccount([], None), Halt())
+        try:
+            supervision = Supervision(self._sandbox, group, budgets, DiskAccount([], None), Halt())
+        except (OSError, EOFError, SandboxUnavailable):
+            return  # The worker has not been woken, so it keeps its state; `recover` tries again.
         report = None
         try:
             report = supervision.checkpoint()

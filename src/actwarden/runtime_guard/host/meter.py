@@ -80,7 +80,7 @@ class Meter:
             self._set_timer()
             self._ended = time.monotonic()
             self._judge_clocks(self._ended)
-        self._judge_process()
+        self._fail_closed(self._judge_process)
 
     def _mark_waiting(self, waiting: bool) -> None:
         with self._lock:

@@ -6,7 +6,7 @@ import socket
 import tempfile
 import threading
 import weakref
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import TypeVar
 
@@ -32,9 +32,19 @@ RESOURCE_SAMPLE_SECONDS = 0.02
 _CONFINEMENT_SECONDS = 30
 
 
+@contextlib.contextmanager
+def starting() -> Iterator[None]:
+    """Surrounds work that comes before an action runs, and names what keeps it from running."""
+    try:
+        yield
+    except (OSError, EOFError) as error:
+        raise _cannot_start(str(error)) from error
+
+
 class Sandbox:
     """Thread-safe. It belongs to the process that made it; a forked host makes its own."""
 
+    @starting()
     def __init__(self, policy: Policy, granted: grants.Grants) -> None:
         support.require_machine()
         landlock_abi, filters = support.require_landlock(), support.require_filters()
@@ -73,19 +83,15 @@ class Sandbox:
             budgets.memory,
             budgets.open_files,
         )
-        try:
-            return self._with_server(lambda server: _spawn(server, spec))
-        except (OSError, EOFError) as error:
-            raise _cannot_start(str(error)) from None
+        return self._with_server(lambda server: _spawn(server, spec))
 
     def arm(self, process: Process) -> None:
         """Give `process` a timer that kills it from outside, however busy the host is."""
+        timer = process.timer = process.timer or Descriptor(processes.create_timer())
 
         def hand_over(server: ServerClient) -> None:
-            if process.timer is None:
-                process.timer = Descriptor(processes.create_timer())
             if process.timer_holder is not server:
-                server.tell(messages.KillOnTimer(), [process.timer, process.pidfd])
+                server.tell(messages.KillOnTimer(), [timer, process.pidfd])
                 process.timer_holder = server
 
         self._with_server(hand_over)

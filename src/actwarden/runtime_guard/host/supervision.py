@@ -126,6 +126,8 @@ class Supervision:
                 self._stop(Fault(f"broke the protocol: {error}"))
             except (EOFError, ConnectionError):
                 self._lost_worker()
+            except OSError as error:
+                self._stop(Fault(f"could not be supervised ({error.strerror})"))
 
     def _converse(self, action: messages.Run, tools: ToolBroker) -> None:
         self._worker.link.send(action)
@@ -241,8 +243,13 @@ class Supervision:
         self._worker.kill()
         self._meter.finish()
         self._worker.has_exited(EXIT_SECONDS)
-        self._clear_away_fork()
-        self._disk.close()
+        try:
+            self._clear_away_fork()
+        except OSError:
+            # Without a checkpoint the whole group is killed, and any stray with it.
+            self._group.replace_checkpoint(None)
+        with contextlib.suppress(OSError):
+            self._disk.close()
 
     def _clear_away_fork(self) -> None:
         if self._new_checkpoint is not None:

@@ -120,8 +120,8 @@ class RefusalWatch:
         path = _resolved(given, follow=follow)
         if path is None or _within(path, self._writable if writing else self._readable):
             return False
-        if not os.path.lexists(os.path.dirname(path) if creating else path) or "/pipe:[" in path:
-            return False  # Not found, or one of its own streams.
+        if not creating and not os.path.lexists(path):
+            return False
         library = self._library_frames()
         if not library or not probes.is_library_file(path, library, self._origins.source):
             lines = (f.f_lineno for f in _stack() if f.f_code.co_filename == self._origins.current)
@@ -164,8 +164,21 @@ def _resolved(given: Any, *, follow: bool = True) -> str | None:
     try:
         path = os.fsdecode(given)
         if follow:
-            return os.path.realpath(path) if path else None
+            with contextlib.suppress(FileNotFoundError):
+                return _kernels_name(path)
         folder, name = os.path.split(path.rstrip("/"))
-        return os.path.join(os.path.realpath(folder), name)
+        return os.path.join(_kernels_name(folder or "."), name)
     except (TypeError, ValueError, OSError):
         return None
+
+
+def _kernels_name(path: str) -> str:
+    """Three system calls, where `realpath` makes one for each folder on the way."""
+    descriptor = os.open(path, os.O_PATH)
+    try:
+        name = os.readlink(f"/proc/self/fd/{descriptor}")
+    finally:
+        os.close(descriptor)
+    if not name.startswith("/"):
+        raise ValueError("a pipe or a socket, as /dev/stdout is")
+    return name

@@ -1,0 +1,222 @@
+import asyncio
+import os
+import signal
+import threading
+
+import pytest
+
+from support import SEGFAULT, eventually, is_alive, members, policy, value_of, worker_of
+
+ENDINGS = {
+    "time": ("while True: pass", "over_budget"),
+    "memory": ("bytearray(2**40)", "over_budget"),
+    "segfault": (SEGFAULT, "crashed"),
+    "exit": ("import os\nos._exit(0)", "crashed"),
+}
+SET_UP = """
+import itertools, random, sys
+open('lines', 'w').write(''.join(f'{n}\\n' for n in range(100_000)))
+squares, lines = (n * n for n in itertools.count()), (int(line) for line in open('lines'))
+next(squares), next(squares), next(lines)
+def counter():
+    count = 0
+    def step():
+        nonlocal count
+        count += 1
+        return count
+    return step
+step, data = counter(), {'a': [1]}
+random.seed(7)
+random.random()
+"""
+DAMAGE = """
+import wave
+next(squares), list(lines), step(), random.random()
+data['a'].append(2)
+del counter
+fresh = 1
+"""
+INSPECT = """
+(next(squares), sum(lines), step(), random.random(), data, callable(counter),
+ 'fresh' in dir(), 'wave' in sys.modules)
+"""
+
+
+@pytest.mark.parametrize("ending", ENDINGS)
+def test_the_session_is_exactly_as_before(open_gate, ending):
+    gate = open_gate("budgets.action.cpu_time = '500ms'")
+    control, session = gate.session(), gate.session()
+    for each in (control, session):
+        value_of(each, SET_UP)
+    code, status = ENDINGS[ending]
+    result = session.run(DAMAGE + code)
+    assert (result.status, result.state) == (status, "rolled_back")
+    assert "back as they were" in result.observation
+    assert value_of(session, INSPECT) == value_of(control, INSPECT)
+
+
+def test_dataframes_and_models_survive_and_scikit_learn_still_fits(open_gate):
+    session = open_gate().session()
+    before = value_of(
+        session,
+        """
+        import numpy as np, pandas as pd
+        from sklearn.cluster import KMeans
+        np.random.seed(1)
+        frame = pd.DataFrame(np.random.rand(600, 2), columns=['x', 'y'])
+        model = KMeans(3, random_state=0).fit(frame)
+        def state():
+            return frame.to_json(), model.cluster_centers_.tolist(), np.random.get_state()[2]
+        state()
+        """,
+    )
+    for _ in range(3):
+        damage = "frame['x'] = np.random.rand(600)\nmodel.set_params(n_clusters=5).fit(frame)\n"
+        assert session.run(damage + SEGFAULT).state == "rolled_back"
+        assert value_of(session, "state()") == before
+    refit = "KMeans(3, random_state=0).fit(frame).cluster_centers_.tolist()"
+    assert value_of(session, refit) == before[1]
+
+
+def test_it_works_many_times_in_a_row_and_leaves_two_processes(open_gate):
+    session = open_gate().session()
+    _, group = worker_of(session)
+    session.run("n = 0")
+    for expected in range(1, 21):
+        for _ in range(3):
+            assert session.run(f"n = -1\n{SEGFAULT}").state == "rolled_back"
+        assert value_of(session, "n += 1\nn") == expected
+    eventually(lambda: len(members(group)) == 2)
+
+
+def test_it_works_on_every_kernel_that_has_a_listener(kernel, start_on):
+    with start_on(kernel, policy()) as gate, gate.session() as session:
+        session.run("x = 1")
+        result = session.run(f"x = 2\n{SEGFAULT}")
+        if kernel == "no listener":
+            assert (result.state, session.run("x").error.type) == ("lost", "NameError")
+            assert "are lost" in result.observation
+        else:
+            assert (result.state, session.run("x").value) == ("rolled_back", 1)
+
+
+def test_an_action_that_fails_is_kept_and_becomes_the_checkpoint(open_gate):
+    session = open_gate().session()
+    session.run("x = 1\n1 / 0")
+    session.run(f"x = 2\n{SEGFAULT}")
+    assert value_of(session, "x") == 1
+
+
+def test_what_the_host_gave_survives(open_gate):
+    session = open_gate().session(variables={"first": [1]}, tools={"tool": abs})
+    assert session.run(f"first.clear()\n{SEGFAULT}").state == "rolled_back"
+    session.run("pass")
+    session.update(variables={"second": [2]})
+    session.run(f"second.clear()\n{SEGFAULT}")
+    assert value_of(session, "first, second, tool(-3)") == ([1], [2], 3)
+
+
+def test_the_static_checks_memory_follows_a_rollback(open_gate):
+    session = open_gate(extends="default").session()
+    session.run("import os as o")
+    assert session.run("o = None\ndef eval(x): pass\nbytearray(2**40)").state == "rolled_back"
+    assert {f.name for f in session.check("o.system(eval)").findings} == {"os.system", "eval"}
+
+
+def test_the_event_loop_works_afterwards(open_gate):
+    session = open_gate().session()
+    value_of(session, "import asyncio\nqueue = asyncio.Queue()\nawait asyncio.to_thread(int)")
+    session.run(f"await queue.put(1)\nasyncio.get_running_loop().stop()\n{SEGFAULT}")
+    assert value_of(session, "await asyncio.to_thread(queue.qsize)") == 0
+
+
+def test_files_and_tool_calls_are_not_undone_and_the_model_is_told(open_gate):
+    session = open_gate(tools={"send": lambda: None}).session()
+    result = session.run(f"open('f', 'w').close()\nsend()\n{SEGFAULT}")
+    assert "already run and are not undone: send." in result.observation
+    assert "SIGSEGV" in result.error.message
+    assert (session.workspace / "f").exists()
+
+
+def test_with_rollback_off_the_loss_is_stated(open_gate):
+    session = open_gate("runtime.rollback = false").session(variables={"given": 1})
+    _, group = worker_of(session)
+    assert len(members(group)) == 1
+    result = session.run(SEGFAULT)
+    assert result.state == "lost"
+    assert "from earlier actions are lost" in result.observation
+    after = session.run("given, 'os' in dir()")
+    assert (after.value, after.state) == ((1, False), "kept")
+
+
+def test_threads_that_cannot_be_kept_are_stated(open_gate):
+    session = open_gate().session()
+    session.run(
+        "from concurrent.futures import ThreadPoolExecutor\n"
+        "pool = ThreadPoolExecutor(1)\nx = pool.submit(abs, -1).result()"
+    )
+    result = session.run(SEGFAULT)
+    assert "Background threads from earlier actions (1) could not be kept" in result.observation
+    assert "threads" not in session.run(SEGFAULT).observation
+    assert value_of(session, "x, pool.submit(abs, -2).result()") == (1, 2)
+
+
+async def cancel_midway(session, ending):
+    started = asyncio.Event()
+    loop = asyncio.get_running_loop()
+    session.update(
+        tools={
+            "started": lambda: loop.call_soon_threadsafe(started.set) and None,
+            "sleep": asyncio.sleep,
+        }
+    )
+    task = asyncio.create_task(session.arun(f"x = 2\nstarted()\n{ending}"))
+    await started.wait()
+    task.cancel()
+    with pytest.raises(asyncio.CancelledError):
+        await task
+    return await session.arun("x")
+
+
+@pytest.mark.parametrize("ending", ["9**9**9", "await sleep(1000)"])
+def test_cancelling_arun_stops_the_action_and_rolls_back(open_gate, ending):
+    session = open_gate("budgets.action = { wall_time = '1h', cpu_time = '1h' }").session()
+    session.run("x = 1")
+    worker, _ = worker_of(session)
+    result = asyncio.run(cancel_midway(session, ending))
+    assert (result.value, result.state) == (1, "kept")
+    assert not is_alive(worker)
+
+
+def test_a_loss_that_a_cancellation_caused_is_stated_by_the_next_action(open_gate):
+    session = open_gate("runtime.rollback = false").session()
+    session.run("x = 1")
+    result = asyncio.run(cancel_midway(session, "9**9**9"))
+    assert (result.error.type, result.state) == ("NameError", "lost")
+    assert "restarted before this action" in result.observation
+
+
+@pytest.mark.parametrize("during", ["the action", "a tool"])
+def test_ctrl_c_stops_the_action_and_rolls_back(open_gate, during):
+    def press():
+        keyboard = threading.Timer(
+            0.05, signal.pthread_kill, [threading.get_ident(), signal.SIGINT]
+        )
+        keyboard.start()
+        if during == "a tool":
+            threading.Event().wait(100)
+
+    session = open_gate(tools=[press]).session()
+    session.run("x = 1")
+    worker, group = worker_of(session)
+    # A job in the background is started with SIGINT ignored.
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            session.run("x = 2\npress()\n9**9**9")
+    finally:
+        signal.signal(signal.SIGINT, previous)
+    assert not is_alive(worker)
+    assert value_of(session, "x") == 1
+    # A terminal's Ctrl-C goes to the host's group, and must not reach the checkpoint.
+    assert group != os.getpgid(0)

@@ -1,0 +1,75 @@
+"""Where a protection is missing, checking works, nothing runs, and the cause is named."""
+
+import json
+
+import pytest
+
+from support import python
+
+WITHOUT_CALL = """
+import errno, pyseccomp
+program = pyseccomp.SyscallFilter(pyseccomp.ALLOW)
+program.add_rule(pyseccomp.ERRNO({}), {!r})
+program.load()
+"""
+HOSTS = {
+    "no Landlock": (WITHOUT_CALL.format("errno.ENOSYS", "landlock_create_ruleset"), "Linux 5.13"),
+    "Landlock off": (WITHOUT_CALL.format("errno.EOPNOTSUPP", "landlock_create_ruleset"), "lsm="),
+    "Landlock that does nothing": (
+        WITHOUT_CALL.format(0, "landlock_restrict_self"),
+        "Landlock is loaded but does not refuse",
+    ),
+    "no seccomp": (WITHOUT_CALL.format("errno.EINVAL", "seccomp"), "seccomp"),
+    "no pidfds": (WITHOUT_CALL.format("errno.ENOSYS", "pidfd_open"), "pidfd_open"),
+    "no libseccomp": (
+        "import ctypes.util\nctypes.util.find_library = lambda name: None",
+        "apt-get install libseccomp2",
+    ),
+    "not Linux": (
+        "import sys\nfrom actwarden import Gate, cli\nsys.platform = 'darwin'",
+        "needs Linux",
+    ),
+}
+COMMAND = "\nfrom actwarden.cli import main\nmain()"
+
+
+@pytest.mark.parametrize("host", HOSTS)
+def test_nothing_runs_unconfined(host, tmp_path):
+    set_up, says = HOSTS[host]
+    action = f"open('{tmp_path}/ran', 'w')"
+    assert python(set_up + COMMAND, "check", "-", input=action, cwd=tmp_path).returncode == 0
+
+    ran = python(set_up + COMMAND, "run", "-", input=action, cwd=tmp_path)
+    assert (ran.returncode, ran.stdout) == (3, "")
+    assert says in ran.stderr
+    assert "Traceback" not in ran.stderr
+    assert not (tmp_path / "ran").exists()
+
+    doctor = python(set_up + COMMAND, "doctor", "--format", "json")
+    (failed,) = [check for check in json.loads(doctor.stdout)["checks"] if not check["holds"]]
+    assert doctor.returncode == 3
+    assert says in failed["detail"] + failed["remedy"]
+
+
+def test_doctor_explains_a_missing_listener():
+    hold_listener = (
+        "import pyseccomp\nprogram = pyseccomp.SyscallFilter(pyseccomp.ALLOW)\n"
+        "program.add_rule(pyseccomp.NOTIFY, 'acct')\nprogram.load()"
+    )
+    doctor = python(hold_listener + COMMAND, "doctor")
+    assert doctor.returncode == 0
+    assert "off  rollback" in doctor.stdout
+    assert "notification listener" in " ".join(doctor.stdout.split())
+
+
+def test_checking_loads_nothing_that_only_linux_has():
+    ran = python(
+        """
+        import sys
+        sys.modules["resource"] = sys.modules["pyseccomp"] = None
+        from actwarden import Gate
+        print(Gate().session().check("import socket").allowed)
+        print([name for name in sys.modules if name.endswith(("kernel.libc", "wire.channel"))])
+        """
+    )
+    assert ran.stdout == "False\n[]\n", ran.stderr

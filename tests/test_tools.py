@@ -1,0 +1,159 @@
+import asyncio
+import contextvars
+import functools
+import sys
+import threading
+
+import pytest
+
+from actwarden import Gate
+
+from support import value_of
+
+
+def price(city, currency="EUR", *, token="s3cret"):
+    """The price of a night."""
+    return {"Oslo": 180.0, "Rio": 70.5}[city]
+
+
+class QuotaError(ConnectionError):
+    pass
+
+
+@pytest.fixture
+def with_tools(gate):
+    return lambda *tools, **named: gate.session(tools={t.__name__: t for t in tools} | named)
+
+
+def test_calls_are_recorded_by_parameter_name():
+    with Gate(tools=[price]) as gate:
+        result = gate.run("price('Oslo', 'NOK') + price(city='Rio'), price.__doc__")
+    assert result.value == (250.5, "The price of a night.")
+    assert [(c.name, c.arguments, c.outcome, c.exception) for c in result.tool_calls] == [
+        ("price", {"city": "Oslo", "currency": "NOK"}, "ok", None),
+        ("price", {"city": "Rio"}, "ok", None),
+    ]
+
+
+def test_plain_values_cross_both_ways_as_what_they_are(with_tools):
+    value = {(1, "é"): [2**100, -0.5, b"\0", None, True, {3}, frozenset("a"), 1j], 7: ()}
+    result = with_tools(echo=lambda x: x).run(f"sent = {value!r}\nassert echo(sent) == sent\nsent")
+    assert repr(result.value) == repr(result.tool_calls[0].arguments["x"]) == repr(value)
+
+
+def test_a_wrong_call_shows_the_signature_but_no_default(with_tools):
+    result = with_tools(price).run("price(town='Oslo')")
+    assert result.error.type == "TypeError"
+    assert "price(city, currency=..., *, token=...)" in result.error.message
+    assert result.tool_calls == ()
+
+
+def test_a_tools_exception_can_be_caught_and_shows_nothing_of_the_host(with_tools):
+    original = QuotaError("slow down")
+
+    def fetch():
+        raise original
+
+    session = with_tools(fetch)
+    caught = "try: fetch()\nexcept ConnectionError as e: seen = type(e).__name__, str(e)\nseen"
+    assert value_of(session, caught) == ("QuotaError", "slow down")
+    result = session.run("fetch()")
+    assert (result.status, result.tool_calls[0].outcome) == ("error", "error")
+    assert result.tool_calls[0].exception is original
+    assert ".py" not in result.observation
+
+
+@pytest.mark.parametrize(
+    ("tool", "error"),
+    [
+        (lambda: sys.exit(2), "SystemExit"),
+        (lambda: b"\xff".decode(), "UnicodeDecodeError"),
+        (lambda: next(iter([])), "StopIteration"),
+        (lambda: bytearray(2**60), "MemoryError"),
+        (lambda: open("/", "w"), "IsADirectoryError"),  # noqa: SIM115
+        (object, "TypeError"),
+        (lambda: "a" * 2**25, "ValueError"),
+    ],
+)
+def test_whatever_goes_wrong_in_a_tool_is_an_error_in_the_action(with_tools, tool, error):
+    result = with_tools(tool=tool).run("tool()")
+    assert (result.status, result.error.type) == ("error", error)
+
+
+def test_a_cyclic_argument_is_an_error_in_the_action(with_tools):
+    result = with_tools(echo=lambda x: x).run("x = []\nx.append(x)\necho(x)")
+    assert "contains itself" in result.error.message
+    assert result.tool_calls == ()
+
+
+def test_a_sync_tool_runs_on_the_callers_thread_with_its_context(with_tools):
+    user = contextvars.ContextVar("user")
+    user.set("ada")
+    session = with_tools(who=lambda: (threading.get_ident(), user.get()))
+    assert value_of(session, "who()") == (threading.get_ident(), "ada")
+    assert asyncio.run(session.arun("who()")).value[1] == "ada"
+
+
+def test_an_async_tool_runs_on_the_callers_loop_or_else_on_one_that_lasts(with_tools):
+    loops = []
+
+    async def note(n):
+        loops.append(asyncio.get_running_loop())
+        return n + 1
+
+    async def main():
+        assert (await session.arun("await note(await note(0))")).value == 2
+        return asyncio.get_running_loop()
+
+    session = with_tools(note)
+    assert [asyncio.run(main())] * 2 == loops
+    assert value_of(session, "await note(await note(0))") == 2
+    assert loops[2] is loops[3]
+
+
+def test_threads_in_an_action_each_get_their_own_answer(with_tools):
+    code = (
+        "from concurrent.futures import ThreadPoolExecutor\n"
+        "with ThreadPoolExecutor(8) as pool: answers = list(pool.map(double, range(50)))\nanswers"
+    )
+    assert value_of(with_tools(double=lambda n: n * 2), code) == list(range(0, 100, 2))
+
+
+def test_update_replaces_the_sessions_tools_and_the_host_holds_to_it():
+    with Gate(tools=[price]) as gate, gate.session(tools={"old": lambda: 1}) as session:
+        session.run("saved = old")
+        session.update(tools={"new": lambda: 2})
+        assert value_of(session, "new(), price('Rio'), 'old' in dir()") == (2, 70.5, False)
+        result = session.run("saved()")
+        assert (result.error.type, result.tool_calls) == ("NameError", ())
+
+
+def test_a_tool_may_use_the_gate_but_not_its_own_session(gate):
+    session = gate.session(
+        tools={"nested": lambda code: gate.run(code).value, "same": lambda: session.run("1")}
+    )
+    assert value_of(session, "nested('6 * 7')") == 42
+    assert "cannot use the session that is calling it" in session.run("same()").error.message
+
+
+def test_the_record_of_arguments_is_bounded(with_tools):
+    result = with_tools(size=lambda data: len(data)).run("[size(bytes(2**23)) for _ in range(10)]")
+    assert result.value == [2**23] * 10
+    kept = [isinstance(call.arguments["data"], bytes) for call in result.tool_calls]
+    assert kept == [True] * 7 + [False] * 3
+
+
+@pytest.mark.parametrize(
+    ("tools", "says"),
+    [
+        ([lambda: 1], "has no name"),
+        ([functools.partial(price, "Oslo")], "has no name"),
+        ([price, price], "Two tools are named price"),
+        ({"class": price}, "identifier"),
+        ({"x": 3}, "not a callable"),
+        (price, "must be a list"),
+    ],
+)
+def test_a_tool_that_could_not_be_called_is_refused_at_start(tools, says):
+    with pytest.raises((TypeError, ValueError), match=says):
+        Gate(tools=tools)
