@@ -1,4 +1,7 @@
 import ast
+import gc
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from hypothesis import given
@@ -122,6 +125,8 @@ def test_a_denied_builtin_is_found(gate, code):
         "from urllib import parse\nimport urllib.parse\nurllib.parse.quote('a')",
         "from __future__ import annotations",
         "await f()",
+        "from os import *\nexecutor.submit(forked)",
+        "from http import HTTPStatus",
         "(x): int = 1",
         "if True:\n    \\\n    pass",
         "\x0cx = 1",
@@ -163,6 +168,7 @@ def test_a_refused_import_hides_no_other_violation():
     [
         ("import shutil\nshutil.copy(1, 2)", {"shutil.copy"}),
         ("import shutil", set()),
+        ("from shutil import *\nprint(1)\nfinal_answer(1)", {"shutil.*"}),
         ("frame.to_pickle('f')", {"to_pickle"}),
         ("make()[0].a.to_pickle('f')", {"to_pickle"}),
         ("frame.to_pickled('f')", set()),
@@ -212,6 +218,30 @@ def test_a_refused_or_merely_checked_action_binds_nothing(session):
 def test_importing_a_tool_is_explained():
     verdict = Gate(tools={"search": str}).check("from search import search")
     assert "already defined" in verdict.findings[0].hint
+
+
+def test_a_verdict_cannot_be_mistaken_for_a_yes(gate):
+    with pytest.raises(TypeError, match="allowed"):
+        bool(gate.check("import socket"))
+
+
+def test_a_package_that_is_partly_allowed_says_which_parts(gate):
+    assert "urllib.parse" in gate.check("import urllib").findings[0].hint
+
+
+def test_checks_that_overlap_do_not_disturb_each_other(gate):
+    """A collection in the middle of building a tree can switch threads."""
+
+    def switch(*_):
+        time.sleep(0)
+
+    gc.callbacks.append(switch)
+    try:
+        with ThreadPoolExecutor(6) as pool:
+            verdicts = list(pool.map(gate.check, ["x = [(a, {b: -c})]\n" * 100] * 40))
+    finally:
+        gc.callbacks.remove(switch)
+    assert [verdict.findings for verdict in verdicts] == [()] * 40
 
 
 def test_an_analyzer_that_crashes_refuses(gate, monkeypatch):

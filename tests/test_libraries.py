@@ -65,6 +65,8 @@ PROGRAMS = {
         assert platform.platform().startswith('Linux') and platform.processor() is not None
         assert uuid.uuid1() != uuid.uuid4() and secrets.token_hex() and os.cpu_count()
         assert mimetypes.guess_type('a.png')[0] == 'image/png'
+        import email.utils
+        assert email.utils.make_msgid()
         assert locale.setlocale(locale.LC_ALL, '')
         assert zoneinfo.ZoneInfo('Europe/Oslo') and os.path.expanduser('~root')
         open('/dev/stdout', 'w').close(); open(os.devnull, 'w').close()

@@ -20,9 +20,10 @@ def test_an_object_that_is_not_plain_comes_as_its_repr(gate):
     [
         ("x = []\nx.append(x)\nx", "[[...]]"),
         ("class A:\n    def __repr__(self): raise ValueError\nA()", "<A: no text"),
-        ("10**5000", "<int: no text"),
+        ("10**5000", "sys.set_int_max_str_digits"),
+        ("class K(dict):\n    __hash__ = object.__hash__\n{(K(),): {K()}}", "{({},): {{}}}"),
         ("'a' * 2**25", "characters cut"),
-        ("'\\ud800'", "'\\ud800'"),
+        ("x = '\\ud800'\nx", "'\\ud800'"),
     ],
 )
 def test_an_awkward_value_does_not_fail_the_action(gate, code, shown):
@@ -102,6 +103,7 @@ def test_reading_input_fails_at_once(gate, code):
         ("exit()", "ok"),
         ("raise SystemExit(0)", "ok"),
         ("exit(3)", "error"),
+        ("exit(type('Odd', (), {'__eq__': lambda *_: 1 / 0})())", "error"),
         ("quit('no')", "error"),
     ],
 )
@@ -130,6 +132,14 @@ def test_nothing_that_an_action_raises_reaches_the_caller(gate, code):
 def test_printing_works_whatever_the_last_action_did_to_it(session, damage):
     value_of(session, f"import io, os, sys\n{damage}")
     assert session.run("print('é')").stdout == "é\n"
+
+
+def test_input_reads_a_stream_that_the_action_supplies(gate):
+    assert value_of(gate, "import io, sys\nsys.stdin = io.StringIO('5\\n')\ninput()") == "5"
+
+
+def test_display_prints(gate):
+    assert gate.run("display('a', [1])").stdout == "'a'\n[1]\n"
 
 
 def test_final_answer_ends_the_action(session):

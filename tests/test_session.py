@@ -114,6 +114,31 @@ def test_closing_stops_a_running_action(gate):
         assert "stopped by its caller" in running.result().observation
 
 
+def test_closing_a_gate_stops_every_action_before_it_waits_for_any():
+    workers, all_started = [], threading.Barrier(4)
+
+    def hold(pid):
+        workers.append(pid)
+        all_started.wait()
+        eventually(lambda: not any(map(is_alive, workers)))
+
+    with ThreadPoolExecutor() as pool, Gate(tools=[hold]) as gate:
+        runs = [pool.submit(gate.run, "import os\nhold(os.getpid())") for _ in range(3)]
+        all_started.wait()
+    assert [run.result().tool_calls[0].outcome for run in runs] == ["ok"] * 3
+
+
+def test_tools_can_close_their_own_gate():
+    both = threading.Barrier(2)
+    gate = Gate(tools={"close": lambda: (both.wait(), gate.close())})
+    sessions = [gate.session(), gate.session()]
+    root = sessions[0].workspace.parent.parent
+    with ThreadPoolExecutor() as pool:
+        results = list(pool.map(lambda session: session.run("close()"), sessions))
+    assert [result.status for result in results] == ["crashed"] * 2
+    eventually(lambda: not root.exists())
+
+
 def test_threads_take_turns_in_one_session(session):
     session.run("n = 0")
     with ThreadPoolExecutor(8) as pool:

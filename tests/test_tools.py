@@ -119,6 +119,12 @@ def test_threads_in_an_action_each_get_their_own_answer(with_tools):
     assert value_of(with_tools(double=lambda n: n * 2), code) == list(range(0, 100, 2))
 
 
+def test_a_tool_that_fails_in_a_thread_causes_no_finding(with_tools):
+    code = "import threading\nt = threading.Thread(target=price, args=['?'])\nt.start(); t.join()"
+    result = with_tools(price).run(code)
+    assert ("KeyError" in result.stderr, result.findings) == (True, ())
+
+
 def test_update_replaces_the_sessions_tools_and_the_host_holds_to_it():
     with Gate(tools=[price]) as gate, gate.session(tools={"old": lambda: 1}) as session:
         session.run("saved = old")
@@ -134,6 +140,14 @@ def test_a_tool_may_use_the_gate_but_not_its_own_session(gate):
     )
     assert value_of(session, "nested('6 * 7')") == 42
     assert "cannot use the session that is calling it" in session.run("same()").error.message
+
+
+def test_an_async_tool_may_run_an_action_that_awaits_a_tool():
+    async def descend(depth):
+        return gate.run(f"await descend({depth - 1})").value + 1 if depth else 0
+
+    with Gate(tools=[descend]) as gate:
+        assert value_of(gate, "await descend(2)") == 2
 
 
 def test_the_record_of_arguments_is_bounded(with_tools):

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from enum import StrEnum
+from typing import NoReturn
 
 
 class Effect(StrEnum):
@@ -55,3 +56,7 @@ class Verdict:
     @property
     def allowed(self) -> bool:
         return self.effect in (Effect.ALLOW, Effect.WARN)
+
+    def __bool__(self) -> NoReturn:
+        # Otherwise `if gate.check(code):` would let every refused action through.
+        raise TypeError("A Verdict is neither true nor false; use its `allowed`.")

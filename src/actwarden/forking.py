@@ -1,6 +1,7 @@
 """Lets objects shed the parent's processes, threads and locks when the host forks."""
 
 import os
+import threading
 import weakref
 from collections.abc import Callable
 from typing import Any
@@ -12,6 +13,20 @@ _callbacks: dict[weakref.ref[Any], Callable[[Any], None]] = {}
 def in_forked_child(method: Any) -> None:
     """Call a bound method in any child, while its object lives. It must not disturb the parent."""
     _callbacks[weakref.ref(method.__self__, _callbacks.pop)] = method.__func__
+
+
+class Lock:
+    """A re-entrant lock that is free in a child, whichever thread held it at the fork."""
+
+    def __init__(self) -> None:
+        self._renew()
+        in_forked_child(self._renew)
+
+    def held(self) -> "threading.RLock":
+        return self._lock
+
+    def _renew(self) -> None:
+        self._lock = threading.RLock()
 
 
 def _after_fork() -> None:

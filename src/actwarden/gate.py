@@ -1,6 +1,8 @@
 """The entry point: a policy, some tools, and the sessions that run under them."""
 
+import contextvars
 import os
+import threading
 import weakref
 from collections.abc import Mapping
 from typing import Self
@@ -14,6 +16,7 @@ from actwarden.results import Result
 from actwarden.runtime_guard.host import tools as tooling
 from actwarden.services import Services
 from actwarden.session import Session
+from actwarden.turns import inside_an_action
 
 
 class Gate:
@@ -68,11 +71,25 @@ class Gate:
         return self._tracked(Session(self._services, workspace, variables, tools))
 
     def close(self) -> None:
-        """Close every session, and remove the gate's processes and temporary folders."""
-        for reference in self._sessions.copy():
-            if session := reference():
+        """Close every session, and remove the gate's processes and temporary folders.
+
+        Called from a tool or a signal handler during an action, it finishes in the background.
+        """
+        self._services.closed = True
+        sessions = [session for each in self._sessions.copy() if (session := each())]
+        # All are stopped before any is waited for, as one may be held up in a tool.
+        for session in sessions:
+            session._turns.close()
+
+        def release() -> None:
+            for session in sessions:
                 session.close()
-        self._services.close()
+            self._services.close()
+
+        if inside_an_action():
+            threading.Thread(target=contextvars.Context().run, args=[release], daemon=False).start()
+        else:
+            release()
 
     def __enter__(self) -> Self:
         return self

@@ -106,7 +106,9 @@ def _state(earlier: Losses, otherwise: State = State.KEPT) -> State:
 def _earlier_losses(losses: Losses) -> Iterator[str]:
     if losses.state:
         yield f"The session was restarted before this action: {_FORGOTTEN}."
-    yield from _lost_threads(losses)
+    if losses.workspace:
+        yield "It has a new, empty folder, without the earlier files."
+    yield from _partial_losses(losses)
 
 
 def _rollback_notes(losses: Losses, calls: Sequence[ToolCall]) -> Iterator[str]:
@@ -114,16 +116,21 @@ def _rollback_notes(losses: Losses, calls: Sequence[ToolCall]) -> Iterator[str]:
         yield f"There was no checkpoint to go back to, so {_FORGOTTEN}. Files remain."
     else:
         yield "Variables are back as they were before this action; changes to files remain."
-    yield from _lost_threads(losses)
+    yield from _partial_losses(losses)
     if calls:
         yield calls_that_ran(calls)
 
 
-def _lost_threads(losses: Losses) -> Iterator[str]:
+def _partial_losses(losses: Losses) -> Iterator[str]:
     if losses.threads:
         yield (
             f"Background threads from earlier actions ({losses.threads}) could not be kept: they "
             "are lost with their unfinished work, and a lock that one held stays held."
+        )
+    if losses.written_files:
+        yield (
+            f"Files or databases were open for writing ({losses.written_files}). Their contents "
+            "did not go back with the variables: check them, and open them again."
         )
 
 

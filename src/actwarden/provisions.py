@@ -20,6 +20,8 @@ class Provisions:
         tools: Mapping[str, tooling.Tool] | None,
     ) -> "Provisions":
         """Variables are added to those here; tools take the place of those here."""
+        if not isinstance(variables, Mapping | None):
+            raise TypeError("variables must be a mapping of names to values.")
         encoded = {name: _encoded(name, value) for name, value in (variables or {}).items()}
         updated = Provisions(self.tools if tools is None else tools, {**self.variables, **encoded})
         if both := sorted(updated.tools.keys() & updated.variables.keys()):

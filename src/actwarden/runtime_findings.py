@@ -41,7 +41,7 @@ _BUDGETS: dict[str, tuple[Callable[[Any], str], str, str]] = {
     "session.disk": (
         format_size,
         "The session's files grew past their limit ({}).",
-        "The files that were written remain: remove those you do not need, and write less.",
+        "The files that were written remain: remove those you do not need, then write less.",
     ),
     "session.threads": (
         str,

@@ -34,7 +34,7 @@ class Services:
         self.closed = False
         self._lock = threading.Lock()
         self._sandbox: Sandbox | None = None
-        self._background: BackgroundLoop | None = None
+        self._backgrounds: list[BackgroundLoop] = []
         forking.in_forked_child(self._after_fork)
 
     def sandbox(self) -> "Sandbox":
@@ -48,10 +48,15 @@ class Services:
             return self._sandbox
 
     def tool_loop(self) -> asyncio.AbstractEventLoop:
+        """A loop for async tools. Not the calling thread's own, which the call is blocking."""
         with self._lock:
             self.require_open()
-            self._background = self._background or BackgroundLoop()
-            return self._background.loop
+            threads = [background.thread for background in self._backgrounds]
+            current = threading.current_thread()
+            depth = threads.index(current) + 1 if current in threads else 0
+            if depth == len(threads):
+                self._backgrounds.append(BackgroundLoop())
+            return self._backgrounds[depth].loop
 
     def require_open(self) -> None:
         if self.closed:
@@ -62,13 +67,13 @@ class Services:
             self.closed = True
         if self._sandbox is not None:
             self._sandbox.close()
-        if self._background is not None:
-            self._background.close()
+        for background in self._backgrounds:
+            background.close()
 
     def _after_fork(self) -> None:
-        if self._background is not None:
-            self._background.close.detach()
-        self._lock, self._sandbox, self._background = threading.Lock(), None, None
+        for background in self._backgrounds:
+            background.close.detach()
+        self._lock, self._sandbox, self._backgrounds = threading.Lock(), None, []
 
 
 def require_linux() -> None:

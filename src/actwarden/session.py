@@ -19,19 +19,15 @@ from actwarden.ledger import Ledger
 from actwarden.provisions import Provisions
 from actwarden.results import Result
 from actwarden.runtime_guard.host import tools as tooling
-from actwarden.runtime_guard.host.halt import Cancellation, Halt
 from actwarden.runtime_guard.host.losses import Losses
 from actwarden.services import Services
 from actwarden.telemetry.spans import ActionTrace
+from actwarden.turns import Attempt, Turns, inside_an_action
 
 if TYPE_CHECKING:
     from actwarden.runtime_guard.host.enclosure import Enclosure
 
 _LoopSource = Callable[[], asyncio.AbstractEventLoop]
-
-# The actions whose tools this code is running under.
-_enclosing_actions: contextvars.ContextVar[tuple[Halt, ...]]
-_enclosing_actions = contextvars.ContextVar("actwarden_enclosing_actions", default=())
 
 
 class Session:
@@ -50,15 +46,10 @@ class Session:
         self._single_use = single_use
         self._id = uuid.uuid4().hex
         self._ledger = Ledger(services.policy.budgets)
-        self._turn = threading.Lock()
-        """Held for the whole of an action."""
-        self._lock = threading.Lock()
+        self._turns = Turns()
+        self._lock = forking.Lock()
         """Held briefly, for what may change during an action."""
-        self._closed = False
-        self._running: Halt | None = None
         self._enclosure: Enclosure | None = None
-        self._untold = Losses()
-        """What has been lost that no result has yet reached the caller to say."""
         self._provisions = Provisions()
         self._delivered = Provisions()
         """The provisions that the worker holds."""
@@ -80,17 +71,17 @@ class Session:
 
     def run(self, code: str) -> Result:
         """Check `code` and, if it is allowed, run it. Nothing that it does raises here."""
-        return self._act(code, Halt(), self._services.tool_loop)
+        return self._act(code, Attempt(), self._services.tool_loop)
 
     async def arun(self, code: str) -> Result:
         """Like `run`. Async tools run on the caller's loop, and cancelling stops the action."""
-        loop, halt = asyncio.get_running_loop(), Halt()
+        loop, attempt = asyncio.get_running_loop(), Attempt()
         outcome: Future[Result] = Future()
         outcome.set_running_or_notify_cancel()
 
         def act() -> None:
             try:
-                outcome.set_result(self._act(code, halt, lambda: loop))
+                outcome.set_result(self._act(code, attempt, lambda: loop))
             except BaseException as error:
                 outcome.set_exception(error)
 
@@ -100,7 +91,7 @@ class Session:
         try:
             return await asyncio.wrap_future(outcome)
         except BaseException:
-            halt.stop(Cancellation())
+            self._turns.abandon(attempt)
             raise
 
     def update(
@@ -108,27 +99,24 @@ class Session:
     ) -> None:
         """From the next action on, set these variables and replace the session's own tools."""
         indexed = None if tools is None else self._services.tools | tooling.index(tools)
-        with self._lock:
+        with self._lock.held():
             self._require_open()
             self._provisions = self._provisions.updated(variables, indexed)
 
     def reset(self) -> None:
         """Forget what actions have defined. Files, spent budgets and what the host gave remain."""
-        with self._taking_turn(Halt()):
+        with self._taking_turn(attempt := Attempt()):
             if self._enclosure is not None:
                 self._enclosure.reset()
-            self._untold = Losses()
+            self._turns.claim_losses(attempt)
             self._forget_worker()
 
     def close(self) -> None:
         """Stop any running action, and release the session's processes and folders."""
-        with self._lock:
-            self._closed, running = True, self._running
-        if running is not None:
-            running.stop(Cancellation())
-        # If a tool is closing its own session, the action tidies up as it ends.
-        if running is None or running not in _enclosing_actions.get():
-            with self._turn:
+        self._turns.close()
+        # A tool must not wait for an action, which may be waiting for it. That action tidies up.
+        with self._turns.idle(wait=not inside_an_action()) as idle:
+            if idle:
                 self._release()
 
     def __enter__(self) -> Self:
@@ -137,26 +125,23 @@ class Session:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _act(self, code: str, halt: Halt, event_loop: _LoopSource) -> Result:
+    def _act(self, code: str, attempt: Attempt, event_loop: _LoopSource) -> Result:
         with (
-            self._taking_turn(halt),
+            self._taking_turn(attempt),
             self._services.tracing.action(self._id, self._ledger.actions + 1) as trace,
         ):
-            result = self._check_and_run(code, halt, event_loop, trace)
+            result = self._check_and_run(code, attempt, event_loop, trace)
             self._ledger.denials += any(map(outcomes.is_refusal, result.findings))
             trace.record(result)
-            if not halt.cancelled:
-                self._untold = Losses()
             return result
 
     def _check_and_run(
-        self, code: str, halt: Halt, event_loop: _LoopSource, trace: ActionTrace
+        self, code: str, attempt: Attempt, event_loop: _LoopSource, trace: ActionTrace
     ) -> Result:
-        policy, provisions = self._services.policy, self._provisions
+        policy, provisions, halt = self._services.policy, self._provisions, attempt.halt
         if self._enclosure is not None:
             self._enclosure.recover()
-        self._note_losses()
-        earlier = self._untold
+        earlier = self._claim_losses(attempt)
         if budget := self._ledger.exhausted_budget():
             return outcomes.exhausted(budget, policy, earlier)
         with trace.check() as record:
@@ -175,7 +160,7 @@ class Session:
                 report = self._enclosed().run(action, broker, halt, last=self._single_use)
         finally:
             self._ledger.tool_calls += broker.admitted
-            now = self._note_losses()
+            now = self._claim_losses(attempt)
         if report.halted is None:
             self._delivered = provisions
             self._bindings = checked.bindings(completed=report.ran_to_its_end)
@@ -185,12 +170,12 @@ class Session:
         bindings = self._bindings.with_values(*provisions.names_beyond(self._delivered))
         return self._services.checker.check(code, bindings, provisions.tools)
 
-    def _note_losses(self) -> Losses:
+    def _claim_losses(self, attempt: Attempt) -> Losses:
         losses = Losses() if self._enclosure is None else self._enclosure.take_losses()
         if losses.state:
             self._forget_worker()
-        self._untold |= losses
-        return losses
+        self._turns.note(losses)
+        return self._turns.claim_losses(attempt)
 
     def _forget_worker(self) -> None:
         self._bindings = Bindings()
@@ -200,28 +185,20 @@ class Session:
         sandbox = self._services.sandbox()
         from actwarden.runtime_guard.host.enclosure import Enclosure  # Loads on Linux only.
 
-        with self._lock:
+        with self._lock.held():
             if self._enclosure is None:
                 self._require_open()
                 self._enclosure = Enclosure(sandbox, self._given_workspace)
             return self._enclosure
 
     @contextlib.contextmanager
-    def _taking_turn(self, halt: Halt) -> Iterator[None]:
-        enclosing = _enclosing_actions.get()
-        if self._running in enclosing:
-            raise RuntimeError("A tool cannot use the session that is calling it; open another.")
-        with self._turn:
-            token = _enclosing_actions.set((*enclosing, halt))
+    def _taking_turn(self, attempt: Attempt) -> Iterator[None]:
+        with self._turns.take(attempt):
             try:
-                with self._lock:
-                    self._require_open()
-                    self._running = halt
+                self._require_open()
                 yield
             finally:
-                self._running = None
-                _enclosing_actions.reset(token)
-                if self._closed or self._single_use:
+                if self._turns.closed or self._single_use:
                     self._release()
 
     def _release(self) -> None:
@@ -230,13 +207,13 @@ class Session:
 
     def _require_open(self) -> None:
         self._services.require_open()
-        if self._closed:
+        if self._turns.closed:
             raise RuntimeError("This session is closed.")
 
     def _after_fork(self) -> None:
         """The parent keeps the worker, so in a forked host the session starts over."""
         if self._enclosure is not None:
-            self._untold |= Losses(state=self._enclosure.has_state)
-        self._turn, self._lock = threading.Lock(), threading.Lock()
-        self._enclosure = self._running = None
+            temporary = self._given_workspace is None
+            self._turns.note(Losses(self._enclosure.has_state or temporary, temporary))
+        self._enclosure = None
         self._forget_worker()

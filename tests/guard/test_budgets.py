@@ -244,7 +244,26 @@ def test_memory(open_gate, code):
     assert value_of(session, "len(fits), 'kept' in dir()") == (32 * 2**20, False)
 
 
-def test_memory_holds_against_native_code_and_a_caught_error(open_gate):
+@pytest.mark.parametrize("item", ["bytearray(10_000)", "[len(kept)]"])
+def test_an_action_can_catch_a_memory_error_and_go_on(open_gate, item):
+    session = open_gate("budgets.session.memory = '64MiB'").session()
+    code = f"kept = []\ntry:\n    while True: kept.append({item})\nexcept MemoryError: pass"
+    assert session.run(code).status == "ok"
+    assert session.run("bytearray(2**25)").state == "rolled_back"
+    assert value_of(session, "del kept\nlen(bytearray(2**20))") == 2**20
+
+
+def test_a_failed_actions_memory_and_files_are_released(open_gate):
+    session = open_gate("budgets.session.memory = '64MiB'").session()
+    session.run(
+        "import gc\ngc.disable()\n"
+        "def f():\n    block, file = bytearray(40 * 2**20), open('f', 'w')\n"
+        "    file.write('x')\n    1 / 0\nf()"
+    )
+    assert value_of(session, "len(bytearray(40 * 2**20)), open('f').read()") == (40 * 2**20, "x")
+
+
+def test_memory_holds_against_native_code(open_gate):
     code = "import ctypes\nctypes.CDLL(None).malloc(200 * 2**20)"
     assert value_of(open_gate("budgets.session.memory = '64MiB'"), code) == 0
     assert value_of(open_gate("budgets.session.memory = 'unlimited'"), code) != 0
@@ -274,6 +293,27 @@ def test_disk_counts_the_sessions_growth_and_can_be_won_back(open_gate):
     assert session.run("import os\nos.remove('second')").status == "ok"
     (session.workspace / "given").unlink()
     assert session.run(write("third")).status == "ok"
+
+
+def test_stopped_actions_cannot_pile_up_files(open_gate):
+    session = open_gate("budgets.session.disk = '1MiB'").session()
+    for name in range(12):
+        assert_stopped(session.run(f"open('{name}', 'wb').write(bytes(2**21))"), "session.disk")
+    assert sum(path.stat().st_size for path in session.workspace.iterdir()) <= 4 * 2**20
+    session.run("import os\nfor name in os.listdir(): os.remove(name)")
+    assert session.run("open('small', 'w').write('x')").status == "ok"
+
+
+def test_a_file_with_two_names_is_counted_once(open_gate):
+    session = open_gate("budgets.session.disk = '1MiB'").session()
+    (first := session.workspace / "first").write_bytes(bytes(2**21))
+    session.update(tools={"link": lambda: os.link(first, session.workspace / "second")})
+    assert session.run("link()").status == "ok"
+
+
+def test_threads_that_have_ended_are_not_counted(open_gate):
+    code = "from threading import Thread\nfor _ in range(200): t = Thread(); t.start(); t.join()"
+    assert open_gate("budgets.session.threads = 2").run(code).status == "ok"
 
 
 def test_threads_are_counted_as_they_start(open_gate):

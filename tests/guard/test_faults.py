@@ -2,6 +2,7 @@
 
 import json
 import os
+import select
 import signal
 import subprocess
 import sys
@@ -131,10 +132,10 @@ def test_the_checkpoints_turn_gives_one_fork_and_only_to_the_main_thread(open_ga
 
 
 def kill(pid):
-    os.kill(pid, signal.SIGKILL)
-    eventually(lambda: not is_alive(pid))
-    # Its state shows a moment before its pidfd does.
-    eventually(lambda: not os.path.exists(f"/proc/{pid}/task/{pid}/fd/0"))
+    pidfd = os.pidfd_open(pid)
+    signal.pidfd_send_signal(pidfd, signal.SIGKILL)
+    assert select.select([pidfd], [], [], 20)[0]
+    os.close(pidfd)
 
 
 @pytest.fixture
@@ -250,6 +251,23 @@ def test_a_forked_host_gets_a_working_gate_and_the_parent_keeps_its_own(tmp_path
         "(2, ['f'])",
     ], ran.stderr
     eventually(lambda: os.listdir(tmp_path) == [])
+
+
+def test_a_forked_host_is_told_that_the_workspace_stayed_behind():
+    ran = python(
+        """
+        import os
+        from actwarden import Gate
+        with Gate() as gate, gate.session() as session:
+            (session.workspace / "given").touch()
+            if os.fork():
+                os.wait()
+            else:
+                result = session.run("open('given')")
+                print(result.state, "without the earlier files" in result.observation)
+        """
+    )
+    assert ran.stdout == "lost True\n", ran.stderr
 
 
 def test_no_descriptor_is_left_open(open_gate):

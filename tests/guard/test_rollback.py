@@ -1,4 +1,5 @@
 import asyncio
+import contextvars
 import os
 import signal
 import threading
@@ -40,6 +41,14 @@ INSPECT = """
 (next(squares), sum(lines), step(), random.random(), data, callable(counter),
  'fresh' in dir(), 'wave' in sys.modules)
 """
+
+
+@pytest.fixture(autouse=True)
+def keyboard():
+    """A job in the background is started with SIGINT ignored."""
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, previous)
 
 
 @pytest.mark.parametrize("ending", ENDINGS)
@@ -149,6 +158,27 @@ def test_with_rollback_off_the_loss_is_stated(open_gate):
     assert (after.value, after.state) == ((1, False), "kept")
 
 
+def test_it_works_with_memory_nearly_full(open_gate):
+    session = open_gate("budgets.session.memory = '96MiB'").session()
+    session.run("from concurrent.futures import ThreadPoolExecutor\nrows = []")
+    batches = 0
+    while (result := session.run("rows += [[n] for n in range(50_000)]")).status == "ok":
+        batches += 1
+    assert (result.status, result.state) == ("over_budget", "rolled_back")
+    assert value_of(session, "len(rows)") == batches * 50_000
+
+
+def test_a_file_open_for_writing_is_stated_and_rewound_only_if_unchanged(open_gate):
+    session = open_gate().session()
+    session.run(
+        "read, written = open('a', 'wb+', buffering=0), open('b', 'wb', buffering=0)\n"
+        "read.write(b'123'), read.seek(1), written.write(b'1')"
+    )
+    result = session.run(f"read.read(), written.write(b'2')\n{SEGFAULT}")
+    assert "open for writing (2)" in result.observation
+    assert value_of(session, "written.write(b'3')\nread.read(), open('b').read()") == (b"23", "123")
+
+
 def test_threads_that_cannot_be_kept_are_stated(open_gate):
     session = open_gate().session()
     session.run(
@@ -196,6 +226,61 @@ def test_a_loss_that_a_cancellation_caused_is_stated_by_the_next_action(open_gat
     assert "restarted before this action" in result.observation
 
 
+def test_so_is_a_loss_whose_result_was_cancelled_on_its_way(open_gate):
+    session = open_gate("runtime.rollback = false").session()
+    session.run("x = 1")
+
+    async def main():
+        before = set(threading.enumerate())
+        task = asyncio.create_task(session.arun(SEGFAULT))
+        await asyncio.sleep(0)
+        for thread in set(threading.enumerate()) - before:
+            thread.join()  # Blocks the loop, so the task cannot take its result.
+        task.cancel()
+        await asyncio.wait([task])
+        return await session.arun("x")
+
+    assert asyncio.run(main()).state == "lost"
+
+
+def test_an_arun_that_is_cancelled_in_the_queue_spends_nothing(open_gate):
+    session = open_gate("budgets.session.actions = 2").session()
+
+    async def main():
+        async def cancel_a_queued_action():
+            task = asyncio.create_task(session.arun("1"), context=contextvars.Context())
+            await asyncio.sleep(0)
+            task.cancel()
+            await asyncio.wait([task])
+
+        session.update(tools=[cancel_a_queued_action])
+        await session.arun("await cancel_a_queued_action()")
+        eventually(lambda: all(each.name != "actwarden-run" for each in threading.enumerate()))
+        return await session.arun("2")
+
+    assert asyncio.run(main()).value == 2
+
+
+def test_ctrl_c_while_a_checkpoint_takes_over_loses_nothing(open_gate):
+    session = open_gate().session()
+    # Makes the checkpoint's own fork slow, once the marker is there.
+    session.run(
+        "import os, time\nx = 1\n"
+        "os.register_at_fork(before=lambda: os.path.exists('slow') and not os.remove('slow') "
+        "and not open('forking', 'w').close() and time.sleep(0.5))"
+    )
+
+    def press(thread):
+        eventually((session.workspace / "forking").exists)
+        signal.pthread_kill(thread, signal.SIGINT)
+
+    threading.Thread(target=press, args=[threading.get_ident()]).start()
+    with pytest.raises(KeyboardInterrupt):
+        session.run(f"open('slow', 'w').close()\n{SEGFAULT}")
+    result = session.run("x")
+    assert (result.value, result.state) == (1, "kept")
+
+
 @pytest.mark.parametrize("during", ["the action", "a tool"])
 def test_ctrl_c_stops_the_action_and_rolls_back(open_gate, during):
     def press():
@@ -209,13 +294,8 @@ def test_ctrl_c_stops_the_action_and_rolls_back(open_gate, during):
     session = open_gate(tools=[press]).session()
     session.run("x = 1")
     worker, group = worker_of(session)
-    # A job in the background is started with SIGINT ignored.
-    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
-    try:
-        with pytest.raises(KeyboardInterrupt):
-            session.run("x = 2\npress()\n9**9**9")
-    finally:
-        signal.signal(signal.SIGINT, previous)
+    with pytest.raises(KeyboardInterrupt):
+        session.run("x = 2\npress()\n9**9**9")
     assert not is_alive(worker)
     assert value_of(session, "x") == 1
     # A terminal's Ctrl-C goes to the host's group, and must not reach the checkpoint.

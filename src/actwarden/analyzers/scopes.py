@@ -7,8 +7,9 @@ from enum import Enum, auto
 
 from actwarden.analyzers.facts import OWN_VALUE, Bindings, Meaning, Meanings, Root
 
+_GIVEN = frozenset({"final_answer", "display", "__name__", "__doc__"})
 # `site` adds the last three, unless the host runs without it.
-_BUILTINS = frozenset({*dir(builtins), "exit", "quit", "help"}) - {"_", "__name__", "__doc__"}
+_BUILTINS = frozenset({*dir(builtins), "exit", "quit", "help"}) - {"_", *_GIVEN}
 
 # Rebinding a name to its own attributes in many branches doubles its meanings each time.
 _MOST_MEANINGS = 64
@@ -84,9 +85,12 @@ class Names:
     def _unbound(self, name: str) -> Meanings:
         if name == "__builtins__":
             return frozenset({Meaning(Root.BUILTIN, "builtins")})
+        if name in _BUILTINS:
+            return frozenset({Meaning(Root.BUILTIN, name)})
+        if name in _GIVEN or not self.star_imports:
+            return OWN_VALUE
         guesses = (Meaning(Root.STAR_IMPORT, f"{module}.{name}") for module in self.star_imports)
-        known = [Meaning(Root.BUILTIN, name)] if name in _BUILTINS else []
-        return _fewest(frozenset([*known, *guesses])) or OWN_VALUE
+        return _fewest(frozenset(guesses))
 
 
 def attribute(meanings: Meanings, path: list[str]) -> Meanings:

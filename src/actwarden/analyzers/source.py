@@ -1,11 +1,14 @@
 """Cleans an action's text, and has CPython judge it before libcst sees it."""
 
 import ast
+import contextlib
 import io
 import re
 import tokenize
 import warnings
+from typing import Any
 
+from actwarden import forking
 from actwarden.findings import Finding, Origin
 from actwarden.text import one_line
 
@@ -13,6 +16,8 @@ MAX_SOURCE_BYTES = 256 * 2**10
 MAX_NESTING = 500
 
 _FILENAME = "<action>"
+_RETRIES = 3
+_building_tree = forking.Lock()
 _FIRST_CODE_LINE = re.compile(r"^([ \t]*)[^\s#]", re.MULTILINE)
 _INSTALL = re.compile(
     r"[!%]?\s*(?:(?:python3?\s+-m|uv)\s+)?(?:pip3?|conda|apt(?:-get)?)\s+install\b"
@@ -66,16 +71,28 @@ def parse(source: str) -> ast.Module:
         )
     _silence_compiler_warnings()
     try:
-        tree = ast.parse(source, _FILENAME)
+        tree: ast.Module = _compile(source, ast.PyCF_ONLY_AST)
         _refuse_deep_tree(tree)
         _refuse_long_string_run(source)
         # Some mistakes, such as `return` outside a function, show only in the compiler.
-        compile(tree, _FILENAME, "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, dont_inherit=True)
+        _compile(tree, ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)
     except SyntaxError as error:
         raise _invalid_syntax(error, source) from None
+    except ValueError as error:  # From 3.13, a docstring that escapes a lone surrogate.
+        raise _invalid_syntax(SyntaxError(str(error)), source) from None
     except (RecursionError, MemoryError):
         raise _too_deep(None) from None
     return tree
+
+
+def _compile(source: str | ast.Module, flags: int) -> Any:
+    # Some releases count a tree's depth per interpreter, and raise SystemError when two threads
+    # build trees at once. The lock keeps our own apart; the retry is for the application's.
+    with _building_tree.held():
+        for _ in range(_RETRIES):
+            with contextlib.suppress(SystemError):
+                return compile(source, _FILENAME, "exec", flags, dont_inherit=True)
+        return compile(source, _FILENAME, "exec", flags, dont_inherit=True)
 
 
 def _silence_compiler_warnings() -> None:

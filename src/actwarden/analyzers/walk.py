@@ -142,6 +142,8 @@ class Walk:
         if isinstance(node.names, cst.ImportStar):
             self._imports.append(Import(module, None, site))
             self._names.star_imports.add(module)
+            # It names every member at once, so a pattern that covers them all applies.
+            self._refer(frozenset({Meaning(Root.STAR_IMPORT, f"{module}.*")}), False, site)
             return iter(())
         for alias in node.names:
             member = _dotted(alias.name)

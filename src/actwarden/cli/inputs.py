@@ -2,7 +2,6 @@
 
 import io
 import re
-import sys
 import tokenize
 import tomllib
 from pathlib import Path
@@ -63,9 +62,7 @@ def read_actions(names: list[str]) -> list[Action]:
 
 
 def _read(name: str) -> bytes:
-    if name == "-":
-        return sys.stdin.buffer.read(_MOST_BYTES)
-    with open(name, "rb") as file:
+    with open(0 if name == "-" else name, "rb", closefd=name != "-") as file:
         return file.read(_MOST_BYTES)
 
 

@@ -84,6 +84,8 @@ class Judge:
     def _ungranted_module(self, name: str, site: Site, tools: Collection[str]) -> Violation:
         if name in tools:
             hint = f"{name} is already defined; call it without an import."
+        elif parts := [each for each in self._importable.patterns if each.startswith(f"{name}.")]:
+            hint = f"Import only what is allowed of it: {', '.join(parts)}."
         else:
             hint = remedies.for_module(name) or remedies.for_unlisted(
                 "imports", self._importable.patterns

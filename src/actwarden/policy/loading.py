@@ -38,6 +38,8 @@ class Policy(Settings):
     @classmethod
     def loads(cls, toml_text: str) -> Self:
         """Load TOML text. Its relative paths start at the current folder."""
+        if not isinstance(toml_text, str):
+            raise TypeError(f"A policy's text must be a str, not {type(toml_text).__name__}.")
         loader = _Loader()
         loader.add(toml_text.removeprefix("\ufeff"), "<policy>", None)
         return loader.merged(cls)
@@ -60,6 +62,8 @@ class _Loader:
         is_preset = isinstance(reference, str) and _BARE_WORD.fullmatch(reference)
         label = os.fspath(reference)
         try:
+            if not label:
+                raise ValueError("an empty name is neither a preset nor a path")
             path = None if is_preset else _anchored(Path(label), folder)
             identity = label if path is None else os.path.realpath(path)
             if identity in self._chain:
@@ -87,7 +91,7 @@ class _Loader:
             return
         if path is not None:
             self._sources.append(path)
-            if path.name == "pyproject.toml":
+            if path.name == "pyproject.toml" or table.keys() == {"tool"}:
                 tools = table.get("tool")
                 section = tools.get("actwarden") if isinstance(tools, dict) else None
                 if not isinstance(section, dict):

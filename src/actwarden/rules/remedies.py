@@ -65,4 +65,6 @@ def for_unlisted(kind: str, allowed: Sequence[str]) -> str:
     others = [name for name in allowed if name.partition(".")[0] not in sys.stdlib_module_names]
     shown = dict.fromkeys([*others, *allowed])
     named = ", ".join(list(shown)[:_LISTED_AT_MOST])
-    return f"Allowed {kind} include {named} and {len(shown) - _LISTED_AT_MOST} more."
+    return (
+        f"Allowed {kind} include {named} and {len(shown) - _LISTED_AT_MOST} more, where installed."
+    )

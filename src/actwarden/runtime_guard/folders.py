@@ -24,8 +24,13 @@ class Footprint(NamedTuple):
 
 def measure(*roots: StrPath) -> Footprint:
     total = largest = 0
+    # A file that is moved during the walk can be met twice.
+    seen = set()
     for root in roots:
         for _, _, status in _walk(root):
+            if (status.st_dev, status.st_ino) in seen:
+                continue
+            seen.add((status.st_dev, status.st_ino))
             total += max(status.st_size, status.st_blocks * 512, _LEAST_ENTRY_BYTES)
             largest = max(largest, status.st_size)
     return Footprint(total, largest)

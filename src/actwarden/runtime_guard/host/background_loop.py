@@ -10,7 +10,10 @@ class BackgroundLoop:
 
     def __init__(self) -> None:
         self.loop = asyncio.new_event_loop()
-        threading.Thread(target=_run, args=[self.loop], name="actwarden-tools", daemon=True).start()
+        self.thread = threading.Thread(
+            target=_run, args=[self.loop], name="actwarden-tools", daemon=True
+        )
+        self.thread.start()
         self.close = weakref.finalize(self, self.loop.call_soon_threadsafe, self.loop.stop)
 
 

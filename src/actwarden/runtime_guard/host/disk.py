@@ -23,6 +23,9 @@ class DiskAccount:
         removed_by_host = max(self._known - footprint.total_bytes, 0)
         self._grown -= min(removed_by_host, max(self._grown, 0))
         self._known = footprint.total_bytes
+        if self._grown > 2 * self._budget:
+            # Each stopped action leaves what it wrote between two samples. That must not add up.
+            return 0
         # One byte over, so that reaching it is seen as an overrun even if the error is caught.
         return footprint.largest_file_bytes + self._budget + 1
 

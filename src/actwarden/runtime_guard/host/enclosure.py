@@ -5,6 +5,7 @@ import tempfile
 import weakref
 from pathlib import Path
 
+from actwarden.aside import Aside
 from actwarden.errors import SandboxUnavailable
 from actwarden.policy.schema import ActionBudgets
 from actwarden.runtime_guard import folders
@@ -82,16 +83,19 @@ class Enclosure:
     def _roll_back(self) -> None:
         group = self._groups[0]
         if self.has_state and group.roll_back():
-            self._losses = Losses(threads=group.worker.threads_left_behind)
+            self._losses = group.worker.leaves_behind
             self._ensure_checkpoint()
         else:
             self._give_up()
 
     def _ensure_checkpoint(self) -> None:
         """Also shows that a checkpoint which has just taken over really works."""
+        if self._can_checkpoint() and not self._groups[0].has_checkpoint():
+            # There is nothing to fall back on, so a Ctrl-C must not kill the worker halfway.
+            Aside(self._take_checkpoint).result_despite_interrupts()
+
+    def _take_checkpoint(self) -> None:
         group = self._groups[0]
-        if not self._can_checkpoint() or group.has_checkpoint():
-            return
         # Not on an action's clock, which may be too short for a fork: state would be lost.
         budgets = self._sandbox.policy.budgets.model_copy(update={"action": _RECOVERY})
         try:

@@ -4,6 +4,7 @@ import os
 import socket
 from collections.abc import Mapping
 
+from actwarden.runtime_guard.host.group import ProcessGroup
 from actwarden.runtime_guard.host.meter import Meter
 from actwarden.runtime_guard.kernel import seccomp, syscalls
 
@@ -18,13 +19,12 @@ _NAME_CACHE_SOCKET = (
 class Gatekeeper:
     """Refuses all but the worker's threads and one fork for each checkpoint."""
 
-    def __init__(self, names: Mapping[int, str], worker_pid: int, meter: Meter) -> None:
+    def __init__(self, names: Mapping[int, str], group: ProcessGroup, meter: Meter) -> None:
         self._names = names
-        self._worker_pid = worker_pid
+        self._group = group
+        self._worker_pid = group.worker.pid
         self._meter = meter
         self.fork_permitted = False
-        self.unidentified_fork = False
-        """Whether a permitted fork may have made a process that the host does not hold."""
         self.refused: dict[str, None] = {}
         """The names of the calls worth reporting, in order."""
 
@@ -48,7 +48,7 @@ class Gatekeeper:
         # The main thread alone, or a leftover one could take the checkpoint's turn.
         is_checkpoint = first == syscalls.FORK_FLAGS and call.thread == self._worker_pid
         if name == "clone" and is_checkpoint and self.fork_permitted:
-            self.unidentified_fork = True
+            self._group.has_unclaimed_fork = True
             self.fork_permitted = not seccomp.permit(listener, call)
             return True
         if not (name == "socket" and call.arguments[:2] == _NAME_CACHE_SOCKET):

@@ -19,6 +19,8 @@ class ProcessGroup:
         self.id = worker.pid
         self.worker = worker
         self.checkpoint: Process | None = None
+        self.has_unclaimed_fork = False
+        """Whether a permitted fork may have made a process that is not yet the checkpoint."""
         self.stdout = stdout
         self.stderr = stderr
         self.listener = listener
@@ -37,12 +39,18 @@ class ProcessGroup:
 
     def replace_checkpoint(self, new: Process | None) -> None:
         old, self.checkpoint = self.checkpoint, new
+        if new is not None:
+            self.has_unclaimed_fork = False
         if old is not None:
             old.discard(wait=False)
 
     def roll_back(self) -> bool:
         """Put the checkpoint in the worker's place. False if there is none."""
         self.worker.discard()
+        try:
+            self.kill_unclaimed_fork()
+        except OSError:
+            return False  # Then the whole group is killed, and the fork with it.
         if not self.has_checkpoint():
             return False
         assert self.checkpoint is not None
@@ -61,13 +69,16 @@ class ProcessGroup:
                     return pidfd
         return None
 
-    def kill_strays(self) -> None:
-        """Kill a fork that never made itself known. The worker must be stopped or dead."""
+    def kill_unclaimed_fork(self) -> None:
+        """It may never have made itself known. The worker must be stopped or dead."""
+        if not self.has_unclaimed_fork:
+            return
         for name in filter(str.isdigit, os.listdir("/proc")):
             if pidfd := self.open_member(int(name)):
                 processes.send_signal(pidfd.number, signal.SIGKILL)
                 has_exited(pidfd, EXIT_SECONDS)
                 pidfd.close()
+        self.has_unclaimed_fork = False
 
     def close(self) -> None:
         with contextlib.suppress(OSError):

@@ -7,9 +7,17 @@ from dataclasses import dataclass
 class Losses:
     state: bool = False
     """All of it: the worker is gone and no checkpoint took over."""
+    workspace: bool = False
+    """The temporary workspace, which stays with the parent when the host forks."""
     threads: int = 0
     """Background threads, which a checkpoint does not have."""
+    written_files: int = 0
+    """Files open for writing, whose objects went back while their contents did not."""
 
     def __or__(self, other: "Losses") -> "Losses":
-        state = self.state or other.state
-        return Losses(state, 0 if state else self.threads + other.threads)
+        if self.state or other.state:
+            return Losses(state=True, workspace=self.workspace or other.workspace)
+        return Losses(
+            threads=self.threads + other.threads,
+            written_files=max(self.written_files, other.written_files),
+        )

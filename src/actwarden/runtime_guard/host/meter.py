@@ -15,6 +15,7 @@ from actwarden.runtime_guard.kernel import processes
 
 # A large workspace is walked less often, so that sampling takes at most a fifth of a thread.
 _REST_PER_WALK = 4
+_THREAD_EXIT_SECONDS = 0.1
 
 
 class Meter:
@@ -67,6 +68,10 @@ class Meter:
 
     def admit_thread(self) -> bool:
         """Whether the worker has room for one more thread. If not, the action is stopped."""
+        # A thread that Python has joined is still on its way out for a moment.
+        patience = time.monotonic() + _THREAD_EXIT_SECONDS
+        while self._is_full() and time.monotonic() < patience:
+            time.sleep(0.0005)
         self._judge_process(starting=1)
         return self._halt.reason is None
 
@@ -123,6 +128,10 @@ class Meter:
             self._peak_memory = max(self._peak_memory, snapshot.peak_resident_bytes)
             if snapshot.threads + starting > (self._budgets.session.threads or math.inf):
                 self._halt.stop(Overrun("session.threads"))
+
+    def _is_full(self) -> bool:
+        snapshot, limit = self._process.snapshot(), self._budgets.session.threads
+        return snapshot is not None and limit is not None and snapshot.threads >= limit
 
     def _judge_disk(self) -> None:
         if self._disk.is_overdrawn() and self._ended is None:

@@ -7,6 +7,7 @@ import signal
 
 from actwarden.runtime_guard.host.descriptors import Descriptor
 from actwarden.runtime_guard.host.link import Link
+from actwarden.runtime_guard.host.losses import Losses
 from actwarden.runtime_guard.kernel import processes
 
 # Freeing a large address space takes a while, though no code of the process runs meanwhile.
@@ -22,8 +23,8 @@ class Process:
         """When it runs out, the fork server kills this process."""
         self.timer_holder: object = None
         """The fork server that has been given the timer."""
-        self.threads_left_behind = 0
-        """For a checkpoint, the worker's other threads, which a fork does not copy."""
+        self.leaves_behind = Losses()
+        """For a checkpoint, what the session loses if it takes over."""
 
     def kill(self) -> None:
         self._signal(signal.SIGKILL)

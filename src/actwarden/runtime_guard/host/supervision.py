@@ -20,6 +20,7 @@ from actwarden.runtime_guard.host.gatekeeper import Gatekeeper
 from actwarden.runtime_guard.host.group import ProcessGroup
 from actwarden.runtime_guard.host.halt import Cancellation, Fault, Halt, Halted, Overrun, Reason
 from actwarden.runtime_guard.host.link import Link
+from actwarden.runtime_guard.host.losses import Losses
 from actwarden.runtime_guard.host.meter import Meter
 from actwarden.runtime_guard.host.process import EXIT_SECONDS, Process
 from actwarden.runtime_guard.host.sandbox import Sandbox
@@ -71,7 +72,7 @@ class Supervision:
         if (file_size := disk.open()) is not None:
             self._worker.limit_file_size(file_size)
         self._meter = Meter(budgets, self._worker, disk, halt)
-        self._gatekeeper = Gatekeeper(sandbox.syscall_names, self._worker.pid, self._meter)
+        self._gatekeeper = Gatekeeper(sandbox.syscall_names, group, self._meter)
 
     def run(self, action: messages.Run, tools: ToolBroker, *, checkpoint: bool) -> Report:
         """Run `action`, and then take a checkpoint if asked."""
@@ -145,8 +146,8 @@ class Supervision:
 
     def _settle(self) -> None:
         self._freeze_worker()
-        if self._gatekeeper.unidentified_fork:
-            self._clear_away_fork()
+        if self._new_checkpoint is None:
+            self._group.kill_unclaimed_fork()
         if self._done is not None and self._done.value is not None:
             self._value = values.decode(self._done.value, self._meter.check_in)
         self._meter.finish()
@@ -170,9 +171,13 @@ class Supervision:
         finally:
             if self._new_checkpoint is None:
                 link.close()
-        if self._new_checkpoint is not None and self._freeze(self._new_checkpoint):
-            self._new_checkpoint.threads_left_behind = reply.other_threads
-            self._gatekeeper.unidentified_fork = False
+        if self._new_checkpoint is None:
+            return
+        self._new_checkpoint.leaves_behind = Losses(
+            threads=reply.other_threads, written_files=reply.written_files
+        )
+        if not self._freeze(self._new_checkpoint):
+            self._discard_new_checkpoint()
 
     def _identify_checkpoint(self, link: Link) -> None:
         while not self._wait(link.socket.fileno(), select.POLLIN):
@@ -243,21 +248,14 @@ class Supervision:
         self._worker.kill()
         self._meter.finish()
         self._worker.has_exited(EXIT_SECONDS)
-        try:
-            self._clear_away_fork()
-        except OSError:
-            # Without a checkpoint the whole group is killed, and any stray with it.
-            self._group.replace_checkpoint(None)
+        self._discard_new_checkpoint()
         with contextlib.suppress(OSError):
             self._disk.close()
 
-    def _clear_away_fork(self) -> None:
+    def _discard_new_checkpoint(self) -> None:
         if self._new_checkpoint is not None:
             self._new_checkpoint.discard()
             self._new_checkpoint = None
-        if self._gatekeeper.unidentified_fork:
-            self._group.kill_strays()
-            self._gatekeeper.unidentified_fork = False
 
 
 def _describe_exit(code: int | None) -> str:

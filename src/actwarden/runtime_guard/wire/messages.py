@@ -171,7 +171,8 @@ class Done(Message):
 class Forked(Message):
     succeeded: bool
     other_threads: Annotated[int, msgspec.Meta(ge=0)] = 0
-    """They are not in the checkpoint. This only words a note to the model."""
+    written_files: Annotated[int, msgspec.Meta(ge=0)] = 0
+    """These two only word a note to the model, should the checkpoint take over."""
 
 
 FromWorker = ToolRequest | Done | Forked

@@ -117,10 +117,13 @@ class _Encoder:
         self._substitute = substitute
         self._bytes = 0
 
-    def add(self, value: object, depth: int) -> None:
+    def add(self, value: object, depth: int, *, hashed: bool = False) -> None:
         if depth > MAX_DEPTH:
             raise ValueError(f"the value contains itself, or nests deeper than {MAX_DEPTH} levels")
-        if value is None or value is True or value is False:
+        if hashed and isinstance(value, list | set | dict | bytearray):
+            # A subclass can be a key where its plain base cannot.
+            self.add(self._substitute(value), depth + 1)
+        elif value is None or value is True or value is False:
             self._emit(_SCALAR, value)
         elif isinstance(value, int):
             number = int.__index__(value)
@@ -146,15 +149,18 @@ class _Encoder:
         else:
             for tag, collection in _COLLECTIONS.items():
                 if isinstance(value, collection):
-                    self._add_members(tag, iter(value), depth)
+                    self._add_members(tag, iter(value), depth, hashed=hashed)
                     return
             self.add(self._substitute(value), depth + 1)
 
-    def _add_members(self, tag: int, members: Iterator[object], depth: int) -> None:
+    def _add_members(
+        self, tag: int, members: Iterator[object], depth: int, *, hashed: bool = False
+    ) -> None:
         position, count = len(self.scalars), 0
         self._emit(tag, 0)
         for member in members:
-            self.add(member, depth + 1)
+            is_key = tag in (_SET, _FROZENSET) or (tag == _DICT and count % 2 == 0)
+            self.add(member, depth + 1, hashed=hashed or is_key)
             count += 1
         self.scalars[position] = count
 

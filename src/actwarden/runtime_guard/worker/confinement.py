@@ -9,6 +9,7 @@ from collections.abc import Callable
 from actwarden.runtime_guard.kernel import landlock, privileges, processes, seccomp
 from actwarden.runtime_guard.wire import messages
 from actwarden.runtime_guard.wire.channel import Channel
+from actwarden.runtime_guard.worker import reserve
 
 _CHANNEL = 3
 
@@ -34,7 +35,9 @@ def confine(
     if itself.threads != 1:
         raise OSError("a preloaded library starts a thread after fork, which would stay unconfined")
     if spec.memory is not None:
-        privileges.limit(resource.RLIMIT_AS, itself.mapped_bytes + spec.memory)
+        privileges.limit(
+            resource.RLIMIT_AS, itself.mapped_bytes + spec.memory + reserve.MEMORY_BYTES
+        )
     if spec.open_files is not None:
         privileges.limit(resource.RLIMIT_NOFILE, spec.open_files)
     privileges.drop()

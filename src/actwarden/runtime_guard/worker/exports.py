@@ -33,7 +33,10 @@ def text_of(value: object, convert: Callable[[object], str] = repr) -> str:
     except MemoryError:
         raise
     except Exception as error:
-        return sendable(f"<{type(value).__name__}: no text, because of {type(error).__name__}>")
+        # Only a builtin exception's own text is sure not to fail in turn.
+        plain = type(error).__module__ == "builtins" and all(type(a) is str for a in error.args)
+        reason = repr(error) if plain else type(error).__name__
+        return sendable(f"<{type(value).__name__}: no text, because of {reason}>")
 
 
 def sendable(text: str) -> str:

@@ -9,13 +9,15 @@ import os
 import signal
 import sys
 import types
+from collections.abc import Callable
 from typing import Any, NoReturn
 
 from actwarden.runtime_guard.wire import messages, values
 from actwarden.runtime_guard.worker import exports, failures, tools
 from actwarden.runtime_guard.worker.origins import Origins
 from actwarden.runtime_guard.worker.refusals import RefusalWatch
-from actwarden.runtime_guard.worker.streams import Streams, no_input
+from actwarden.runtime_guard.worker.reserve import Reserve
+from actwarden.runtime_guard.worker.streams import Streams, display
 from actwarden.runtime_guard.worker.top_level_await import SessionLoop
 
 _CO_COROUTINE = 0x80
@@ -33,6 +35,7 @@ class Interpreter:
         self._origins = Origins(os.fsdecode(spec.workspace))
         self._streams = Streams()
         self._loop = SessionLoop()
+        self._reserve = Reserve()
         self._flags = ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
         self._answer: tuple[values.Value, str] | None = None
         self._stubs: dict[str, Any] = {}
@@ -40,20 +43,31 @@ class Interpreter:
         self._main = sys.modules["__main__"] = types.ModuleType("__main__")
         self._namespace = vars(self._main)
         self._namespace["__builtins__"] = builtins
-        builtins.input = no_input
+        vars(builtins).update(input=self._streams.input, display=display)
+        self._final_answer = self._make_final_answer()
         sys.setrecursionlimit(sys.getrecursionlimit() + _OWN_FRAMES)
         self._refusals = RefusalWatch(spec, self._origins)
 
     def run(self, action: messages.Run) -> messages.Done:
         self._prepare(action)
-        value = text = error = None
         try:
-            result = self._execute(action.source)
-            if result is not None and self._answer is None:
-                text = exports.text_of(result)
-                value = exports.export_or_describe(result, text)
-        except BaseException as raised:
-            error = raised
+            result = self._execute_within_reserve(action.source)
+            if result is None or self._answer is not None:
+                return self._report(action.number)
+            text = exports.text_of(result)
+            value = exports.export_or_describe(result, text)
+        except BaseException as error:
+            # Kept in no variable: it holds the action's frames, and so its memory and files.
+            return self._report(action.number, error=error)
+        return self._report(action.number, value, text)
+
+    def _report(
+        self,
+        number: int,
+        value: values.Value | None = None,
+        text: str | None = None,
+        error: BaseException | None = None,
+    ) -> messages.Done:
         # One that ran out while the worker is stopped would strike the next action.
         for timer in (signal.ITIMER_REAL, signal.ITIMER_VIRTUAL, signal.ITIMER_PROF):
             signal.setitimer(timer, 0)
@@ -62,12 +76,12 @@ class Interpreter:
         finished = self._answer is not None
         if self._answer is not None:
             value, text = self._answer
-        if finished or (isinstance(error, SystemExit) and error.code in (None, 0)):
+        if finished or _is_clean_exit(error):
             error = None
         with self._refusals.paused():
             failure = None if error is None else failures.describe(error, self._origins)
             refused = self._refusals.take(failures.underlying(error, self._origins))
-        return messages.Done(action.number, value, text, finished, failure, refused)
+        return messages.Done(number, value, text, finished, failure, refused)
 
     def _prepare(self, action: messages.Run) -> None:
         self._answer = None
@@ -80,7 +94,7 @@ class Interpreter:
             self._stubs = {spec.name: tools.stub(self._host, spec) for spec in action.tools}
             self._namespace.update(self._stubs)
         # An action may take a tool's name for a variable; `del` then gives the tool back.
-        for name, function in {**self._stubs, "final_answer": self.final_answer}.items():
+        for name, function in {**self._stubs, "final_answer": self._final_answer}.items():
             self._namespace.setdefault(name, function)
         for name, encoded in action.variables.items():
             self._namespace[name] = values.decode(encoded)
@@ -89,15 +103,26 @@ class Interpreter:
         if isinstance(finder, importlib.machinery.FileFinder):
             finder.invalidate_caches()
 
-    def final_answer(self, answer: object = None) -> NoReturn:
-        """End the action, and give `answer` as the result of the task."""
+    def _make_final_answer(self) -> Callable[..., NoReturn]:
+        def final_answer(answer: object = None) -> NoReturn:
+            """End the action, and give `answer` as the result of the task."""
+            try:
+                encoded = exports.export(answer)
+            except ValueError as error:
+                raise ValueError(f"the final answer cannot be sent: {error}") from None
+            if self._answer is None:
+                self._answer = encoded, exports.text_of(answer)
+            raise _FinalAnswer
+
+        final_answer.__qualname__ = final_answer.__name__
+        return final_answer
+
+    def _execute_within_reserve(self, source: str) -> object:
+        self._reserve.hold()
         try:
-            encoded = exports.export(answer)
-        except ValueError as error:
-            raise ValueError(f"the final answer cannot be sent: {error}") from None
-        if self._answer is None:
-            self._answer = encoded, exports.text_of(answer)
-        raise _FinalAnswer
+            return self._execute(source)
+        finally:
+            self._reserve.release()
 
     def _execute(self, source: str) -> object:
         tree = ast.parse(source, self._origins.current)
@@ -131,3 +156,9 @@ class Interpreter:
             if part.co_flags & _CO_COROUTINE:
                 result = await result
         return result
+
+
+def _is_clean_exit(error: BaseException | None) -> bool:
+    if not isinstance(error, SystemExit):
+        return False
+    return error.code is None or (isinstance(error.code, int) and error.code == 0)

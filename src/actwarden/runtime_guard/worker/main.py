@@ -61,10 +61,8 @@ def _serve(host: HostLine, spec: messages.Spawn) -> None:
         elif isinstance(message, messages.Run):
             # Made beforehand, as there may be no memory for it afterwards.
             report = frame(messages.Done(message.number, failure=OUT_OF_MEMORY))
-            checkpoints.reserve_descriptor()
             lock.release()
             with contextlib.suppress(MemoryError):
                 report = frame(interpreter.run(message))
             lock.acquire()
-            checkpoints.release_descriptor()
             host.channel.socket.sendall(report)

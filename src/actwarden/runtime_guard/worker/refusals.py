@@ -41,8 +41,9 @@ class RefusalWatch:
             "os.utime": self._change_metadata,
             "os.truncate": lambda path, _length: self._change_metadata(path, None),
             "sqlite3.connect": self._open_database,
-            "subprocess.Popen": self._start_process,
+            "subprocess.Popen": self._refuse_probe,
             "socket.__new__": self._make_socket,
+            "socket.gethostbyaddr": self._refuse_probe,
         }
 
         def hook(event: str, arguments: tuple[Any, ...]) -> None:
@@ -103,7 +104,7 @@ class RefusalWatch:
         if rest[-1] in _NO_FOLDER_DESCRIPTOR and self._consider(path, writing=True):
             raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), path)
 
-    def _start_process(self, *_: object) -> None:
+    def _refuse_probe(self, *_: object) -> None:
         if probes.is_probing(self._library_frames()):
             raise PermissionError(errno.EPERM, os.strerror(errno.EPERM))
 

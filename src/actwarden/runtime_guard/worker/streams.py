@@ -4,9 +4,9 @@ import contextlib
 import io
 import os
 import sys
-from typing import NoReturn
 
 _DESCRIPTORS = {"stdin": 0, "stdout": 1, "stderr": 2}
+_builtin_input = input
 
 
 class Streams:
@@ -33,9 +33,19 @@ class Streams:
             with contextlib.suppress(Exception):
                 getattr(sys, name).flush()
 
+    def input(self, prompt: object = "", /) -> str:
+        """Reads only from a stream that the action has put in place, as a test does."""
+        if sys.stdin is self._ours["stdin"]:
+            raise EOFError(
+                "input() has nobody to ask here; put the value in the code, or use a tool"
+            )
+        return _builtin_input(prompt)
 
-def no_input(prompt: object = "", /) -> NoReturn:
-    raise EOFError("input() has nobody to ask here; put the value in the code, or use a tool")
+
+def display(*objects: object) -> None:
+    """Print each object's repr, as a notebook would show it."""
+    for each in objects:
+        print(repr(each))
 
 
 def _open(number: int) -> io.TextIOWrapper:

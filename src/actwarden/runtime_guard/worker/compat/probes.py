@@ -1,6 +1,7 @@
 """Recognises a library looking around by itself, which is no business of the model's."""
 
 import importlib
+import os
 from types import FrameType
 from typing import Any
 
@@ -10,6 +11,7 @@ _PROBING_MODULES = frozenset(
         "importlib._bootstrap",  # Whatever a library does while it is imported.
         "importlib._bootstrap_external",
         "ctypes.util",
+        "email.utils",
         "joblib.externals.loky.backend.context",
         "linecache",
         "matplotlib.font_manager",
@@ -18,6 +20,7 @@ _PROBING_MODULES = frozenset(
         "uuid",
     }
 )
+_OUR_SOURCE = os.path.dirname(os.path.dirname(os.path.realpath(__file__))) + os.sep
 _SYSTEM_FOLDERS = ("/proc", "/sys", "/etc", "/dev", "/usr", "/var", "/run")
 
 
@@ -33,5 +36,7 @@ def is_probing(library_frames: list[FrameType]) -> bool:
 
 def is_library_file(path: str, library_frames: list[FrameType], source: str) -> bool:
     """Whether a library chose this path itself, rather than being given it by the action."""
+    if path.startswith(_OUR_SOURCE):  # For a traceback's lines, in an editable install.
+        return True
     top = "/" + path.split("/")[1]
     return is_probing(library_frames) or (top in _SYSTEM_FOLDERS and top not in source)

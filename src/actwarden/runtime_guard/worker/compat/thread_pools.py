@@ -1,7 +1,6 @@
 """Thread pools, native and Python's own."""
 
 import contextlib
-import gc
 import importlib
 import sys
 import threading
@@ -20,10 +19,11 @@ def revive_executors() -> None:
     module = sys.modules.get("concurrent.futures.thread")
     if module is None:
         return
-    for candidate in gc.get_objects():
-        if issubclass(type(candidate), module.ThreadPoolExecutor) and hasattr(
-            candidate, "_threads"
-        ):
-            candidate._threads.clear()
-            candidate._idle_semaphore = threading.Semaphore(0)
-            candidate._work_queue = type(candidate._work_queue)()
+    # Its threads are the only list of pools. If their layout changes, the session still survives.
+    with contextlib.suppress(Exception):
+        unfinished = [thread for thread in module._threads_queues if hasattr(thread, "_args")]
+        module._threads_queues.clear()
+        for pool in {thread._args[0]() for thread in unfinished} - {None}:
+            pool._threads.clear()
+            pool._idle_semaphore = threading.Semaphore(0)
+            pool._work_queue = type(pool._work_queue)()

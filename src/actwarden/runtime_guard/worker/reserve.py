@@ -1,0 +1,34 @@
+"""Memory and a descriptor, held back while an action runs.
+
+An action may use up the rest and carry on. The worker must still be able to report and to fork.
+"""
+
+import contextlib
+import mmap
+import os
+
+MEMORY_BYTES = 8 * 2**20
+_LEAST_BYTES = 2**18
+
+
+class Reserve:
+    def __init__(self) -> None:
+        self._memory: mmap.mmap | None = None
+        self._descriptor: int | None = None
+
+    def hold(self) -> None:
+        with contextlib.suppress(OSError):
+            self._descriptor = os.dup(2)
+        # The worker may have kept some of what it was given back last time.
+        size = MEMORY_BYTES
+        while self._memory is None and size >= _LEAST_BYTES:
+            try:
+                self._memory = mmap.mmap(-1, size, mmap.MAP_PRIVATE)
+            except OSError:
+                size //= 2
+
+    def release(self) -> None:
+        self._memory = None
+        if self._descriptor is not None:
+            os.closerange(self._descriptor, self._descriptor + 1)
+            self._descriptor = None
