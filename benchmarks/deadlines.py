@@ -1,6 +1,6 @@
 """Measures how long a runaway action outlives its deadline, and what a print flood costs.
 
-    python benchmarks/deadlines.py [--repeats 10] [--busy-threads 0]
+    python benchmarks/deadlines.py [--repeats 10] [--seconds 0.5]
 
 The deadline is counted from just before `run` is called, which overstates the delay. A separate
 process notes when the worker has exited. Exits with 1 if any is over 100 ms late.
@@ -11,12 +11,10 @@ import resource
 import statistics
 import subprocess
 import sys
-import threading
 import time
 
 from actwarden import Gate, Policy
 
-BUDGET_SECONDS = 0.5
 TARGET_MS = 100
 RUNAWAYS = {
     "9**9**9": "9**9**9",
@@ -35,14 +33,16 @@ print(time.monotonic())
 """
 
 
-def lateness_ms(gate: Gate, code: str, budget: str) -> tuple[float, float]:
+def lateness_ms(gate: Gate, code: str, budget: str, seconds: float) -> tuple[float, float]:
     """How long after the deadline the worker had exited, and `run` had returned."""
     with gate.session() as session:
         pid = session.run("import os, re, threading, time\nos.getpid()").value
+        if pid is None:
+            raise SystemExit("This host is too busy for even a short action; raise --seconds.")
         command = [sys.executable, "-I", "-c", WITNESS, str(pid)]
         with subprocess.Popen(command, stdout=subprocess.PIPE) as witness:
             witness.stdout.readline()
-            deadline = time.monotonic() + BUDGET_SECONDS
+            deadline = time.monotonic() + seconds
             result = session.run(code)
             returned = time.monotonic()
             exited = float(witness.stdout.read())
@@ -50,8 +50,8 @@ def lateness_ms(gate: Gate, code: str, budget: str) -> tuple[float, float]:
         raise SystemExit(result.observation)
     if budget == "cpu_time":
         # That deadline falls when the CPU time is spent, so its overshoot is in CPU time too.
-        over = result.usage.cpu_seconds - BUDGET_SECONDS
-        deadline += result.usage.wall_seconds - over - BUDGET_SECONDS
+        over = result.usage.cpu_seconds - seconds
+        deadline += result.usage.wall_seconds - over - seconds
     return (exited - deadline) * 1000, (returned - deadline) * 1000
 
 
@@ -63,26 +63,21 @@ def flood() -> None:
             print(f"after printing {mebibytes:4} MiB, the host's peak memory is {peak:.1f} MiB")
 
 
-def keep_busy() -> None:
-    while True:
-        pass
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--repeats", type=int, default=10)
-    parser.add_argument("--busy-threads", type=int, default=0, help="host threads that only spin")
+    parser.add_argument("--seconds", type=float, default=0.5, help="the budget")
     options = parser.parse_args()
     flood()
-    for _ in range(options.busy_threads):
-        threading.Thread(target=keep_busy, daemon=True).start()
     worst = 0.0
     print(f"{'ms after the deadline':34}{'exited: median':>16}{'worst':>7}{'returned: median':>18}")
     for budget in ("wall_time", "cpu_time"):
-        policy = f"extends = 'kernel-only'\nbudgets.action.{budget} = '{BUDGET_SECONDS}s'"
+        policy = f"extends = 'kernel-only'\nbudgets.action.{budget} = '{options.seconds}s'"
         with Gate(Policy.loads(policy)) as gate:
             for name, code in RUNAWAYS.items():
-                runs = [lateness_ms(gate, code, budget) for _ in range(options.repeats)]
+                runs = [
+                    lateness_ms(gate, code, budget, options.seconds) for _ in range(options.repeats)
+                ]
                 exited, returned = zip(*runs, strict=True)
                 worst = max(worst, *exited)
                 print(

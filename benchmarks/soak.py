@@ -32,7 +32,8 @@ HOSTILE = [
     ("import re\nre.match('(a+)+$', 'a' * 64 + 'b')", "action.cpu_time"),
     ("while True:\n  try:\n    while True: pass\n  except BaseException: pass", "action.cpu_time"),
     ("Thread(target=lambda: 9**9**9).start()\nsleep(99)", "action.cpu_time"),
-    ("while True: print('x' * 999)", "action.cpu_time"),
+    # It waits whenever its pipe is full, so either clock may run out first.
+    ("while True: print('x' * 999)", "action.cpu_time", "action.wall_time"),
     ("sleep(99)", "action.wall_time"),
     ("while True: echo(0)", "action.tool_calls"),
     ("bytearray(2**28)", "session.memory"),
@@ -67,13 +68,12 @@ class Client:
 
     def act(self, generator: random.Random) -> None:
         if generator.random() < 0.1:
-            code, budget = generator.choice(HOSTILE)
+            code, *budgets = generator.choice(HOSTILE)
             # Damage first, which the next ordinary action would show if it were not undone.
             result = self.session.run(f"count, name = -1, 'damaged'\n{code}")
-            seen = result.status, result.state, [finding.rule for finding in result.findings][:1]
-            self.judge(
-                "hostile", result, seen, ("over_budget", "rolled_back", [f"budgets.{budget}"])
-            )
+            named = any(each.rule.removeprefix("budgets.") in budgets for each in result.findings)
+            seen = result.status, result.state, named
+            self.judge("hostile", result, seen, ("over_budget", "rolled_back", True))
         else:
             nonce = generator.getrandbits(60)
             result = self.session.run(ORDINARY.format(nonce=nonce))
