@@ -35,7 +35,8 @@ CHECK_ALL = """
     sys.setrecursionlimit(int(sys.argv[2]))
     if stack := int(sys.argv[1]):
         threading.stack_size(stack)
-        threading.Thread(target=check).start()
+        (thread := threading.Thread(target=check)).start()
+        thread.join()
     else:
         check()
 """
