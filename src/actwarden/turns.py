@@ -35,6 +35,7 @@ class Turns:
     def __init__(self) -> None:
         self.closed = False
         self._untold = Losses()
+        self._lock = forking.Lock()
         self._start_afresh()
         forking.in_forked_child(self._start_afresh)
 
@@ -68,11 +69,11 @@ class Turns:
 
     def note(self, losses: Losses) -> None:
         """For the next result to report."""
-        with self._lock:
+        with self._lock.held():
             self._untold |= losses
 
     def claim_losses(self, attempt: Attempt) -> Losses:
-        with self._lock:
+        with self._lock.held():
             claimed, self._untold = self._untold, Losses()
             attempt.losses |= claimed
         return claimed
@@ -94,11 +95,10 @@ class Turns:
                 self._turn.release()
 
     def _give_back(self, attempt: Attempt) -> None:
-        with self._lock:
+        with self._lock.held():
             self._untold |= attempt.losses
             attempt.losses = Losses()
 
     def _start_afresh(self) -> None:
         self._turn = threading.Lock()
-        self._lock = threading.RLock()
         self._running = None

@@ -70,9 +70,11 @@ class Meter:
         """Whether the worker has room for one more thread. If not, the action is stopped."""
         # A thread that Python has joined is still on its way out for a moment.
         patience = time.monotonic() + _THREAD_EXIT_SECONDS
-        while self._is_full() and time.monotonic() < patience:
+        while self._sample_room_for_threads() < 1:
+            if time.monotonic() >= patience:
+                self._halt.stop(Overrun("session.threads"))
+                break
             time.sleep(0.0005)
-        self._judge_process(starting=1)
         return self._halt.reason is None
 
     def finish(self) -> None:
@@ -123,15 +125,17 @@ class Meter:
             if limit is not None and used >= limit:
                 self._halt.stop(Overrun(budget))
 
-    def _judge_process(self, starting: int = 0) -> None:
-        if snapshot := self._process.snapshot():
-            self._peak_memory = max(self._peak_memory, snapshot.peak_resident_bytes)
-            if snapshot.threads + starting > (self._budgets.session.threads or math.inf):
-                self._halt.stop(Overrun("session.threads"))
+    def _judge_process(self) -> None:
+        if self._sample_room_for_threads() < 0:
+            self._halt.stop(Overrun("session.threads"))
 
-    def _is_full(self) -> bool:
-        snapshot, limit = self._process.snapshot(), self._budgets.session.threads
-        return snapshot is not None and limit is not None and snapshot.threads >= limit
+    def _sample_room_for_threads(self) -> float:
+        """How many more the budget allows. The same reading gives the peak memory."""
+        snapshot = self._process.snapshot()
+        if snapshot is None:
+            return math.inf
+        self._peak_memory = max(self._peak_memory, snapshot.peak_resident_bytes)
+        return (self._budgets.session.threads or math.inf) - snapshot.threads
 
     def _judge_disk(self) -> None:
         if self._disk.is_overdrawn() and self._ended is None:
