@@ -104,6 +104,17 @@ def test_what_is_closed_says_so():
             use()
 
 
+def test_a_close_just_as_an_action_gets_its_turn_says_so(session, monkeypatch):
+    def close_on_arrival(turns, name, value):
+        object.__setattr__(turns, name, value)
+        if name == "_running" and value is not None:
+            turns.close()
+
+    monkeypatch.setattr("actwarden.turns.Turns.__setattr__", close_on_arrival, raising=False)
+    with pytest.raises(RuntimeError, match="session is closed"):
+        session.run("1")
+
+
 def test_closing_stops_a_running_action(gate):
     started = threading.Event()
     session = gate.session(tools={"started": started.set})

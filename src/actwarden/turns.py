@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from actwarden import forking
-from actwarden.runtime_guard.host.halt import Cancellation, Halt
+from actwarden.runtime_guard.host.halt import Cancellation, Halt, Halted
 from actwarden.runtime_guard.host.losses import Losses
 
 
@@ -50,7 +50,9 @@ class Turns:
             with self._turn:
                 try:
                     self._running = attempt
-                    attempt.halt.check()
+                    # Closing cancels too, but that caller is still there to be told so.
+                    if attempt.halt.cancelled and not self.closed:
+                        raise Halted
                     yield
                 except BaseException:
                     self._give_back(attempt)
