@@ -5,7 +5,7 @@ from hypothesis import HealthCheck, settings
 
 from actwarden import Gate
 
-from support import policy
+from support import policy, python
 
 settings.register_profile(
     "seeded",
@@ -38,3 +38,13 @@ def open_gate():
             return stack.enter_context(Gate(policy(*lines, extends=extends), **options))
 
         yield make
+
+
+@pytest.fixture
+def actwarden(tmp_path):
+    def run(*arguments, code=""):
+        return python(
+            "from actwarden.cli import main; main()", *arguments, input=code, cwd=tmp_path
+        )
+
+    return run

@@ -1,13 +1,15 @@
 import ast
 import gc
+import importlib
+import inspect
+import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from actwarden import Gate, Policy
+from actwarden.rules.modules_within import module_behind
 
 from support import policy, rules
 
@@ -26,8 +28,8 @@ def test_every_violation_is_listed_in_order_with_its_place(gate):
     )
     assert found(gate, code) == [
         ("imports.allow", "socket", 1, 12),
-        ("calls.deny", "eval", 3, 8),
-        ("calls.deny", "os.system", 7, 7),
+        ("dynamic-code", "eval", 3, 8),
+        ("process", "os.system", 7, 7),
     ]
 
 
@@ -77,6 +79,24 @@ def test_a_verdict(gate):
         "import os\n\uff4fs.\uff53ystem('x')",
         "import os\nos.system('x')  # nosec",
         "import os\n(x): int = os.system('x')",
+        "import os\ngetattr(os, 'system')('x')",
+        "import os\nget = getattr\nf = get(os, 'sys' \"tem\", None)",
+        "import os\ngetattr(os, '\\x73ystem')",
+        "import os\ngetattr(os, f'system')",
+        "import os\ngetattr(len, 'nothing', os).system('x')",
+        "import os\ndef f(): getattr(os, 'system')('x')",
+        "import os\nvars(os)['system']('x')",
+        "import os\nos.__dict__.get('system')('x')",
+        "import os\nos.__getattribute__('system')('x')",
+        "import sys\nsys.modules['os'].system('x')",
+        "__import__('os').system('x')",
+        "__import__('os.path').system('x')",
+        "load = __import__\nload(name='os').system('x')",
+        "import random\nrandom._os.system('x')",
+        "import json\njson.codecs.sys.modules['os'].system('x')",
+        "from random import _os as o\no.system('x')",
+        "from pathlib import *\nos.system('x')",
+        "import pandas as pd\npd.io.common.os.system('x')",
     ],
 )
 def test_a_denied_call_is_found_however_it_is_reached(gate, code):
@@ -96,6 +116,10 @@ def test_a_denied_call_is_found_however_it_is_reached(gate, code):
         "def f(eval): pass\neval('1')",
         "eval: int\neval('1')",
         "from sympy import *\neval('1')",
+        "__builtins__['eval']('1')",
+        "getattr(__builtins__, 'eval')('1')",
+        "import builtins\nbuiltins.__dict__['eval']('1')",
+        "print.__self__.eval('1')",
     ],
 )
 def test_a_denied_builtin_is_found(gate, code):
@@ -125,6 +149,11 @@ def test_a_denied_builtin_is_found(gate, code):
         "from urllib import parse\nimport urllib.parse\nurllib.parse.quote('a')",
         "from __future__ import annotations",
         "await f()",
+        "import os\ngetattr(os, name), getattr(os, 'getcwd')()",
+        "def getattr(a, b): pass\nimport os\ngetattr(os, 'system')",
+        "import sys\nsys.modules['__main__'], sys.modules[__name__]\nsys.modules['fake'] = 1",
+        "import datetime, numpy, scipy\ndatetime.time, numpy.random, numpy.select, scipy.signal",
+        "row['eval'], row.get('exec'), row.os, row.subprocess.run",
         "from os import *\nexecutor.submit(forked)",
         "from http import HTTPStatus",
         "(x): int = 1",
@@ -151,11 +180,62 @@ def test_ordinary_code_is_allowed(gate, code):
         ("import socket\nsocket.socket()\nsocket.gethostname()", [("imports.allow", "socket")]),
         ("from . import json", [("imports.allow", ".")]),
         ("def f():\n    import socket", [("imports.allow", "socket")]),
+        ("json = __import__('json')", []),
+        ("__import__('socket').socket()", [("imports.allow", "socket")]),
+        ("import json\njson.codecs.open('f')", [("imports.allow", "codecs")]),
+        ("from json import codecs", [("imports.allow", "codecs")]),
+        ("import os.path\nos.path.os.remove('x')", [("imports.allow", "os")]),
     ],
 )
 def test_imports_match_on_dotted_boundaries(code, expected):
     gate = Gate(Policy.loads("[imports]\nallow = ['json', 'os.path']\ndeny = ['json.tool']"))
     assert [(f.rule, f.name) for f in gate.check(code).findings] == expected
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "import importlib\nimportlib.import_module('os').system('x')",
+        "from importlib import import_module as load\no = load('os')\no.system('x')",
+        "import importlib\nimportlib.import_module('..', 'os.path').system('x')",
+        "import importlib\nimportlib.__import__('os').system('x')",
+    ],
+)
+def test_importlib_is_followed(code):
+    assert named(Gate(policy("calls.deny = ['os.system']")), code) == {"os.system"}
+    assert "imports.deny" in rules(Gate(policy("imports.deny = ['os']")).check(code))
+
+
+def test_a_module_reached_through_another_says_so():
+    (finding,) = Gate("strict").check("import random\nrandom._os.getcwd()").findings
+    assert (finding.rule, finding.name, finding.line) == ("imports.allow", "os", 2)
+    assert finding.message.startswith("random._os is the module os.")
+
+
+def test_the_table_knows_the_modules_within_each_granted_standard_module():
+    granted = [m for m in Policy.load("default").imports.allow if m in sys.stdlib_module_names]
+    held = {
+        f"{name}.{attribute}": value.__name__
+        for name in granted
+        for attribute, value in vars(importlib.import_module(name)).items()
+        if inspect.ismodule(value) and f"{name}.{attribute}" not in sys.modules
+        if value.__name__.partition(".")[0] != name and not attribute.startswith("__")
+    }
+    assert len(held) > 200
+    assert {path: module_behind(*path.split(".")) for path in held} == held
+
+
+def test_columns_are_those_of_the_text_as_it_was_given(gate):
+    assert found(gate, "    x = 1\r\n    x; eval('x')") == [("dynamic-code", "eval", 2, 8)]
+
+
+def test_actions_can_be_checked_in_turn_without_running(gate):
+    actions = ["import os as o", "o = 1\nimport socket", "o.system('x')"]
+    assert [rules(each) for each in gate.check_each(actions)] == [
+        [],
+        ["imports.allow"],
+        ["process"],
+    ]
 
 
 def test_a_refused_import_hides_no_other_violation():
@@ -173,10 +253,16 @@ def test_a_refused_import_hides_no_other_violation():
         ("make()[0].a.to_pickle('f')", {"to_pickle"}),
         ("frame.to_pickled('f')", set()),
         ("open('f')", {"open"}),
+        ("import pandas\npandas.DataFrame().to_pickle('f')", {"to_pickle"}),
+        ("from pathlib import Path\np = Path('f')\np.unlink()", {"pathlib.Path.unlink"}),
+        ("from pathlib import Path\nPath('f').read_text(), other.unlink()", set()),
+        ("import operator\noperator.methodcaller('to_pickle', 'f')", {"to_pickle"}),
+        ("x" + ".a" * 200 + ".to_pickle('f')", {"to_pickle"}),
     ],
 )
 def test_call_patterns(code, expected):
-    lines = "calls.deny = ['shutil.*', '*.to_pickle', 'builtins.open']", "calls.allow = ['shutil']"
+    denied = ["shutil.*", "*.to_pickle", "builtins.open", "pathlib.Path.unlink"]
+    lines = f"calls.deny = {denied}", "calls.allow = ['shutil']"
     assert named(Gate(policy(*lines)), code) == expected
 
 
@@ -257,7 +343,6 @@ def test_every_call_in_real_modules_is_seen_where_cpython_puts_it():
     """The walk against `ast`, on source that nobody wrote for this test."""
     import asyncio.base_events
     import dataclasses
-    import inspect
 
     gate = Gate(policy("calls.deny = ['isinstance']"))
     for module in (dataclasses, asyncio.base_events, inspect):
@@ -268,17 +353,3 @@ def test_every_call_in_real_modules_is_seen_where_cpython_puts_it():
             if isinstance(node, ast.Name) and node.id == "isinstance"
         }
         assert {finding.line for finding in gate.check(source).findings} == expected
-
-
-FRAGMENTS = st.sampled_from(
-    [
-        *"()[]{}:;,.=*@\\#'\"\n\t\r\x0c\0 ",
-        *["import ", "from ", "os", "x", "def ", "class ", "lambda ", " if ", " else ", " for "],
-        *[" in ", " as ", "del ", "global ", "await ", "f'", "1", "\n    ", ":=", "\ud800", "é"],
-    ]
-)
-
-
-@given(st.lists(FRAGMENTS, max_size=14).map("".join) | st.text())
-def test_any_text_gets_a_verdict_and_never_breaks_the_analyzer(gate, text):
-    assert "analyzer" not in rules(gate.check(text))

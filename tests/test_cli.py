@@ -2,18 +2,6 @@ import json
 
 import pytest
 
-from support import python
-
-
-@pytest.fixture
-def actwarden(tmp_path):
-    def run(*arguments, code=""):
-        return python(
-            "from actwarden.cli import main; main()", *arguments, input=code, cwd=tmp_path
-        )
-
-    return run
-
 
 def test_check_prints_each_finding_with_its_place(actwarden, tmp_path):
     (tmp_path / "good.py").write_text("open('ran', 'w')")
@@ -21,7 +9,10 @@ def test_check_prints_each_finding_with_its_place(actwarden, tmp_path):
     ran = actwarden("check", "good.py", "bad.py")
     assert ran.returncode == 1
     assert ran.stdout.startswith("good.py: allowed\nbad.py:2:8: deny [imports.allow]")
-    assert ran.stderr == "Policy: the default preset\n"
+    assert ran.stderr.splitlines() == [
+        "Policy: the default preset",
+        "2 actions: 1 refused, 0 allowed with a warning",
+    ]
     assert not (tmp_path / "ran").exists()
 
 

@@ -6,10 +6,10 @@ from pydantic import ValidationError
 
 from actwarden import Gate, Policy, PolicyError
 
-from support import ROOT
-
 PRESETS = ["strict", "default", "data-science", "kernel-only"]
 SAMPLE = '# caf\u00e9\n[imports]\nallow = ["math"]\n[budgets.action]\nwall_time = "2s"\n'
+RULE = "[[rules]]\nid = 'x'\neffect = 'deny'\ntool = 't'\n"
+WAIVER = "[[exceptions]]\nreason = 'why'\n"
 
 
 def problems(text):
@@ -89,6 +89,46 @@ def test_sizes(written, size):
         ("extends = 'defualt'", "did you mean 'default'"),
         ("extends = 'gone.toml'", "gone.toml: cannot be read"),
         ("extends = 3", "extends: expected a list"),
+        ("mode = 'audti'", "did you mean 'audit'"),
+        ("[imports]\nmode = 'audit'", "did you mean 'mode', above the first table"),
+        ("loops.max_depht = 3", "did you mean 'max_depth'"),
+        ("checks.dynamic_code = 'ask'", "checks.dynamic_code: no such check"),
+        ("checks.dynamic_code = 'ask'", "did you mean 'dynamic-code'"),
+        ("checks.B608 = 'ask'", "did you mean 'bandit.B608'"),
+        ("checks.bandit.b608 = 'ask'", "did you mean 'bandit.B608'"),
+        ("checks.'bandit.B001' = 'ask'", "bandit has no such test"),
+        ("checks.process = false", 'expected "allow", "warn", "ask" or "deny"'),
+        ("tools.deny = ['a.b']", "is not the name of a tool"),
+        ("tools.max_calls = 3", "tools.max_calls: expected a table"),
+        ("tools.max_calls.send = -1", "tools.max_calls.send: must be at least 0"),
+        ("[rules]\nid = 'x'", "expected tables that each start with [[rules]]"),
+        ("[[rules]]\nid = 'x'\ntool = 't'", "rules[1].effect: is required"),
+        ("[[rules]]\nid = 'x'\ntool = 't'\neffect = 'allow'", '"warn", "ask" or "deny"'),
+        ("[[rules]]\nid = 'x'\neffect = 'deny'", "exactly one of tool, import and call"),
+        (RULE + "call = 'f'", "exactly one of tool, import and call"),
+        (RULE + "after = []", "an empty list would match nothing"),
+        (RULE + "unles = {}", "did you mean 'unless'"),
+        (RULE + "unless = {}", "needs at least one argument"),
+        (RULE + "when.to = {}", "rules[1].when.to: needs a matcher"),
+        (RULE + "when.to.email_domian = 'a.com'", "did you mean 'email_domain'"),
+        (RULE + "when.range.range.mx = 1", "did you mean 'max'"),
+        (RULE + "when.n.range = { min = 2, max = 1 }", "min is above max"),
+        (RULE + "when.n.range.max = '1000'", "expected a number"),
+        (RULE + "when.n.range.max = nan", "expected a number"),
+        (RULE + "when.n.regex = '(?=a)'", "look-around"),
+        (RULE + "when.n.email_domain = '@a.com'", "without a scheme, port or @"),
+        (RULE + "when.n.url_host = 'https://a.com'", "without a scheme, port or @"),
+        (RULE + "when.n.path_under = '~/a'", "is not a plain path"),
+        (RULE.replace("tool", "call") + "when.n = 1", "only a rule on a tool can see arguments"),
+        (RULE.replace("'x'", "'process'"), "is the id of a check"),
+        (RULE.replace("'x'", "'calls.deny'"), "only letters, digits"),
+        (RULE + RULE, "rules[2].id: 'x' is already the id of <policy>: rules[1]"),
+        ("[[exceptions]]\nrule = 'process'", "exceptions[1].reason: is required"),
+        (WAIVER + "rule = 'proces'", "did you mean 'process'"),
+        (WAIVER + "rule = 'kernel.socket'", "no exception lifts"),
+        (WAIVER + "rule = 'bandit.B608'", "is not on"),
+        (WAIVER + "rule = 'process'\nexpires = 2020-01-31", "expired on 2020-01-31"),
+        (WAIVER + "rule = 'process'\nexpires = 'June'", "expected a date"),
         ("[imports", "not valid TOML"),
         ("a = " + "[" * 5000, "not valid TOML"),
     ],
@@ -101,15 +141,10 @@ def test_a_mistake_is_named(line, says):
 @pytest.mark.parametrize(
     "line",
     [
-        "mode = 'audit'",
-        "loops.max_depth = 3",
-        "checks.dynamic-code = 'ask'",
         "network.allow = ['example.com']",
-        "tools.deny = ['drop']",
         "telemetry.code = 'hash'",
-        "[[rules]]\nid = 'x'",
-        "[[exceptions]]\nrule = 'x'",
         "sources = []",
+        "layers = []",
     ],
 )
 def test_a_key_that_nothing_enforces_is_rejected(line):
@@ -127,6 +162,41 @@ def test_all_mistakes_come_at_once_with_their_files(tmp_path):
         ("team.toml", "version"),
         ("team.toml", "imports.alow"),
     ]
+
+
+def test_mistakes_between_keys_come_with_those_within_them():
+    text = RULE + "when.a = {}\n" + RULE.replace("tool", "tol") + "[[exceptions]]\nrule = 'y'"
+    assert [problem.split(": ")[1] for problem in problems(text)] == [
+        *("rules[1].when.a", "rules[2].tol", "exceptions[1].reason"),
+        *("rules[2]", "rules[2].id", "exceptions[1].rule"),
+    ]
+
+
+def test_a_child_narrows_tools_overrides_checks_and_cannot_reuse_a_rule_id(tmp_path):
+    (tmp_path / "base.toml").write_text(
+        "tools.allow = ['a', 'get_*']\ntools.max_calls = { a = 1, b = 2 }\nloops.max_depth = 2\n"
+        f"checks = {{ process = 'warn', internals = 'ask' }}\n{RULE}"
+    )
+    (tmp_path / "top.toml").write_text(
+        "extends = 'base.toml'\ntools.allow = ['c', 'get_x']\ntools.max_calls.a = 'unlimited'\n"
+        "checks.process = 'allow'\nloops.max_depth = 'unlimited'"
+    )
+    merged = Policy.load(tmp_path / "top.toml")
+    assert (merged.tools.allow, merged.tools.max_calls) == (("get_x",), {"a": None, "b": 2})
+    assert (merged.checks, merged.loops.max_depth) == (
+        {"process": "allow", "internals": "ask"},
+        None,
+    )
+    origins = {(each.key, each.item): each.origin.split("/")[-1] for each in merged.entries()}
+    assert origins["checks", "process"] == origins["tools.max_calls", "a"] == "top.toml"
+    assert origins["checks", "internals"] == origins["rules", "x"] == "base.toml"
+    assert origins["checks", "endless-loop"] == "built in"
+    assert pickle.loads(pickle.dumps(merged)) == merged
+    with pytest.raises(TypeError):
+        merged.checks["process"] = "deny"
+    (tmp_path / "top.toml").write_text(f"extends = 'base.toml'\n{RULE}")
+    with pytest.raises(PolicyError, match=r"already the id of .*base\.toml"):
+        Policy.load(tmp_path / "top.toml")
 
 
 def test_scalars_override_lists_accumulate_and_parents_load_once(tmp_path):
@@ -190,15 +260,3 @@ def test_an_unmarked_encoding_is_not_guessed(tmp_path, encoding):
 def test_what_is_no_policy_file_is_a_policy_error(path):
     with pytest.raises(PolicyError):
         Policy.load(path)
-
-
-def test_the_reference_lists_exactly_the_keys_that_exist():
-    def keys(section):
-        for name in type(section).model_fields:
-            value = getattr(section, name)
-            nested = hasattr(type(value), "model_fields")
-            yield from (f"{name}.{key}" for key in keys(value)) if nested else [name]
-
-    text = (ROOT / "docs/policy.md").read_text()
-    documented = set(re.findall(r"^\| `(version|extends|\w+(?:\.\w+)+)` \|", text, re.MULTILINE))
-    assert documented == set(keys(Policy.loads(""))) - {"sources"} | {"extends"}

@@ -119,8 +119,8 @@ def test_closing_stops_a_running_action(gate):
     started = threading.Event()
     session = gate.session(tools={"started": started.set})
     with ThreadPoolExecutor() as pool:
-        running = pool.submit(session.run, "started()\nwhile True: pass")
-        started.wait()
+        running = pool.submit(session.run, "started()\nwhile started: pass")
+        assert started.wait(60)
         session.close()
         assert "stopped by its caller" in running.result().observation
 

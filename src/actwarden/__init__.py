@@ -3,8 +3,8 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from actwarden.errors import ActwardenError, PolicyError, SandboxUnavailable
-from actwarden.findings import Effect, Finding, Origin, Verdict
+from actwarden.errors import ActwardenError, PolicyError, PolicyWarning, SandboxUnavailable
+from actwarden.findings import ApprovalRequest, Effect, Finding, Origin, Verdict
 from actwarden.results import (
     ActionError,
     ObjectRepr,
@@ -17,9 +17,11 @@ from actwarden.results import (
 )
 
 if TYPE_CHECKING:
+    from actwarden.analyzers import Code
     from actwarden.doctor import Diagnosis, diagnose
     from actwarden.gate import Gate
     from actwarden.policy import Policy
+    from actwarden.rules.check import Check, Match
     from actwarden.session import Session
 
 __version__ = "0.1.0"
@@ -27,14 +29,19 @@ __version__ = "0.1.0"
 __all__ = [
     "ActionError",
     "ActwardenError",
+    "ApprovalRequest",
+    "Check",
+    "Code",
     "Diagnosis",
     "Effect",
     "Finding",
     "Gate",
+    "Match",
     "ObjectRepr",
     "Origin",
     "Policy",
     "PolicyError",
+    "PolicyWarning",
     "Result",
     "SandboxUnavailable",
     "Session",
@@ -49,9 +56,12 @@ __all__ = [
 
 # The fork server imports this package too, and must not carry libcst or pydantic into workers.
 _LAZY = {
+    "Check": "rules.check",
+    "Code": "analyzers",
     "Diagnosis": "doctor",
     "diagnose": "doctor",
     "Gate": "gate",
+    "Match": "rules.check",
     "Policy": "policy",
     "Session": "session",
 }

@@ -1,13 +1,23 @@
 """The static check: source and a policy in, a verdict out."""
 
 from collections.abc import Collection
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
-from actwarden.analyzers import Bindings, SourceRejected, analyze, clean, locate, on_roomy_stack
+from actwarden.analyzers import (
+    Bindings,
+    Site,
+    SourceRejected,
+    analyze,
+    clean,
+    locate,
+    on_roomy_stack,
+)
 from actwarden.findings import Finding, Origin, Verdict
 from actwarden.policy import Policy
-from actwarden.policy.decisions import Judge
-from actwarden.text import one_line
+from actwarden.policy.static import CheckFailed, Placed, StaticJudge
+from actwarden.policy.violations import Arbiter, Violation
+from actwarden.rules.modules_within import module_behind
+from actwarden.text import lines_of, one_line
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,54 +36,73 @@ class Checked:
 
 
 class Checker:
-    def __init__(self, policy: Policy) -> None:
-        self._judge = Judge(policy.imports, policy.calls)
+    def __init__(self, policy: Policy, arbiter: Arbiter) -> None:
+        self.judge = StaticJudge(policy, arbiter)
+        self._arbiter = arbiter
+        self._enforcing = policy.mode == "enforce"
 
-    def check(self, code: str, bindings: Bindings, tools: Collection[str]) -> Checked:
+    def check(
+        self, code: str, bindings: Bindings, tools: Collection[str], called: Collection[str] = ()
+    ) -> Checked:
+        """`called` are the tools that the session has called."""
         if not isinstance(code, str):
             raise TypeError(f"An action must be a str, not {type(code).__name__}.")
         try:
             source = clean(code)
         except SourceRejected as rejected:
             return Checked(Verdict((rejected.finding,)))
-        return on_roomy_stack(lambda: self._fail_closed(source, bindings, tools), len(source))
+        checked = on_roomy_stack(
+            lambda: self._fail_closed(source, bindings, tools, called), len(source)
+        )
+        if source == code or not checked.verdict.findings:
+            return checked
+        return replace(checked, verdict=_in_given_columns(checked.verdict, source, code))
 
-    def _fail_closed(self, source: str, bindings: Bindings, tools: Collection[str]) -> Checked:
+    def _fail_closed(
+        self, source: str, bindings: Bindings, tools: Collection[str], called: Collection[str]
+    ) -> Checked:
         # No exception leaves: its traceback holds deep trees, and freeing those recurses too.
         try:
-            return self._check(source, bindings, tools)
+            facts = analyze(source, bindings, module_behind)
+            findings = self._findings(self.judge.violations(facts, bindings, tools, called))
+            after = facts.bindings_if_completed, facts.bindings_if_interrupted
+            return Checked(Verdict(findings), source, not facts.syntax.body, *after)
         except SourceRejected as rejected:
             finding = rejected.finding
         except BaseException as error:  # A panic in libcst's Rust is not an Exception.
+            cause = (
+                "" if isinstance(error, CheckFailed) else f"failed with {type(error).__name__}: "
+            )
             finding = Finding(
                 rule="analyzer",
                 origin=Origin.STATIC,
-                message=one_line(f"The check failed with {type(error).__name__}: {error}"),
+                message=one_line(f"The check {cause}{error}"),
                 hint="Write the action more simply, or as several smaller ones.",
             )
         return Checked(Verdict((finding,)), source)
 
-    def _check(self, source: str, bindings: Bindings, tools: Collection[str]) -> Checked:
-        facts = analyze(source, bindings)
-        violations = list(self._judge.violations(facts, tools))
-        places = locate(violation.site for violation in violations)
-        findings: dict[tuple[str, str, int], Finding] = {}
-        for violation, (line, column) in zip(violations, places, strict=True):
-            finding = Finding(
-                rule=violation.rule,
-                name=violation.name,
-                origin=Origin.STATIC,
-                message=one_line(violation.message, 400),
-                hint=violation.hint,
-                line=line,
-                column=column,
-            )
-            findings.setdefault((violation.rule, violation.name, line), finding)
-        ordered = sorted(findings.values(), key=lambda f: (f.line or 0, f.column or 0))
-        return Checked(
-            Verdict(tuple(ordered)),
-            source,
-            facts.empty,
-            facts.bindings_if_completed,
-            facts.bindings_if_interrupted,
-        )
+    def _findings(self, placed: list[Placed]) -> tuple[Finding, ...]:
+        located = locate(each.place for each in placed if isinstance(each.place, Site))
+        by_cause: dict[tuple[int, str], dict[Violation, int | None]] = {}
+        for violation, place, cause in placed:
+            line, column = next(located) if isinstance(place, Site) else place
+            by_cause.setdefault((line, cause), {}).setdefault(violation, column)
+        findings: dict[tuple[str, str | None, int], Finding] = {}
+        for (line, _), columns in by_cause.items():
+            for each in self._arbiter.one_cause([*columns]):
+                finding = each.finding(Origin.STATIC, self._enforcing, line, columns[each])
+                findings.setdefault((each.rule, each.name, line), finding)
+        return tuple(sorted(findings.values(), key=lambda f: (f.line or 0, f.column or 0)))
+
+
+def _in_given_columns(verdict: Verdict, source: str, code: str) -> Verdict:
+    """Count columns in the caller's text, from which an indent may have been removed."""
+    given, cleaned = lines_of(code), source.split("\n")
+
+    def shifted(finding: Finding) -> Finding:
+        if finding.line is None or finding.column is None:
+            return finding
+        removed = len(given[finding.line - 1]) - len(cleaned[finding.line - 1])
+        return replace(finding, column=finding.column + removed)
+
+    return Verdict(tuple(map(shifted, verdict.findings)))

@@ -16,6 +16,10 @@ class PolicyError(ActwardenError):
         return "\n".join(self.problems)
 
 
+class PolicyWarning(UserWarning):
+    """An entry of the policy can never apply to the tools at hand."""
+
+
 class SandboxUnavailable(ActwardenError):
     """This host cannot confine an action, so nothing was run."""
 

@@ -1,8 +1,9 @@
 """What the gate has to say about an action."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import NoReturn
+from typing import Any, NoReturn
 
 
 class Effect(StrEnum):
@@ -10,7 +11,12 @@ class Effect(StrEnum):
 
     ALLOW = "allow"
     WARN = "warn"
+    ASK = "ask"
     DENY = "deny"
+
+
+def strength(effect: Effect) -> int:
+    return list(Effect).index(effect)
 
 
 class Origin(StrEnum):
@@ -32,6 +38,7 @@ class Finding:
     """The module, callable, tool or path concerned."""
     effect: Effect = Effect.DENY
     enforced: bool = True
+    """False if the action was let through all the same: by audit mode, or by the approver."""
     origin: Origin
     message: str
     hint: str | None = None
@@ -39,6 +46,17 @@ class Finding:
     line: int | None = None
     column: int | None = None
     """Counted in characters, from 1, as `line` is."""
+
+
+def is_overrun(finding: Finding) -> bool:
+    """Whether it says that a budget ran out."""
+    counted = finding.rule == "loops.max_iterations" and finding.origin is not Origin.STATIC
+    return counted or finding.rule.startswith("budgets.")
+
+
+def stops(finding: Finding) -> bool:
+    """Whether it kept the action from something."""
+    return finding.enforced and finding.effect in (Effect.ASK, Effect.DENY)
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,9 +67,9 @@ class Verdict:
 
     @property
     def effect(self) -> Effect:
-        """The strongest effect among the findings."""
-        effects = (finding.effect for finding in self.findings)
-        return max(effects, key=list(Effect).index, default=Effect.ALLOW)
+        """The strongest effect among the findings. One that is not enforced is a warning."""
+        effects = (each.effect if each.enforced else Effect.WARN for each in self.findings)
+        return max(effects, key=strength, default=Effect.ALLOW)
 
     @property
     def allowed(self) -> bool:
@@ -60,3 +78,15 @@ class Verdict:
     def __bool__(self) -> NoReturn:
         # Otherwise `if gate.check(code):` would let every refused action through.
         raise TypeError("A Verdict is neither true nor false; use its `allowed`.")
+
+
+@dataclass(frozen=True, slots=True)
+class ApprovalRequest:
+    """What an approver is asked about."""
+
+    finding: Finding
+    code: str
+    """The action, exactly as it would run."""
+    tool: str | None = None
+    arguments: Mapping[str, Any] | None = None
+    """By parameter name, with the defaults filled in."""

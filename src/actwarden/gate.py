@@ -4,13 +4,14 @@ import contextvars
 import os
 import threading
 import weakref
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Self
 
 from opentelemetry.trace import TracerProvider
 
 from actwarden.analyzers import Bindings
-from actwarden.findings import Verdict
+from actwarden.approvals import Approver
+from actwarden.findings import Effect, Verdict
 from actwarden.policy import Policy
 from actwarden.results import Result
 from actwarden.runtime_guard.host import tools as tooling
@@ -23,8 +24,8 @@ class Gate:
     """Checks actions against a policy, and runs those it allows in a confined process.
 
     `policy` is a preset's name, a path or a `Policy`. `tools` are callables, or a mapping of names
-    to callables; they run in the host. A gate is thread-safe, and starts no process until
-    something must run.
+    to callables; they run in the host. `approver`, sync or async, decides on each finding whose
+    effect is `ask`. A gate is thread-safe, and starts no process until something must run.
     """
 
     def __init__(
@@ -32,10 +33,13 @@ class Gate:
         policy: str | os.PathLike[str] | Policy = "default",
         *,
         tools: tooling.Tools = (),
+        approver: Approver | None = None,
         tracer_provider: TracerProvider | None = None,
     ) -> None:
+        if approver is not None and not callable(approver):
+            raise TypeError(f"The approver is a {type(approver).__name__}, not a callable.")
         loaded = policy if isinstance(policy, Policy) else Policy.load(policy)
-        self._services = Services(loaded, tooling.index(tools), tracer_provider)
+        self._services = Services(loaded, tooling.index(tools), approver, tracer_provider)
         # Not a WeakSet, which cannot be listed while another thread adds to it.
         self._sessions: set[weakref.ref[Session]] = set()
 
@@ -45,8 +49,19 @@ class Gate:
 
     def check(self, code: str) -> Verdict:
         """Judge `code` without running it."""
+        return next(self.check_each([code]))
+
+    def check_each(self, actions: Iterable[str]) -> Iterator[Verdict]:
+        """Judge the actions of one session in turn, as if each that is not denied had run."""
+        if isinstance(actions, str):
+            raise TypeError("check_each takes a list of actions; for one, use check.")
         tools = self._services.tools
-        return self._services.checker.check(code, Bindings().with_values(*tools), tools).verdict
+        bindings = Bindings().with_values(*tools)
+        for code in actions:
+            checked = self._services.checker.check(code, bindings, tools)
+            if checked.verdict.effect is not Effect.DENY:
+                bindings = checked.bindings(completed=True)
+            yield checked.verdict
 
     def run(self, code: str) -> Result:
         """Run one action in a session of its own."""

@@ -1,7 +1,8 @@
 """Counts what a session has spent. No rollback or reset gives any of it back."""
 
 import math
-from dataclasses import dataclass
+from collections import Counter
+from dataclasses import dataclass, field
 
 from actwarden.policy.schema import Budgets
 from actwarden.runtime_guard.host.tools import Allowance
@@ -13,6 +14,8 @@ class Ledger:
     actions: int = 0
     tool_calls: int = 0
     denials: int = 0
+    tools_called: Counter[str] = field(default_factory=Counter)
+    """The calls that the policy admitted, for `max_calls` and `after`."""
 
     def exhausted_budget(self) -> str | None:
         """The budget that forbids another action, if there is one."""

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from actwarden.findings import Effect, Finding
+from actwarden.findings import Effect, Finding, is_overrun, stops
 from actwarden.results import Result, ToolCall
 from actwarden.text import clip
 
@@ -21,7 +21,9 @@ def observed(result: Result, *, value_text: str | None = None, notes: Sequence[s
         parts.append(label + clip(value_text, _LONGEST_VALUE))
     if result.error is not None:
         parts.append(clip(result.error.traceback, _LONGEST_TRACEBACK))
-    parts += [*_describe_all(result.findings), *notes]
+    # Refusals come first. What audit mode or the approver let through is no news to the model.
+    shown = sorted((f for f in result.findings if f.enforced), key=lambda f: not stops(f))
+    parts += [*_describe_all(shown), *notes]
     text = "\n".join(part.removesuffix("\n") for part in parts if part)
     return replace(result, observation=text if text.strip() else "The action ran, with no output.")
 
@@ -50,4 +52,4 @@ def _describe_all(findings: Sequence[Finding]) -> Iterator[str]:
 def _label(finding: Finding) -> str:
     if finding.effect is Effect.WARN:
         return "Warning"
-    return "Stopped" if finding.rule.startswith("budgets.") else "Refused"
+    return "Stopped" if is_overrun(finding) else "Refused"

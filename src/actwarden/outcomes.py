@@ -5,14 +5,13 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from actwarden import runtime_findings
-from actwarden.checking import Checked
-from actwarden.findings import Effect, Finding, Origin
+from actwarden.findings import Finding, Origin, is_overrun, stops
 from actwarden.observation import calls_that_ran, observed
 from actwarden.policy import Policy
-from actwarden.results import ActionError, Result, State, Status, ToolCall
+from actwarden.results import ActionError, Result, State, Status, ToolCall, ToolOutcome
 from actwarden.runtime_guard.host.halt import Fault, Overrun
 from actwarden.runtime_guard.host.losses import Losses
-from actwarden.text import clip
+from actwarden.text import clip, lines_of
 
 if TYPE_CHECKING:
     from actwarden.runtime_guard.host.supervision import Report
@@ -21,17 +20,17 @@ _NOTHING_RAN = "No line of the action was run."
 _FORGOTTEN = "all variables, functions and imports from earlier actions are lost"
 
 
-def refused(checked: Checked, earlier: Losses) -> Result:
-    findings = checked.verdict.findings
-    error = _syntax_error(findings[0], checked.source) if findings[0].rule == "syntax" else None
+def refused(findings: Sequence[Finding], code: str, earlier: Losses) -> Result:
+    error = _syntax_error(findings[0], code) if findings[0].rule == "syntax" else None
     status = Status.DENIED if error is None else Status.ERROR
-    result = Result(status=status, state=_state(earlier), error=error, findings=findings)
+    result = Result(status=status, state=_state(earlier), error=error, findings=tuple(findings))
     return observed(result, notes=[_NOTHING_RAN, *_earlier_losses(earlier)])
 
 
-def empty(earlier: Losses) -> Result:
+def empty(findings: Sequence[Finding], earlier: Losses) -> Result:
     notes = ["The action is empty: it holds no code to run.", *_earlier_losses(earlier)]
-    return observed(Result(status=Status.OK, state=_state(earlier)), notes=notes)
+    result = Result(status=Status.OK, state=_state(earlier), findings=tuple(findings))
+    return observed(result, notes=notes)
 
 
 def exhausted(budget: str, policy: Policy, earlier: Losses) -> Result:
@@ -43,11 +42,16 @@ def exhausted(budget: str, policy: Policy, earlier: Losses) -> Result:
 
 
 def ran(
-    report: "Report", calls: Sequence[ToolCall], policy: Policy, earlier: Losses, now: Losses
+    report: "Report",
+    calls: Sequence[ToolCall],
+    decided: Sequence[Finding],
+    policy: Policy,
+    earlier: Losses,
+    now: Losses,
 ) -> Result:
     done, halted = report.done, report.halted
     failure = done.failure if done else None
-    findings = tuple(_findings(report, policy))
+    findings = (*decided, *_findings(report, policy))
     notes = list(_earlier_losses(earlier))
     if halted is None:
         state = _state(earlier)
@@ -81,11 +85,11 @@ def ran(
 
 def is_refusal(finding: Finding) -> bool:
     """Whether a finding is one of those that `budgets.session.denials` counts."""
-    return finding.effect is Effect.DENY and not finding.rule.startswith(("budgets.", "syntax"))
+    return stops(finding) and not is_overrun(finding) and finding.rule != "syntax"
 
 
 def _findings(report: "Report", policy: Policy) -> Iterator[Finding]:
-    if isinstance(report.halted, Overrun):
+    if isinstance(report.halted, Overrun) and report.halted.budget != runtime_findings.ITERATIONS:
         origin = Origin.WORKER if report.halted.claimed else Origin.HOST
         yield runtime_findings.over_budget(report.halted.budget, policy, origin)
     # One attempt can take several calls, as when vfork fails and libc tries fork.
@@ -117,8 +121,8 @@ def _rollback_notes(losses: Losses, calls: Sequence[ToolCall]) -> Iterator[str]:
     else:
         yield "Variables are back as they were before this action; changes to files remain."
     yield from _partial_losses(losses)
-    if calls:
-        yield calls_that_ran(calls)
+    if made := [call for call in calls if call.outcome is not ToolOutcome.DENIED]:
+        yield calls_that_ran(made)
 
 
 def _partial_losses(losses: Losses) -> Iterator[str]:
@@ -134,11 +138,11 @@ def _partial_losses(losses: Losses) -> Iterator[str]:
         )
 
 
-def _syntax_error(finding: Finding, source: str) -> ActionError:
+def _syntax_error(finding: Finding, code: str) -> ActionError:
     name = finding.name or "SyntaxError"
     place = None
     if finding.line is not None:
-        line = source.split("\n")[finding.line - 1].encode(errors="replace").decode()
+        line = lines_of(code)[finding.line - 1].encode(errors="replace").decode()
         place = ("<action>", finding.line, finding.column, line.replace("\0", "?"))
     shown = traceback.format_exception_only(SyntaxError(finding.message, place)) if place else [""]
     text = "".join(clip(part, 400) for part in shown[:-1]) + f"{name}: {finding.message}\n"

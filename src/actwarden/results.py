@@ -31,6 +31,7 @@ class ToolOutcome(StrEnum):
 
     OK = "ok"
     ERROR = "error"
+    DENIED = "denied"
     CANCELLED = "cancelled"
 
 

@@ -12,6 +12,8 @@ from actwarden.runtime_guard.kernel.syscalls import REFUSALS, Refused
 from actwarden.runtime_guard.wire.messages import RefusedFile
 from actwarden.text import one_line
 
+ITERATIONS = "loops.max_iterations"
+
 _DO_LESS = "Look for an endless loop, or do less in one action."
 _ANSWER_NOW = "No further action will run; answer with what you have."
 
@@ -76,6 +78,17 @@ def over_budget(budget: str, policy: Policy, origin: Origin = Origin.HOST) -> Fi
     limit = attrgetter(budget)(policy.budgets)
     message = message.format("the host's own limit" if limit is None else show(limit))
     return Finding(rule=f"budgets.{budget}", origin=origin, message=message, hint=hint)
+
+
+def too_many_iterations(policy: Policy, line: int | None) -> Finding:
+    return Finding(
+        rule=ITERATIONS,
+        enforced=policy.mode == "enforce",
+        origin=Origin.WORKER,
+        message=f"The action's loops ran more than {policy.loops.max_iterations or 0:,} times.",
+        hint=remedies.FEWER_ITERATIONS,
+        line=line,
+    )
 
 
 def output_cut(cut_bytes: int, limit: int) -> Finding:

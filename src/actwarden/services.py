@@ -8,13 +8,18 @@ from typing import TYPE_CHECKING
 from opentelemetry.trace import TracerProvider
 
 from actwarden import forking
+from actwarden.approvals import Approver
 from actwarden.checking import Checker
 from actwarden.errors import SandboxUnavailable
 from actwarden.policy import Policy
+from actwarden.policy.tool_rules import ToolJudge
+from actwarden.policy.violations import Arbiter
 from actwarden.runtime_guard.host.background_loop import BackgroundLoop
 from actwarden.runtime_guard.host.grants import Grants
 from actwarden.runtime_guard.host.tools import Tool
+from actwarden.runtime_guard.wire import messages
 from actwarden.telemetry.spans import Tracing
+from actwarden.tool_names import ToolNames
 
 if TYPE_CHECKING:
     from actwarden.runtime_guard.host.sandbox import Sandbox
@@ -24,12 +29,21 @@ class Services:
     """Thread-safe. Whatever takes a process or a thread is started on first use."""
 
     def __init__(
-        self, policy: Policy, tools: dict[str, Tool], tracer_provider: TracerProvider | None
+        self,
+        policy: Policy,
+        tools: dict[str, Tool],
+        approver: Approver | None,
+        tracer_provider: TracerProvider | None,
     ) -> None:
         self.policy = policy
         self.tools = tools
         self.grants = Grants(policy)
-        self.checker = Checker(policy)
+        self.approver = approver
+        self.arbiter = Arbiter(policy)
+        self.checker = Checker(policy, self.arbiter)
+        self.tool_judge = ToolJudge(policy, self.arbiter)
+        self.tool_names = ToolNames(self.tool_judge)
+        self.tool_names.vet(tools)
         self.tracing = Tracing(tracer_provider)
         self.closed = False
         self._lock = threading.Lock()
@@ -44,7 +58,7 @@ class Services:
 
         with self._lock:
             self.require_open()
-            self._sandbox = self._sandbox or Sandbox(self.policy, self.grants)
+            self._sandbox = self._sandbox or Sandbox(self.policy, self.grants, self._guardrail())
             return self._sandbox
 
     def tool_loop(self) -> asyncio.AbstractEventLoop:
@@ -69,6 +83,12 @@ class Services:
             self._sandbox.close()
         for background in self._backgrounds:
             background.close()
+
+    def _guardrail(self) -> messages.Guardrail:
+        judge = self.checker.judge.names
+        recheck = any(rule.import_ and rule.after for rule in self.policy.rules)
+        most = self.policy.loops.max_iterations
+        return messages.Guardrail(judge.limits_imports, recheck, judge.suspect_calls, most)
 
     def _after_fork(self) -> None:
         for background in self._backgrounds:

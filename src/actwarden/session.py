@@ -13,10 +13,12 @@ from typing import TYPE_CHECKING, Self
 
 from actwarden import forking, outcomes
 from actwarden.analyzers import Bindings
+from actwarden.approvals import Approvals
 from actwarden.checking import Checked
 from actwarden.findings import Verdict
 from actwarden.ledger import Ledger
 from actwarden.provisions import Provisions
+from actwarden.referee import Referee
 from actwarden.results import Result
 from actwarden.runtime_guard.host import tools as tooling
 from actwarden.runtime_guard.host.losses import Losses
@@ -99,6 +101,8 @@ class Session:
     ) -> None:
         """From the next action on, set these variables and replace the session's own tools."""
         indexed = None if tools is None else self._services.tools | tooling.index(tools)
+        if indexed is not None:
+            self._services.tool_names.vet(indexed)
         with self._lock.held():
             self._require_open()
             self._provisions = self._provisions.updated(variables, indexed)
@@ -139,6 +143,8 @@ class Session:
         self, code: str, attempt: Attempt, event_loop: _LoopSource, trace: ActionTrace
     ) -> Result:
         policy, provisions, halt = self._services.policy, self._provisions, attempt.halt
+        if provisions.tools is not self._delivered.tools:
+            self._services.tool_names.warn_of_absent(provisions.tools)
         if self._enclosure is not None:
             self._enclosure.recover()
         earlier = self._claim_losses(attempt)
@@ -148,12 +154,17 @@ class Session:
             checked = self._check(code, provisions)
             record(checked.verdict, checked.source)
         self._ledger.actions += 1
-        if not checked.verdict.allowed:
-            return outcomes.refused(checked, earlier)
+        seconds = policy.budgets.action.approval_time
+        approvals = Approvals(self._services.approver, seconds, halt, event_loop)
+        referee = Referee(self._services, self._ledger, checked, provisions.tools, approvals, halt)
+        if not referee.admit():
+            return outcomes.refused(referee.findings, code, earlier)
         if checked.empty:
-            return outcomes.empty(earlier)
+            return outcomes.empty(referee.findings, earlier)
         allowance = self._ledger.tool_allowance()
-        broker = tooling.ToolBroker(provisions.tools, allowance, halt, event_loop, trace.tool_call)
+        broker = tooling.ToolBroker(
+            provisions.tools, allowance, halt, event_loop, trace.tool_call, referee
+        )
         action = provisions.action(self._ledger.actions, checked.source, self._delivered)
         try:
             with trace.run():
@@ -164,11 +175,12 @@ class Session:
         if report.halted is None:
             self._delivered = provisions
             self._bindings = checked.bindings(completed=report.ran_to_its_end)
-        return outcomes.ran(report, broker.calls, policy, earlier, now)
+        return outcomes.ran(report, broker.calls, referee.findings, policy, earlier, now)
 
     def _check(self, code: str, provisions: Provisions) -> Checked:
         bindings = self._bindings.with_values(*provisions.names_beyond(self._delivered))
-        return self._services.checker.check(code, bindings, provisions.tools)
+        called = list(self._ledger.tools_called)
+        return self._services.checker.check(code, bindings, provisions.tools, called)
 
     def _claim_losses(self, attempt: Attempt) -> Losses:
         losses = Losses() if self._enclosure is None else self._enclosure.take_losses()

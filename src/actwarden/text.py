@@ -1,7 +1,9 @@
 """Small helpers for text that comes from users, models and workers."""
 
 import codecs
+import difflib
 import re
+from collections.abc import Iterable
 
 # Terminal controls, bidirectional overrides and lone surrogates; tab and newline stay.
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -31,6 +33,17 @@ def clip(text: str, limit: int) -> str:
     head = limit // 2
     tail = text[len(text) - (limit - head) :]
     return f"{text[:head]}\n[... {len(text) - limit:,} characters cut ...]\n{tail}"
+
+
+def lines_of(code: str) -> list[str]:
+    """As CPython counts them, which `splitlines` does not."""
+    return re.split(r"\r\n?|\n", code.removeprefix("\ufeff"))
+
+
+def did_you_mean(word: str, known: Iterable[str]) -> str:
+    """A clause to add to a complaint about `word`; empty if nothing known is close to it."""
+    close = difflib.get_close_matches(word, list(known), n=1, cutoff=0.75)
+    return f"; did you mean {close[0]!r}?" if close else ""
 
 
 def marked_encoding(data: bytes) -> str | None:

@@ -1,13 +1,15 @@
 """Source in, facts out."""
 
-from actwarden.analyzers.analysis import analyze
-from actwarden.analyzers.facts import Bindings, Facts, Import, Meaning, Reference, Root, Site
+from actwarden.analyzers.analysis import Facts, analyze
+from actwarden.analyzers.code import Code
+from actwarden.analyzers.facts import Bindings, Import, Meaning, Reference, Root, Site, WayOut
 from actwarden.analyzers.positions import locate
 from actwarden.analyzers.roomy_stack import on_roomy_stack
 from actwarden.analyzers.source import SourceRejected, clean
 
 __all__ = [
     "Bindings",
+    "Code",
     "Facts",
     "Import",
     "Meaning",
@@ -15,6 +17,7 @@ __all__ = [
     "Root",
     "Site",
     "SourceRejected",
+    "WayOut",
     "analyze",
     "clean",
     "locate",

@@ -2,20 +2,44 @@
 
 import ast
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 import libcst as cst
 
-from actwarden.analyzers.facts import Bindings, Facts, Statement
+from actwarden.analyzers.code import Code
+from actwarden.analyzers.facts import Bindings, Import, ModuleBehind, Reference, Statement
 from actwarden.analyzers.source import parse
 from actwarden.analyzers.walk import Walk
 
 
-def analyze(source: str, bindings: Bindings) -> Facts:
+@dataclass(frozen=True, slots=True)
+class Facts:
+    code: Code
+    syntax: ast.Module
+    """CPython's tree, which bandit reads."""
+    imports: tuple[Import, ...]
+    references: tuple[Reference, ...]
+    bindings_if_completed: Bindings
+    bindings_if_interrupted: Bindings
+    """Holds both old and new meanings, since the action may have ended on any line."""
+
+
+def analyze(source: str, bindings: Bindings, module_behind: ModuleBehind) -> Facts:
     """Raises `SourceRejected` for text that is not Python or is over a limit."""
-    walk = Walk(bindings)
-    for statement in _statements(source, parse(source)):
+    syntax = parse(source)
+    statements = list(_statements(source, syntax))
+    walk = Walk(bindings, module_behind)
+    for statement in statements:
         walk.statement(statement)
-    return walk.facts()
+    meanings = walk.finish()
+    return Facts(
+        Code(source, statements, meanings),
+        syntax,
+        tuple(walk.imports),
+        tuple(walk.references),
+        walk.names.bindings(completed=True),
+        walk.names.bindings(completed=False),
+    )
 
 
 def _statements(source: str, tree: ast.Module) -> Iterator[Statement]:

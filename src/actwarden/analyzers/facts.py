@@ -1,6 +1,6 @@
 """What the analyzer learns about an action."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from enum import IntEnum, auto
 from typing import NamedTuple
@@ -15,6 +15,8 @@ class Root(IntEnum):
     MODULE = auto()
     STAR_IMPORT = auto()
     """A guess: the name may have come from `from module import *`."""
+    INSTANCE = auto()
+    """What a library's class has made. Its name is like `pathlib.Path()`, then any attributes."""
     UNKNOWN = auto()
     """A value of the action's own. Its name is `?`, followed by any attributes."""
 
@@ -52,6 +54,8 @@ class Import:
     member: str | None
     """The `b` of `from a import b`, which may itself be a module."""
     site: Site
+    via: str | None = None
+    """The attribute through which it is reached, such as `random._os`."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -78,11 +82,30 @@ class Bindings:
 OWN_VALUE: Meanings = frozenset({Meaning(Root.UNKNOWN, "?")})
 
 
+ModuleBehind = Callable[[str, str], str | None]
+"""Given a module and an attribute of it, the other module that this is, if it is one."""
+
+
+class WayOut(IntEnum):
+    """What could end a loop early."""
+
+    NONE = auto()
+    POSSIBLE = auto()
+    """A call, an `await` or a lookup, which might raise."""
+    WRITTEN = auto()
+
+
 @dataclass(frozen=True, slots=True)
-class Facts:
-    imports: tuple[Import, ...]
-    references: tuple[Reference, ...]
-    bindings_if_completed: Bindings
-    bindings_if_interrupted: Bindings
-    """Holds both old and new meanings, since the action may have ended on any line."""
-    empty: bool
+class Loop:
+    """A `for`, a `while`, or one `for` of a comprehension."""
+
+    node: cst.CSTNode
+    depth: int
+    """From 1, within its function."""
+    endless: bool
+    """Whether its condition or its iterable never ends it."""
+    way_out: WayOut
+    iterations: int
+    """How often it plainly runs once reached, times the loops around it; 0 if that is unknown."""
+    outer_iterations: int
+    """The part of `iterations` that is due to those loops."""

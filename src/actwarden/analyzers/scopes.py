@@ -1,7 +1,6 @@
 """Python's scoping rules, applied to what names may mean."""
 
 import builtins
-import functools
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
@@ -13,7 +12,6 @@ _BUILTINS = frozenset({*dir(builtins), "exit", "quit", "help"}) - {"_", *_GIVEN}
 
 # Rebinding a name to its own attributes in many branches doubles its meanings each time.
 _MOST_MEANINGS = 64
-_LONGEST_NAME = 300
 
 
 class Kind(Enum):
@@ -93,25 +91,14 @@ class Names:
         return _fewest(frozenset(guesses))
 
 
-def attribute(meanings: Meanings, path: list[str]) -> Meanings:
-    """The meanings of `value.a.b`, given those of `value`."""
-    if not path:
-        return meanings
-    return frozenset(functools.reduce(_member, path, meaning) for meaning in meanings)
-
-
 def storable(meanings: Meanings) -> Meanings:
-    """What a name means once it is assigned these. An own value's attribute is just a value."""
-    known = frozenset(meaning for meaning in meanings if meaning.root is not Root.UNKNOWN)
+    """What a name means once it is assigned these. A value's attribute is just a value."""
+    known = frozenset(
+        meaning
+        for meaning in meanings
+        if meaning.root < Root.INSTANCE or meaning.name.endswith("()")
+    )
     return known if len(known) == len(meanings) else known | OWN_VALUE
-
-
-def _member(owner: Meaning, name: str) -> Meaning:
-    if owner.name == "builtins":
-        return Meaning(Root.BUILTIN, name)
-    if len(owner.name) > _LONGEST_NAME:
-        return owner
-    return Meaning(owner.root, f"{owner.name}.{name}")
 
 
 def _fewest(meanings: Meanings) -> Meanings:

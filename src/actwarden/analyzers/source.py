@@ -10,7 +10,7 @@ from typing import Any
 
 from actwarden import forking
 from actwarden.findings import Finding, Origin
-from actwarden.text import one_line
+from actwarden.text import lines_of, one_line
 
 MAX_SOURCE_BYTES = 256 * 2**10
 MAX_NESTING = 500
@@ -45,7 +45,7 @@ def clean(code: str) -> str:
             f"The action is over the size limit of {MAX_SOURCE_BYTES // 2**10} KiB.",
             "Split it into several actions; variables last from one to the next.",
         )
-    code = code.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+    code = "\n".join(lines_of(code))
     first = _FIRST_CODE_LINE.search(code)
     if first is None or not (indent := first[1]):
         return code

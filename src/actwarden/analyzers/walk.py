@@ -4,10 +4,8 @@ libcst's own scope and name providers cost many times the parse, and know nothin
 or of earlier actions.
 """
 
-import dataclasses
-import functools
-import unicodedata
-from collections.abc import Callable, Iterator, Sequence
+from collections import ChainMap
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import libcst as cst
@@ -15,33 +13,34 @@ import libcst as cst
 from actwarden.analyzers.facts import (
     OWN_VALUE,
     Bindings,
-    Facts,
     Import,
     Meaning,
     Meanings,
+    ModuleBehind,
     Reference,
     Root,
     Site,
     Statement,
 )
-from actwarden.analyzers.scopes import Kind, Names, Scope, attribute, storable
+from actwarden.analyzers.nodes import chain, children, dotted, identifier
+from actwarden.analyzers.resolver import Resolver
+from actwarden.analyzers.scopes import Kind, Names, Scope, storable
 
 # A handler yields the nodes to visit, and resumes once each has been.
 Steps = Iterator[tuple[cst.CSTNode | None, Scope]]
 
-_LAYOUT_FIELDS = frozenset(
-    {"lpar", "rpar", "lbracket", "rbracket", "lbrace", "rbrace", "comma", "semicolon", "equal"}
-    | {"dot", "colon", "operator", "header", "footer", "leading_lines", "lines_after_decorators"}
-)
 _NO_MEANINGS: Meanings = frozenset()
 
 
 class Walk:
-    def __init__(self, bindings: Bindings) -> None:
-        self._names = Names(bindings)
-        self._imports: list[Import] = []
-        self._references: list[Reference] = []
-        self._in_functions: list[tuple[Scope, str, list[str], bool, Site]] = []
+    def __init__(self, bindings: Bindings, module_behind: ModuleBehind) -> None:
+        self.names = Names(bindings)
+        self.imports: list[Import] = []
+        self.references: list[Reference] = []
+        self._now = Resolver(self.names, module_behind, self.imports.append)
+        # A function sees names that are bound further down, so its uses wait until the end.
+        self._later = Resolver(self.names, module_behind, self.imports.append)
+        self._in_functions: list[tuple[Site, Scope, bool]] = []
         self._statement: Statement | None = None
         self._straight_line = False
 
@@ -51,7 +50,7 @@ class Walk:
         self._straight_line = isinstance(
             statement.node, cst.SimpleStatementLine | cst.FunctionDef | cst.ClassDef
         )
-        stack: list[Steps] = [iter([(statement.node, self._names.module)])]
+        stack: list[Steps] = [iter([(statement.node, self.names.module)])]
         while stack:
             step = next(stack[-1], None)
             if step is None:
@@ -59,68 +58,55 @@ class Walk:
             elif step[0] is not None:
                 stack.append(_HANDLERS.get(type(step[0]), Walk._children)(self, *step))
 
-    def facts(self) -> Facts:
-        # A function sees names that are bound further down, so its references wait until now.
-        for scope, name, path, called, site in self._in_functions:
-            self._refer(attribute(self._names.look_up(scope, name), path), called, site)
-        return Facts(
-            tuple(self._imports),
-            tuple(self._references),
-            self._names.bindings(completed=True),
-            self._names.bindings(completed=False),
-            empty=self._statement is None,
-        )
+    def finish(self) -> Mapping[cst.CSTNode, Meanings]:
+        """Complete `imports` and `references`, and give what each expression may mean."""
+        for site, scope, called in self._in_functions:
+            self._resolve(self._later, site, scope, called)
+        return ChainMap(self._later.known, self._now.known)
 
     def _site(self, node: cst.CSTNode) -> Site:
         assert self._statement is not None
         return Site(self._statement, node)
 
     def _refer(self, meanings: Meanings, called: bool, site: Site) -> None:
-        if meanings != OWN_VALUE:
-            self._references.append(Reference(tuple(sorted(meanings)), called, site))
+        if named := [each for each in meanings - OWN_VALUE if not each.name.endswith("()")]:
+            self.references.append(Reference(tuple(sorted(named)), called, site))
 
     def _bind(self, scope: Scope, name: str, meanings: Meanings = OWN_VALUE) -> None:
-        certain = self._straight_line and scope is self._names.module
-        self._names.bind(scope, name, meanings, certain=certain)
+        certain = self._straight_line and scope is self.names.module
+        self.names.bind(scope, name, meanings, certain=certain)
 
     def _children(self, node: cst.CSTNode, scope: Scope, *, skip: Sequence[str] = ()) -> Steps:
-        for name in _fields(type(node)):
-            if name not in skip:
-                value = getattr(node, name)
-                for child in value if isinstance(value, list | tuple) else (value,):
-                    if isinstance(child, cst.CSTNode):
-                        yield child, scope
+        return ((child, scope) for child in children(node, skip))
 
     # Names in use
 
     def _use(self, node: cst.BaseExpression, scope: Scope, *, called: bool = False) -> Steps:
-        base, path = _chain(node)
+        base, _ = chain(node)
         if not isinstance(base, cst.Name):
             yield base, scope
-            self._refer(attribute(self._value_of(base, scope), path), called, self._site(node))
-        elif scope.runs_later:
-            self._in_functions.append((scope, _identifier(base), path, called, self._site(node)))
-        else:
-            self._refer(self._value_of(node, scope), called, self._site(node))
-
-    def _value_of(self, node: cst.BaseExpression, scope: Scope) -> Meanings:
-        meanings: set[Meaning] = set()
-        pending: list[tuple[cst.BaseExpression, list[str]]] = [(node, [])]
-        while pending:
-            expression, rest = pending.pop()
-            base, path = _chain(expression)
-            path += rest
-            if isinstance(base, cst.Name):
-                meanings |= attribute(self._names.look_up(scope, _identifier(base)), path)
-            elif choices := _choices(base):
-                pending.extend((choice, path) for choice in choices)
-            else:
-                meanings |= attribute(OWN_VALUE, path)
-        return frozenset(meanings)
+        self._note(node, scope, called)
 
     def _call(self, node: cst.Call, scope: Scope) -> Steps:
         yield from self._use(node.func, scope, called=True)
         yield from self._children(node, scope, skip=["func"])
+        self._note(node, scope, False)
+
+    def _subscript(self, node: cst.Subscript, scope: Scope) -> Steps:
+        yield from self._children(node, scope)
+        self._note(node, scope, False)
+
+    def _note(self, node: cst.BaseExpression, scope: Scope, called: bool) -> None:
+        if scope.runs_later:
+            self._in_functions.append((self._site(node), scope, called))
+        else:
+            self._resolve(self._now, self._site(node), scope, called)
+
+    def _resolve(self, resolver: Resolver, site: Site, scope: Scope, called: bool) -> None:
+        self._refer(resolver.value_of(site, scope), called, site)
+
+    def _value_of(self, node: cst.BaseExpression, scope: Scope) -> Meanings:
+        return self._now.value_of(self._site(node), scope)
 
     def _keyword(self, node: cst.Arg | cst.MatchKeywordElement, scope: Scope) -> Steps:
         return self._children(node, scope, skip=["keyword", "key"])
@@ -129,28 +115,29 @@ class Walk:
 
     def _import(self, node: cst.Import, scope: Scope) -> Steps:
         for alias in node.names:
-            module = _dotted(alias.name)
-            self._imports.append(Import(module, None, self._site(alias.name)))
+            module = dotted(alias.name)
+            self.imports.append(Import(module, None, self._site(alias.name)))
             bound = module if alias.asname else module.partition(".")[0]
-            name = _dotted(alias.asname.name) if alias.asname else bound
+            name = dotted(alias.asname.name) if alias.asname else bound
             self._bind(scope, name, frozenset({Meaning(Root.MODULE, bound)}))
         return iter(())
 
     def _import_from(self, node: cst.ImportFrom, scope: Scope) -> Steps:
-        module = "." * len(node.relative) + (_dotted(node.module) if node.module else "")
+        module = "." * len(node.relative) + (dotted(node.module) if node.module else "")
         site = self._site(node.module or node)
         if isinstance(node.names, cst.ImportStar):
-            self._imports.append(Import(module, None, site))
-            self._names.star_imports.add(module)
+            self.imports.append(Import(module, None, site))
+            self.names.star_imports.add(module)
             # It names every member at once, so a pattern that covers them all applies.
             self._refer(frozenset({Meaning(Root.STAR_IMPORT, f"{module}.*")}), False, site)
             return iter(())
         for alias in node.names:
-            member = _dotted(alias.name)
-            self._imports.append(Import(module, member, site))
-            meanings = attribute(frozenset({Meaning(Root.MODULE, module)}), [member])
-            self._refer(meanings, False, self._site(alias.name))
-            self._bind(scope, _dotted(alias.asname.name) if alias.asname else member, meanings)
+            member = dotted(alias.name)
+            self.imports.append(Import(module, member, site))
+            place = self._site(alias.name)
+            meanings = self._now.member(frozenset({Meaning(Root.MODULE, module)}), member, place)
+            self._refer(meanings, False, place)
+            self._bind(scope, dotted(alias.asname.name) if alias.asname else member, meanings)
         return iter(())
 
     # Bindings
@@ -161,14 +148,14 @@ class Walk:
         while pending:
             node, meanings = pending.pop()
             if isinstance(node, cst.Name) and meanings:
-                self._bind(scope, _identifier(node), meanings)
+                self._bind(scope, identifier(node), meanings)
             elif isinstance(node, cst.Name):
-                self._names.unbind(scope, _identifier(node))
+                self.names.unbind(scope, identifier(node))
             elif isinstance(node, cst.Tuple | cst.List):
                 each = meanings and OWN_VALUE
                 pending.extend((element.value, each) for element in node.elements)
             else:
-                yield node.value if isinstance(node, cst.Attribute) else node, scope
+                yield from self._children(node, scope, skip=["attr"])
 
     def _assign(self, node: cst.Assign, scope: Scope) -> Steps:
         yield node.value, scope
@@ -191,7 +178,7 @@ class Walk:
         meanings = storable(self._value_of(node.value, scope))
         while scope.kind is Kind.COMPREHENSION and scope.parent is not None:
             scope = scope.parent
-        self._names.bind(scope, _dotted(node.target), meanings, certain=False)
+        self.names.bind(scope, dotted(node.target), meanings, certain=False)
 
     def _for(self, node: cst.For, scope: Scope) -> Steps:
         yield node.iter, scope
@@ -214,7 +201,7 @@ class Walk:
     def _capture(self, node: cst.MatchAs | cst.MatchStar | cst.MatchMapping, scope: Scope) -> Steps:
         name = node.rest if isinstance(node, cst.MatchMapping) else node.name
         if name is not None:
-            self._bind(scope, _identifier(name))
+            self._bind(scope, identifier(name))
         return self._children(node, scope, skip=["name", "rest"])
 
     def _delete(self, node: cst.Del, scope: Scope) -> Steps:
@@ -222,8 +209,8 @@ class Walk:
 
     def _declare(self, node: cst.Global | cst.Nonlocal, scope: Scope) -> Steps:
         for item in node.names:
-            name = _identifier(item.name)
-            holder = self._names.module if isinstance(node, cst.Global) else scope.parent
+            name = identifier(item.name)
+            holder = self.names.module if isinstance(node, cst.Global) else scope.parent
             while holder is not None and holder.parent is not None and name not in holder.ever:
                 holder = holder.parent
             if holder is not None and holder is not scope:
@@ -241,7 +228,7 @@ class Walk:
                 yield from self._children(parameter, scope, skip=["name"])
                 default = parameter.default
                 meanings = self._value_of(default, scope) if default else _NO_MEANINGS
-                self._bind(inner, _identifier(parameter.name), storable(meanings | OWN_VALUE))
+                self._bind(inner, identifier(parameter.name), storable(meanings | OWN_VALUE))
         yield from self._definition(node, scope, inner)
 
     def _class(self, node: cst.ClassDef, scope: Scope) -> Steps:
@@ -253,7 +240,7 @@ class Walk:
         yield from self._children(node, scope, skip=["name", "params", "body"])
         yield node.body, inner
         if not isinstance(node, cst.Lambda):
-            self._bind(scope, _identifier(node.name))
+            self._bind(scope, identifier(node.name))
 
     def _decorator(self, node: cst.Decorator, scope: Scope) -> Steps:
         return self._use(node.decorator, scope, called=True)
@@ -273,6 +260,7 @@ _HANDLERS: dict[type[cst.CSTNode], Callable[[Walk, Any, Scope], Steps]] = {
     cst.Name: Walk._use,
     cst.Attribute: Walk._use,
     cst.Call: Walk._call,
+    cst.Subscript: Walk._subscript,
     cst.Arg: Walk._keyword,
     cst.MatchKeywordElement: Walk._keyword,
     cst.Import: Walk._import,
@@ -300,42 +288,6 @@ _HANDLERS: dict[type[cst.CSTNode], Callable[[Walk, Any, Scope], Steps]] = {
     cst.DictComp: Walk._comprehension,
     cst.GeneratorExp: Walk._comprehension,
 }
-
-
-@functools.cache
-def _fields(node_type: type) -> tuple[str, ...]:
-    """The fields that can hold code. One that a later libcst adds is visited, not skipped."""
-    names = (field.name for field in dataclasses.fields(node_type))
-    return tuple(name for name in names if name not in _LAYOUT_FIELDS and "whitespace" not in name)
-
-
-def _identifier(name: cst.Name) -> str:
-    """CPython normalises identifiers and libcst does not."""
-    return name.value if name.value.isascii() else unicodedata.normalize("NFKC", name.value)
-
-
-def _chain(node: cst.BaseExpression) -> tuple[cst.BaseExpression, list[str]]:
-    """Split `base.a.b` into `base` and `["a", "b"]`."""
-    path = []
-    while isinstance(node, cst.Attribute):
-        path.append(_identifier(node.attr))
-        node = node.value
-    return node, path[::-1]
-
-
-def _dotted(node: cst.BaseExpression) -> str:
-    base, path = _chain(node)
-    assert isinstance(base, cst.Name)
-    return ".".join([_identifier(base), *path])
-
-
-def _choices(node: cst.BaseExpression) -> tuple[cst.BaseExpression, ...]:
-    """The operands of an expression whose value is one of them."""
-    if isinstance(node, cst.IfExp):
-        return node.body, node.orelse
-    if isinstance(node, cst.BooleanOperation):
-        return node.left, node.right
-    return (node.value,) if isinstance(node, cst.NamedExpr) else ()
 
 
 def _paired(

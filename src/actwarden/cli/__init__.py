@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 import actwarden
-from actwarden.cli import check, doctor, run
+from actwarden.cli import check, doctor, explain, init, run, schema, test, validate
 from actwarden.cli.terminal import Exit, UsageError, complain
 
 app = typer.Typer(
@@ -18,8 +18,13 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+app.command()(init.init)
+app.command()(validate.validate)
 app.command()(check.check)
 app.command()(run.run)
+app.command("test")(test.run_tests)
+app.command()(explain.explain)
+app.command()(schema.schema)
 app.command()(doctor.doctor)
 
 

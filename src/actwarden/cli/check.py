@@ -1,35 +1,74 @@
 """`actwarden check`"""
 
+from collections.abc import Iterator
+from enum import StrEnum
+from typing import Annotated
+
 import typer
 
 import actwarden
-from actwarden.cli.inputs import FilesArgument, PolicyOption, find_policy, read_actions
-from actwarden.cli.terminal import Exit, Format, FormatOption, say, say_json
+from actwarden.cli.action_lines import read_conversations
+from actwarden.cli.diagnostics import diagnostic
+from actwarden.cli.inputs import Action, FilesArgument, PolicyOption, find_policy, open_gate
+from actwarden.cli.sarif import Sarif
+from actwarden.cli.terminal import Exit, complain, progress, say, say_json
+
+
+class Report(StrEnum):
+    TEXT = "text"
+    JSON = "json"
+    SARIF = "sarif"
+
+
+ReportOption = Annotated[Report, typer.Option("--format", help="json prints one object a line.")]
+LinesOption = Annotated[
+    bool,
+    typer.Option("--jsonl", help="Read JSON Lines, as is done for *.jsonl and *.ndjson anyway."),
+]
 
 
 def check(
-    files: FilesArgument, policy: PolicyOption = None, output: FormatOption = Format.TEXT
+    files: FilesArgument,
+    policy: PolicyOption = None,
+    output: ReportOption = Report.TEXT,
+    jsonl: LinesOption = False,
 ) -> None:
-    """Judge each file against the policy. Nothing is run."""
-    status = Exit.FINE
-    with actwarden.Gate(find_policy(policy)) as gate:
-        for label, code in read_actions(files):
-            verdict = gate.check(code)
-            if not verdict.allowed:
-                status = Exit.REFUSED
-            if output is Format.JSON:
-                summary = {"file": label, "effect": verdict.effect, "allowed": verdict.allowed}
-                say_json({**summary, "findings": verdict.findings})
+    """Judge each action against the policy. Nothing is run."""
+    total = refused = warned = 0
+    with open_gate(find_policy(policy)) as gate:
+        sarif = Sarif(gate.policy)
+        for action, verdict in _verdicts(gate, read_conversations(files, jsonl)):
+            total += 1
+            refused += not verdict.allowed
+            warned += verdict.effect is actwarden.Effect.WARN
+            if output is Report.SARIF:
+                sarif.add(action, verdict)
+            elif output is Report.JSON:
+                summary = {"effect": verdict.effect, "allowed": verdict.allowed}
+                record = action.record._asdict() if action.record else {}
+                say_json({"file": action.file, **record, **summary, "findings": verdict.findings})
             else:
-                _show(label, verdict)
-    raise typer.Exit(status)
+                _show(action, verdict)
+        if output is Report.SARIF:
+            say_json(sarif.log())
+    if total > 1:
+        complain(f"{total:,} actions: {refused:,} refused, {warned:,} allowed with a warning")
+    raise typer.Exit(Exit.REFUSED if refused else Exit.FINE)
 
 
-def _show(label: str, verdict: actwarden.Verdict) -> None:
+def _verdicts(
+    gate: "actwarden.Gate", conversations: list[list[Action]]
+) -> Iterator[tuple[Action, actwarden.Verdict]]:
+    with progress("Checking", sum(map(len, conversations))) as advance:
+        for actions in conversations:
+            verdicts = gate.check_each(action.code for action in actions)
+            for judged in zip(actions, verdicts, strict=True):
+                yield judged
+                advance()
+
+
+def _show(action: Action, verdict: actwarden.Verdict) -> None:
     for finding in verdict.findings:
-        place = ":".join(str(part) for part in (label, finding.line, finding.column) if part)
-        say(f"{place}: {finding.effect} [{finding.rule}] {finding.message}")
-        if finding.hint:
-            say(f"  {finding.hint}")
-    if verdict.allowed:
-        say(f"{label}: allowed")
+        say(diagnostic(action, finding))
+    if verdict.allowed and action.record is None:
+        say(f"{action.label}: allowed")

@@ -4,14 +4,17 @@ import io
 import re
 import tokenize
 import tomllib
+import warnings
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
-from typing import Annotated, NamedTuple
+from typing import Annotated, BinaryIO, NamedTuple
 
 import typer
 
 import actwarden
 from actwarden.cli.terminal import UsageError, complain
-from actwarden.text import marked_encoding
+from actwarden.text import lines_of, marked_encoding
 
 FilesArgument = Annotated[
     list[str], typer.Argument(metavar="FILE...", help="One action each; - is standard input.")
@@ -28,9 +31,40 @@ PolicyOption = Annotated[
 _MOST_BYTES = 4 * 2**20
 
 
-class Action(NamedTuple):
-    label: str
+class Record(NamedTuple):
+    """Where in a JSON Lines file an action stands."""
+
+    line: int
+    id: str | None
+    turn: int | None
+
+
+@dataclass
+class Action:
+    file: str
     code: str
+    record: Record | None = None
+
+    @property
+    def label(self) -> str:
+        if self.record is None:
+            return self.file
+        line, name, turn = self.record
+        details = [f"line {line}", name and f"id {name}", turn and f"turn {turn}"]
+        return f"{self.file}[{', '.join(str(each) for each in details if each)}]"
+
+    def line(self, number: int) -> str:
+        return self._lines[number - 1]
+
+    @cached_property
+    def _lines(self) -> list[str]:
+        return lines_of(self.code)
+
+
+def open_gate(policy: "actwarden.Policy") -> "actwarden.Gate":
+    # A command has no tools, so each rule on one would be reported as idle.
+    warnings.filterwarnings("ignore", category=actwarden.PolicyWarning)
+    return actwarden.Gate(policy)
 
 
 def find_policy(given: str | None) -> "actwarden.Policy":
@@ -49,9 +83,10 @@ def read_actions(names: list[str]) -> list[Action]:
     """Reads all before any is used, so that a mistyped name runs nothing."""
     actions, problems = [], []
     for name in names:
-        label = "<stdin>" if name == "-" else name
+        label = label_of(name)
         try:
-            actions.append(Action(label, _decoded(_read(name))))
+            with opened(name) as file:
+                actions.append(Action(label, _decoded(file.read(_MOST_BYTES))))
         except OSError as error:
             problems.append(f"{label}: cannot be read: {error.strerror}")
         except (SyntaxError, UnicodeError, LookupError) as error:
@@ -61,9 +96,12 @@ def read_actions(names: list[str]) -> list[Action]:
     return actions
 
 
-def _read(name: str) -> bytes:
-    with open(0 if name == "-" else name, "rb", closefd=name != "-") as file:
-        return file.read(_MOST_BYTES)
+def label_of(name: str) -> str:
+    return "<stdin>" if name == "-" else name
+
+
+def opened(name: str) -> BinaryIO:
+    return open(0 if name == "-" else name, "rb", closefd=name != "-")
 
 
 def _decoded(data: bytes) -> str:

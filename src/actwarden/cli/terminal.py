@@ -1,10 +1,11 @@
 """What the commands print, and how they exit."""
 
+import contextlib
 import dataclasses
 import json
 import math
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 from enum import IntEnum, StrEnum
 from typing import Annotated
 
@@ -39,6 +40,25 @@ def say(text: str) -> None:
 
 def complain(text: str) -> None:
     print(printable(text), file=sys.stderr)
+
+
+@contextlib.contextmanager
+def progress(doing: str, total: int) -> Iterator[Callable[[], None]]:
+    """A bar on the terminal, if there is one. Gives the function that advances it."""
+    if total < 2 or not sys.stderr.isatty():
+        yield lambda: None
+        return
+    from rich.console import Console
+    from rich.progress import MofNCompleteColumn, Progress
+
+    columns = *Progress.get_default_columns(), MofNCompleteColumn()
+    console = Console(stderr=True, soft_wrap=True, highlight=False, markup=False, emoji=False)
+    # What is printed meanwhile goes above the bar, unless it is bound for a file.
+    with Progress(
+        *columns, console=console, transient=True, redirect_stdout=sys.stdout.isatty()
+    ) as bar:
+        task = bar.add_task(doing, total=total)
+        yield lambda: bar.advance(task)
 
 
 def say_json(record: object) -> None:

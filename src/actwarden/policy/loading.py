@@ -2,24 +2,22 @@
 
 import os
 import re
-import tomllib
 from importlib import resources
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
-from pydantic import ValidationError
+from pydantic import Field, ValidationError
 
 from actwarden.errors import PolicyError
-from actwarden.policy.problems import describe, suggestion
-from actwarden.policy.schema import Document, Section, Settings
-from actwarden.text import marked_encoding, one_line
+from actwarden.policy import consistency, explanations, merging, toml_files
+from actwarden.policy.json_schema import json_schema
+from actwarden.policy.problems import describe
+from actwarden.policy.schema import Document, Settings
+from actwarden.text import did_you_mean, one_line
 
 PRESETS = ("strict", "default", "data-science", "kernel-only")
 
-_MAX_FILE_BYTES = 2**20
 _BARE_WORD = re.compile(r"[\w-]+")
-
-SectionT = TypeVar("SectionT", bound=Section)
 
 
 class Policy(Settings):
@@ -27,6 +25,7 @@ class Policy(Settings):
 
     sources: tuple[Path, ...] = ()
     """The files that it was read from, parents included."""
+    layers: tuple[merging.Layer, ...] = Field(default=(), repr=False, exclude=True)
 
     @classmethod
     def load(cls, preset_or_path: str | os.PathLike[str]) -> Self:
@@ -44,6 +43,23 @@ class Policy(Settings):
         loader.add(toml_text.removeprefix("\ufeff"), "<policy>", None)
         return loader.merged(cls)
 
+    @staticmethod
+    def json_schema() -> dict[str, Any]:
+        """The JSON Schema of a policy file, for editors."""
+        return json_schema(Document)
+
+    def entries(self) -> list[merging.Entry]:
+        """Each value of the merged policy, with the file or preset that it came from."""
+        return list(merging.entries(self, self.layers))
+
+    def explain(self, rule: str) -> explanations.Explanation:
+        """What a finding's `rule` means under this policy. Raises LookupError if it is none."""
+        return explanations.explain(rule, self)
+
+    def rule_ids(self) -> list[str]:
+        """The rules that can be explained, without the bandit tests that are off."""
+        return explanations.rule_ids(self)
+
 
 PolicyT = TypeVar("PolicyT", bound=Policy)
 
@@ -52,26 +68,26 @@ class _Loader:
     """Gathers documents, parents first, and every problem on the way."""
 
     def __init__(self) -> None:
-        self._documents: list[Document] = []
+        self._layers: list[merging.Layer] = []
+        self._tables: list[tuple[str, dict[str, Any]]] = []
         self._sources: list[Path] = []
         self._problems: list[str] = []
         self._seen: set[str] = set()
         self._chain: list[str] = []
 
     def include(self, reference: str | os.PathLike[str], folder: Path | None) -> None:
-        is_preset = isinstance(reference, str) and _BARE_WORD.fullmatch(reference)
         label = os.fspath(reference)
         try:
             if not label:
                 raise ValueError("an empty name is neither a preset nor a path")
-            path = None if is_preset else _anchored(Path(label), folder)
+            path = None if is_preset(reference) else _anchored(Path(label), folder)
             identity = label if path is None else os.path.realpath(path)
             if identity in self._chain:
                 cycle = [*self._chain[self._chain.index(identity) :], identity]
                 raise ValueError(f"extends itself: {' -> '.join(cycle)}")
             if identity in self._seen:
                 return
-            text = _read_preset(label) if path is None else _read_file(path)
+            text = _read_preset(label) if path is None else toml_files.read(path)
         except (OSError, ValueError) as error:
             reason = f"cannot be read: {error.strerror}" if isinstance(error, OSError) else error
             referrer = f"{self._chain[-1]}: extends: " if self._chain else ""
@@ -85,9 +101,9 @@ class _Loader:
     def add(self, text: str, label: str, path: Path | None) -> None:
         label = one_line(label, 1000)
         try:
-            table = tomllib.loads(text)
-        except (ValueError, RecursionError) as error:
-            self._problems.append(f"{label}: not valid TOML: {one_line(str(error))}")
+            table = toml_files.parse(text)
+        except ValueError as error:
+            self._problems.append(f"{label}: {error}")
             return
         if path is not None:
             self._sources.append(path)
@@ -104,41 +120,31 @@ class _Loader:
         for parent in parents if isinstance(parents, list) else [parents]:
             if isinstance(parent, str):
                 self.include(parent, folder)
+        self._tables.append((label, table))
         try:
-            self._documents.append(_with_anchored_paths(Document.model_validate(table), folder))
+            document = _with_anchored_paths(Document.model_validate(table), folder)
+            self._layers.append(merging.Layer(label, document))
         except ValidationError as error:
-            self._problems.extend(f"{label}: {problem}" for problem in describe(error))
+            self._problems.extend(f"{label}: {each}" for each in describe(error, Document))
 
     def merged(self, policy_type: type[PolicyT]) -> PolicyT:
-        if self._problems:
-            raise PolicyError(*self._problems)
+        if problems := [*self._problems, *consistency.problems(self._tables)]:
+            raise PolicyError(*problems)
         policy = policy_type(sources=tuple(self._sources))
-        for document in self._documents:
-            policy = _overlay(policy, document)
-        return policy
+        for layer in self._layers:
+            policy = merging.overlay(policy, layer.document)
+        return policy.model_copy(update={"layers": tuple(self._layers)})
+
+
+def is_preset(reference: str | os.PathLike[str]) -> bool:
+    return isinstance(reference, str) and _BARE_WORD.fullmatch(reference) is not None
 
 
 def _read_preset(name: str) -> str:
     if name not in PRESETS:
-        close = suggestion(name, PRESETS)
-        advice = f"did you mean {close!r}?" if close else f"there are {', '.join(PRESETS)}."
-        raise ValueError(f"no such preset; {advice} For a file of that name, write ./{name}")
+        advice = did_you_mean(name, PRESETS) or f"; there are {', '.join(PRESETS)}."
+        raise ValueError(f"no such preset{advice} For a file of that name, write ./{name}")
     return resources.files("actwarden.rules").joinpath(f"presets/{name}.toml").read_text("utf-8")
-
-
-def _read_file(path: Path) -> str:
-    with path.open("rb") as file:
-        data = file.read(_MAX_FILE_BYTES + 1)
-    if len(data) > _MAX_FILE_BYTES:
-        raise ValueError("is over 1 MiB, too large for a policy")
-    try:
-        text = data.decode(marked_encoding(data) or "utf-8")
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise ValueError(f"line {line} is not UTF-8; save the file as UTF-8") from None
-    if "\0" in text:
-        raise ValueError("holds NUL bytes, as UTF-16 does; save the file as UTF-8")
-    return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 def _anchored(path: Path, folder: Path | None) -> Path:
@@ -153,19 +159,3 @@ def _with_anchored_paths(document: Document, folder: Path | None) -> Document:
         for key in ("read", "write")
     }
     return document.model_copy(update={"files": files.model_copy(update=paths)})
-
-
-def _overlay(base: SectionT, child: Section) -> SectionT:
-    """Scalars override and lists accumulate, for the keys that `child` sets."""
-    changes: dict[str, Any] = {}
-    for key in child.model_fields_set - {"extends"}:
-        old, new = getattr(base, key), getattr(child, key)
-        if isinstance(new, Section):
-            changes[key] = _overlay(old, new)
-        elif key == "env":
-            changes[key] = tuple(dict(old + new).items())
-        elif isinstance(new, tuple):
-            changes[key] = tuple(dict.fromkeys(old + new))
-        else:
-            changes[key] = new
-    return base.model_copy(update=changes)

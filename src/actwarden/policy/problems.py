@@ -1,51 +1,88 @@
-"""Words the schema's complaints for the person who wrote the policy."""
+"""Words the schema's complaints for the person who wrote the file."""
 
-import difflib
-from collections.abc import Iterable, Iterator
+import typing
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
-from pydantic import ValidationError
+from pydantic import BaseModel, ValidationError
 
-from actwarden.policy.schema import Document, Section
-from actwarden.text import one_line
+from actwarden.text import did_you_mean, one_line
 
 _EXPECTED = {
     "tuple_type": "a list in square brackets",
     "string_type": "text in quotes",
     "bool_type": "true or false",
     "model_type": "a table",
+    "dict_type": "a table",
 }
 
 
-def describe(error: ValidationError) -> Iterator[str]:
-    """One line for each mistake, led by its key."""
+def describe(error: ValidationError, root: type[BaseModel]) -> Iterator[str]:
+    """One line for each mistake, led by its key. Tables in a list are counted from 1."""
     for detail in error.errors():
-        keys = [part for part in detail["loc"] if isinstance(part, str)]
+        place = [part for part in detail["loc"] if part != "[key]"]
+        keys = [part for part in place if isinstance(part, str)]
         if detail["type"] == "extra_forbidden":
-            reason = _unknown_key(keys)
+            reason = f"unknown key{_advice(keys, root)}"
+        elif detail["type"] == "missing":
+            reason = "is required"
+        elif detail["type"] == "tuple_type" and _section_at(keys, root):
+            reason = f"expected tables that each start with [[{keys[-1]}]]"
         elif detail["type"] in _EXPECTED:
             reason = f"expected {_EXPECTED[detail['type']]}, not {detail['input']!r}"
         else:
             reason = detail["msg"].removeprefix("Value error, ")
-        yield one_line(f"{'.'.join(keys)}: {reason}", 400)
+        yield one_line(f"{_spelled(place)}: {reason}", 400)
 
 
-def suggestion(word: str, known: Iterable[str]) -> str | None:
-    return next(iter(difflib.get_close_matches(word, list(known), n=1, cutoff=0.75)), None)
+def _spelled(place: Sequence[str | int]) -> str:
+    if place and isinstance(place[-1], int):
+        place = place[:-1]
+    return "".join(f"[{p + 1}]" if isinstance(p, int) else f".{p}" for p in place).lstrip(".")
 
 
-def _unknown_key(keys: list[str]) -> str:
+def _advice(keys: list[str], root: type[BaseModel]) -> str:
     *table, word = keys
-    everywhere = list(_key_paths(Document))
-    siblings = [path[-1] for path in everywhere if path[:-1] == table]
-    if close := suggestion(word, siblings):
-        return f"unknown key; did you mean {close!r}?"
-    if elsewhere := [".".join(path) for path in everywhere if path[-1] == word]:
-        return f"unknown key; did you mean {' or '.join(map(repr, elsewhere))}?"
-    return f"unknown key; this release has {', '.join(siblings)}"
+    siblings = _keys(_section_at(table, root) or root)
+    if close := did_you_mean(word, siblings):
+        return close
+    below = [path for path in _key_paths(root) if path[-1] == word]
+    # A line that belongs at the top is easily written under a table.
+    nearby = [path for path in below if path[0] == keys[0]] or below
+    if nearby:
+        names = (repr(".".join(path)) for path in nearby)
+        where = ", above the first table" if len(nearby[0]) == 1 else ""
+        return f"; did you mean {' or '.join(names)}{where}?"
+    return f"; this release has {', '.join(siblings)}"
 
 
-def _key_paths(section: type[Section]) -> Iterator[list[str]]:
-    for name, field in section.model_fields.items():
+def _keys(section: type[BaseModel]) -> dict[str, type[BaseModel] | None]:
+    fields = section.model_fields.items()
+    return {field.alias or name: _section_in(field.annotation) for name, field in fields}
+
+
+def _section_in(annotation: Any) -> type[BaseModel] | None:
+    if typing.get_origin(annotation) is None:
+        is_section = isinstance(annotation, type) and issubclass(annotation, BaseModel)
+        return annotation if is_section else None
+    return next(filter(None, map(_section_in, typing.get_args(annotation))), None)
+
+
+def _section_at(keys: Sequence[str], root: type[BaseModel]) -> type[BaseModel] | None:
+    section, is_name = root, False
+    for key in keys:
+        if is_name:  # Of an argument or a tool, which the user chooses.
+            is_name = False
+            continue
+        if (inner := _keys(section).get(key)) is None:
+            return None
+        is_name = typing.get_origin(section.model_fields[key].annotation) is Mapping
+        section = inner
+    return section
+
+
+def _key_paths(section: type[BaseModel]) -> Iterator[list[str]]:
+    for name, inner in _keys(section).items():
         yield [name]
-        if isinstance(field.default, Section):
-            yield from ([name, *rest] for rest in _key_paths(type(field.default)))
+        if inner is not None:
+            yield from ([name, *rest] for rest in _key_paths(inner))

@@ -42,7 +42,7 @@ def parse_count(value: object, least: int) -> int | None:
 
 
 def format_duration(seconds: float) -> str:
-    return f"{seconds:g} s"
+    return f"{seconds:.12g} s"
 
 
 def format_size(size: int) -> str:

@@ -10,7 +10,7 @@ class NamePatterns:
     def __init__(self, patterns: Iterable[str]) -> None:
         self.patterns = tuple(patterns)
         alternatives = (".*?".join(map(re.escape, p.split("*"))) for p in self.patterns)
-        self._regex = re.compile(rf"(?:{'|'.join(alternatives) or '(?!)'})(?=\.|\Z)")
+        self.regex = re.compile(rf"(?:{'|'.join(alternatives) or '(?!)'})(?=\.|\Z)")
         self._ancestors = {
             pattern[: dot.start()]
             for pattern in self.patterns
@@ -19,10 +19,32 @@ class NamePatterns:
 
     def match(self, name: str) -> str | None:
         """The leading part of `name` that a pattern covers."""
-        match = self._regex.match(name)
+        match = self.regex.match(name)
         # `*` covers a relative import's leading dot with an empty match.
         return (match[0] or name) if match else None
 
     def reaches(self, name: str) -> bool:
         """Whether `name` is covered, or lies on the way to something that is."""
         return name in self._ancestors or self.match(name) is not None
+
+    def covering(self, name: str) -> list[str]:
+        """Each pattern that covers `name`. Slow."""
+        return [pattern for pattern in self.patterns if NamePatterns([pattern]).match(name)]
+
+
+class CallPatterns(NamePatterns):
+    """Where `*.name` is what matches, the finding is about the method, whoever owns it."""
+
+    def __init__(self, patterns: Iterable[str]) -> None:
+        super().__init__(patterns)
+        self._owned = NamePatterns(each for each in self.patterns if not each.startswith("*."))
+
+    def match(self, name: str) -> str | None:
+        if (covered := super().match(name)) is None:
+            return None
+        owned = None if name.startswith("?") else self._owned.match(name)
+        return owned or covered.rpartition(".")[2]
+
+
+def is_pattern(text: str) -> bool:
+    return all(part.replace("*", "x").isidentifier() for part in text.split("."))

@@ -7,9 +7,10 @@ from actwarden.rules.patterns import NamePatterns
 
 NO_PROCESSES = "Programs and processes cannot be started here; do the work in Python itself."
 NO_NETWORK = "There is no network here; use one of the tools, or the data that you already have."
+FEWER_ITERATIONS = "Loop less: use a formula, a smaller range, or a library function for the bulk."
 DO_WITHOUT = "Reach the result without it, or use one of the tools."
 _NO_NATIVE_CALLS = "Native calls are not available; use Python or an installed library."
-_NO_DYNAMIC_CODE = "Write the code out directly; to read a literal, use ast.literal_eval or json."
+NO_DYNAMIC_CODE = "Write the code out directly; to read a literal, use ast.literal_eval or json."
 _PLAIN_IMPORT = "Use a plain import statement."
 
 _LISTED_AT_MOST = 30
@@ -23,11 +24,11 @@ _FOR_MODULES = (
         NO_NETWORK,
     ),
     (NamePatterns(["ctypes", "cffi", "numpy.ctypeslib"]), _NO_NATIVE_CALLS),
-    (NamePatterns(["code", "codeop", "runpy", "marshal"]), _NO_DYNAMIC_CODE),
+    (NamePatterns(["code", "codeop", "runpy", "marshal"]), NO_DYNAMIC_CODE),
     (NamePatterns(["importlib", "pkgutil"]), _PLAIN_IMPORT),
 )
 _FOR_CALLS = (
-    (NamePatterns(["eval", "exec", "compile"]), _NO_DYNAMIC_CODE),
+    (NamePatterns(["eval", "exec", "compile"]), NO_DYNAMIC_CODE),
     (NamePatterns(["__import__", "importlib"]), _PLAIN_IMPORT),
     (
         NamePatterns(

@@ -4,6 +4,7 @@ import gc
 import importlib
 import importlib.util
 import os
+import re
 import resource
 import signal
 import site
@@ -46,6 +47,7 @@ def _warm_up(config: messages.Configure) -> None:
     for name in config.preload:
         if importlib.util.find_spec(name.partition(".")[0]) is not None:
             importlib.import_module(name)
+    re.compile(config.guardrail.calls or "")  # Each worker then finds it in the cache.
     # Workers then share these pages, where a collection would write to each and copy it.
     gc.collect()
     gc.freeze()

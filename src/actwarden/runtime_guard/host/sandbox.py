@@ -45,7 +45,9 @@ class Sandbox:
     """Thread-safe. It belongs to the process that made it; a forked host makes its own."""
 
     @starting()
-    def __init__(self, policy: Policy, granted: grants.Grants) -> None:
+    def __init__(
+        self, policy: Policy, granted: grants.Grants, guardrail: messages.Guardrail
+    ) -> None:
         support.require_machine()
         landlock_abi, filters = support.require_landlock(), support.require_filters()
         self.policy = policy
@@ -58,6 +60,7 @@ class Sandbox:
             list(policy.runtime.preload),
             messages.Filters(filters.notifying, filters.silent, filters.seal),
             landlock_abi,
+            guardrail,
         )
         self._readable = _encoded([*libraries, *grants.system_readable(), *granted.readable])
         self._writable = _encoded([*grants.ALWAYS_WRITABLE, *granted.writable])

@@ -132,10 +132,8 @@ class Supervision:
 
     def _converse(self, action: messages.Run, tools: ToolBroker) -> None:
         self._worker.link.send(action)
-        while isinstance(message := self._receive(), messages.ToolRequest):
-            arguments = values.decode(message.arguments, self._meter.check_in)
-            with self._meter.waiting_for_tool():
-                reply = tools.serve(message, arguments)
+        while isinstance(message := self._receive(), messages.ToolRequest | messages.Query):
+            reply = self._answer(message, tools)
             self._halt.check()
             self._worker.link.send(reply)
         if not isinstance(message, messages.Done) or message.number != action.number:
@@ -143,6 +141,16 @@ class Supervision:
         self._done = message
         if message.failure is not None and message.failure.cause in _EXHAUSTIBLE:
             self._stop(Overrun(f"session.{message.failure.cause}", claimed=True))
+
+    def _answer(
+        self, request: messages.ToolRequest | messages.Query, tools: ToolBroker
+    ) -> messages.ToolReply | messages.Ruling:
+        if isinstance(request, messages.Query):
+            refusal = tools.referee.rule_on_query(request, self._meter.waiting_for_tool)
+            return messages.Ruling(request.call, refusal)
+        arguments = values.decode(request.arguments, self._meter.check_in)
+        with self._meter.waiting_for_tool():
+            return tools.serve(request, arguments)
 
     def _settle(self) -> None:
         self._freeze_worker()

@@ -6,13 +6,13 @@ import inspect
 import keyword
 import time
 import unicodedata
-from collections.abc import Awaitable, Callable, Iterable, Mapping
-from concurrent import futures
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, Protocol
 
 from actwarden.results import ObjectRepr, ToolCall, ToolOutcome
+from actwarden.runtime_guard.host import waiting
 from actwarden.runtime_guard.host.halt import Halt, Halted, Overrun
 from actwarden.runtime_guard.wire import messages, values
 from actwarden.runtime_guard.wire.frames import ProtocolError
@@ -71,6 +71,18 @@ class CallObserver(Protocol):
         """Surrounds one call. The function that it gives is told the outcome."""
 
 
+class Referee(Protocol):
+    """Each method gives the text of a refusal, or None."""
+
+    def rule_on_tool(
+        self, tool: str, bound: inspect.BoundArguments, line: int | None
+    ) -> str | None: ...
+
+    def rule_on_query(
+        self, query: messages.Query, pause: Callable[[], AbstractContextManager[None]]
+    ) -> str | None: ...
+
+
 @dataclass(frozen=True, slots=True)
 class Allowance:
     """How many calls an action may make, and the budget that says so."""
@@ -89,7 +101,9 @@ class ToolBroker:
         halt: Halt,
         event_loop: Callable[[], asyncio.AbstractEventLoop],
         observe: CallObserver,
+        referee: Referee,
     ) -> None:
+        self.referee = referee
         self.calls: list[ToolCall] = []
         self.admitted = 0
         self._tools = tools
@@ -99,7 +113,9 @@ class ToolBroker:
         self._observe = observe
         self._recorded_bytes = 0
 
-    def serve(self, request: messages.ToolRequest, arguments: object) -> messages.ToolReply:
+    def serve(
+        self, request: messages.ToolRequest, arguments: object
+    ) -> messages.ToolReply | messages.Ruling:
         args, kwargs = _unpacked(arguments)
         if self.admitted >= self._allowance.calls:
             self._halt.stop(Overrun(self._allowance.budget))
@@ -119,6 +135,11 @@ class ToolBroker:
             started = time.monotonic()
             try:
                 self._halt.check()
+                refusal = self.referee.rule_on_tool(request.name, bound, request.line)
+                started = time.monotonic()
+                if refusal is not None:
+                    outcome = ToolOutcome.DENIED
+                    return messages.Ruling(request.call, refusal)
                 reply = messages.ToolReply(request.call, self._call(tool, args, kwargs))
                 outcome = ToolOutcome.OK
             except Halted:
@@ -135,26 +156,12 @@ class ToolBroker:
     def _call(self, tool: Tool, args: tuple[Any, ...], kwargs: dict[str, Any]) -> values.Value:
         result = tool.function(*args, **kwargs)
         if inspect.isawaitable(result):
-            result = self._await(result)
+            result = waiting.result(waiting.on_loop(result, self._event_loop()), self._halt)
         try:
             return values.encode(result)
         except (TypeError, ValueError) as error:
             message = f"{tool.spec.name}() ran, but its result cannot be passed on: {error}"
             raise type(error)(message) from None
-
-    def _await(self, awaitable: Awaitable[object]) -> object:
-        future = asyncio.run_coroutine_threadsafe(_contained(awaitable), self._event_loop())
-        try:
-            with self._halt.calling(future.cancel):
-                result, error = future.result()
-        except futures.CancelledError:
-            self._halt.check()
-            raise
-        finally:
-            future.cancel()
-        if error is not None:
-            raise error
-        return result
 
     def _recordable(self, arguments: Mapping[str, Any], sent: values.Value) -> Mapping[str, Any]:
         size = len(sent.scalars) + len(sent.tags) * _BYTES_PER_ITEM
@@ -162,14 +169,6 @@ class ToolBroker:
             return dict.fromkeys(arguments, _NOT_RECORDED)
         self._recorded_bytes += size
         return dict(arguments)
-
-
-async def _contained(awaitable: Awaitable[object]) -> tuple[object, BaseException | None]:
-    """SystemExit from a task would stop the whole loop."""
-    try:
-        return await awaitable, None
-    except SystemExit as error:
-        return None, error
 
 
 def _unpacked(arguments: object) -> tuple[tuple[Any, ...], dict[str, Any]]:

@@ -9,9 +9,12 @@ from actwarden.runtime_guard.wire.values import Value
 MAX_NAME = 1024
 MAX_TEXT = 2**19
 MAX_REFUSED_FILES = 20
+MAX_NAMES = 64
 
 Name = Annotated[str, msgspec.Meta(max_length=MAX_NAME)]
 Text = Annotated[str, msgspec.Meta(max_length=MAX_TEXT)]
+Line = Annotated[int, msgspec.Meta(ge=1)] | None
+CallNumber = Annotated[int, msgspec.Meta(ge=0)]
 
 
 class Message(msgspec.Struct, tag_field="kind", array_like=True, forbid_unknown_fields=True):
@@ -31,6 +34,17 @@ class Filters(Message):
     """Removes the two calls that handing over the listener needs."""
 
 
+class Guardrail(Message):
+    """What a worker should ask about. The answers are the host's."""
+
+    imports: bool
+    recheck: bool
+    """Whether that includes import statements which the static check has passed."""
+    calls: str | None
+    """A regex for the callables' names."""
+    max_iterations: int | None
+
+
 class Configure(Message):
     root: bytes
     libraries: list[bytes]
@@ -38,6 +52,7 @@ class Configure(Message):
     preload: list[str]
     filters: Filters
     landlock_abi: int
+    guardrail: Guardrail
 
 
 class Spawn(Message):
@@ -118,11 +133,18 @@ class ToolReply(Message):
     error: ToolError | None = None
 
 
+class Ruling(Message):
+    """Answers a query, or a tool call that is refused."""
+
+    call: int
+    refusal: str | None
+
+
 class TakeCheckpoint(Message):
     """Comes with the checkpoint's channel, on which the checkpoint sends one byte."""
 
 
-ToWorker = Run | ToolReply | TakeCheckpoint
+ToWorker = Run | ToolReply | Ruling | TakeCheckpoint
 
 
 # Worker to host. An action can forge any of these.
@@ -135,10 +157,24 @@ class Confined(Message):
 
 
 class ToolRequest(Message):
-    call: Annotated[int, msgspec.Meta(ge=0)]
+    call: CallNumber
     name: Name
     arguments: Value
     """A pair: positional and keyword arguments."""
+    line: Line = None
+
+
+About = Literal["import", "call", "method", "iterations"]
+
+
+class Query(Message):
+    """Whether the action may go on with something that the static check did not see."""
+
+    call: CallNumber
+    about: About
+    names: Annotated[tuple[Name, ...], msgspec.Meta(max_length=MAX_NAMES)]
+    """A module and the members taken from it, or the callables that it may be."""
+    line: Line
 
 
 Cause = Literal["raised", "refusal", "memory", "disk", "open_files"]
@@ -154,7 +190,7 @@ class Failure(Message):
 class RefusedFile(Message):
     path: Name
     writing: bool
-    line: Annotated[int, msgspec.Meta(ge=1)] | None
+    line: Line
 
 
 class Done(Message):
@@ -175,4 +211,4 @@ class Forked(Message):
     """These two only word a note to the model, should the checkpoint take over."""
 
 
-FromWorker = ToolRequest | Done | Forked
+FromWorker = ToolRequest | Query | Done | Forked

@@ -9,8 +9,8 @@ import warnings
 from actwarden.runtime_guard.wire import messages
 from actwarden.runtime_guard.wire.channel import Channel, adopt_socket
 from actwarden.runtime_guard.worker import compat
+from actwarden.runtime_guard.worker.host_line import HostLine
 from actwarden.runtime_guard.worker.open_files import OpenFiles
-from actwarden.runtime_guard.worker.tools import HostLine
 
 
 class Checkpoints:

@@ -6,7 +6,9 @@ import traceback
 from collections.abc import Iterator
 
 from actwarden.runtime_guard.wire.messages import MAX_NAME, Cause, Failure
+from actwarden.runtime_guard.worker import guardrail
 from actwarden.runtime_guard.worker.exports import sendable, text_of
+from actwarden.runtime_guard.worker.host_line import Refusal
 from actwarden.runtime_guard.worker.origins import Origins
 
 OUT_OF_MEMORY = Failure("MemoryError", "", "", "memory")
@@ -39,7 +41,9 @@ def underlying(error: BaseException | None, origins: Origins) -> Iterator[BaseEx
         if error is None:
             return
         yield error
-        frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+        # The import guard stands between an action and each import of its own that fails.
+        stack = (frame for frame, _ in traceback.walk_tb(error.__traceback__))
+        frames = [frame for frame in stack if frame.f_globals is not vars(guardrail)]
         if isinstance(error, BaseExceptionGroup):
             error = error.exceptions[0]
         elif frames and origins.is_own(frames[-1].f_code.co_filename):
@@ -52,7 +56,7 @@ def underlying(error: BaseException | None, origins: Origins) -> Iterator[BaseEx
 def _cause(error: BaseException) -> Cause:
     if isinstance(error, MemoryError):
         return "memory"
-    if isinstance(error, socket.gaierror):
+    if isinstance(error, Refusal | socket.gaierror):
         return "refusal"
     if isinstance(error, OSError) and isinstance(error.errno, int):
         return _CAUSE_BY_ERRNO.get(error.errno, "raised")

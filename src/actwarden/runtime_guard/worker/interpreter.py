@@ -14,6 +14,10 @@ from typing import Any, NoReturn
 
 from actwarden.runtime_guard.wire import messages, values
 from actwarden.runtime_guard.worker import exports, failures, tools
+from actwarden.runtime_guard.worker.audit import AuditHook
+from actwarden.runtime_guard.worker.guardrail import Guardrail
+from actwarden.runtime_guard.worker.host_line import HostLine
+from actwarden.runtime_guard.worker.iterations import IterationCounter
 from actwarden.runtime_guard.worker.origins import Origins
 from actwarden.runtime_guard.worker.refusals import RefusalWatch
 from actwarden.runtime_guard.worker.reserve import Reserve
@@ -30,7 +34,7 @@ class _FinalAnswer(BaseException):
 
 
 class Interpreter:
-    def __init__(self, host: tools.HostLine, spec: messages.Spawn) -> None:
+    def __init__(self, host: HostLine, spec: messages.Spawn, config: messages.Guardrail) -> None:
         self._host = host
         self._origins = Origins(os.fsdecode(spec.workspace))
         self._streams = Streams()
@@ -46,7 +50,14 @@ class Interpreter:
         vars(builtins).update(input=self._streams.input, display=display)
         self._final_answer = self._make_final_answer()
         sys.setrecursionlimit(sys.getrecursionlimit() + _OWN_FRAMES)
+        host.current_line = self._origins.current_line
+        most = config.max_iterations
+        self._counter = None if most is None else IterationCounter(most, host)
+        guardrail = Guardrail(config, host, self._origins)
         self._refusals = RefusalWatch(spec, self._origins)
+        self._audit = AuditHook()
+        self._audit.subscribe(guardrail.events(), guardrail.on_event)
+        self._audit.subscribe(self._refusals.events(), self._refusals.on_event)
 
     def run(self, action: messages.Run) -> messages.Done:
         self._prepare(action)
@@ -78,7 +89,7 @@ class Interpreter:
             value, text = self._answer
         if finished or _is_clean_exit(error):
             error = None
-        with self._refusals.paused():
+        with self._audit.paused():
             failure = None if error is None else failures.describe(error, self._origins)
             refused = self._refusals.take(failures.underlying(error, self._origins))
         return messages.Done(number, value, text, finished, failure, refused)
@@ -126,6 +137,9 @@ class Interpreter:
 
     def _execute(self, source: str) -> object:
         tree = ast.parse(source, self._origins.current)
+        if self._counter is not None:
+            self._counter.instrument(tree)
+            self._counter.restart()
         last = tree.body[-1] if tree.body else None
         if not isinstance(last, ast.Expr):
             return self._evaluate([self._compile(tree, "exec")])

@@ -12,8 +12,8 @@ from actwarden.runtime_guard.wire.frames import frame
 from actwarden.runtime_guard.worker import compat, confinement
 from actwarden.runtime_guard.worker.checkpoint import Checkpoints
 from actwarden.runtime_guard.worker.failures import OUT_OF_MEMORY
+from actwarden.runtime_guard.worker.host_line import HostLine
 from actwarden.runtime_guard.worker.interpreter import Interpreter
-from actwarden.runtime_guard.worker.tools import HostLine
 
 
 def become_worker(
@@ -32,7 +32,7 @@ def become_worker(
         except Exception as error:
             host.channel.send(messages.CannotStart(str(error)))
         else:
-            _serve(host, spec)
+            _serve(host, spec, config.guardrail)
     finally:
         os._exit(1)
 
@@ -48,12 +48,11 @@ def _settle_in(spec: messages.Spawn) -> None:
     compat.prepare_worker()
 
 
-def _serve(host: HostLine, spec: messages.Spawn) -> None:
-    interpreter = Interpreter(host, spec)
+def _serve(host: HostLine, spec: messages.Spawn, guardrail: messages.Guardrail) -> None:
+    interpreter = Interpreter(host, spec, guardrail)
     checkpoints = Checkpoints(host)
     # Held between actions, so that a leftover thread's tool call waits for the next one.
-    lock = host.lock
-    lock.acquire()
+    host.hold()
     while True:
         message = host.channel.receive()
         if isinstance(message, messages.TakeCheckpoint):
@@ -61,8 +60,8 @@ def _serve(host: HostLine, spec: messages.Spawn) -> None:
         elif isinstance(message, messages.Run):
             # Made beforehand, as there may be no memory for it afterwards.
             report = frame(messages.Done(message.number, failure=OUT_OF_MEMORY))
-            lock.release()
+            host.release()
             with contextlib.suppress(MemoryError):
                 report = frame(interpreter.run(message))
-            lock.acquire()
+            host.hold()
             host.channel.socket.sendall(report)

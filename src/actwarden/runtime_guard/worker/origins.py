@@ -1,6 +1,8 @@
 """Tells the action's own code from a library's."""
 
 import linecache
+import sys
+from types import FrameType
 
 _ACTION_PREFIX = "<action "
 
@@ -23,3 +25,14 @@ class Origins:
     def is_own(self, filename: str) -> bool:
         """Whether code is from an action, or from a module in the workspace."""
         return filename.startswith(self._own_prefixes)
+
+    def is_action(self, filename: str) -> bool:
+        """Whether code is from an action, and so has been through the static check."""
+        return filename.startswith(_ACTION_PREFIX)
+
+    def current_line(self) -> int | None:
+        """The line of the running action that this thread is at, if it is in that action."""
+        frame: FrameType | None = sys._getframe()
+        while frame is not None and frame.f_code.co_filename != self.current:
+            frame = frame.f_back
+        return None if frame is None else frame.f_lineno or None

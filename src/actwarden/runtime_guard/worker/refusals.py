@@ -7,9 +7,8 @@ process before the kernel sees them, so that the host does not report those eith
 import contextlib
 import errno
 import os
-import sys
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from types import FrameType
 from typing import Any
 
@@ -27,8 +26,8 @@ class RefusalWatch:
         self._writable = _prefixes(spec.writable)
         self._readable = _prefixes(spec.readable) + self._writable
         self._refused: dict[tuple[str, bool], RefusedFile] = {}
-        self._inside = threading.local()
-        handlers: dict[str, Callable[..., None]] = {
+        self._place = threading.local()
+        self._handlers: dict[str, Callable[..., None]] = {
             "open": self._open,
             "os.listdir": self._list,
             "os.scandir": self._list,
@@ -46,21 +45,15 @@ class RefusalWatch:
             "socket.gethostbyaddr": self._refuse_probe,
         }
 
-        def hook(event: str, arguments: tuple[Any, ...]) -> None:
-            # Runs for every audited operation, `id()` among them, so this test comes alone.
-            if event in handlers and not getattr(self._inside, "hook", False):
-                with self.paused():
-                    handlers[event](*arguments)
+    def events(self) -> list[str]:
+        return [*self._handlers]
 
-        sys.addaudithook(hook)
-
-    @contextlib.contextmanager
-    def paused(self) -> Iterator[None]:
-        self._inside.hook = True
+    def on_event(self, event: str, arguments: tuple[Any, ...], frame: FrameType | None) -> None:
+        self._place.frame = frame
         try:
-            yield
+            self._handlers[event](*arguments)
         finally:
-            self._inside.hook = False
+            self._place.frame = None
 
     def take(self, uncaught: Iterable[BaseException]) -> tuple[RefusedFile, ...]:
         """This action's refusals. One that ended it counts, whoever asked for the file."""
@@ -125,31 +118,21 @@ class RefusalWatch:
             return False
         library = self._library_frames()
         if not library or not probes.is_library_file(path, library, self._origins.source):
-            lines = (f.f_lineno for f in _stack() if f.f_code.co_filename == self._origins.current)
-            self._record(path, writing, next(lines, None))
+            self._record(path, writing, self._origins.current_line())
         return True
 
     def _record(self, path: str, writing: bool, line: int | None) -> None:
         if len(self._refused) < MAX_REFUSED_FILES:
-            refusal = RefusedFile(sendable(path)[:MAX_NAME], writing, line or None)
+            refusal = RefusedFile(sendable(path)[:MAX_NAME], writing, line)
             self._refused.setdefault((path, writing), refusal)
 
     def _library_frames(self) -> list[FrameType]:
         """The frames between the operation and the action's own code, innermost first."""
-        frames = []
-        for frame in _stack():
-            if self._origins.is_own(frame.f_code.co_filename):
-                break
-            if frame.f_globals is not globals():
-                frames.append(frame)
+        frames, frame = [], self._place.frame
+        while frame is not None and not self._origins.is_own(frame.f_code.co_filename):
+            frames.append(frame)
+            frame = frame.f_back
         return frames
-
-
-def _stack() -> Iterator[FrameType]:
-    frame: FrameType | None = sys._getframe()
-    while frame is not None:
-        yield frame
-        frame = frame.f_back
 
 
 def _prefixes(paths: list[bytes]) -> tuple[str, ...]:

@@ -1,0 +1,56 @@
+"""The view of an action that a check is given."""
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import TypeVar
+
+import libcst as cst
+
+from actwarden.analyzers.facts import Loop, Meanings, Root, Site, Statement
+from actwarden.analyzers.loops import find_loops
+from actwarden.analyzers.nodes import children
+
+NodeT = TypeVar("NodeT", bound=cst.CSTNode)
+
+
+class Code:
+    """An action's text and its libcst nodes. No method recurses, however deep the code."""
+
+    def __init__(
+        self, text: str, statements: Sequence[Statement], meanings: Mapping[cst.CSTNode, Meanings]
+    ) -> None:
+        self.text = text
+        self._statements = statements
+        self._meanings = meanings
+
+    def nodes(self, kind: type[NodeT]) -> list[NodeT]:
+        """Every node of that class, outer ones first."""
+        return [node for node in self._homes if isinstance(node, kind)]
+
+    def names(self, expression: cst.CSTNode) -> frozenset[str]:
+        """The dotted names that it may stand for, such as `os.system` or `eval`.
+
+        Empty for the action's own values and functions, and for tools.
+        """
+        meanings = self._meanings.get(expression, ())
+        return frozenset(each.name for each in meanings if each.root is not Root.UNKNOWN)
+
+    def site(self, node: cst.CSTNode) -> Site:
+        return Site(self._homes[node], node)
+
+    @cached_property
+    def loops(self) -> list[Loop]:
+        if "for" not in self.text and "while" not in self.text:
+            return []
+        return find_loops([statement.node for statement in self._statements], self.names)
+
+    @cached_property
+    def _homes(self) -> dict[cst.CSTNode, Statement]:
+        homes: dict[cst.CSTNode, Statement] = {}
+        for statement in self._statements:
+            pending: list[cst.CSTNode] = [statement.node]
+            while pending:
+                node = pending.pop()
+                homes[node] = statement
+                pending.extend(reversed([*children(node)]))
+        return homes

@@ -1,0 +1,59 @@
+"""Reads single libcst nodes."""
+
+import dataclasses
+import functools
+import unicodedata
+from collections.abc import Collection, Iterator
+
+import libcst as cst
+
+_LAYOUT_FIELDS = frozenset(
+    {"lpar", "rpar", "lbracket", "rbracket", "lbrace", "rbrace", "comma", "semicolon", "equal"}
+    | {"dot", "colon", "operator", "header", "footer", "leading_lines", "lines_after_decorators"}
+)
+
+
+def children(node: cst.CSTNode, skip: Collection[str] = ()) -> Iterator[cst.CSTNode]:
+    """Much quicker than libcst's own `children`, which rebuilds the node."""
+    for name in _fields(type(node)):
+        if name not in skip:
+            value = getattr(node, name)
+            for child in value if isinstance(value, list | tuple) else (value,):
+                if isinstance(child, cst.CSTNode):
+                    yield child
+
+
+@functools.cache
+def _fields(node_type: type) -> tuple[str, ...]:
+    """The fields that can hold code. One that a later libcst adds is visited, not skipped."""
+    names = (field.name for field in dataclasses.fields(node_type))
+    return tuple(name for name in names if name not in _LAYOUT_FIELDS and "whitespace" not in name)
+
+
+def identifier(name: cst.Name) -> str:
+    """CPython normalises identifiers and libcst does not."""
+    return name.value if name.value.isascii() else unicodedata.normalize("NFKC", name.value)
+
+
+def chain(node: cst.BaseExpression) -> tuple[cst.BaseExpression, list[str]]:
+    """Split `base.a.b` into `base` and `["a", "b"]`."""
+    path = []
+    while isinstance(node, cst.Attribute):
+        path.append(identifier(node.attr))
+        node = node.value
+    return node, path[::-1]
+
+
+def dotted(node: cst.BaseExpression) -> str:
+    base, path = chain(node)
+    assert isinstance(base, cst.Name)
+    return ".".join([identifier(base), *path])
+
+
+def argument(call: cst.Call, position: int, keyword: str = "") -> cst.BaseExpression | None:
+    """The argument for a parameter, unless it is absent or a `*` hides it."""
+    positional = [each for each in call.args if each.keyword is None and each.star != "**"]
+    if position < len(positional) and not any(each.star for each in positional[: position + 1]):
+        return positional[position].value
+    named = (each for each in call.args if each.keyword and identifier(each.keyword) == keyword)
+    return next((each.value for each in named), None)

@@ -1,0 +1,175 @@
+"""Works out what an expression may stand for, through the usual ways of spelling a lookup."""
+
+from collections.abc import Callable, Generator
+
+import libcst as cst
+
+from actwarden.analyzers import literals
+from actwarden.analyzers.facts import (
+    OWN_VALUE,
+    Import,
+    Meaning,
+    Meanings,
+    ModuleBehind,
+    Root,
+    Site,
+)
+from actwarden.analyzers.nodes import argument, identifier
+from actwarden.analyzers.scopes import Names, Scope
+
+# An evaluation yields the operands that it needs, and is sent their meanings.
+Evaluation = Generator[cst.BaseExpression, Meanings, Meanings]
+
+_LONGEST_NAME = 300
+_BUILTINS = Meaning(Root.BUILTIN, "builtins")
+_CLASSES_IN_LOWER_CASE = ("itertools.count", "itertools.cycle")
+
+
+class Resolver:
+    """Each expression is worked out once, with the names as they are at that time."""
+
+    def __init__(
+        self, names: Names, module_behind: ModuleBehind, on_import: Callable[[Import], None]
+    ) -> None:
+        self.known: dict[cst.CSTNode, Meanings] = {}
+        self._names = names
+        self._module_behind = module_behind
+        self._on_import = on_import
+
+    def value_of(self, site: Site, scope: Scope) -> Meanings:
+        if (result := self.known.get(site.node)) is not None:
+            return result
+        stack = [(site.node, self._evaluate(site, scope))]
+        while stack:
+            node, evaluation = stack[-1]
+            try:
+                operand = next(evaluation) if result is None else evaluation.send(result)
+            except StopIteration as finished:
+                result = self.known[node] = finished.value
+                stack.pop()
+            else:
+                if (result := self.known.get(operand)) is None:
+                    stack.append((operand, self._evaluate(Site(site.statement, operand), scope)))
+        return self.known[site.node]
+
+    def member(self, owners: Meanings, name: str, site: Site) -> Meanings:
+        """The meanings of `owner.name`."""
+        return frozenset(self._member(owner, name, site) for owner in sorted(owners))
+
+    def _evaluate(self, site: Site, scope: Scope) -> Evaluation:
+        node = site.node
+        meanings: Meanings = frozenset()
+        if isinstance(node, cst.Name):
+            meanings = self._names.look_up(scope, identifier(node))
+            for guess in [each for each in meanings if each.root is Root.STAR_IMPORT]:
+                module, _, name = guess.name.rpartition(".")
+                meanings = meanings - {guess} | {self._other_module(module, name, site) or guess}
+        elif isinstance(node, cst.Attribute):
+            meanings = self.member((yield node.value), identifier(node.attr), site)
+        elif isinstance(node, cst.Call):
+            for callee in sorted((yield node.func)):
+                meanings |= yield from self._result(callee, node, site)
+        elif isinstance(node, cst.Subscript) and (key := _constant_key(node)) is not None:
+            for table in sorted((yield node.value)):
+                meanings |= self._item(table, key, site)
+        else:
+            for choice in _choices(node):
+                meanings |= yield choice
+        return meanings or OWN_VALUE
+
+    def _member(self, owner: Meaning, name: str, site: Site) -> Meaning:
+        if owner.name == "builtins":
+            return owner if name == "__dict__" else Meaning(Root.BUILTIN, name)
+        if owner.root is Root.BUILTIN and name == "__self__":
+            return _BUILTINS
+        if len(owner.name) > _LONGEST_NAME:
+            return Meaning(Root.UNKNOWN, f"?.{name}")
+        if owner.root in (Root.MODULE, Root.STAR_IMPORT) and (
+            module := self._other_module(owner.name, name, site)
+        ):
+            return module
+        return Meaning(owner.root, f"{owner.name}.{name}")
+
+    def _other_module(self, owner: str, name: str, site: Site) -> Meaning | None:
+        if (module := self._module_behind(owner, name)) is None:
+            return None
+        self._on_import(Import(module, None, site, via=f"{owner}.{name}"))
+        return Meaning(Root.MODULE, module)
+
+    def _item(self, table: Meaning, key: str, site: Site) -> Meanings:
+        if table.name == "sys.modules":
+            return self._imported(key, site)
+        if key.isidentifier() and (table.name == "builtins" or table.name.endswith(".__dict__")):
+            owner = Meaning(table.root, table.name.removesuffix(".__dict__"))
+            return frozenset({self._member(owner, key, site)})
+        return OWN_VALUE
+
+    def _result(self, callee: Meaning, call: cst.Call, site: Site) -> Evaluation:
+        owner, _, method = callee.name.rpartition(".")
+        first = argument(call, 0, "name")
+        if callee.name in ("getattr", "inspect.getattr_static") and first:
+            name, default = _name_in(argument(call, 1)), argument(call, 2)
+            found = self.member((yield first), name, site) if name else OWN_VALUE
+            return found | (yield default) if default else found
+        if callee.name == "vars" and first:
+            return self.member((yield first), "__dict__", site)
+        if callee.name in ("__import__", "importlib.__import__"):
+            return self._dunder_import(call, site)
+        if callee.name == "importlib.import_module":
+            return self._imported(_absolute(literals.text(first), call), site)
+        if method in ("get", "__getitem__") and (key := literals.text(first)):
+            return self._item(Meaning(callee.root, owner), key, site)
+        if method == "__getattribute__" and (name := _name_in(first)):
+            return self.member(frozenset({Meaning(callee.root, owner)}), name, site)
+        if callee.name in ("operator.attrgetter", "operator.methodcaller"):
+            names = filter(None, (_name_in(each.value) for each in call.args))
+            return frozenset(Meaning(Root.UNKNOWN, f"?.{name}") for name in names)
+        is_class = method[:1].isupper() or callee.name in _CLASSES_IN_LOWER_CASE
+        if is_class and callee.root in (Root.MODULE, Root.STAR_IMPORT):
+            return frozenset({Meaning(Root.INSTANCE, f"{callee.name}()")})
+        return OWN_VALUE
+
+    def _dunder_import(self, call: cst.Call, site: Site) -> Meanings:
+        name = literals.text(argument(call, 0, "name"))
+        module = self._imported(name, site)
+        if name is None or module == OWN_VALUE or argument(call, 3, "fromlist"):
+            return module
+        return frozenset({Meaning(Root.MODULE, name.partition(".")[0])})
+
+    def _imported(self, module: str | None, site: Site) -> Meanings:
+        if not module or not _is_name(module) or module == "__main__":
+            return OWN_VALUE
+        self._on_import(Import(module, None, site))
+        return frozenset({Meaning(Root.MODULE, module)})
+
+
+def _is_name(text: str) -> bool:
+    return all(part.isidentifier() for part in text.split("."))
+
+
+def _name_in(node: cst.BaseExpression | None) -> str | None:
+    text = literals.text(node)
+    return text if text and _is_name(text) else None
+
+
+def _absolute(name: str | None, call: cst.Call) -> str | None:
+    """Resolve `import_module(".path", "os")`."""
+    package = literals.text(argument(call, 1, "package"))
+    if name is None or package is None or not name.startswith("."):
+        return name
+    rest = name.lstrip(".")
+    return f"{package.rsplit('.', len(name) - len(rest) - 1)[0]}.{rest}".rstrip(".")
+
+
+def _constant_key(node: cst.Subscript) -> str | None:
+    index = node.slice[0].slice
+    return literals.text(index.value) if isinstance(index, cst.Index) else None
+
+
+def _choices(node: cst.CSTNode) -> tuple[cst.BaseExpression, ...]:
+    """The operands of an expression whose value is one of them."""
+    if isinstance(node, cst.IfExp):
+        return node.body, node.orelse
+    if isinstance(node, cst.BooleanOperation):
+        return node.left, node.right
+    return (node.value,) if isinstance(node, cst.NamedExpr) else ()

@@ -1,0 +1,68 @@
+"""Findings as a SARIF 2.1.0 log, for code-scanning services."""
+
+import os
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+import actwarden
+from actwarden import Effect
+from actwarden.cli.inputs import Action
+
+
+class Sarif:
+    def __init__(self, policy: "actwarden.Policy") -> None:
+        self._policy = policy
+        self._rules: dict[str, int] = {}
+        self._results: list[dict[str, Any]] = []
+
+    def add(self, action: Action, verdict: actwarden.Verdict) -> None:
+        for finding in verdict.findings:
+            text = " ".join(filter(None, (finding.message, finding.hint)))
+            refuses = finding.enforced and finding.effect is not Effect.WARN
+            details: dict[str, Any] = {"effect": finding.effect, "enforced": finding.enforced}
+            if action.record is not None:
+                details |= {"action": action.label, "line": finding.line, "column": finding.column}
+            self._results.append(
+                {
+                    "ruleId": finding.rule,
+                    "ruleIndex": self._rules.setdefault(finding.rule, len(self._rules)),
+                    "level": "error" if refuses else "warning",
+                    "message": _message(text),
+                    "locations": [{"physicalLocation": _location(action, finding)}],
+                    "properties": details,
+                }
+            )
+
+    def log(self) -> dict[str, Any]:
+        rules = [self._described(rule) for rule in self._rules]
+        driver = {"name": "actwarden", "version": actwarden.__version__, "rules": rules}
+        run = {"tool": {"driver": driver}, "columnKind": "unicodeCodePoints"}
+        return {"version": "2.1.0", "runs": [{**run, "results": self._results}]}
+
+    def _described(self, rule: str) -> dict[str, Any]:
+        about = self._policy.explain(rule)
+        return {
+            "id": rule,
+            "shortDescription": _message(about.summary),
+            "fullDescription": _message(about.rationale or about.summary),
+            "help": _message(about.remedy or about.summary),
+        }
+
+
+def _message(text: str) -> dict[str, str]:
+    """Braces would be read as placeholders, and brackets as links."""
+    for plain, escaped in (("{", "{{"), ("}", "}}"), ("[", "\\["), ("]", "\\]")):
+        text = text.replace(plain, escaped)
+    return {"text": text}
+
+
+def _location(action: Action, finding: actwarden.Finding) -> dict[str, Any]:
+    path = Path(action.file)
+    uri = path.as_uri() if path.is_absolute() else quote(os.fsencode(path.as_posix()))
+    region: dict[str, Any] = {
+        "startLine": action.record.line if action.record else finding.line or 1
+    }
+    if action.record is None and finding.column is not None:
+        region["startColumn"] = finding.column
+    return {"artifactLocation": {"uri": uri}, "region": region}

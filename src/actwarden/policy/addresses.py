@@ -1,0 +1,74 @@
+"""Reads the domain, host or path out of an argument.
+
+Each reader gives None for text that two programs could read differently, as the tool that gets
+the argument may be either of them.
+"""
+
+import ipaddress
+import re
+from pathlib import PurePosixPath
+
+_LABELS = r"[a-z0-9_-]{1,63}(?:\.[a-z0-9_-]{1,63})*"
+_LONGEST_ADDRESS = 1000
+# `%` and `!` can route mail on to another domain.
+_MAILBOX = rf"[a-z0-9#$&'*+/=?^_`{{|}}~.-]+@({_LABELS})"
+_BARE_ADDRESS = re.compile(_MAILBOX, re.ASCII | re.IGNORECASE)
+_NAMED_ADDRESS = re.compile(r"[\w .'-]*<([^<>]*)>")
+_URL = re.compile(
+    rf"(?:https?|wss?)://(?:({_LABELS})\.?|\[([0-9a-f:]+)\])(?::\d{{1,5}})?(?=[/?#]|\Z)",
+    re.ASCII | re.IGNORECASE,
+)
+_DOMAIN_PATTERN = re.compile(rf"(?:\*\.)?{_LABELS}", re.ASCII)
+_NUMBER = re.compile(r"\d+|0x[0-9a-f]*", re.ASCII)
+_BLANK_OR_CONTROL = re.compile(r"[\s\x00-\x1f\x7f]")
+_UNCLEAR_PATH = re.compile(r"[\x00-\x1f\\]|\A[\s~]|\s\Z|\A[a-z][\w+.-]*:|\$|%(?:2e|2f|5c)", re.I)
+
+
+def email_domain(text: str) -> str | None:
+    if len(text) > _LONGEST_ADDRESS:
+        return None
+    named = _NAMED_ADDRESS.fullmatch(text)
+    address = _BARE_ADDRESS.fullmatch(named[1] if named else text)
+    # An encoded word can hold a whole other address.
+    return address[1].lower() if address and "=?" not in text else None
+
+
+def url_host(text: str) -> str | None:
+    url = _URL.match(text)
+    if url is None or _BLANK_OR_CONTROL.search(text):
+        return None
+    return _host((url[1] or url[2]).lower())
+
+
+def host_pattern(text: str) -> str:
+    """Raises ValueError unless it is a domain, `*.` and a domain, or an IP address."""
+    plain = text.lower().removesuffix(".").strip("[]")
+    host = _host(plain) if ":" in plain or _DOMAIN_PATTERN.fullmatch(plain) else None
+    if host is None:
+        raise ValueError(
+            f'{text!r} is not a name such as "example.com" or "*.example.com", in ASCII and '
+            "without a scheme, port or @"
+        )
+    return host
+
+
+def host_matches(host: str, pattern: str) -> bool:
+    return host.endswith(pattern[1:]) if pattern.startswith("*.") else host == pattern
+
+
+def path(text: str) -> PurePosixPath | None:
+    if not text or _UNCLEAR_PATH.search(text):
+        return None
+    parsed = PurePosixPath(re.sub("^/+", "/", text))
+    # After a link, `..` leads somewhere that the text does not show.
+    return None if ".." in parsed.parts else parsed
+
+
+def _host(name: str) -> str | None:
+    if ":" not in name and not _NUMBER.fullmatch(name.rpartition(".")[2]):
+        return name
+    try:
+        address = ipaddress.ip_address(name)  # Rejects 0x7f.1, 2130706433 and 010.0.0.1.
+    except ValueError:
+        return None
+    return str(getattr(address, "ipv4_mapped", None) or address)

@@ -1,0 +1,137 @@
+"""Holds all the facts of an action against a policy."""
+
+from collections.abc import Collection, Iterator
+from functools import cached_property
+from typing import TYPE_CHECKING, NamedTuple
+
+from actwarden.analyzers import Bindings, Code, Facts, Root, Site
+from actwarden.findings import Effect
+from actwarden.policy import catalog
+from actwarden.policy.decisions import Judge, reached_through
+from actwarden.policy.schema import Settings
+from actwarden.policy.violations import Arbiter, Violation
+from actwarden.rules import remedies
+from actwarden.rules.check import Check
+from actwarden.rules.patterns import NamePatterns
+
+if TYPE_CHECKING:
+    from actwarden.analyzers.bandit_scan import Scanner
+
+
+class Placed(NamedTuple):
+    violation: Violation
+    place: Site | tuple[int, int]
+    cause: str
+    """Violations on one line that share this are about the same thing."""
+
+
+class CheckFailed(Exception):
+    """A check's own code raised."""
+
+
+class StaticJudge:
+    def __init__(self, policy: Settings, arbiter: Arbiter) -> None:
+        self._loops = policy.loops
+        self._arbiter = arbiter
+        self._effects = catalog.effects(policy.checks)
+        self._checks = [
+            (catalog.find(check), effect)
+            for check, effect in self._effects.items()
+            if not check.startswith(catalog.BANDIT)
+        ]
+        self.names = Judge(policy, self._checks, arbiter)
+
+    def violations(
+        self, facts: Facts, bindings: Bindings, tools: Collection[str], called: Collection[str]
+    ) -> list[Placed]:
+        imports = [
+            Placed(reached_through(violation, each.via, each.module), each.site, each.module)
+            for each in facts.imports
+            for violation in self.names.importing(each.module, each.member, called, tools)
+        ]
+        # Where an import is refused, each use of the module would only repeat that.
+        refused = NamePatterns(
+            violation.name or "" for violation, *_ in imports if violation.effect is Effect.DENY
+        )
+        uses = [
+            *self._references(facts, called, imports, refused),
+            *(each for check in self._checks for each in self._matches(*check, facts.code)),
+        ]
+        return [
+            *imports,
+            *(each for each in uses if not refused.match(each.cause)),
+            *self._loop_limits(facts.code),
+            *self._bandit(facts, bindings, refused),
+        ]
+
+    def _references(
+        self, facts: Facts, called: Collection[str], imports: list[Placed], refused: NamePatterns
+    ) -> Iterator[Placed]:
+        said = {(violation.rule, violation.name) for violation, *_ in imports}
+        for reference in facts.references:
+            for meaning in reference.meanings:
+                found = self.names.naming(meaning, called)
+                if meaning.root is Root.MODULE and not refused.reaches(meaning.name):
+                    reached = self.names.reaching(meaning.name, called)
+                    found += [each for each in reached if (each.rule, each.name) not in said]
+                    said.update((each.rule, each.name) for each in reached)
+                yield from (Placed(each, reference.site, each.subject or "") for each in found)
+            for each in self.names.calling(reference.meanings) if reference.called else ():
+                yield Placed(each, reference.site, each.name or "")
+
+    def _matches(self, check: Check, effect: Effect, code: Code) -> list[Placed]:
+        placed = []
+        try:
+            for match in check.find(code) if check.find else ():
+                softened = effect if match.certain else Effect.WARN
+                found = Violation(check.id, match.name, match.message, check.remedy, softened)
+                site = code.site(match.node)
+                placed += [
+                    Placed(each, site, match.name or check.id)
+                    for each in self._arbiter.standing([found])
+                ]
+        except Exception as error:
+            raise CheckFailed(f"{check.id} raised {type(error).__name__}: {error}") from None
+        return placed
+
+    def _loop_limits(self, code: Code) -> Iterator[Placed]:
+        deepest, most = self._loops.max_depth, self._loops.max_iterations
+        for loop in code.loops if (deepest, most) != (None, None) else ():
+            if deepest is not None and loop.depth == deepest + 1:
+                message = f"Loops nest {loop.depth} deep here, and the limit is {deepest}."
+                hint = "Use itertools.product, or move the inner loops into a function."
+                found = Violation("loops.max_depth", None, message, hint)
+                yield Placed(found, code.site(loop.node), found.rule)
+            # Said once, at the loop that takes its nest over the limit.
+            if (
+                most is not None
+                and loop.outer_iterations <= max(most, 1)
+                and most < loop.iterations
+            ):
+                nested = ", with the loops around it" if loop.outer_iterations > 1 else ""
+                message = (
+                    f"This loop would run at least {loop.iterations:,} times{nested}, and an "
+                    f"action may have {most:,} iterations."
+                )
+                found = Violation("loops.max_iterations", None, message, remedies.FEWER_ITERATIONS)
+                yield Placed(found, code.site(loop.node), found.rule)
+
+    def _bandit(self, facts: Facts, bindings: Bindings, refused: NamePatterns) -> Iterator[Placed]:
+        if self._scanner is None:
+            return
+        for issue in self._scanner.scan(facts.code.text, facts.syntax, bindings):
+            rule = catalog.BANDIT + issue.test
+            message = " ".join(issue.text.split())
+            found = Violation(rule, issue.name, message, None, self._effects[rule])
+            if not (issue.name and refused.match(issue.name)) or issue.is_import:
+                for each in self._arbiter.standing([found]):
+                    yield Placed(each, (issue.line, issue.column), issue.name or rule)
+
+    @cached_property
+    def _scanner(self) -> "Scanner | None":
+        prefix = catalog.BANDIT
+        if not (tests := [c.removeprefix(prefix) for c in self._effects if c.startswith(prefix)]):
+            return None
+        from actwarden.analyzers.bandit_scan import Scanner  # Slow to load.
+
+        return Scanner(tests)

@@ -1,0 +1,115 @@
+"""Decides on a tool call, from the arguments that the tool would really get."""
+
+import inspect
+from collections.abc import Collection, Iterator, Mapping
+
+from actwarden.policy.matchers import MISSING
+from actwarden.policy.schema import Rule, Settings
+from actwarden.policy.violations import Arbiter, Violation, is_due, of_rule
+from actwarden.rules.patterns import NamePatterns
+from actwarden.text import did_you_mean
+
+_WITHOUT_IT = "Carry on without this tool."
+_VARIADIC = inspect.Parameter.VAR_KEYWORD
+
+
+class ToolJudge:
+    def __init__(self, policy: Settings, arbiter: Arbiter) -> None:
+        self._policy = policy
+        self._arbiter = arbiter
+        tools = policy.tools
+        self._allowed = None if tools.allow is None else NamePatterns(tools.allow)
+        self._denied = NamePatterns(tools.deny)
+        self._limits = [(n, NamePatterns([n]), most) for n, most in tools.max_calls.items()]
+        self._rules = [(rule, NamePatterns(rule.tool)) for rule in policy.rules if rule.tool]
+
+    def violations(
+        self, tool: str, bound: inspect.BoundArguments, counts: Mapping[str, int]
+    ) -> list[Violation]:
+        """`counts` are the session's admitted calls, by tool."""
+        found = [*self._listed(tool), *self._over_count(tool, counts)]
+        for rule, tools in self._rules:
+            if tools.match(tool) and is_due(rule, counts) and _applies(rule, bound):
+                found.append(of_rule(rule, tool, tool, "this call of"))
+        return self._arbiter.one_cause([*self._arbiter.standing(found)])
+
+    def unknown_tools(self, known: Collection[str]) -> Iterator[tuple[str, str]]:
+        """Each entry that names none of these tools, with any "did you mean"."""
+        tools = self._policy.tools
+        named = [
+            *(("tools.allow", name) for name in tools.allow or ()),
+            *(("tools.deny", name) for name in tools.deny),
+            *(("tools.max_calls", name) for name in tools.max_calls),
+            *((f"the rule {r.id}", name) for r in self._policy.rules for name in r.tool + r.after),
+        ]
+        for place, pattern in named:
+            if pattern != "*" and not any(map(NamePatterns([pattern]).match, known)):
+                advice = did_you_mean(pattern, known)
+                yield f"{place} names {pattern!r}, and there is no such tool", advice
+
+    def unknown_arguments(self, known: Mapping[str, inspect.Signature]) -> Iterator[str]:
+        """Each condition on an argument that none of its rule's tools takes."""
+        for rule, tools in self._rules:
+            names = [name for name in known if tools.match(name)]
+            parameters = {p.name: p for name in names for p in known[name].parameters.values()}
+            if not names or any(each.kind is _VARIADIC for each in parameters.values()):
+                continue
+            for key in (*rule.when, *rule.unless):
+                if (argument := key.partition(".")[0]) not in parameters:
+                    takes = f"; it takes {', '.join(parameters) or 'none'}"
+                    advice = did_you_mean(argument, parameters) or takes
+                    subject = " or ".join(names)
+                    yield f"the rule {rule.id}: {subject} has no argument {argument!r}{advice}"
+
+    def _listed(self, tool: str) -> Iterator[Violation]:
+        if self._arbiter.match("tools.deny", self._denied, tool):
+            yield Violation("tools.deny", tool, f"The policy denies the tool {tool}.", _WITHOUT_IT)
+        if self._allowed and not self._arbiter.match("tools.allow", self._allowed, tool):
+            message = f"The policy does not allow the tool {tool}."
+            hint = f"Allowed tools: {', '.join(self._allowed.patterns) or 'none'}."
+            yield Violation("tools.allow", tool, message, hint)
+
+    def _over_count(self, tool: str, counts: Mapping[str, int]) -> Iterator[Violation]:
+        for pattern, tools, most in self._limits:
+            if most is None or not tools.match(tool):
+                continue
+            if sum(count for name, count in counts.items() if tools.match(name)) >= most:
+                self._arbiter.note("tools.max_calls", pattern)
+                message = f"The session has used all of its {most} calls of {pattern}."
+                hint = "Carry on with the results that you have."
+                yield Violation("tools.max_calls", tool, message, hint)
+
+
+def _applies(rule: Rule, bound: inspect.BoundArguments) -> bool:
+    triggered = all(
+        any(map(matcher.may_match, _values(bound, key))) for key, matcher in rule.when.items()
+    )
+    excused = bool(rule.unless) and all(
+        all(map(matcher.surely_matches, _values(bound, key)))
+        for key, matcher in rule.unless.items()
+    )
+    return triggered and not excused
+
+
+def _values(bound: inspect.BoundArguments, key: str) -> list[object]:
+    """Two, where `**kwargs` repeats the name of another parameter."""
+    name, *path = key.split(".")
+    found = []
+    for parameter in bound.signature.parameters.values():
+        given = bound.arguments.get(parameter.name, parameter.default)
+        if given is parameter.empty:
+            continue
+        if parameter.name == name:
+            found.append(_within(given, path))
+        if parameter.kind is _VARIADIC and name in given:
+            found.append(_within(given[name], path))
+    return found or [MISSING]
+
+
+def _within(value: object, path: list[str]) -> object:
+    for key in path:
+        if value is None or value is MISSING:
+            break
+        # Not MISSING, which `optional` would excuse.
+        value = value.get(key, MISSING) if isinstance(value, dict) else NotImplemented
+    return value

@@ -1,0 +1,150 @@
+"""Makes the decisions that one action needs once it has been checked, and keeps their findings."""
+
+import contextlib
+import inspect
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import replace
+from types import MappingProxyType
+
+from actwarden import runtime_findings
+from actwarden.analyzers import Meaning, Root
+from actwarden.approvals import Approvals
+from actwarden.checking import Checked
+from actwarden.findings import ApprovalRequest, Effect, Finding, Origin, stops
+from actwarden.ledger import Ledger
+from actwarden.policy.violations import Violation
+from actwarden.runtime_guard.host.halt import Halt, Halted, Overrun
+from actwarden.runtime_guard.wire import messages
+from actwarden.services import Services
+
+# A worker can make up any number of names.
+_MOST_FINDINGS = 100
+
+_Pause = Callable[[], AbstractContextManager[None]]
+_Key = tuple[str, str | None]
+
+
+class Referee:
+    def __init__(
+        self,
+        services: Services,
+        ledger: Ledger,
+        checked: Checked,
+        tools: Collection[str],
+        approvals: Approvals,
+        halt: Halt,
+    ) -> None:
+        self.findings = list(checked.verdict.findings)
+        self._services = services
+        self._ledger = ledger
+        self._source = checked.source
+        self._tools = tools
+        self._approvals = approvals
+        self._halt = halt
+        self._enforcing = services.policy.mode == "enforce"
+        self._settled: dict[_Key, Finding] = {}
+        """What has been decided about a name, for the whole action."""
+        self._said_of_tools: set[Finding] = set()
+
+    def admit(self) -> bool:
+        """Whether the action may start. The approver is asked only if that is all it takes."""
+        if any(each.effect is Effect.DENY and each.enforced for each in self.findings):
+            return False
+        for position, finding in enumerate(self.findings):
+            key = finding.rule, finding.name
+            if key in self._settled:
+                self.findings[position] = replace(finding, enforced=self._settled[key].enforced)
+                continue
+            self.findings[position] = self._settled[key] = self._asked(finding)
+            if stops(self._settled[key]):
+                return False
+        return True
+
+    def rule_on_tool(
+        self, tool: str, bound: inspect.BoundArguments, line: int | None
+    ) -> str | None:
+        """The refusal, if there is one. Otherwise the call now counts as made."""
+        violations = self._services.tool_judge.violations(tool, bound, self._ledger.tools_called)
+        refusal = None
+        for violation in _strongest_first(violations):
+            finding = violation.finding(Origin.HOST, True, self._line(line))
+            if refusal is None:
+                finding = self._asked(finding, tool, bound)
+                refusal = finding.message if stops(finding) else None
+            if finding not in self._said_of_tools and self._has_room(finding):
+                self._said_of_tools.add(finding)
+                self.findings.append(finding)
+        if refusal is None:
+            self._halt.check()
+            self._ledger.tools_called[tool] += 1
+        return refusal
+
+    def rule_on_query(self, query: messages.Query, pause: _Pause) -> str | None:
+        """The refusal, if there is one. `pause` stops the wall clock."""
+        line = self._line(query.line)
+        if query.about == "iterations":
+            self._rule_on_iterations(line)
+            return None
+        violations = self._services.arbiter.one_cause([*self._violations(query)])
+        for violation in _strongest_first(violations):
+            finding = violation.finding(Origin.WORKER, self._enforcing, line)
+            key = finding.rule, finding.name
+            if key in self._settled:
+                finding = self._settled[key]
+            elif self._has_room(finding):
+                with pause() if finding.effect is Effect.ASK else contextlib.nullcontext():
+                    finding = self._settled[key] = self._asked(finding)
+                self.findings.append(finding)
+            if stops(finding):
+                return finding.message
+        return None
+
+    def _violations(self, query: messages.Query) -> Iterator[Violation]:
+        judge, called = self._services.checker.judge.names, self._ledger.tools_called
+        if query.about == "import":
+            module, *members = query.names or ("",)
+            for member in members or [""]:
+                yield from judge.importing(module, member, called, self._tools)
+            return
+        meanings = [Meaning(Root.MODULE, name) for name in query.names]
+        for meaning in meanings:
+            yield from judge.naming(meaning, called)
+        if query.about == "call":
+            yield from judge.calling(meanings)
+
+    def _rule_on_iterations(self, line: int | None) -> None:
+        finding = runtime_findings.too_many_iterations(self._services.policy, line)
+        if self._enforcing or (finding.rule, None) not in self._settled:
+            self._settled[finding.rule, None] = finding
+            self.findings.append(finding)
+        if self._enforcing:
+            self._halt.stop(Overrun(finding.rule, claimed=True))
+            raise Halted
+
+    def _asked(
+        self, finding: Finding, tool: str | None = None, bound: inspect.BoundArguments | None = None
+    ) -> Finding:
+        if finding.effect is not Effect.ASK or not finding.enforced:
+            return finding
+        arguments = None
+        if bound is not None:
+            complete = bound.signature.bind(*bound.args, **bound.kwargs)
+            complete.apply_defaults()
+            arguments = MappingProxyType(complete.arguments)
+        return self._approvals.settle(ApprovalRequest(finding, self._source, tool, arguments))
+
+    def _has_room(self, finding: Finding) -> bool:
+        """The first refusal of each origin is always kept, so that none can be crowded out."""
+        alike = [each for each in self.findings if each.origin is finding.origin]
+        return len(alike) < _MOST_FINDINGS or (
+            finding.effect is Effect.DENY and not any(map(stops, alike))
+        )
+
+    def _line(self, claimed: int | None) -> int | None:
+        return claimed if claimed and claimed <= self._source.count("\n") + 1 else None
+
+
+def _strongest_first(violations: Sequence[Violation]) -> list[Violation]:
+    """So that nobody is asked about what is denied anyway."""
+    return sorted(violations, key=lambda each: each.effect is not Effect.DENY)

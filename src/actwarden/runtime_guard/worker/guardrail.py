@@ -1,0 +1,142 @@
+"""Asks the host about the imports and calls that show only while an action runs.
+
+Like the static check, this refuses early and explains. An action can get around it.
+"""
+
+import builtins
+import importlib
+import importlib.util
+import opcode
+import re
+import sys
+import weakref
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from types import CodeType, FrameType, ModuleType
+from typing import Any
+
+from actwarden.runtime_guard.wire import messages
+from actwarden.runtime_guard.worker import callees
+from actwarden.runtime_guard.worker.exports import sendable
+from actwarden.runtime_guard.worker.host_line import HostLine, ImportRefused, Refused
+from actwarden.runtime_guard.worker.origins import Origins
+
+_IMPORT_NAME = opcode.opmap["IMPORT_NAME"]
+
+
+class Guardrail:
+    def __init__(self, config: messages.Guardrail, host: HostLine, origins: Origins) -> None:
+        self._config = config
+        self._host = host
+        self._origins = origins
+        self._suspect = re.compile("(?!)" if config.calls is None else config.calls)
+        self._cleared: set[tuple[str, tuple[str, ...]]] = set()
+        self._cleared_at = (0, "")
+        # What the action has given to `exec` or `eval`, by id, as code compares by value.
+        self._adopted: weakref.WeakValueDictionary[int, CodeType] = weakref.WeakValueDictionary()
+        if config.imports:
+            self._guard_imports()
+
+    def events(self) -> list[str]:
+        """The audit events that `on_event` needs."""
+        if self._config.calls is not None:
+            return [*callees.AUDITED]
+        return ["exec"] if self._config.imports else []
+
+    def on_event(self, event: str, arguments: tuple[Any, ...], frame: FrameType | None) -> None:
+        """`frame` is the one in which the operation takes place."""
+        entry = None
+        while frame is not None and not self._is_own(frame):
+            if frame.f_code.co_filename.startswith("<frozen importlib"):
+                return
+            entry, frame = frame, frame.f_back
+        if frame is None:
+            return
+        if entry is not None:
+            # What counts is the function that the action called, not what that does for itself.
+            name, is_standard_function = callees.public_name(entry)
+            self._judge_call("call" if is_standard_function else "method", (name,))
+            return
+        names = callees.audited_as(event, arguments, frame)
+        if event != "exec" and not any(map(self._suspect.match, names)):
+            return
+        if not self._is_cleared("call", names) and not callees.is_calling(frame, names):
+            return
+        self._judge_call("call", names)
+        if event == "exec" and isinstance(arguments[0], CodeType):
+            self._adopted.update((id(code), code) for code in _with_nested(arguments[0]))
+
+    def _guard_imports(self) -> None:
+        import_module = importlib.import_module
+
+        def guarded(original: Callable[..., ModuleType]) -> Callable[..., ModuleType]:
+            def __import__(
+                name: str,
+                globals: Mapping[str, object] | None = None,
+                locals: Mapping[str, object] | None = None,
+                fromlist: Sequence[str] | None = (),
+                level: int = 0,
+            ) -> ModuleType:
+                frame = sys._getframe().f_back
+                if frame and not level and self._asks_for_import(frame, globals, fromlist):
+                    self._judge_import(name, fromlist)
+                return original(name, globals, locals, fromlist, level)
+
+            return __import__
+
+        def guarded_import_module(name: str, package: str | None = None) -> ModuleType:
+            frame = sys._getframe().f_back
+            if frame and self._is_own(frame) and isinstance(name, str):
+                relative = name.startswith(".") and package
+                self._judge_import(importlib.util.resolve_name(name, package) if relative else name)
+            return import_module(name, package)
+
+        vars(builtins).update(__import__=guarded(builtins.__import__))
+        vars(importlib).update(
+            __import__=guarded(importlib.__import__), import_module=guarded_import_module
+        )
+
+    def _asks_for_import(self, frame: FrameType, scope: object, fromlist: object) -> bool:
+        code = frame.f_code
+        if not self._is_own(frame):
+            return False
+        if code.co_code[frame.f_lasti] == _IMPORT_NAME:
+            return self._config.recheck or not self._origins.is_action(code.co_filename)
+        # Native code has no frame of its own. It imports with just these arguments.
+        native = scope is frame.f_globals and type(fromlist) is list and not fromlist
+        return not native or "__import__" in code.co_names
+
+    def _judge_import(self, module: object, members: object = None) -> None:
+        if isinstance(module, str) and module not in ("", "__main__"):
+            listed = members if isinstance(members, list | tuple) else ()
+            named = [each for each in listed if isinstance(each, str) and each != "*"]
+            self._judge("import", (module, *named), ImportRefused)
+
+    def _judge_call(self, about: messages.About, names: tuple[str, ...]) -> None:
+        if any(map(self._suspect.match, filter(None, names))):
+            self._judge(about, names, Refused)
+
+    def _judge(self, about: messages.About, names: tuple[str, ...], error: type[Exception]) -> None:
+        if not self._is_cleared(about, names):
+            sent = [sendable(name)[: messages.MAX_NAME] for name in names[: messages.MAX_NAMES]]
+            if (refusal := self._host.ask(about, tuple(sent))) is not None:
+                raise error(refusal)
+            self._cleared.add((about, names))
+
+    def _is_cleared(self, about: str, names: tuple[str, ...]) -> bool:
+        # An answer holds until the next action, or the next tool call, which `after` may await.
+        if (now := (self._host.tool_calls, self._origins.current)) != self._cleared_at:
+            self._cleared_at, self._cleared = now, set()
+        return (about, names) in self._cleared
+
+    def _is_own(self, frame: FrameType) -> bool:
+        code = frame.f_code
+        if code.co_filename.startswith("/") or not self._adopted:
+            return self._origins.is_own(code.co_filename)
+        return id(code) in self._adopted or self._origins.is_own(code.co_filename)
+
+
+def _with_nested(code: CodeType) -> Iterator[CodeType]:
+    pending = [code]
+    while pending:
+        yield (code := pending.pop())
+        pending += [each for each in code.co_consts if isinstance(each, CodeType)]

@@ -1,0 +1,46 @@
+"""How a case went."""
+
+from dataclasses import dataclass
+
+from actwarden.findings import Effect, Finding
+from actwarden.testing.schema import Case
+from actwarden.text import clip
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    file: str
+    case: Case
+    effect: Effect
+    findings: tuple[Finding, ...]
+    rules: tuple[str, ...]
+    """Those that have `effect`."""
+    seconds: float
+    trouble: str | None = None
+    """What kept the case from showing anything, such as an earlier action that failed."""
+
+    @property
+    def passed(self) -> bool:
+        as_expected = self.effect is self.case.expect and self.case.rule in (None, *self.rules)
+        return as_expected and self.trouble is None
+
+    @property
+    def expected(self) -> str:
+        return f"{self.case.expect} [{self.case.rule}]" if self.case.rule else self.case.expect
+
+    @property
+    def actual(self) -> str:
+        return f"{self.effect} [{', '.join(self.rules)}]" if self.rules else self.effect
+
+    def explanation(self) -> str:
+        """Expected against actual, with the code and its findings."""
+        numbered = (f"{n:>3} | {line}" for n, line in enumerate(self.case.code.splitlines(), 1))
+        lines = [f"expected: {self.expected}", f"actual:   {self.actual}"]
+        lines.append(clip("\n".join(numbered), 4000))
+        for each in self.findings:
+            place = f"line {each.line}: " if each.line else ""
+            lifted = "" if each.enforced else " (not enforced)"
+            lines.append(f"{place}{each.effect}{lifted} [{each.rule}] {each.message}")
+        if self.trouble:
+            lines.append(self.trouble)
+        return "\n".join(lines)

@@ -1,0 +1,103 @@
+"""The keys of a test file."""
+
+import ast
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BeforeValidator, Field, StrictBool, StrictStr
+
+from actwarden.findings import Effect
+from actwarden.policy import fields
+from actwarden.policy.fields import Section, Text
+from actwarden.runtime_guard.host.tools import require_identifier
+
+VERSION = 1
+
+_Texts = Annotated[
+    tuple[StrictStr, ...],
+    BeforeValidator(fields.listed),
+    Field(json_schema_extra={"type": ["string", "array"]}),
+]
+
+
+def _signature(parameters: tuple[str, ...]) -> inspect.Signature:
+    """Nothing in a test file is run in the host, so defaults must be literals."""
+    written = ", ".join(parameters)
+    kinds = inspect.Parameter
+    try:
+        (function,) = ast.parse(f"def tool({written}): pass").body
+        assert isinstance(function, ast.FunctionDef)
+        given = function.args
+        positional = [
+            *((each, kinds.POSITIONAL_ONLY) for each in given.posonlyargs),
+            *((each, kinds.POSITIONAL_OR_KEYWORD) for each in given.args),
+        ]
+        defaults = [None] * (len(positional) - len(given.defaults)) + given.defaults
+        listed = [
+            *((*each, default) for each, default in zip(positional, defaults, strict=True)),
+            (given.vararg, kinds.VAR_POSITIONAL, None),
+            *zip(given.kwonlyargs, [kinds.KEYWORD_ONLY] * 255, given.kw_defaults, strict=False),
+            (given.kwarg, kinds.VAR_KEYWORD, None),
+        ]
+        return inspect.Signature(
+            [
+                kinds(each.arg, kind, default=ast.literal_eval(default) if default else kinds.empty)
+                for each, kind, default in listed
+                if each is not None
+            ]
+        )
+    except (SyntaxError, ValueError, TypeError, AssertionError, RecursionError, MemoryError):
+        expected = "parameters such as \"to, subject=''\", with literal defaults"
+        raise ValueError(f"expected {expected}, not {written!r}") from None
+
+
+def _parameters(parameters: tuple[str, ...]) -> tuple[str, ...]:
+    _signature(parameters)
+    return parameters
+
+
+def _tool_name(name: str) -> str:
+    require_identifier(name, "tool")
+    return name
+
+
+class Stub(Section):
+    parameters: Annotated[_Texts, AfterValidator(_parameters)] = Field(
+        ("*args", "**kwargs"), description="As in a def. Needed if a rule looks at arguments."
+    )
+    returns: Any = Field(None, description="What each call gives.")
+    is_async: StrictBool = Field(False, alias="async", description="Whether it is awaited.")
+
+    def function(self) -> Callable[..., Any]:
+        def call(*_: object, **__: object) -> object:
+            return self.returns
+
+        async def call_when_awaited(*_: object, **__: object) -> object:
+            return self.returns
+
+        function: Any = call_when_awaited if self.is_async else call
+        function.__signature__ = _signature(self.parameters)
+        return function  # type: ignore[no-any-return]
+
+
+class Case(Section):
+    name: Text
+    code: StrictStr = Field(description="The action.")
+    expect: Annotated[Effect, fields.one_of(*Effect)] = Field(description="The strongest effect.")
+    rule: Text | None = Field(default=None, description="The rule that has that effect.")
+    before: _Texts = Field(default=(), description="Earlier actions of the same session.")
+    run: StrictBool | None = Field(
+        default=None, description="Whether to run it. Default: if it names a stubbed tool."
+    )
+
+
+class TestFile(Section):
+    """Tests of an actwarden policy."""
+
+    version: Annotated[int, fields.version(VERSION)] = VERSION
+    policy: Text = Field(description="A preset, or a path that starts at this file.")
+    tools: Mapping[Annotated[str, AfterValidator(_tool_name)], Stub] = Field(
+        {}, description="Stand-ins for the agent's tools."
+    )
+    cases: tuple[Case, ...] = ()

@@ -1,0 +1,166 @@
+"""Loads a test file and runs its cases."""
+
+import os
+import re
+import time
+import unicodedata
+import warnings
+from collections.abc import Iterable, Iterator, Sequence
+from importlib import resources
+from pathlib import Path
+from typing import Any, Self
+
+from actwarden.errors import PolicyError, PolicyWarning
+from actwarden.findings import ApprovalRequest, Effect, Finding, stops, strength
+from actwarden.gate import Gate
+from actwarden.policy import Policy, catalog
+from actwarden.policy.json_schema import json_schema
+from actwarden.policy.loading import PRESETS
+from actwarden.policy.merging import BUILT_IN, Entry
+from actwarden.results import Status
+from actwarden.rules.check import Check
+from actwarden.rules.checks import DEFAULT_EFFECTS
+from actwarden.testing.loading import load
+from actwarden.testing.outcome import Outcome
+from actwarden.testing.schema import Case, TestFile
+
+_DECIDING = ("imports.", "calls.", "loops.", "checks", "tools.", "rules", "exceptions")
+_ONLY_IN_A_RUN = ("tools.", "budgets.", "files.", "kernel.")
+_Seen = tuple[Sequence[Finding], str | None]
+
+
+class Suite:
+    """One test file. Raises PolicyError with every mistake in it and in its policy.
+
+    `path` may be a preset's name, for the tests that ship with it. `policy` replaces the file's.
+    """
+
+    def __init__(self, path: str | os.PathLike[str], policy: Policy | None = None) -> None:
+        self.label = os.fspath(path)
+        if self.label in PRESETS:
+            path = str(resources.files("actwarden.rules").joinpath(f"presets/{path}.test.toml"))
+        self._file, self.policy = load(Path(path), self.label, policy)
+        self._examples = {
+            case: check
+            for check in self.policy.checks
+            if check not in DEFAULT_EFFECTS and not check.startswith(catalog.BANDIT)
+            for case in examples(catalog.find(check))
+        }
+        self.cases = (*self._file.cases, *self._examples)
+        """The file's own, then the examples of each installed check that the policy names."""
+        self.exercised: set[tuple[str, str]] = set()
+        self._approved: list[Finding] = []
+        stubs = {name: stub.function() for name, stub in self._file.tools.items()}
+        try:
+            with warnings.catch_warnings(action="ignore", category=PolicyWarning):
+                self._gate = Gate(self.policy, tools=stubs, approver=self._approve)
+        except PolicyError as error:
+            raise PolicyError(*(f"{self.label}: {each}" for each in error.problems)) from None
+        services = self._gate._services
+        services.arbiter.witness = lambda *entry: self.exercised.add(entry)
+        self.notes = [
+            f"{problem} among the stubs{advice}"
+            for problem, advice in services.tool_judge.unknown_tools(stubs)
+        ]
+        """Entries that name a tool for which the file has no stub."""
+
+    @staticmethod
+    def json_schema() -> dict[str, Any]:
+        return json_schema(TestFile)
+
+    def run(self, case: Case) -> Outcome:
+        """Every request for approval is granted, so that what follows it is seen too."""
+        started = time.monotonic()
+        self._approved = []
+        if case in self._examples:
+            findings, trouble = _checked(case, alone(self._examples[case]))
+        elif self._runs(case):
+            with warnings.catch_warnings(action="ignore", category=PolicyWarning):
+                findings, trouble = self._ran(case)
+        else:
+            findings, trouble = _checked(case, self._gate)
+        self.exercised.update((finding.rule, "") for finding in findings)
+        approved = {finding.rule for finding in self._approved}
+        effects = [f.effect if f.enforced or f.rule in approved else Effect.WARN for f in findings]
+        effect = max(effects, key=strength, default=Effect.ALLOW)
+        rules = dict.fromkeys(f.rule for f, e in zip(findings, effects, strict=True) if e is effect)
+        seconds = time.monotonic() - started
+        return Outcome(self.label, case, effect, tuple(findings), tuple(rules), seconds, trouble)
+
+    def close(self) -> None:
+        self._gate.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _runs(self, case: Case) -> bool:
+        """Only a run shows a tool rule, and a case must not pass for want of one."""
+        if case.run is not None:
+            return case.run
+        text = unicodedata.normalize("NFKC", "\n".join([*case.before, case.code]))
+        return not self._file.tools.keys().isdisjoint(re.findall(r"\w+", text))
+
+    def _ran(self, case: Case) -> _Seen:
+        with self._gate.session() as session:
+            for number, code in enumerate(case.before, 1):
+                if (result := session.run(code)).status is not Status.OK:
+                    return (), f"Earlier action {number} failed:\n{result.observation}"
+            result = session.run(case.code)
+        failed = result.status is not Status.OK and not any(map(stops, result.findings))
+        return result.findings, f"The action failed:\n{result.observation}" if failed else None
+
+    def _approve(self, request: ApprovalRequest) -> bool:
+        self._approved.append(request.finding)
+        return True
+
+
+def unexercised(suites: Iterable[Suite]) -> list[Entry]:
+    """The entries that decided nothing in the cases run so far. Inherited presets are left out."""
+    used: dict[tuple[str, str, str], bool] = {}
+    entries: dict[tuple[str, str, str], Entry] = {}
+    for suite in suites:
+        own = suite.policy.layers[-1].label
+        for entry in suite.policy.entries():
+            if _can_decide(entry) and (entry.origin == own or entry.origin not in PRESETS):
+                identity = os.path.realpath(entry.origin), entry.key, entry.item
+                entries[identity] = entry
+                seen = (entry.key, entry.item) in suite.exercised
+                used[identity] = used.get(identity, False) or seen
+    return [entry for identity, entry in entries.items() if not used[identity]]
+
+
+def examples(check: Check) -> Iterator[Case]:
+    """For a gate made by `alone`."""
+    for number, code in enumerate(check.accepted, 1):
+        yield Case(name=f"{check.id} accepts example {number}", code=code, expect=Effect.ALLOW)
+    for number, code in enumerate(check.rejected, 1):
+        name = f"{check.id} rejects example {number}"
+        yield Case(name=name, code=code, expect=Effect.WARN, rule=check.id)
+
+
+def alone(check: str) -> Gate:
+    """A gate on which nothing but this check has anything to say."""
+    return Gate(Policy.loads(f'extends = "kernel-only"\nchecks.{check} = "warn"'))
+
+
+def _can_decide(entry: Entry) -> bool:
+    is_off = entry.value == "unlimited" or (entry.key == "checks" and entry.value == Effect.ALLOW)
+    deciding = entry.key.startswith(_DECIDING) and entry.key != "calls.default"
+    return deciding and not is_off and entry.origin != BUILT_IN
+
+
+def _checked(case: Case, gate: Gate) -> _Seen:
+    *earlier, verdict = gate.check_each([*case.before, case.code])
+    for number, each in enumerate(earlier, 1):
+        if each.effect is Effect.DENY:
+            reasons = (f"[{f.rule}] {f.message}" for f in each.findings if stops(f))
+            return (), f"Earlier action {number} is refused: {next(reasons)}"
+    if case.rule and case.rule not in (finding.rule for finding in verdict.findings):
+        on_tools = {rule.id for rule in gate.policy.rules if rule.tool or rule.after}
+        if case.rule in on_tools or case.rule.startswith(_ONLY_IN_A_RUN):
+            advice = "Stub its tools under [tools], or set `run = true`."
+            return verdict.findings, f"{case.rule} shows only in a run. {advice}"
+    return verdict.findings, None
