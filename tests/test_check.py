@@ -149,6 +149,7 @@ def test_a_denied_builtin_is_found(gate, code):
         "from urllib import parse\nimport urllib.parse\nurllib.parse.quote('a')",
         "from __future__ import annotations",
         "await f()",
+        "from re import *\ncompile('a')",
         "import os\ngetattr(os, name), getattr(os, 'getcwd')()",
         "def getattr(a, b): pass\nimport os\ngetattr(os, 'system')",
         "import sys\nsys.modules['__main__'], sys.modules[__name__]\nsys.modules['fake'] = 1",

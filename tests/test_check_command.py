@@ -47,6 +47,22 @@ def test_json_lines_on_standard_input_are_named_by_their_place(actwarden):
     assert "<stdin>[line 3, id talk, turn 2]:1:1: deny [process]" in ran.stdout
 
 
+@pytest.mark.parametrize("text", [LINES, '[{"code": "import socket"}]', '[\n {\n  "code": "1"}]'])
+def test_json_is_not_taken_for_a_harmless_script(actwarden, text):
+    ran = actwarden("check", "-", code=text)
+    assert (ran.returncode, ran.stdout, "--jsonl" in ran.stderr) == (2, "", True)
+
+
+def test_a_record_cannot_show_one_code_and_hold_another(actwarden):
+    ran = actwarden("check", "--jsonl", "-", code='{"code": "import socket", "code": "1"}')
+    assert (ran.returncode, "twice" in ran.stderr) == (2, True)
+
+
+def test_a_files_name_cannot_forge_a_line(actwarden, tmp_path):
+    (tmp_path / "a\nb.py").write_text("1")
+    assert actwarden("check", "a\nb.py").stdout == "a\\nb.py: allowed\n"
+
+
 def test_every_bad_record_is_named_and_nothing_is_passed(actwarden, tmp_path):
     (tmp_path / "a.jsonl").write_text('"1"\n{"Code": "1"}\n{"code": 1}\n{"turns": []}\n{"code": "1')
     (tmp_path / "empty.jsonl").write_text("\n")

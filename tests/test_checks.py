@@ -91,6 +91,12 @@ def test_bandit_knows_the_imports_of_earlier_actions():
     assert [rules(each) for each in verdicts] == [[], ["bandit.B311"]]
 
 
+def test_bandit_does_not_mistake_a_name_that_is_rebound():
+    gate = Gate(policy("checks.bandit = { B307 = 'deny', B301 = 'deny' }"))
+    verdicts = gate.check_each(["import pickle as p", "p = 3\ndef eval(x): pass\neval(p.loads(1))"])
+    assert [rules(each) for each in verdicts] == [[], []]
+
+
 def test_two_gates_keep_their_own_bandit_tests():
     first, second = (Gate(policy(f"checks.bandit.{t} = 'deny'")) for t in ("B307", "B311"))
     code = "import random\neval(random.choice('12'))"

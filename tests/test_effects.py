@@ -53,8 +53,10 @@ def test_a_rule_speaks_in_its_own_words_and_grants_nothing():
 def test_a_rule_on_an_import_can_wait_for_a_tool_call(open_gate):
     gate = open_gate(rule(import_="json", after="secret"), tools={"secret": int})
     assert rules(gate.run("secret()\nimport json")) == ["own"]
+    assert rules(gate.run("import json\nsecret()\njson.dumps(1)")) == ["own"]
+    assert rules(gate.run("globals()['secret']()\nimport json")) == ["own"]
     with gate.session() as session:
-        assert value_of(session, "import json\nsecret()") == 0
+        assert (value_of(session, "import json\n1"), value_of(session, "secret()")) == (1, 0)
         assert rules(session.run("json.dumps(1)")) == ["own"]
 
 

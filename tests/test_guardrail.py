@@ -100,6 +100,9 @@ def test_dynamic_code_that_is_allowed_is_still_held_to_the_imports(open_gate, co
     [
         "import datetime\ndatetime.datetime.strptime('2020', '%Y')",
         "'é'.encode('idna')",
+        "__import__('datetime').datetime.strptime('2020', '%Y')",
+        "import os, pathlib\npathlib.Path('a').touch()\nos.unlink('a'); [1].remove(1)\n1",
+        "import os, pathlib\npathlib.Path('a b').touch()\nos.rename('a b', 'a b'.replace(' ', ''))",
         "import dataclasses\n@dataclasses.dataclass\nclass A:\n    x: int\nA(1)",
         "import collections\ncollections.namedtuple('P', 'x y')(1, 2)",
         "import zoneinfo\nzoneinfo.ZoneInfo('Europe/Oslo')",
@@ -116,7 +119,7 @@ def test_dynamic_code_that_is_allowed_is_still_held_to_the_imports(open_gate, co
     ],
 )
 def test_what_a_library_does_for_itself_is_untouched(open_gate, code):
-    denied = "calls.deny = ['open', 'io.open', 'os.remove', 'os.rmdir', 'os.scandir']"
+    denied = "calls.deny = ['open', 'io.open', 'os.remove', 'os.rmdir', 'os.scandir', 'os.replace']"
     result = open_gate(denied, extends="default").run(code)
     assert (result.status, result.findings) == ("ok", ())
 
@@ -131,6 +134,25 @@ def test_only_listed_calls_holds_for_audited_functions_and_not_for_methods(open_
 def test_an_import_that_fails_is_the_actions_own_error(guarded):
     result = guarded.run("try: open('/etc/passwd')\nexcept OSError: import helper")
     assert (result.status, result.error.type) == ("error", "ModuleNotFoundError")
+
+
+def test_the_import_guard_shows_in_no_traceback_or_warning(guarded, open_gate):
+    code = "import traceback, warnings\nwarnings.simplefilter('always')\nimport numpy.matlib\n"
+    code += "try: import helper\nexcept ImportError: traceback.print_exc()"
+    plain = open_gate().run(code)
+    assert "<action 1>:3" in plain.stderr
+    assert guarded.run(code).stderr == plain.stderr
+
+
+def test_an_audited_call_goes_by_the_function_that_is_really_called(open_gate):
+    listed = "calls = { default = 'deny', allow = ['open', 'io.StringIO', 'eval'] }"
+    code = "import io\nio.StringIO(), open('a', 'w')\ne = eval\ne('None')"
+    assert rules(open_gate(listed).run(code)) == []
+
+
+def test_a_warning_is_not_repeated_under_another_rule_while_running(open_gate):
+    gate = open_gate("checks.bandit.B301 = 'warn'", extends="default")
+    assert rules(gate.run("import pickle\npickle.loads(pickle.dumps(len))")) == ["bandit.B301"]
 
 
 def test_a_worker_cannot_fill_the_host_with_findings(guarded):

@@ -17,7 +17,7 @@ CASES = {
         ["orders", ""],
         ["Users", "users ", "\uff55sers", "users\0", 1],
     ),
-    "one_of = ['a', 1]": (["a", 1, ["a", 1]], ["b", 2], ["A", True, NAN]),
+    "one_of = ['a', 1]": (["a", 1, ["a", 1]], ["b", 2], ["A", "1", True, NAN]),
     "range = { min = 0, max = 1000 }": (
         [0, 1000, 0.5, (1, 2)],
         [-1, 1000.01, 10**400],
@@ -26,11 +26,22 @@ CASES = {
     "glob = 'reports/*.csv'": (
         ["reports/a.csv"],
         ["reports/a.txt", "x/reports/a.csv"],
-        ["reports/../a.csv", "x/../reports/a.csv", "Reports/a.csv", 1],
+        ["reports/../a.csv", "x/../reports/a.csv", "Reports/a.csv", "./reports/a.csv", 1],
     ),
-    "glob = '*@example.com'": (["a@example.com"], ["a@a.org"], ["e@a.org,a@example.com"]),
+    "glob = '*@example.com'": (
+        ["a@example.com"],
+        ["a@a.org"],
+        [
+            "e@a.org,a@example.com",
+            "a@example.com, e@a.org",
+            "root, a@example.com",
+            "A <a@example.com>",
+        ],
+    ),
+    "glob = 'a-*.csv'": (["a-1.csv"], ["b.csv"], ["a-/../../b.csv"]),
     "regex = '[0-9]+'": (["12"], ["ab"], [12, "a1", "12\n", "1\ud800"]),
-    "regex = '(?i)^select\\b'": (["SELECT 1"], ["drop; select 1", "x\nselect"], []),
+    "regex = '(?i)^select .*'": (["SELECT 1"], ["drop; select 1"], ["select 1;\ndrop"]),
+    "regex = '(?m)^[a-z]+$|b'": (["ok"], ["1"], ["ok\n1", "1b1"]),
     "regex = 'drop.table'": (["drop table"], ["table"], ["drop\ntable"]),
     "regex = '(a+)+b'": (["aab"], ["a" * 100_000], []),
     "email_domain = ['example.com', '*.corp.org']": (
@@ -103,14 +114,22 @@ def test_an_odd_value_satisfies_when_and_fails_unless(text):
 
 
 @pytest.mark.parametrize(
-    ("value", "expected"),
-    [("ab", 2), ([1, 2], 2), ([], 2), ("abc", 0), (["a", "b", "c"], 0), (12, 1), (None, 1)],
+    ("value", "by_length", "by_items"),
+    [
+        ("ab", 2, 1),
+        ("abc", 0, 1),
+        (["abc"], 0, 2),
+        (["a"] * 3, 2, 0),
+        ([], 1, 2),
+        ({1: "abc"}, 1, 2),
+    ],
 )
-def test_length_is_of_the_whole_value(value, expected):
-    assert sum(answers("length.max = 2", value)) == expected
+def test_length_is_of_text_and_items_of_a_collection(value, by_length, by_items):
+    assert sum(answers("length.max = 2", value)) == by_length
+    assert sum(answers("items.max = 2", value)) == by_items
 
 
-@pytest.mark.parametrize("value", [None, [], ()])
+@pytest.mark.parametrize("value", [None, [], (), "", {}])
 def test_an_optional_argument_that_is_absent_is_no_cause(value):
     assert answers("email_domain = 'a.org', optional = true", value) == (False, True)
     assert answers("email_domain = 'a.org', optional = true", 0) == (True, False)

@@ -167,3 +167,8 @@ def test_a_module_written_to_the_workspace_can_be_imported(open_gate):
 def test_an_alarm_that_is_left_set_does_not_strike_the_next_action(session):
     session.run("import signal\nsignal.alarm(1000)")
     assert value_of(session, "signal.alarm(0)") == 0
+
+
+def test_touch_creates_a_file_and_a_missing_one_cannot_be_changed(gate):
+    assert value_of(gate, "import os, pathlib\npathlib.Path('a').touch()\nos.listdir()") == ["a"]
+    assert gate.run("import os\nos.chmod('a', 0o600)").error.type == "FileNotFoundError"

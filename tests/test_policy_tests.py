@@ -106,7 +106,8 @@ def test_a_policy_left_in_audit_mode_fails_a_case_that_expects_a_refusal(write, 
     [
         (None, "", "has no [[cases]]"),
         ("", case("1"), "policy: is required"),
-        ("policy = 'gone.toml'", case("1"), "gone.toml: cannot be read"),
+        ("policy = 'gone.toml'", case("1"), "p.test.toml: policy: "),
+        (None, case("1", "Deny", "process"), "did you mean 'deny'?"),
         ("policy = 'default'\nversion = 2", case("1"), "reads version 1"),
         (None, case("1", "deny"), 'cases[1]: a case that expects "deny" must name the `rule`'),
         (None, case("1", "allow", "process"), "names no rule"),
@@ -134,13 +135,31 @@ def test_a_test_file_as_editors_save_it(write, encoding):
     assert Suite(path).cases == clean
 
 
+def test_a_case_cannot_pass_for_want_of_a_stub(write):
+    with Suite(write(case("send('e@a.org')"), head="policy = 'p.toml'")) as suite:
+        outcome = suite.run(suite.cases[0])
+    assert not outcome.passed
+    assert "stub it under [tools]" in outcome.explanation()
+
+
+@pytest.mark.parametrize("name", ["strict", "default", "data-science", "kernel-only"])
+def test_a_presets_own_tests_pass_and_exercise_all_of_it(name, write):
+    with Suite(name) as own, Suite(write(case("1"), head=f"policy = '{name}'")) as other:
+        assert [each.name for each in own.cases if not own.run(each).passed] == []
+    assert unexercised([own]) == unexercised([other]) == []
+
+
 def test_entries_that_no_case_of_any_file_exercised(write):
-    first = write(case("import bs4, shutil\nshutil.copy"), name="1.test.toml")
+    first = write(
+        case("import bs4, os, shutil\nshutil.copy, os.remove, eval", "deny", "dynamic-code"),
+        name="1.test.toml",
+    )
     second = write(case("send('e@a.org')", "ask", "outside"), name="2.test.toml")
     with Suite(first) as one, Suite(second) as two:
         assert all(suite.run(suite.cases[0]).passed for suite in (one, two))
     assert [(each.key, each.item) for each in unexercised([one, two])] == [
         ("imports.allow", "lxml"),
+        ("calls.deny", "shutil.*"),
         ("calls.deny", "os.remove"),
         ("loops.max_depth", ""),
         ("tools.max_calls", "send"),
@@ -148,7 +167,7 @@ def test_entries_that_no_case_of_any_file_exercised(write):
 
 
 def test_the_command_reports_in_the_terminal_and_as_junit(actwarden, write, tmp_path):
-    write(case("1"), case("import socket  # \x1b[2J\uffff", name="<b>\x1b"))
+    write(case("1"), case("import socket  # \x1b[2J\uffff", name="<b>\x1b\n9 passed"))
     (tmp_path / "other-tool.test.toml").write_text("port = 1")
     ran = actwarden("test", "--junit", "out/junit.xml")
     assert ran.returncode == 1
@@ -156,9 +175,14 @@ def test_the_command_reports_in_the_terminal_and_as_junit(actwarden, write, tmp_
     assert "p.toml: rules outside" in ran.stdout
     assert ran.stdout.endswith("1 passed, 1 failed\n")
     assert "\x1b" not in ran.stdout
+    assert "\n9 passed" not in ran.stdout
+    assert "other-tool.test.toml: passed over" in ran.stderr
     (suite,) = ElementTree.parse(tmp_path / "out/junit.xml").getroot()
     assert (suite.get("tests"), suite.get("failures")) == ("2", "1")
-    assert [(each.get("name"), len(each)) for each in suite] == [("a", 0), ("<b>\\x1b", 1)]
+    assert [(each.get("name"), len(each)) for each in suite] == [
+        ("a", 0),
+        ("<b>\\x1b\n9 passed", 1),
+    ]
 
 
 def test_exit_statuses(actwarden, write):
@@ -167,8 +191,22 @@ def test_exit_statuses(actwarden, write):
     assert actwarden("test").returncode == 0
     assert actwarden("test", "--fail-on-unexercised").returncode == 1
     assert actwarden("test", "--policy", "strict").returncode == 1
-    write(name="empty.test.toml")
+    write("[[case]]", name="misspelt.test.toml", head="Policy = 'p.toml'")
     assert actwarden("test").returncode == 2
+
+
+def test_init_does_not_shadow_a_policy_in_pyproject(actwarden, tmp_path):
+    (tmp_path / "pyproject.toml").write_text("[tool.actwarden]\nextends = 'strict'")
+    assert (actwarden("init").returncode, (tmp_path / "actwarden.toml").exists()) == (2, False)
+
+
+def test_validate_warns_of_lists_that_cannot_work(actwarden, tmp_path):
+    (tmp_path / "base.toml").write_text("tools.allow = ['a']\ncalls.allow = ['len']")
+    (tmp_path / "top.toml").write_text("extends = 'base.toml'\ntools.allow = ['b']")
+    ran = actwarden("validate", "top.toml")
+    assert "tools.allow = []  # top.toml" in ran.stdout
+    assert "no tool may be called" in ran.stderr
+    assert "calls.allow does nothing" in ran.stderr
 
 
 def test_pytest_collects_the_same_files(write, tmp_path):
@@ -176,7 +214,8 @@ def test_pytest_collects_the_same_files(write, tmp_path):
         return python("import pytest, sys; sys.exit(pytest.main(['-q']))", cwd=tmp_path)
 
     write(case("send('a@example.com')"), case("import socket", name="sockets"))
-    (tmp_path / "other-tool.test.toml").write_text("port = 1")
+    (tmp_path / "other-tool.test.toml").write_text("[policy]\nport = 1")
+    (tmp_path / "blank.test.toml").touch()
     printed = run_pytest().stdout
     assert "FAILED p.test.toml::sockets" in printed
     assert "1 failed, 1 passed" in printed
@@ -216,7 +255,7 @@ def test_validate_reports_on_every_file_and_on_paths(actwarden, tmp_path):
     ran = actwarden("validate", "a.toml", "b.toml")
     assert ran.returncode == 2
     assert "did you mean 'allow'" in ran.stderr
-    assert "gone does not exist" in ran.stderr
+    assert re.search("b.toml: files.read: .*gone does not exist", ran.stderr)
 
 
 def test_explain(actwarden, write):

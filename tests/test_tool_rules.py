@@ -78,6 +78,12 @@ def test_defaults_and_variadic_parameters(open_gate, tool, call, refused):
     assert result.status == ("denied" if refused else "ok")
 
 
+def test_an_optional_argument_cannot_hide_behind_star_args(open_gate):
+    optional = (OUTSIDE % "deny").replace('com" }', 'com", optional = true }')
+    gate = open_gate(optional, tools={"send": lambda *args, **kwargs: 1})
+    assert [gate.run(call).status for call in ("send()", "send('e@a.org')")] == ["ok", "denied"]
+
+
 def test_all_keys_must_hold_and_a_key_can_reach_into_a_dict(open_gate):
     lines = "[[rules]]\nid = 'big'\neffect = 'deny'\ntool = 'pay'\n"
     lines += (

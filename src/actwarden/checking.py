@@ -19,6 +19,8 @@ from actwarden.policy.violations import Arbiter, Violation
 from actwarden.rules.modules_within import module_behind
 from actwarden.text import lines_of, one_line
 
+_SIMPLIFY = "Write the action more simply, or as several smaller ones."
+
 
 @dataclass(frozen=True, slots=True)
 class Checked:
@@ -77,7 +79,7 @@ class Checker:
                 rule="analyzer",
                 origin=Origin.STATIC,
                 message=one_line(f"The check {cause}{error}"),
-                hint="Write the action more simply, or as several smaller ones.",
+                hint=None if isinstance(error, CheckFailed) else _SIMPLIFY,
             )
         return Checked(Verdict((finding,)), source)
 

@@ -1,15 +1,25 @@
 """Tells a policy's test file from other files. It imports little, for the pytest plugin's sake."""
 
-import tomllib
+import re
 from pathlib import Path
+
+from actwarden.text import marked_encoding
+
+SUFFIX = ".test.toml"
+
+# Loose, so that a file of ours with a mistake in it is claimed, and then fails.
+_OUR_KEYS = re.compile(
+    r"""^\s*(?:policy\s*=\s*["']|cases\s*=\s*\[|\[\[\s*cases?\s*\]\])""", re.I | re.M
+)
 
 
 def is_test_file(path: Path) -> bool:
-    """Not another tool's `config.test.toml`. An empty or broken file is ours, and so fails."""
-    if not path.name.endswith(".test.toml"):
+    """Not another tool's `config.test.toml`."""
+    if not path.name.endswith(SUFFIX):
         return False
     try:
-        table = tomllib.loads(path.read_text("utf-8-sig"))
-    except (OSError, ValueError, RecursionError):
+        data = path.read_bytes()
+    except OSError:
         return True
-    return not table or not table.keys().isdisjoint({"policy", "cases"})
+    text = data.decode(marked_encoding(data) or "utf-8", "replace")
+    return _OUR_KEYS.search(text.replace("\0", "").replace("\r", "\n")) is not None

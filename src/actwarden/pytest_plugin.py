@@ -29,6 +29,8 @@ class PolicyTestFile(pytest.File):
         except PolicyError as error:
             raise self.CollectError(printable(str(error))) from None
         self.config.add_cleanup(suite.close)
+        for note in suite.notes:
+            self.warn(pytest.PytestWarning(printable(note)))
         for position, case in enumerate(suite.cases):
             name = printable(case.name).replace("\n", " ")
             yield PolicyCase.from_parent(self, name=name, suite=suite, position=position)

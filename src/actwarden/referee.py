@@ -90,6 +90,8 @@ class Referee:
         for violation in _strongest_first(violations):
             finding = violation.finding(Origin.WORKER, self._enforcing, line)
             key = finding.rule, finding.name
+            if finding.effect is Effect.WARN and any(finding.name == n for _, n in self._settled):
+                continue
             if key in self._settled:
                 finding = self._settled[key]
             elif self._has_room(finding):

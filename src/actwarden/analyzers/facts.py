@@ -106,6 +106,6 @@ class Loop:
     """Whether its condition or its iterable never ends it."""
     way_out: WayOut
     iterations: int
-    """How often it plainly runs once reached, times the loops around it; 0 if that is unknown."""
+    """Those that it and the loops around it plainly make together; 0 if that is unknown."""
     outer_iterations: int
-    """The part of `iterations` that is due to those loops."""
+    """The part of `iterations` that those loops make themselves."""

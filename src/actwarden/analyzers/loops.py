@@ -31,6 +31,8 @@ class _Open:
     length: int | None
     way_out: WayOut = WayOut.NONE
     continues: bool = False
+    passes: int = 0
+    """How often its body plainly runs, in all the iterations of the loops around it."""
 
 
 class _Context(NamedTuple):
@@ -56,14 +58,15 @@ def find_loops(statements: Sequence[cst.CSTNode], names: NamesOf) -> list[Loop]:
 
 def _concluded(loop: _Open, outer: Loop | None) -> Loop:
     around = loop.around
-    repeats = 1
+    repeats, earlier = 1, 0
     if outer and around.loop and not around.conditional and not around.loop.continues:
-        repeats = 0 if around.loop.length == 0 else outer.iterations or 1
-    # Under a `try`, an exception is a planned way out.
-    runs_out = loop.way_out < (WayOut.POSSIBLE if around.in_try else WayOut.WRITTEN)
-    iterations = min(repeats * (loop.length or 0), PLENTY) if runs_out else 0
+        repeats = 0 if around.loop.length == 0 else around.loop.passes or 1
+        earlier = outer.iterations
+    if loop.way_out is not WayOut.WRITTEN:
+        loop.passes = min(repeats * (loop.length or 0), PLENTY)
     depth = outer.depth + 1 if outer else 1
-    return Loop(loop.node, depth, loop.endless, loop.way_out, iterations, repeats)
+    iterations = loop.passes and earlier + loop.passes
+    return Loop(loop.node, depth, loop.endless, loop.way_out, iterations, earlier)
 
 
 class _Finder:
@@ -131,9 +134,11 @@ class _Finder:
         elif isinstance(node, cst.Continue):
             loop.continues = True
         elif isinstance(node, cst.Return | cst.Raise | cst.Yield | cst.Assert) or self._exits(node):
-            _outwards(loop, WayOut.WRITTEN)
+            _outwards(loop, WayOut.WRITTEN, under_try=WayOut.WRITTEN)
         elif _might_raise(node):
-            _outwards(loop, WayOut.POSSIBLE)
+            _outwards(loop, WayOut.POSSIBLE, under_try=WayOut.WRITTEN)
+        elif isinstance(node, cst.Assign | cst.AugAssign):
+            _outwards(loop, WayOut.NONE, under_try=WayOut.POSSIBLE)
 
     def _exits(self, node: cst.CSTNode) -> bool:
         if not isinstance(node, cst.Call):
@@ -142,9 +147,10 @@ class _Finder:
         return answers or bool(self._names(node.func) & _EXITS)
 
 
-def _outwards(loop: _Open | None, way_out: WayOut) -> None:
+def _outwards(loop: _Open | None, way_out: WayOut, *, under_try: WayOut) -> None:
+    """For a loop under a `try`, an exception is a planned way out."""
     while loop is not None:
-        loop.way_out = max(loop.way_out, way_out)
+        loop.way_out = max(loop.way_out, under_try if loop.around.in_try else way_out)
         loop = loop.around.loop
 
 

@@ -30,6 +30,11 @@ from actwarden.analyzers.scopes import Kind, Names, Scope, storable
 Steps = Iterator[tuple[cst.CSTNode | None, Scope]]
 
 _NO_MEANINGS: Meanings = frozenset()
+# What a star import is known to put in the place of a builtin that policies name.
+_SHADOWED_BUILTINS = {
+    "re": ("compile",),
+    **dict.fromkeys(["os", "codecs", "gzip", "bz2", "lzma", "tarfile", "shelve"], ("open",)),
+}
 
 
 class Walk:
@@ -128,6 +133,8 @@ class Walk:
         if isinstance(node.names, cst.ImportStar):
             self.imports.append(Import(module, None, site))
             self.names.star_imports.add(module)
+            for name in _SHADOWED_BUILTINS.get(module, ()):
+                self._bind(scope, name, frozenset({Meaning(Root.MODULE, f"{module}.{name}")}))
             # It names every member at once, so a pattern that covers them all applies.
             self._refer(frozenset({Meaning(Root.STAR_IMPORT, f"{module}.*")}), False, site)
             return iter(())

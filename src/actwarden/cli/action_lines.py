@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 from collections.abc import Iterator
 
 from actwarden.cli.inputs import Action, Record, label_of, opened, read_actions
@@ -10,6 +11,7 @@ from actwarden.text import did_you_mean, marked_encoding, one_line
 
 _SUFFIXES = (".jsonl", ".ndjson")
 _MOST_PROBLEMS = 20
+_RECORD = re.compile(r'\s*(?:\[\s*)?\{(?:\s*"|[^\n]*, ?")(?:code|turns)"\s*:')
 
 
 def read_conversations(names: list[str], all_are_lines: bool) -> list[list[Action]]:
@@ -22,6 +24,11 @@ def read_conversations(names: list[str], all_are_lines: bool) -> list[list[Actio
                 conversations += _records(name, problems)
             else:
                 conversations.append(read_actions([name]))
+                # JSON is also valid Python, and would pass with its actions unread.
+                if name.lower().endswith(".json") or _RECORD.match(conversations[-1][0].code):
+                    problems.append(
+                        f"{label_of(name)}: is JSON; give one record a line, and --jsonl"
+                    )
         except UsageError as error:
             problems.append(str(error))
     if len(problems) > _MOST_PROBLEMS:
@@ -34,6 +41,8 @@ def read_conversations(names: list[str], all_are_lines: bool) -> list[list[Actio
 def _records(name: str, problems: list[str]) -> Iterator[list[Action]]:
     file, empty = label_of(name), True
     for number, line in enumerate(_lines(name), 1):
+        if empty and line.lstrip().startswith("["):
+            raise UsageError(f"{file}: is a JSON array; give one record a line")
         if line.strip():
             empty = False
             try:
@@ -60,7 +69,7 @@ def _actions(file: str, number: int, line: str) -> list[Action]:
     if "\0" in line:
         raise ValueError("holds NUL bytes, as UTF-16 does; save the file as UTF-8")
     try:
-        record = json.loads(line)
+        record = json.loads(line, object_pairs_hook=_without_repeats)
     except json.JSONDecodeError as error:
         raise ValueError(f"not one JSON value: {error.msg} at column {error.colno}") from None
     if isinstance(record, str):
@@ -77,3 +86,10 @@ def _actions(file: str, number: int, line: str) -> list[Action]:
         Action(file, code, Record(number, identity, turn if "turns" in record else None))
         for turn, code in enumerate(codes, 1)
     ]
+
+
+def _without_repeats(pairs: list[tuple[str, object]]) -> dict[str, object]:
+    keys = [key for key, _ in pairs]
+    if keys.count("code") > 1 or keys.count("turns") > 1:
+        raise ValueError("gives its code twice")
+    return dict(pairs)

@@ -51,7 +51,7 @@ def check(
                 _show(action, verdict)
         if output is Report.SARIF:
             say_json(sarif.log())
-    if total > 1:
+    if total > 1 or action.record:
         complain(f"{total:,} actions: {refused:,} refused, {warned:,} allowed with a warning")
     raise typer.Exit(Exit.REFUSED if refused else Exit.FINE)
 

@@ -4,7 +4,7 @@ from rich.cells import cell_len
 
 import actwarden
 from actwarden.cli.inputs import Action
-from actwarden.text import printable
+from actwarden.text import one_line, printable
 
 _SHOWN_BEFORE = 80
 _SHOWN_AFTER = 80
@@ -17,7 +17,7 @@ def diagnostic(action: Action, finding: actwarden.Finding) -> str:
     if finding.line is not None:
         lines += _excerpt(action.line(finding.line), finding.line, finding.column)
     if finding.hint:
-        lines.append(f"{'':5} = {finding.hint}")
+        lines.append(f"{'':5} = {one_line(finding.hint, 2000)}")
     return "\n".join(lines)
 
 

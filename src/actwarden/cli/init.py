@@ -7,6 +7,7 @@ from typing import Annotated
 
 import typer
 
+from actwarden.cli.inputs import has_our_table
 from actwarden.cli.terminal import UsageError, say
 
 FolderArgument = Annotated[Path, typer.Argument(metavar="[FOLDER]", show_default=False)]
@@ -18,6 +19,11 @@ def init(folder: FolderArgument = Path()) -> None:
     """Write a commented starter policy and its tests."""
     if existing := [str(folder / name) for name in _FILES if os.path.lexists(folder / name)]:
         raise UsageError(f"Nothing was written, as this would overwrite {' and '.join(existing)}.")
+    if has_our_table(folder / "pyproject.toml"):
+        raise UsageError(
+            "Nothing was written: pyproject.toml has [tool.actwarden], and an actwarden.toml would "
+            "be used in its place."
+        )
     try:
         folder.mkdir(parents=True, exist_ok=True)
         for name in _FILES:

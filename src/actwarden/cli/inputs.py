@@ -14,7 +14,7 @@ import typer
 
 import actwarden
 from actwarden.cli.terminal import UsageError, complain
-from actwarden.text import lines_of, marked_encoding
+from actwarden.text import lines_of, marked_encoding, one_line
 
 FilesArgument = Annotated[
     list[str], typer.Argument(metavar="FILE...", help="One action each; - is standard input.")
@@ -48,10 +48,10 @@ class Action:
     @property
     def label(self) -> str:
         if self.record is None:
-            return self.file
+            return one_line(self.file, 1000)
         line, name, turn = self.record
         details = [f"line {line}", name and f"id {name}", turn and f"turn {turn}"]
-        return f"{self.file}[{', '.join(str(each) for each in details if each)}]"
+        return f"{one_line(self.file, 1000)}[{', '.join(str(each) for each in details if each)}]"
 
     def line(self, number: int) -> str:
         return self._lines[number - 1]
@@ -73,7 +73,7 @@ def find_policy(given: str | None) -> "actwarden.Policy":
     found = "default"
     if Path("actwarden.toml").exists() or Path("actwarden.toml").is_symlink():
         found = "actwarden.toml"
-    elif _has_our_table(Path("pyproject.toml")):
+    elif has_our_table(Path("pyproject.toml")):
         found = "pyproject.toml"
     complain("Policy: the default preset" if found == "default" else f"Policy: {found}")
     return actwarden.Policy.load(found)
@@ -105,11 +105,13 @@ def opened(name: str) -> BinaryIO:
 
 
 def _decoded(data: bytes) -> str:
+    if not marked_encoding(data) and data[:200].count(0) > len(data[:200]) / 3:
+        raise UnicodeError("it looks like UTF-16 without a byte order mark")
     encoding = marked_encoding(data) or tokenize.detect_encoding(io.BytesIO(data).readline)[0]
     return data.decode(encoding, "replace" if len(data) == _MOST_BYTES else "strict")
 
 
-def _has_our_table(path: Path) -> bool:
+def has_our_table(path: Path) -> bool:
     try:
         data = path.read_bytes()
     except FileNotFoundError:

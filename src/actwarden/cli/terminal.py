@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import json
 import math
+import os
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from enum import IntEnum, StrEnum
@@ -11,7 +12,7 @@ from typing import Annotated
 
 import typer
 
-from actwarden.text import printable
+from actwarden.text import one_line, printable
 
 
 class Exit(IntEnum):
@@ -35,7 +36,7 @@ class UsageError(Exception):
 
 
 def say(text: str) -> None:
-    print(printable(text), flush=True)
+    _print(printable(text))
 
 
 def complain(text: str) -> None:
@@ -61,8 +62,21 @@ def progress(doing: str, total: int) -> Iterator[Callable[[], None]]:
         yield lambda: bar.advance(task)
 
 
+def shown_origin(origin: str) -> str:
+    """A policy file by its path from the current folder, if it is under it."""
+    return one_line(origin.removeprefix(os.path.join(os.getcwd(), "")), 1000)
+
+
 def say_json(record: object) -> None:
-    print(json.dumps(_as_json(record), allow_nan=False), flush=True)
+    _print(json.dumps(_as_json(record), allow_nan=False))
+
+
+def _print(text: str) -> None:
+    try:
+        print(text, flush=True)
+    except BrokenPipeError:
+        # The reader has seen enough. Go on, so that the exit status is still the verdict.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def _as_json(value: object) -> object:

@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 import actwarden
-from actwarden.cli.terminal import Exit, UsageError, complain, progress, say
-from actwarden.discovery import is_test_file
+from actwarden.cli.terminal import Exit, UsageError, complain, progress, say, shown_origin
+from actwarden.discovery import SUFFIX, is_test_file
+from actwarden.text import one_line
 
 if TYPE_CHECKING:
     from actwarden.testing import Outcome, Suite
@@ -28,7 +29,7 @@ OtherPolicyOption = Annotated[
 ]
 JUnitOption = Annotated[Path | None, typer.Option(help="Write a JUnit XML report to this file.")]
 UnexercisedOption = Annotated[
-    bool, typer.Option("--fail-on-unexercised", help="Fail if a policy entry decided no case.")
+    bool, typer.Option("--fail-on-unexercised", help="Fail if no case exercised an entry.")
 ]
 
 _NOT_SEARCHED = ("node_modules", "site-packages", "__pycache__")
@@ -52,7 +53,7 @@ def run_tests(
     if idle := unexercised(suites):
         say("No case exercised:")
         for entry in idle:
-            say(f"  {entry.origin}: {entry.key} {entry.item}".rstrip())
+            say(f"  {shown_origin(entry.origin)}: {entry.key} {entry.item}".rstrip())
     failed = sum(not outcome.passed for outcome in outcomes)
     say(f"{len(outcomes) - failed} passed, {failed} failed")
     if junit is not None:
@@ -87,7 +88,13 @@ def _files(path: str) -> list[str]:
     found = []
     for folder, inner, names in os.walk(path):
         inner[:] = [name for name in inner if name[0] != "." and name not in _NOT_SEARCHED]
-        found += [str(Path(folder, name)) for name in names if is_test_file(Path(folder, name))]
+        for path_found in (Path(folder, name) for name in names if name.endswith(SUFFIX)):
+            if is_test_file(path_found):
+                found.append(str(path_found))
+            else:
+                complain(
+                    one_line(f"{path_found}: passed over: it has no policy and no cases", 1000)
+                )
     if not found:
         raise UsageError(f"{path}: holds no *.test.toml file; `actwarden init` writes one")
     return sorted(found)
@@ -99,7 +106,7 @@ def _run(suites: list["Suite"]) -> Iterator["Outcome"]:
             for case in suite.cases:
                 outcome = suite.run(case)
                 if not outcome.passed:
-                    say(f"FAILED {suite.label}: {case.name}")
+                    say(f"FAILED {suite.label}: {one_line(case.name)}")
                     say(textwrap.indent(outcome.explanation(), "  ") + "\n")
                 yield outcome
                 advance()

@@ -4,13 +4,14 @@ import datetime
 import itertools
 import json
 import textwrap
+from collections.abc import Iterator
 from typing import Annotated
 
 import typer
 
 import actwarden
 from actwarden.cli.inputs import PolicyOption, find_policy, open_gate
-from actwarden.cli.terminal import Format, FormatOption, complain, say, say_json
+from actwarden.cli.terminal import Format, FormatOption, complain, say, say_json, shown_origin
 
 PoliciesArgument = Annotated[
     list[str] | None,
@@ -36,7 +37,8 @@ def validate(
         except actwarden.PolicyError as error:
             problems += error.problems
             continue
-        _warn_of_expiry(loaded)
+        for warning in _warnings(loaded):
+            complain(f"{loaded.layers[-1].label}: warning: {warning}")
         if output is Format.JSON and not quiet:
             say_json({"policy": loaded.layers[-1].label, "entries": loaded.entries()})
         elif not quiet:
@@ -45,18 +47,22 @@ def validate(
         raise actwarden.PolicyError(*dict.fromkeys(problems))
 
 
-def _warn_of_expiry(policy: "actwarden.Policy") -> None:
+def _warnings(policy: "actwarden.Policy") -> Iterator[str]:
     for each in policy.exceptions:
         if each.expires and each.expires - datetime.date.today() <= _NOTICE:
-            complain(
-                f"warning: the exception for {each.name or each.rule} ends on {each.expires}, "
+            yield (
+                f"the exception for {each.name or each.rule} ends on {each.expires}, "
                 "after which this policy will not load"
             )
+    if policy.calls.allow and policy.calls.default == "allow":
+        yield 'calls.allow does nothing without calls.default = "deny"'
+    if policy.tools.allow == () and any(each.document.tools.allow for each in policy.layers):
+        yield "the tools.allow lists have no entry in common, so no tool may be called"
 
 
 def _show(policy: "actwarden.Policy") -> None:
     for (key, origin), group in itertools.groupby(policy.entries(), lambda e: (e.key, e.origin)):
-        entries = list(group)
+        entries, origin = list(group), shown_origin(origin)
         if entries[0].item and all(entry.item == entry.value for entry in entries):
             items = ", ".join(_toml(entry.value) for entry in entries)
             lines = textwrap.wrap(items, 96, break_long_words=False, break_on_hyphens=False)

@@ -45,6 +45,8 @@ def find(check: str) -> Check:
     sources = {each.value: each for each in installed.select(name=check)}
     if not sources:
         known = [*BUILT_IN, *sorted(installed.names), *bandit_tests()]
+        if check in ("version", "extends", "mode"):
+            raise ValueError(f"is no check; write {check} above the first table")
         advice = did_you_mean(BANDIT + check if check[1:].isdigit() else check, known)
         raise ValueError(f"no such check is built in or installed{advice}")
     if len(sources) > 1:
@@ -52,7 +54,7 @@ def find(check: str) -> Check:
     ((source, entry_point),) = sources.items()
     try:
         loaded = entry_point.load()
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         raise ValueError(f"{source} cannot be loaded: {type(error).__name__}: {error}") from None
     if not isinstance(loaded, Check) or loaded.id != check:
         raise ValueError(f"{source} is not an actwarden.Check with this id")

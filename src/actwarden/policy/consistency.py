@@ -21,7 +21,8 @@ _FIXED = ("syntax", "analyzer", "source.", "loops.", "budgets.", "files.", "kern
 _SUBJECTS = ("tool", "import", "call")
 
 
-def problems(tables: _Tables) -> Iterator[str]:
+def problems(tables: _Tables, incomplete: bool) -> Iterator[str]:
+    """If a file could not be read, the rule that an exception names may be in it."""
     checks = [*DEFAULT_EFFECTS, *(check for _, table in tables for check in _checks(table))]
     defined: dict[str, str] = {}
     for place, rule in _listed(tables, "rules"):
@@ -29,7 +30,7 @@ def problems(tables: _Tables) -> Iterator[str]:
         yield from (one_line(f"{place}{problem}", 1000) for problem in found)
         defined.setdefault(str(rule.get("id")), place)
     known = [*_LIFTABLE, *checks, *defined]
-    for place, waiver in _listed(tables, "exceptions"):
+    for place, waiver in () if incomplete else _listed(tables, "exceptions"):
         if isinstance(lifted := waiver.get("rule"), str) and lifted not in known:
             yield one_line(f"{place}.rule: {lifted!r} {_why_not_liftable(lifted, known)}", 1000)
 

@@ -1,7 +1,8 @@
 """What each rule means, made from the checks and the schema themselves."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from operator import attrgetter
 
 from actwarden.findings import Effect
 from actwarden.policy import catalog
@@ -44,9 +45,11 @@ def explain(rule: str, policy: Settings) -> Explanation:
         return _of_own_rule(own)
     if summary := _FIXED.get(rule) or _keys(policy).get(rule):
         effect = Effect.WARN if rule == "budgets.action.output" else Effect.DENY
-        return Explanation(rule, effect, summary)
+        listed = attrgetter(rule)(policy) if rule in _keys(policy) else ()
+        names = tuple(map(str, listed)) if isinstance(listed, tuple | Mapping) else ()
+        return Explanation(rule, effect, summary, names=names)
     if rule.startswith("kernel."):
-        summary = f"The kernel refused the system call {rule.removeprefix('kernel.')}."
+        summary = "The kernel refused the system call of this name."
         return Explanation(rule, Effect.DENY, summary, "It is a boundary, which no policy lifts.")
     effect = catalog.effects(policy.checks).get(rule, Effect.ALLOW)
     if rule.startswith(catalog.BANDIT) and (title := catalog.bandit_tests().get(rule)):

@@ -62,7 +62,7 @@ def one_of(*words: str) -> BeforeValidator:
     def validate(value: object) -> object:
         if value not in words:
             *most, last = (f'"{word}"' for word in words)
-            advice = did_you_mean(value, words) if isinstance(value, str) else ""
+            advice = did_you_mean(value.lower(), map(str, words)) if isinstance(value, str) else ""
             raise ValueError(f"expected {', '.join(most)} or {last}, not {value!r}{advice}")
         return value
 
@@ -141,7 +141,7 @@ def _or_unlimited(show: Callable[[Any], object]) -> PlainSerializer:
 
 
 def _quantity_schema(*examples: str) -> WithJsonSchema:
-    pattern = r"^\s*(\d+(\.\d+)?\s*)?[A-Za-z]+\s*$"
+    pattern = r"^\s*(\d+(\.\d+)?\s*[A-Za-z]{1,3}|[Uu]nlimited)\s*$"
     return WithJsonSchema({"type": "string", "pattern": pattern, "examples": list(examples)})
 
 
@@ -164,7 +164,9 @@ Size = Annotated[
 _Limit = Annotated[
     int | None,
     _or_unlimited(int),
-    WithJsonSchema({"anyOf": [{"type": "integer", "minimum": 0}, {"const": "unlimited"}]}),
+    WithJsonSchema(
+        {"anyOf": [{"type": "integer", "minimum": 0}, {"enum": ["unlimited", "Unlimited"]}]}
+    ),
 ]
 Count = Annotated[_Limit, _at_least(0)]
 PositiveCount = Annotated[_Limit, _at_least(1)]

@@ -72,11 +72,12 @@ class _Loader:
         self._tables: list[tuple[str, dict[str, Any]]] = []
         self._sources: list[Path] = []
         self._problems: list[str] = []
+        self._incomplete = False
         self._seen: set[str] = set()
         self._chain: list[str] = []
 
     def include(self, reference: str | os.PathLike[str], folder: Path | None) -> None:
-        label = os.fspath(reference)
+        label, path = os.fspath(reference), None
         try:
             if not label:
                 raise ValueError("an empty name is neither a preset nor a path")
@@ -91,7 +92,9 @@ class _Loader:
         except (OSError, ValueError) as error:
             reason = f"cannot be read: {error.strerror}" if isinstance(error, OSError) else error
             referrer = f"{self._chain[-1]}: extends: " if self._chain else ""
-            self._problems.append(one_line(f"{referrer}{label}: {reason}", 1000))
+            tried = label if path is None or folder is None else path
+            self._problems.append(one_line(f"{referrer}{tried}: {reason}", 1000))
+            self._incomplete = True
             return
         self._seen.add(identity)
         self._chain.append(identity)
@@ -104,6 +107,7 @@ class _Loader:
             table = toml_files.parse(text)
         except ValueError as error:
             self._problems.append(f"{label}: {error}")
+            self._incomplete = True
             return
         if path is not None:
             self._sources.append(path)
@@ -128,7 +132,7 @@ class _Loader:
             self._problems.extend(f"{label}: {each}" for each in describe(error, Document))
 
     def merged(self, policy_type: type[PolicyT]) -> PolicyT:
-        if problems := [*self._problems, *consistency.problems(self._tables)]:
+        if problems := [*self._problems, *consistency.problems(self._tables, self._incomplete)]:
             raise PolicyError(*problems)
         policy = policy_type(sources=tuple(self._sources))
         for layer in self._layers:

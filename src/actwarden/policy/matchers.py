@@ -7,9 +7,10 @@ Each answers yes, no, or None for a value that it cannot judge. None satisfies `
 import fnmatch
 import math
 import os
+import posixpath
 import re
 import unicodedata
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from decimal import Decimal
 from functools import cache
 from pathlib import PurePath
@@ -33,8 +34,7 @@ from actwarden.policy.fields import AS_TABLE, FROM_TABLE, OneOrMore, Section, on
 Answer = bool | None
 
 MISSING = object()
-_LISTS = (list, tuple, set, frozenset)
-_ANCHORED = re.compile(r"(?:\(\?[a-zA-Z]+\))?(?:\^|\\A)")
+_Lists = list | tuple | set | frozenset  # type: ignore[type-arg]
 _LONGEST_PATH = 4096
 
 
@@ -73,7 +73,7 @@ def _compiled(pattern: str) -> SchemaValidator:
 
 
 def _whole(pattern: str) -> str:
-    return pattern if _ANCHORED.match(pattern) else rf"\A(?:{pattern})\z"
+    return rf"\A(?:{pattern})\z"
 
 
 Number = Annotated[Any, PlainValidator(_number), WithJsonSchema({"type": "number"})]
@@ -106,10 +106,11 @@ class Matcher(Section):
     glob: OneOrMore[StrictStr] = Field((), description="Text that matches one of these patterns.")
     regex: Annotated[StrictStr, AfterValidator(_regex)] | None = Field(
         None,
-        description="For `when`, found anywhere. For `unless`, the whole text, unless ^ leads.",
+        description="In `when`, found anywhere. In `unless`, it must match the whole text.",
     )
     range: Bounds | None = Field(None, description="A finite number within these bounds.")
-    length: Bounds | None = Field(None, description="Text or a collection of this length.")
+    length: Bounds | None = Field(None, description="Text of this length.")
+    items: Bounds | None = Field(None, description="A list or a dict with this many items.")
     email_domain: Hosts = Field((), description="One address, at one of these domains.")
     url_host: Hosts = Field((), description="One web address, at one of these hosts.")
     path_under: OneOrMore[Annotated[StrictStr, AfterValidator(_root)]] = Field(
@@ -127,35 +128,37 @@ class Matcher(Section):
 
     def may_match(self, value: object) -> bool:
         """For `when`."""
-        if _is_absent(value):
-            return not self.optional and self._length_of(value) is not False
-        return self._length_of(value) is not False and any(
-            False not in self._answers(item, sure=False) for item in _items(value)
-        )
+        if (self.optional and _is_blank(value)) or self._counted(value) is False:
+            return False
+        answers = (self._answers(item, sure=False) for item in _items(value) or [None])
+        return any(False not in each for each in answers)
 
     def surely_matches(self, value: object) -> bool:
         """For `unless`."""
-        if _is_absent(value):
-            only_length = self.model_fields_set == {"length"}
-            return self.optional or (only_length and self._length_of(value) is True)
-        return self._length_of(value) is True and all(
-            all(self._answers(item, sure=True)) for item in _items(value)
-        )
-
-    def _length_of(self, value: object) -> Answer:
-        if self.length is None:
+        if self.optional and _is_blank(value):
             return True
-        sized = isinstance(value, (str, bytes, bytearray, dict, *_LISTS))
-        return self.length.hold(len(value)) if sized else None  # type: ignore[arg-type]
+        answers = (self._answers(item, sure=True) for item in _items(value) or [None])
+        return self._counted(value) is True and all(map(all, answers))
+
+    def _counted(self, value: object) -> Answer:
+        if self.items is None:
+            return True
+        return self.items.hold(len(value)) if isinstance(value, _Lists | dict) else None
 
     def _answers(self, item: object, *, sure: bool) -> Iterator[Answer]:
         if self.equals is not None:
             yield _equal(item, self.equals)
         if self.one_of:
-            alike = [each for each in self.one_of if _kind(each) is _kind(item)]
+            alike = [
+                each
+                for each in self.one_of
+                if _kind(each) is _kind(item) or _folded(str(each)) == _folded(_text(item) or "")
+            ]
             yield _any(_equal(item, each) for each in alike) if alike else None
         if self.range is not None:
             yield self.range.hold(item) if _is_number(item) else None
+        if self.length is not None:
+            yield self.length.hold(len(item)) if isinstance(item, str | bytes) else None
         text = _text(item)
         if self.glob:
             yield None if text is None else _any(_globbed(text, each) for each in self.glob)
@@ -196,12 +199,14 @@ Conditions = Annotated[
 ]
 
 
-def _is_absent(value: object) -> bool:
-    return value is MISSING or value is None or (isinstance(value, _LISTS) and not value)
+def _is_blank(value: object) -> bool:
+    return (
+        value is MISSING or value is None or (isinstance(value, _Lists | str | dict) and not value)
+    )
 
 
-def _items(value: object) -> Iterable[object]:
-    return value if isinstance(value, _LISTS) else (value,)
+def _items(value: object) -> Collection[object]:
+    return value if isinstance(value, _Lists) else (value,)
 
 
 def _is_number(value: object) -> bool:
@@ -241,12 +246,16 @@ def _equal(item: object, expected: object) -> Answer:
 
 
 def _globbed(text: str, pattern: str) -> Answer:
-    if "/" in pattern and ".." in text.split("/"):
+    # A `*` must not swallow a step out of a folder, or a second address.
+    if ".." in re.split(r"[/\\]", text):
         return None
-    if not fnmatch.fnmatchcase(text, pattern):
-        return None if fnmatch.fnmatchcase(_folded(text), _folded(pattern)) else False
-    # A `*` must not swallow a second address.
-    return None if 0 < pattern.count("@") < text.count("@") else True
+    if "@" in pattern and (addresses.email_domain(text) is None or "<" in text):
+        return None
+    if fnmatch.fnmatchcase(text, pattern):
+        return True
+    tidied = posixpath.normpath(re.sub("^/+", "/", _folded(text)))
+    near = (fnmatch.fnmatchcase(each, _folded(pattern)) for each in (_folded(text), tidied))
+    return None if any(near) else False
 
 
 def _at_one_of(host: str | None, patterns: Iterable[str]) -> Answer:

@@ -60,7 +60,11 @@ def entries(policy: Settings, layers: Sequence[Layer]) -> Iterator[Entry]:
     }
     with_checks = policy.model_copy(update={"checks": Table({**DEFAULT_EFFECTS, **policy.checks})})
     for key, item, value in _values(with_checks, "", written_only=False):
-        yield Entry(key, item, value, origins.get((key, item), BUILT_IN))
+        # An intersection can leave a list that no file has.
+        of_key = (
+            origin for (k, _), origin in reversed(origins.items()) if k == key == "tools.allow"
+        )
+        yield Entry(key, item, value, origins.get((key, item)) or next(of_key, BUILT_IN))
 
 
 def _in_both(old: tuple[str, ...], new: tuple[str, ...]) -> tuple[str, ...]:

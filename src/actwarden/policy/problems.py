@@ -46,6 +46,8 @@ def _advice(keys: list[str], root: type[BaseModel]) -> str:
     siblings = _keys(_section_at(table, root) or root)
     if close := did_you_mean(word, siblings):
         return close
+    if "when" in table[-2:-1] or "unless" in table[-2:-1]:
+        return f'; use one of {", ".join(siblings)}, or for a key in a dict "{table[-1]}.{word}"'
     below = [path for path in _key_paths(root) if path[-1] == word]
     # A line that belongs at the top is easily written under a table.
     nearby = [path for path in below if path[0] == keys[0]] or below

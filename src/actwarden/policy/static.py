@@ -1,7 +1,9 @@
 """Holds all the facts of an action against a policy."""
 
+import ast
+import builtins
 from collections.abc import Collection, Iterator
-from functools import cached_property
+from functools import cache, cached_property, partial
 from typing import TYPE_CHECKING, NamedTuple
 
 from actwarden.analyzers import Bindings, Code, Facts, Root, Site
@@ -33,6 +35,7 @@ class StaticJudge:
     def __init__(self, policy: Settings, arbiter: Arbiter) -> None:
         self._loops = policy.loops
         self._arbiter = arbiter
+        self._awaits_tools = any(r.after and (r.import_ or r.call) for r in policy.rules)
         self._effects = catalog.effects(policy.checks)
         self._checks = [
             (catalog.find(check), effect)
@@ -44,6 +47,10 @@ class StaticJudge:
     def violations(
         self, facts: Facts, bindings: Bindings, tools: Collection[str], called: Collection[str]
     ) -> list[Placed]:
+        if self._awaits_tools:
+            # Which comes first shows only in a run, and most calls cannot be seen there.
+            named = (node.id for node in ast.walk(facts.syntax) if isinstance(node, ast.Name))
+            called = {*called, *(name for name in named if name in tools)}
         imports = [
             Placed(reached_through(violation, each.via, each.module), each.site, each.module)
             for each in facts.imports
@@ -103,12 +110,8 @@ class StaticJudge:
                 found = Violation("loops.max_depth", None, message, hint)
                 yield Placed(found, code.site(loop.node), found.rule)
             # Said once, at the loop that takes its nest over the limit.
-            if (
-                most is not None
-                and loop.outer_iterations <= max(most, 1)
-                and most < loop.iterations
-            ):
-                nested = ", with the loops around it" if loop.outer_iterations > 1 else ""
+            if most is not None and loop.outer_iterations <= most and most < loop.iterations:
+                nested = ", with the loops around it" if loop.outer_iterations else ""
                 message = (
                     f"This loop would run at least {loop.iterations:,} times{nested}, and an "
                     f"action may have {most:,} iterations."
@@ -119,7 +122,10 @@ class StaticJudge:
     def _bandit(self, facts: Facts, bindings: Bindings, refused: NamePatterns) -> Iterator[Placed]:
         if self._scanner is None:
             return
+        is_rebound = cache(partial(_is_rebound, facts=facts, bindings=bindings))
         for issue in self._scanner.scan(facts.code.text, facts.syntax, bindings):
+            if issue.name and not issue.is_import and is_rebound(issue.name):
+                continue
             rule = catalog.BANDIT + issue.test
             message = " ".join(issue.text.split())
             found = Violation(rule, issue.name, message, None, self._effects[rule])
@@ -135,3 +141,12 @@ class StaticJudge:
         from actwarden.analyzers.bandit_scan import Scanner  # Slow to load.
 
         return Scanner(tests)
+
+
+def _is_rebound(name: str, facts: Facts, bindings: Bindings) -> bool:
+    """bandit goes by spelling, and takes the action's own `def eval` for the builtin."""
+    earlier = (meaning.name for meanings in bindings.names.values() for meaning in meanings)
+    modules = {each.partition(".")[0] for each in (*earlier, *(i.module for i in facts.imports))}
+    if not hasattr(builtins, name) and name.partition(".")[0] not in modules:
+        return False
+    return not any(m.name == name for each in facts.references for m in each.meanings)

@@ -103,7 +103,10 @@ def _values(bound: inspect.BoundArguments, key: str) -> list[object]:
             found.append(_within(given, path))
         if parameter.kind is _VARIADIC and name in given:
             found.append(_within(given[name], path))
-    return found or [MISSING]
+    # Behind `*args`, as of a careless decorator, any value could be the one.
+    kinds = {each.name: each.kind for each in bound.signature.parameters.values()}
+    unnamed = any(kinds[each] is inspect.Parameter.VAR_POSITIONAL for each in bound.arguments)
+    return found or [NotImplemented if unnamed and name not in kinds else MISSING]
 
 
 def _within(value: object, path: list[str]) -> object:

@@ -25,7 +25,7 @@ _FOR_MODULES = (
     ),
     (NamePatterns(["ctypes", "cffi", "numpy.ctypeslib"]), _NO_NATIVE_CALLS),
     (NamePatterns(["code", "codeop", "runpy", "marshal"]), NO_DYNAMIC_CODE),
-    (NamePatterns(["importlib", "pkgutil"]), _PLAIN_IMPORT),
+    (NamePatterns(["importlib", "pkgutil"]), f"{_PLAIN_IMPORT} To see if it works, use try."),
 )
 _FOR_CALLS = (
     (NamePatterns(["eval", "exec", "compile"]), NO_DYNAMIC_CODE),

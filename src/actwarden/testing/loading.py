@@ -33,6 +33,8 @@ def load(path: Path, label: str, policy: Policy | None) -> tuple[TestFile, Polic
             policy = Policy.load(named if is_preset(named) else path.parent / named)
         except PolicyError as error:
             policy_problems = error.problems
+            if not is_preset(named) and not (path.parent / named).is_file():
+                problems, policy_problems = [*problems, f"policy: {error}"], ()
     if file is not None and policy is not None:
         problems += _unbound_stubs(file, policy)
     if file is None or policy is None or problems:

@@ -30,7 +30,8 @@ class Outcome:
 
     @property
     def actual(self) -> str:
-        return f"{self.effect} [{', '.join(self.rules)}]" if self.rules else self.effect
+        decided = f"{self.effect} [{', '.join(self.rules)}]" if self.rules else self.effect
+        return f"{decided}, but the case could not be completed" if self.trouble else decided
 
     def explanation(self) -> str:
         """Expected against actual, with the code and its findings."""
@@ -39,7 +40,13 @@ class Outcome:
         lines.append(clip("\n".join(numbered), 4000))
         for each in self.findings:
             place = f"line {each.line}: " if each.line else ""
-            lifted = "" if each.enforced else " (not enforced)"
+            lifted = (
+                ""
+                if each.enforced
+                else " (approved)"
+                if each.effect is self.effect
+                else " (audit mode)"
+            )
             lines.append(f"{place}{each.effect}{lifted} [{each.rule}] {each.message}")
         if self.trouble:
             lines.append(self.trouble)

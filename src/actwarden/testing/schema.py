@@ -3,6 +3,7 @@
 import ast
 import inspect
 from collections.abc import Callable, Mapping
+from itertools import repeat
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, Field, StrictBool, StrictStr
@@ -37,7 +38,7 @@ def _signature(parameters: tuple[str, ...]) -> inspect.Signature:
         listed = [
             *((*each, default) for each, default in zip(positional, defaults, strict=True)),
             (given.vararg, kinds.VAR_POSITIONAL, None),
-            *zip(given.kwonlyargs, [kinds.KEYWORD_ONLY] * 255, given.kw_defaults, strict=False),
+            *zip(given.kwonlyargs, repeat(kinds.KEYWORD_ONLY), given.kw_defaults),
             (given.kwarg, kinds.VAR_KEYWORD, None),
         ]
         return inspect.Signature(

@@ -15,14 +15,16 @@ from actwarden.findings import ApprovalRequest, Effect, Finding, stops, strength
 from actwarden.gate import Gate
 from actwarden.policy import Policy, catalog
 from actwarden.policy.json_schema import json_schema
-from actwarden.policy.loading import PRESETS
+from actwarden.policy.loading import PRESETS, is_preset
 from actwarden.policy.merging import BUILT_IN, Entry
 from actwarden.results import Status
 from actwarden.rules.check import Check
 from actwarden.rules.checks import DEFAULT_EFFECTS
+from actwarden.rules.patterns import NamePatterns
 from actwarden.testing.loading import load
 from actwarden.testing.outcome import Outcome
 from actwarden.testing.schema import Case, TestFile
+from actwarden.text import did_you_mean, one_line
 
 _DECIDING = ("imports.", "calls.", "loops.", "checks", "tools.", "rules", "exceptions")
 _ONLY_IN_A_RUN = ("tools.", "budgets.", "files.", "kernel.")
@@ -36,9 +38,13 @@ class Suite:
     """
 
     def __init__(self, path: str | os.PathLike[str], policy: Policy | None = None) -> None:
-        self.label = os.fspath(path)
-        if self.label in PRESETS:
+        self.label = one_line(os.fspath(path), 1000)
+        if path in PRESETS:
             path = str(resources.files("actwarden.rules").joinpath(f"presets/{path}.test.toml"))
+        elif is_preset(path) and not os.path.lexists(path):
+            raise PolicyError(
+                f"{self.label}: no such file or preset{did_you_mean(self.label, PRESETS)}"
+            )
         self._file, self.policy = load(Path(path), self.label, policy)
         self._examples = {
             case: check
@@ -49,6 +55,7 @@ class Suite:
         self.cases = (*self._file.cases, *self._examples)
         """The file's own, then the examples of each installed check that the policy names."""
         self.exercised: set[tuple[str, str]] = set()
+        self._matched: set[tuple[str, str]] = set()
         self._approved: list[Finding] = []
         stubs = {name: stub.function() for name, stub in self._file.tools.items()}
         try:
@@ -57,7 +64,7 @@ class Suite:
         except PolicyError as error:
             raise PolicyError(*(f"{self.label}: {each}" for each in error.problems)) from None
         services = self._gate._services
-        services.arbiter.witness = lambda *entry: self.exercised.add(entry)
+        services.arbiter.witness = lambda *entry: self._matched.add(entry)
         self.notes = [
             f"{problem} among the stubs{advice}"
             for problem, advice in services.tool_judge.unknown_tools(stubs)
@@ -71,15 +78,25 @@ class Suite:
     def run(self, case: Case) -> Outcome:
         """Every request for approval is granted, so that what follows it is seen too."""
         started = time.monotonic()
-        self._approved = []
+        self._approved, self._matched = [], set()
+        findings: Sequence[Finding]
         if case in self._examples:
-            findings, trouble = _checked(case, alone(self._examples[case]))
+            only = f'extends = "kernel-only"\nchecks.{self._examples[case]} = "warn"'
+            with Gate(Policy.loads(only)) as gate:
+                findings, trouble = _checked(case, gate)
+        elif unstubbed := self._unstubbed(case):
+            findings, trouble = (), f"The policy names {unstubbed[0]}: stub it under [tools]."
         elif self._runs(case):
             with warnings.catch_warnings(action="ignore", category=PolicyWarning):
                 findings, trouble = self._ran(case)
         else:
             findings, trouble = _checked(case, self._gate)
-        self.exercised.update((finding.rule, "") for finding in findings)
+        self.exercised.update(
+            (key, item)
+            for key, item in (*self._matched, *((finding.rule, "") for finding in findings))
+            # A case depends on a denial only if that is the rule that it expects.
+            if key.endswith((".allow", "exceptions")) or case.rule in (key, item)
+        )
         approved = {finding.rule for finding in self._approved}
         effects = [f.effect if f.enforced or f.rule in approved else Effect.WARN for f in findings]
         effect = max(effects, key=strength, default=Effect.ALLOW)
@@ -100,13 +117,22 @@ class Suite:
         """Only a run shows a tool rule, and a case must not pass for want of one."""
         if case.run is not None:
             return case.run
-        text = unicodedata.normalize("NFKC", "\n".join([*case.before, case.code]))
-        return not self._file.tools.keys().isdisjoint(re.findall(r"\w+", text))
+        return not self._file.tools.keys().isdisjoint(re.findall(r"\w+", _text(case)))
+
+    def _unstubbed(self, case: Case) -> list[str]:
+        tools, text = self.policy.tools, _text(case)
+        named = [*tools.deny, *(tools.allow or ()), *tools.max_calls]
+        named += [name for rule in self.policy.rules for name in rule.tool + rule.after]
+        patterns = NamePatterns(name for name in named if name != "*")
+        defined = {*self._file.tools, *re.findall(r"\b(?:def|class)\s+(\w+)", text)}
+        called = re.findall(r"(?<![.\w])(\w+)\s*\(", text)
+        return [name for name in called if name not in defined and patterns.match(name)]
 
     def _ran(self, case: Case) -> _Seen:
         with self._gate.session() as session:
             for number, code in enumerate(case.before, 1):
-                if (result := session.run(code)).status is not Status.OK:
+                result = session.run(code)
+                if result.status is not Status.OK or any(map(stops, result.findings)):
                     return (), f"Earlier action {number} failed:\n{result.observation}"
             result = session.run(case.code)
         failed = result.status is not Status.OK and not any(map(stops, result.findings))
@@ -118,22 +144,20 @@ class Suite:
 
 
 def unexercised(suites: Iterable[Suite]) -> list[Entry]:
-    """The entries that decided nothing in the cases run so far. Inherited presets are left out."""
-    used: dict[tuple[str, str, str], bool] = {}
+    """The entries that no case has exercised so far. A preset's count only in its own tests."""
     entries: dict[tuple[str, str, str], Entry] = {}
+    used = set()
     for suite in suites:
-        own = suite.policy.layers[-1].label
-        for entry in suite.policy.entries():
-            if _can_decide(entry) and (entry.origin == own or entry.origin not in PRESETS):
-                identity = os.path.realpath(entry.origin), entry.key, entry.item
-                entries[identity] = entry
-                seen = (entry.key, entry.item) in suite.exercised
-                used[identity] = used.get(identity, False) or seen
-    return [entry for identity, entry in entries.items() if not used[identity]]
+        files = [os.path.realpath(layer.label) for layer in suite.policy.layers]
+        used |= {(file, *entry) for file in files for entry in suite.exercised}
+        for entry in filter(_can_decide, suite.policy.entries()):
+            if entry.origin not in PRESETS or entry.origin == suite.label:
+                entries[os.path.realpath(entry.origin), entry.key, entry.item] = entry
+    return [entry for identity, entry in entries.items() if identity not in used]
 
 
 def examples(check: Check) -> Iterator[Case]:
-    """For a gate made by `alone`."""
+    """For a policy in which only this check has anything to say, and only warns."""
     for number, code in enumerate(check.accepted, 1):
         yield Case(name=f"{check.id} accepts example {number}", code=code, expect=Effect.ALLOW)
     for number, code in enumerate(check.rejected, 1):
@@ -141,9 +165,8 @@ def examples(check: Check) -> Iterator[Case]:
         yield Case(name=name, code=code, expect=Effect.WARN, rule=check.id)
 
 
-def alone(check: str) -> Gate:
-    """A gate on which nothing but this check has anything to say."""
-    return Gate(Policy.loads(f'extends = "kernel-only"\nchecks.{check} = "warn"'))
+def _text(case: Case) -> str:
+    return unicodedata.normalize("NFKC", "\n".join([*case.before, case.code]))
 
 
 def _can_decide(entry: Entry) -> bool:

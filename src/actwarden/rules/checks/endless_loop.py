@@ -19,7 +19,8 @@ CHECK = Check(
     rationale="It would use up the action's whole time budget, and then its work would be rolled "
     "back. Refusing it at once gives the model the line to mend.",
     remedy="Give the loop a condition, a bound or a break.",
-    limits="Where a call, an `await` or a lookup in the loop might raise, this is only a warning. "
+    limits="Where a call, an `await` or a lookup in the loop might raise, this is only a warning, "
+    "and under a `try` it passes. "
     "A condition that happens never to be false passes; the budgets stop that loop.",
     find=_endless_loops,
     accepted=(

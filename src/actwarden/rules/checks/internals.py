@@ -11,8 +11,7 @@ CHECK = Check(
     summary="Reaching into the interpreter",
     rationale="From any object, these lead to every loaded class, module and variable without an "
     "import. They are the usual first step around a rule, and ordinary work does not need them.",
-    remedy="Import what you need and pass values as arguments; for an error's details, use the "
-    "traceback module.",
+    remedy="Import what you need, pass values as arguments, and keep your own list of classes.",
     limits="An attribute whose name is computed passes.",
     names=(
         *(f"*.{attribute}" for attribute in _ATTRIBUTES),

@@ -53,7 +53,7 @@ class Grants:
         self.readable = [_real(path) for path in policy.files.read]
         self.writable = [_real(path) for path in policy.files.write]
         problems = [
-            f"files.{key}: {path} {problem}"
+            f"{_named_in(policy, key, path)}files.{key}: {path} {problem}"
             for key, paths in (("read", self.readable), ("write", self.writable))
             for path in paths
             for problem in self._problems(path, writable=key == "write")
@@ -99,6 +99,13 @@ class Grants:
                 f"overlaps {exposed[0]}, from which the host loads code that an action could then "
                 "rewrite; use a folder that holds only data"
             )
+
+
+def _named_in(policy: Policy, key: str, path: Path) -> str:
+    layers = (
+        each for each in policy.layers if path in map(_real, getattr(each.document.files, key))
+    )
+    return next((f"{layer.label}: " for layer in layers), "")
 
 
 def _real(path: str | os.PathLike[str]) -> Path:

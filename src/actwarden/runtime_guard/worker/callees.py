@@ -48,36 +48,35 @@ _UNKNOWN = object()
 _LOADS_NONE = {opcode.opmap.get(name) for name in ("LOAD_CONST", "RETURN_CONST")}
 
 
-def audited_as(event: str, arguments: tuple[Any, ...], frame: FrameType) -> tuple[str, ...]:
-    """The functions that the action may have called, narrowed to those that it names."""
-    names = AUDITED[event]
+def audited_as(event: str, arguments: tuple[Any, ...]) -> tuple[str, ...]:
+    """The native functions that may have raised the event."""
     if event == "compile" and arguments[1] == "<string>":
         return ()  # `eval` and `exec` compile too, and their own event follows.
-    if event == "open" and arguments[1] is None:
-        return ("os.open",)
     if event == "open":
-        names = names[:-1]
-    spelled = tuple(name for name in names if name.rpartition(".")[2] in frame.f_code.co_names)
-    if event == "exec" and len(spelled) != 1 and isinstance(arguments[0], CodeType):
-        return ("exec",) if _gives_none(arguments[0]) else ("eval",)
-    if event == "open" and len(spelled) == 2:
-        return spelled[1:2] if "io" in frame.f_code.co_names else spelled[:1]
-    return spelled or names
+        return ("os.open",) if arguments[1] is None else AUDITED[event][:-1]
+    return AUDITED[event]
 
 
-def is_calling(frame: FrameType, names: tuple[str, ...]) -> bool:
-    """False if the frame is calling a native library, which raises events without a frame."""
+def called_at(frame: FrameType, names: tuple[str, ...]) -> tuple[str, ...]:
+    """Those of `names` that the frame may be calling, as far as its source tells.
+
+    None of them if it is calling a native library, which raises events without a frame.
+    """
     call = _call_at(frame)
     if call is None:
-        return True
-    spellings = {name.rpartition(".")[2] for name in names}
+        return names
     callee = _looked_up(call.func, frame)
-    if callee is _UNKNOWN:
-        return not isinstance(call.func, ast.Attribute) or call.func.attr in spellings
-    if inspect.ismethoddescriptor(callee):
-        return getattr(callee, "__name__", None) in spellings
-    home = getattr(callee, "__module__", None)
-    return getattr(callee, "__name__", None) in spellings or home in _PASS_ON
+    if callee is _UNKNOWN and not isinstance(call.func, ast.Attribute):
+        return names
+    own_name = (
+        getattr(call.func, "attr", None)
+        if callee is _UNKNOWN
+        else getattr(callee, "__name__", None)
+    )
+    alike = tuple(name for name in names if name.rpartition(".")[2] == own_name)
+    if len(alike) > 1:  # `open` and `io.open` are one function.
+        return (alike[ast.unparse(call.func) == "io.open"],)
+    return alike or (names if getattr(callee, "__module__", None) in _PASS_ON else ())
 
 
 def public_name(frame: FrameType) -> tuple[str, bool]:
@@ -97,7 +96,7 @@ def public_name(frame: FrameType) -> tuple[str, bool]:
     return f"{module}.{path}", plain and module == packages[0] in sys.stdlib_module_names
 
 
-def _gives_none(code: CodeType) -> bool:
+def is_statements(code: CodeType) -> bool:
     """Statements end by returning None, and an expression rarely does."""
     ending = code.co_code[-4:]
     return any(

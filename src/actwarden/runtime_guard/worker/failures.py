@@ -6,7 +6,6 @@ import traceback
 from collections.abc import Iterator
 
 from actwarden.runtime_guard.wire.messages import MAX_NAME, Cause, Failure
-from actwarden.runtime_guard.worker import guardrail
 from actwarden.runtime_guard.worker.exports import sendable, text_of
 from actwarden.runtime_guard.worker.host_line import Refusal
 from actwarden.runtime_guard.worker.origins import Origins
@@ -41,9 +40,7 @@ def underlying(error: BaseException | None, origins: Origins) -> Iterator[BaseEx
         if error is None:
             return
         yield error
-        # The import guard stands between an action and each import of its own that fails.
-        stack = (frame for frame, _ in traceback.walk_tb(error.__traceback__))
-        frames = [frame for frame in stack if frame.f_globals is not vars(guardrail)]
+        frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
         if isinstance(error, BaseExceptionGroup):
             error = error.exceptions[0]
         elif frames and origins.is_own(frames[-1].f_code.co_filename):

@@ -56,11 +56,13 @@ class Guardrail:
             name, is_standard_function = callees.public_name(entry)
             self._judge_call("call" if is_standard_function else "method", (name,))
             return
-        names = callees.audited_as(event, arguments, frame)
+        names = callees.audited_as(event, arguments)
         if event != "exec" and not any(map(self._suspect.match, names)):
             return
-        if not self._is_cleared("call", names) and not callees.is_calling(frame, names):
+        if not (names := callees.called_at(frame, names)):
             return
+        if event == "exec" and len(names) > 1 and isinstance(arguments[0], CodeType):
+            names = ("exec",) if callees.is_statements(arguments[0]) else ("eval",)
         self._judge_call("call", names)
         if event == "exec" and isinstance(arguments[0], CodeType):
             self._adopted.update((id(code), code) for code in _with_nested(arguments[0]))
@@ -76,19 +78,30 @@ class Guardrail:
                 fromlist: Sequence[str] | None = (),
                 level: int = 0,
             ) -> ModuleType:
-                frame = sys._getframe().f_back
-                if frame and not level and self._asks_for_import(frame, globals, fromlist):
-                    self._judge_import(name, fromlist)
-                return original(name, globals, locals, fromlist, level)
+                try:
+                    frame = sys._getframe().f_back
+                    if frame and not level and self._asks_for_import(frame, globals, fromlist):
+                        self._judge_import(name, fromlist)
+                    return original(name, globals, locals, fromlist, level)
+                except BaseException as error:
+                    _leave_out_guard(error)
+                    raise
 
-            return __import__
+            return _as_import_machinery(__import__)
 
+        @_as_import_machinery
         def guarded_import_module(name: str, package: str | None = None) -> ModuleType:
-            frame = sys._getframe().f_back
-            if frame and self._is_own(frame) and isinstance(name, str):
-                relative = name.startswith(".") and package
-                self._judge_import(importlib.util.resolve_name(name, package) if relative else name)
-            return import_module(name, package)
+            try:
+                frame = sys._getframe().f_back
+                if frame and self._is_own(frame) and isinstance(name, str):
+                    relative = name.startswith(".") and package
+                    self._judge_import(
+                        importlib.util.resolve_name(name, package) if relative else name
+                    )
+                return import_module(name, package)
+            except BaseException as error:
+                _leave_out_guard(error)
+                raise
 
         vars(builtins).update(__import__=guarded(builtins.__import__))
         vars(importlib).update(
@@ -103,7 +116,9 @@ class Guardrail:
             return self._config.recheck or not self._origins.is_action(code.co_filename)
         # Native code has no frame of its own. It imports with just these arguments.
         native = scope is frame.f_globals and type(fromlist) is list and not fromlist
-        return not native or "__import__" in code.co_names
+        if native and "__import__" in code.co_names:
+            return bool(callees.called_at(frame, ("__import__",)))
+        return not native
 
     def _judge_import(self, module: object, members: object = None) -> None:
         if isinstance(module, str) and module not in ("", "__main__"):
@@ -133,6 +148,16 @@ class Guardrail:
         if code.co_filename.startswith("/") or not self._adopted:
             return self._origins.is_own(code.co_filename)
         return id(code) in self._adopted or self._origins.is_own(code.co_filename)
+
+
+def _as_import_machinery(function: Callable[..., ModuleType]) -> Callable[..., ModuleType]:
+    """`warnings` looks past frames of this name for the line that made the import."""
+    function.__code__ = function.__code__.replace(co_filename="<frozen importlib._bootstrap>")
+    return function
+
+
+def _leave_out_guard(error: BaseException) -> None:
+    error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next
 
 
 def _with_nested(code: CodeType) -> Iterator[CodeType]:

@@ -94,8 +94,12 @@ class RefusalWatch:
 
     def _change_metadata(self, path: Any, *rest: Any) -> None:
         # The filter makes these do nothing. Outside the grants that would look like success.
-        if rest[-1] in _NO_FOLDER_DESCRIPTOR and self._consider(path, writing=True):
+        if rest[-1] not in _NO_FOLDER_DESCRIPTOR:
+            return
+        if self._consider(path, writing=True):
             raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), path)
+        if not isinstance(path, int):
+            os.lstat(path)  # `Path.touch` creates a file only if setting its time fails.
 
     def _refuse_probe(self, *_: object) -> None:
         if probes.is_probing(self._library_frames()):
