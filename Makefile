@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-unprivileged test-install lint format docs conformance soak deadlines clean
+.PHONY: demo test test-unprivileged test-install lint format docs conformance soak deadlines values clean
 
 demo: $(VENV)/.installed
 	$(BIN)/python examples/data_analysis.py
@@ -33,7 +33,7 @@ docs: $(VENV)/.installed
 conformance: $(VENV)/.installed
 	$(BIN)/python benchmarks/conformance.py $(or $(CORPUS),$(error Set CORPUS to the corpus folder)) $(ARGS)
 
-soak deadlines: $(VENV)/.installed
+soak deadlines values: $(VENV)/.installed
 	$(BIN)/python benchmarks/$@.py $(ARGS)
 
 clean:

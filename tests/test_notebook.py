@@ -12,7 +12,7 @@ def test_the_last_expression_is_the_value(session):
 
 
 def test_an_object_that_is_not_plain_comes_as_its_repr(gate):
-    assert gate.run("[range(3)]").value == [ObjectRepr("range", "range(0, 3)")]
+    assert gate.run("[slice(3)]").value == [ObjectRepr("slice", "slice(None, 3, None)")]
 
 
 @pytest.mark.parametrize(

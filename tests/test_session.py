@@ -45,10 +45,9 @@ def test_variables_are_copied_in_and_can_be_given_again(gate):
 @pytest.mark.parametrize(
     ("variables", "error", "says"),
     [
-        ({"x": object()}, TypeError, "variable x .* not a plain value"),
         ({"not a name": 1}, ValueError, "identifier"),
         ({"final_answer": 1}, ValueError, "built in"),
-        ({"x": "a" * 2**25}, ValueError, "over 16 MiB"),
+        ({"x": [bytes(2**20)] * 257}, ValueError, "variable x .* over 256 MiB"),
     ],
 )
 def test_a_bad_variable_changes_nothing(session, variables, error, says):

@@ -1,6 +1,8 @@
 import asyncio
 import contextvars
+import errno
 import functools
+import os
 import sys
 import threading
 
@@ -14,6 +16,10 @@ from support import value_of
 def price(city, currency="EUR", *, token="s3cret"):
     """The price of a night."""
     return {"Oslo": 180.0, "Rio": 70.5}[city]
+
+
+class Tag:
+    pass
 
 
 class QuotaError(ConnectionError):
@@ -41,10 +47,10 @@ def test_plain_values_cross_both_ways_as_what_they_are(with_tools):
     assert repr(result.value) == repr(result.tool_calls[0].arguments["x"]) == repr(value)
 
 
-def test_a_wrong_call_shows_the_signature_but_no_default(with_tools):
+def test_a_wrong_call_shows_the_signature(with_tools):
     result = with_tools(price).run("price(town='Oslo')")
     assert result.error.type == "TypeError"
-    assert "price(city, currency=..., *, token=...)" in result.error.message
+    assert "price(city, currency='EUR', *, token=...)" in result.error.message
     assert result.tool_calls == ()
 
 
@@ -71,13 +77,77 @@ def test_a_tools_exception_can_be_caught_and_shows_nothing_of_the_host(with_tool
         (lambda: next(iter([])), "StopIteration"),
         (lambda: bytearray(2**60), "MemoryError"),
         (lambda: open("/", "w"), "IsADirectoryError"),  # noqa: SIM115
-        (object, "TypeError"),
-        (lambda: "a" * 2**25, "ValueError"),
+        (lambda: os.close(-1), "OSError"),
+        (lambda: [0] * 1_000_001, "ValueError"),
     ],
 )
 def test_whatever_goes_wrong_in_a_tool_is_an_error_in_the_action(with_tools, tool, error):
     result = with_tools(tool=tool).run("tool()")
     assert (result.status, result.error.type) == ("error", error)
+
+
+class ServiceError(Exception):
+    pass
+
+
+class Throttled(ServiceError, TimeoutError):
+    pass
+
+
+def test_an_exception_can_be_named_by_its_own_class_and_by_those_above_it(with_tools):
+    def fetch(n):
+        raise Throttled("later") if n else QuotaError("never")
+
+    code = "try: fetch(1)\nexcept QuotaError: seen = 0\nexcept {} as e: seen = repr(e)\nseen"
+    for name in ("Throttled", "ServiceError", "TimeoutError"):
+        assert value_of(with_tools(fetch), code.format(name)) == "Throttled('later')"
+
+
+def test_no_path_of_the_hosts_is_in_an_error_unless_the_action_gave_it(with_tools, tmp_path):
+    session = with_tools(
+        read=lambda name: (tmp_path / name).read_text(), load=lambda: os.stat(tmp_path / "x")
+    )
+    message = "[Errno 2] No such file or directory: '{}'"
+    assert session.run("read('a.txt')").error.message == message.format("a.txt")
+    assert session.run("read('/gone/a')").error.message == message.format("/gone/a")
+    assert session.run("load()").error.message == message.format("...")
+    assert value_of(session, "try: load()\nexcept OSError as e: n = e.errno\nn") == errno.ENOENT
+
+
+@pytest.mark.parametrize("number", [errno.EACCES, errno.EMFILE, errno.ENOMEM])
+def test_a_tools_errno_is_not_taken_for_a_limit_of_the_workers(with_tools, number):
+    def tool():
+        raise OSError(number, "in the host")
+
+    result = with_tools(tool).run("tool()")
+    assert (result.status, result.findings) == ("error", ())
+
+
+def test_a_stub_has_the_signature_and_the_docstring_but_no_secret(with_tools):
+    async def search(
+        query: str,
+        /,
+        limit: int = 5,
+        *tags: "Tag",
+        api_key="k",
+        db="pg://u:p@h",
+        sort=("a",),
+        max_tokens=9,
+        client=print,
+    ) -> list[dict[str, int]]:
+        """Finds pages."""
+
+    session = with_tools(search, bound=functools.partial(price, currency="NOK"))
+    shown = session.run("help(search); help(bound)").stdout
+    assert (
+        "async search(query: str, /, limit: int = 5, *tags: Tag, api_key=..., db=..., sort=('a',), "
+        "max_tokens=9, client=...) -> list[dict[str, int]]    Finds pages."
+    ).replace(" ", "") in "".join(shown.split()).replace(",)->", ")->")
+    assert "currency=..." in shown
+    assert (
+        value_of(session, "import inspect\ninspect.signature(search).parameters['limit'].default")
+        == 5
+    )
 
 
 def test_a_cyclic_argument_is_an_error_in_the_action(with_tools):

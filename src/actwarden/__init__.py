@@ -5,9 +5,14 @@ from typing import TYPE_CHECKING
 
 from actwarden.errors import ActwardenError, PolicyError, PolicyWarning, SandboxUnavailable
 from actwarden.findings import ApprovalRequest, Effect, Finding, Origin, Verdict
+from actwarden.records import Record
 from actwarden.results import (
     ActionError,
+    Artifact,
+    Connection,
+    ConnectionOutcome,
     ObjectRepr,
+    Output,
     Result,
     State,
     Status,
@@ -30,8 +35,11 @@ __all__ = [
     "ActionError",
     "ActwardenError",
     "ApprovalRequest",
+    "Artifact",
     "Check",
     "Code",
+    "Connection",
+    "ConnectionOutcome",
     "Diagnosis",
     "Effect",
     "Finding",
@@ -39,9 +47,11 @@ __all__ = [
     "Match",
     "ObjectRepr",
     "Origin",
+    "Output",
     "Policy",
     "PolicyError",
     "PolicyWarning",
+    "Record",
     "Result",
     "SandboxUnavailable",
     "Session",

@@ -12,11 +12,13 @@ from opentelemetry.trace import TracerProvider
 from actwarden.analyzers import Bindings
 from actwarden.approvals import Approver
 from actwarden.findings import Effect, Verdict
+from actwarden.instructions import instructions
 from actwarden.policy import Policy
 from actwarden.results import Result
 from actwarden.runtime_guard.host import tools as tooling
 from actwarden.services import Services
 from actwarden.session import Session
+from actwarden.streaming import OnOutput
 from actwarden.turns import inside_an_action
 
 
@@ -63,13 +65,17 @@ class Gate:
                 bindings = checked.bindings(completed=True)
             yield checked.verdict
 
-    def run(self, code: str) -> Result:
+    def run(self, code: str, *, on_output: OnOutput | None = None) -> Result:
         """Run one action in a session of its own."""
-        return self._single_use_session().run(code)
+        return self._single_use_session().run(code, on_output=on_output)
 
-    async def arun(self, code: str) -> Result:
+    async def arun(self, code: str, *, on_output: OnOutput | None = None) -> Result:
         """Like `run`. Async tools run on the caller's loop, and cancelling stops the action."""
-        return await self._single_use_session().arun(code)
+        return await self._single_use_session().arun(code, on_output=on_output)
+
+    def instructions(self) -> str:
+        """Text for a model's prompt: what it may import and do, the limits, and the tools."""
+        return instructions(self._services, self._services.tools)
 
     def session(
         self,

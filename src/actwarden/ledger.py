@@ -5,7 +5,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 from actwarden.policy.schema import Budgets
-from actwarden.runtime_guard.host.tools import Allowance
+from actwarden.runtime_guard.host.tool_broker import Allowance
 
 
 @dataclass(slots=True)

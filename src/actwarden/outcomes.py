@@ -2,13 +2,13 @@
 
 import traceback
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from actwarden import runtime_findings
 from actwarden.findings import Finding, Origin, is_overrun, stops
 from actwarden.observation import calls_that_ran, observed
 from actwarden.policy import Policy
-from actwarden.results import ActionError, Result, State, Status, ToolCall, ToolOutcome
+from actwarden.results import ActionError, Connection, Result, State, Status, ToolCall, ToolOutcome
 from actwarden.runtime_guard.host.halt import Fault, Overrun
 from actwarden.runtime_guard.host.losses import Losses
 from actwarden.text import clip, lines_of
@@ -41,18 +41,20 @@ def exhausted(budget: str, policy: Policy, earlier: Losses) -> Result:
     return observed(result, notes=[_NOTHING_RAN, *_earlier_losses(earlier)])
 
 
-def ran(
-    report: "Report",
-    calls: Sequence[ToolCall],
-    decided: Sequence[Finding],
-    policy: Policy,
-    earlier: Losses,
-    now: Losses,
-) -> Result:
+class Served(NamedTuple):
+    """What the host did and decided for an action."""
+
+    calls: Sequence[ToolCall]
+    connections: Sequence[Connection]
+    findings: Sequence[Finding]
+
+
+def ran(report: "Report", served: Served, policy: Policy, earlier: Losses, now: Losses) -> Result:
     done, halted = report.done, report.halted
     failure = done.failure if done else None
-    findings = (*decided, *_findings(report, policy))
-    notes = list(_earlier_losses(earlier))
+    findings = (*served.findings, *_findings(report, policy))
+    shown = [figure.name for figure in report.made.artifacts[: report.made.figures]]
+    notes = [f"Figures shown: {', '.join(shown)}."] * bool(shown) + [*_earlier_losses(earlier)]
     if halted is None:
         state = _state(earlier)
         status = Status.OK if failure is None else Status.ERROR
@@ -61,7 +63,9 @@ def ran(
     else:
         state = State.LOST if now.state else _state(earlier, State.ROLLED_BACK)
         status = Status.OVER_BUDGET if isinstance(halted, Overrun) else Status.CRASHED
-        notes += _rollback_notes(now, calls)
+        notes += _rollback_notes(now, served.calls)
+        if policy.network.allow:
+            notes.append("Any open connections were closed; what was sent is not undone.")
     error = ActionError(failure.type, failure.message, failure.traceback) if failure else None
     if status is Status.CRASHED:
         cause = halted.description if isinstance(halted, Fault) else "was stopped by its caller"
@@ -77,7 +81,9 @@ def ran(
         finished=completed is not None and completed.finished,
         error=error,
         findings=findings,
-        tool_calls=tuple(calls),
+        tool_calls=tuple(served.calls),
+        artifacts=report.made.artifacts,
+        connections=tuple(served.connections),
         usage=report.usage,
     )
     return observed(result, value_text=completed.value_text if completed else None, notes=notes)
@@ -94,11 +100,13 @@ def _findings(report: "Report", policy: Policy) -> Iterator[Finding]:
         yield runtime_findings.over_budget(report.halted.budget, policy, origin)
     # One attempt can take several calls, as when vfork fails and libc tries fork.
     by_cause: dict[str, Finding] = {}
-    for finding in map(runtime_findings.refused_syscall, report.refused_syscalls):
+    for finding in (runtime_findings.refused_syscall(n, policy) for n in report.refused_syscalls):
         by_cause.setdefault(finding.message, finding)
     yield from by_cause.values()
     for refusal in report.done.refused_files if report.done else ():
         yield runtime_findings.refused_file(refusal, policy)
+    if report.made.left_out:
+        yield runtime_findings.artifacts_left_out(report.made.left_out)
     if report.printed.cut_bytes and policy.budgets.action.output is not None:
         yield runtime_findings.output_cut(report.printed.cut_bytes, policy.budgets.action.output)
 

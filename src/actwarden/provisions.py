@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from actwarden.runtime_guard.host import tools as tooling
+from actwarden.runtime_guard.host.handles import Handles
 from actwarden.runtime_guard.wire import messages, values
 
 
@@ -18,11 +19,14 @@ class Provisions:
         self,
         variables: Mapping[str, object] | None,
         tools: Mapping[str, tooling.Tool] | None,
+        handles: Handles,
     ) -> "Provisions":
         """Variables are added to those here; tools take the place of those here."""
         if not isinstance(variables, Mapping | None):
             raise TypeError("variables must be a mapping of names to values.")
-        encoded = {name: _encoded(name, value) for name, value in (variables or {}).items()}
+        encoded = {
+            name: _encoded(name, value, handles) for name, value in (variables or {}).items()
+        }
         updated = Provisions(self.tools if tools is None else tools, {**self.variables, **encoded})
         if both := sorted(updated.tools.keys() & updated.variables.keys()):
             raise ValueError(f"{both[0]} cannot be both a tool and a variable.")
@@ -47,9 +51,9 @@ class Provisions:
         }
 
 
-def _encoded(name: str, value: object) -> values.Value:
+def _encoded(name: str, value: object, handles: Handles) -> values.Value:
     tooling.require_identifier(name, "variable")
     try:
-        return values.encode(value)
-    except (TypeError, ValueError) as error:
-        raise type(error)(f"The variable {name} cannot be given to a session: {error}.") from None
+        return values.encode(value, handles)
+    except ValueError as error:
+        raise ValueError(f"The variable {name} cannot be given to a session: {error}.") from None

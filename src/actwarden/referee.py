@@ -3,7 +3,6 @@
 import contextlib
 import inspect
 from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import AbstractContextManager
 from dataclasses import replace
 from types import MappingProxyType
 
@@ -15,13 +14,13 @@ from actwarden.findings import ApprovalRequest, Effect, Finding, Origin, stops
 from actwarden.ledger import Ledger
 from actwarden.policy.violations import Violation
 from actwarden.runtime_guard.host.halt import Halt, Halted, Overrun
+from actwarden.runtime_guard.host.jobs import Pause
 from actwarden.runtime_guard.wire import messages
 from actwarden.services import Services
 
 # A worker can make up any number of names.
 _MOST_FINDINGS = 100
 
-_Pause = Callable[[], AbstractContextManager[None]]
 _Key = tuple[str, str | None]
 
 
@@ -45,7 +44,7 @@ class Referee:
         self._enforcing = services.policy.mode == "enforce"
         self._settled: dict[_Key, Finding] = {}
         """What has been decided about a name, for the whole action."""
-        self._said_of_tools: set[Finding] = set()
+        self._said_at_boundary: set[Finding] = set()
 
     def admit(self) -> bool:
         """Whether the action may start. The approver is asked only if that is all it takes."""
@@ -66,21 +65,56 @@ class Referee:
     ) -> str | None:
         """The refusal, if there is one. Otherwise the call now counts as made."""
         violations = self._services.tool_judge.violations(tool, bound, self._ledger.tools_called)
-        refusal = None
-        for violation in _strongest_first(violations):
-            finding = violation.finding(Origin.HOST, True, self._line(line))
-            if refusal is None:
-                finding = self._asked(finding, tool, bound)
-                refusal = finding.message if stops(finding) else None
-            if finding not in self._said_of_tools and self._has_room(finding):
-                self._said_of_tools.add(finding)
-                self.findings.append(finding)
+        refusal = self._rule_at_boundary(violations, line, lambda f: self._asked(f, tool, bound))
         if refusal is None:
             self._halt.check()
             self._ledger.tools_called[tool] += 1
         return refusal
 
-    def rule_on_query(self, query: messages.Query, pause: _Pause) -> str | None:
+    def rule_on_destination(
+        self, host: str, port: int, line: int | None, pause: Pause
+    ) -> str | None:
+        def ask(finding: Finding) -> Finding:
+            if finding.effect is not Effect.ASK:
+                return finding
+            # A client may make many connections for one request, so a yes covers the action.
+            if (key := (finding.rule, finding.name)) not in self._settled:
+                with pause():
+                    self._settled[key] = self._asked(finding)
+            return self._settled[key]
+
+        violations = self._services.network_judge.destination(host, port, self._ledger.tools_called)
+        return self._rule_at_boundary(violations, line, ask)
+
+    def rule_on_addresses(
+        self, host: str, port: int, addresses: list[str], line: int | None
+    ) -> str | None:
+        violations = self._services.network_judge.resolution(host, port, addresses)
+        return self._rule_at_boundary(violations, line, self._asked)
+
+    def closes(self, host: str, port: int, since: frozenset[str]) -> bool:
+        if since == self.tools_called():
+            return False
+        judge = self._services.network_judge
+        passed = {each.rule for each in judge.destination(host, port, since)}
+        now = judge.destination(host, port, self._ledger.tools_called)
+        due = [each for each in now if each.rule not in passed and each.effect is not Effect.WARN]
+        # Only a warning: it may be a client's idle connection, and no fault of this action's.
+        closings = [
+            replace(
+                each,
+                effect=Effect.WARN,
+                message=f"The connection to {each.name} was closed. {each.message}",
+            )
+            for each in due
+        ]
+        self._rule_at_boundary(closings, None, self._asked)
+        return bool(due)
+
+    def tools_called(self) -> frozenset[str]:
+        return frozenset(self._ledger.tools_called)
+
+    def rule_on_query(self, query: messages.Query, pause: Pause) -> str | None:
         """The refusal, if there is one. `pause` stops the wall clock."""
         line = self._line(query.line)
         if query.about == "iterations":
@@ -101,6 +135,20 @@ class Referee:
             if stops(finding):
                 return finding.message
         return None
+
+    def _rule_at_boundary(
+        self, violations: Sequence[Violation], line: int | None, ask: Callable[[Finding], Finding]
+    ) -> str | None:
+        refusal = None
+        for violation in _strongest_first(violations):
+            finding = violation.finding(Origin.HOST, True, self._line(line))
+            if refusal is None:
+                finding = ask(finding)
+                refusal = finding.message if stops(finding) else None
+            if finding not in self._said_at_boundary and self._has_room(finding):
+                self._said_at_boundary.add(finding)
+                self.findings.append(finding)
+        return refusal
 
     def _violations(self, query: messages.Query) -> Iterator[Violation]:
         judge, called = self._services.checker.judge.names, self._ledger.tools_called

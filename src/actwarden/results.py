@@ -32,12 +32,31 @@ class ToolOutcome(StrEnum):
     OK = "ok"
     ERROR = "error"
     DENIED = "denied"
+    TIMEOUT = "timeout"
     CANCELLED = "cancelled"
+
+
+class ConnectionOutcome(StrEnum):
+    CONNECTED = "connected"
+    FAILED = "failed"
+    DENIED = "denied"
+
+
+class Output(str):
+    """A piece of what an action is printing."""
+
+    stream: str
+    """Either "stdout" or "stderr"."""
+
+    def __new__(cls, text: str, stream: str = "stdout") -> "Output":
+        output = super().__new__(cls, text)
+        output.stream = stream
+        return output
 
 
 @dataclass(frozen=True, slots=True)
 class ObjectRepr:
-    """Stands for an object of the action's that is not a plain value."""
+    """Stands for an object of the action's that has no form on the wire."""
 
     type: str
     text: str
@@ -68,6 +87,27 @@ class ToolCall:
 
 
 @dataclass(frozen=True, slots=True)
+class Artifact:
+    """A figure, or a file that the action wrote. Its name and its data are the action's choice."""
+
+    name: str
+    """For a file, its path in the workspace."""
+    media_type: str
+    data: bytes = field(repr=False)
+
+
+@dataclass(frozen=True, slots=True)
+class Connection:
+    """One attempt at a connection, as the host saw it."""
+
+    host: str
+    port: int
+    address: str | None
+    """The IP address that was connected to."""
+    outcome: ConnectionOutcome
+
+
+@dataclass(frozen=True, slots=True)
 class Usage:
     """What an action used, measured by the host."""
 
@@ -93,5 +133,7 @@ class Result:
     error: ActionError | None = None
     findings: tuple[Finding, ...] = ()
     tool_calls: tuple[ToolCall, ...] = ()
+    artifacts: tuple[Artifact, ...] = ()
+    connections: tuple[Connection, ...] = ()
     usage: Usage = field(default_factory=Usage)
     observation: str = ""

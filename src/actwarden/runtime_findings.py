@@ -1,6 +1,6 @@
 """Words what the host, the kernel and the worker refused while an action ran."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from operator import attrgetter
 from typing import Any
 
@@ -29,6 +29,11 @@ _BUDGETS: dict[str, tuple[Callable[[Any], str], str, str]] = {
         str,
         "The action went past its limit of {} tool calls.",
         "Make fewer calls, or spread them over several actions.",
+    ),
+    "action.connections": (
+        str,
+        "The action went past its limit of {} connections.",
+        "Use one client or session for all requests, so that it keeps its connections.",
     ),
     "session.tool_calls": (
         str,
@@ -101,8 +106,20 @@ def output_cut(cut_bytes: int, limit: int) -> Finding:
     )
 
 
-def refused_syscall(name: str) -> Finding:
-    attempt, hint = _SYSCALLS[REFUSALS.get(name, Refused.SYSTEM)]
+def artifacts_left_out(names: Sequence[str]) -> Finding:
+    listed = one_line(", ".join(names), 400)
+    return Finding(
+        rule="budgets.action.artifacts",
+        effect=Effect.WARN,
+        origin=Origin.HOST,
+        message=f"Not passed on, as too large or too many: {listed}. Files stay in the folder.",
+    )
+
+
+def refused_syscall(name: str, policy: Policy) -> Finding:
+    attempt, hint = _SYSCALLS[kind := REFUSALS.get(name, Refused.SYSTEM)]
+    if kind is Refused.NETWORK and policy.network.allow:
+        attempt, hint = "This use of a socket", remedies.for_network(policy.network.allow)
     message = f"{attempt} is not allowed."
     return Finding(
         rule=f"kernel.{name}", name=name, origin=Origin.KERNEL, message=message, hint=hint

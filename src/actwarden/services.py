@@ -1,8 +1,11 @@
 """What a gate lends to each of its sessions."""
 
 import asyncio
+import contextlib
+import contextvars
 import sys
 import threading
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
 from opentelemetry.trace import TracerProvider
@@ -12,6 +15,7 @@ from actwarden.approvals import Approver
 from actwarden.checking import Checker
 from actwarden.errors import SandboxUnavailable
 from actwarden.policy import Policy
+from actwarden.policy.network import NetworkJudge
 from actwarden.policy.tool_rules import ToolJudge
 from actwarden.policy.violations import Arbiter
 from actwarden.runtime_guard.host.background_loop import BackgroundLoop
@@ -23,6 +27,8 @@ from actwarden.tool_names import ToolNames
 
 if TYPE_CHECKING:
     from actwarden.runtime_guard.host.sandbox import Sandbox
+
+_blocked_loops = contextvars.ContextVar("actwarden_blocked_loops", default=0)
 
 
 class Services:
@@ -42,6 +48,7 @@ class Services:
         self.arbiter = Arbiter(policy)
         self.checker = Checker(policy, self.arbiter)
         self.tool_judge = ToolJudge(policy, self.arbiter)
+        self.network_judge = NetworkJudge(policy, self.arbiter)
         self.tool_names = ToolNames(self.tool_judge)
         self.tool_names.vet(tools)
         self.tracing = Tracing(tracer_provider)
@@ -61,16 +68,25 @@ class Services:
             self._sandbox = self._sandbox or Sandbox(self.policy, self.grants, self._guardrail())
             return self._sandbox
 
-    def tool_loop(self) -> asyncio.AbstractEventLoop:
-        """A loop for async tools. Not the calling thread's own, which the call is blocking."""
-        with self._lock:
-            self.require_open()
-            threads = [background.thread for background in self._backgrounds]
-            current = threading.current_thread()
-            depth = threads.index(current) + 1 if current in threads else 0
-            if depth == len(threads):
-                self._backgrounds.append(BackgroundLoop())
-            return self._backgrounds[depth].loop
+    @contextlib.contextmanager
+    def tool_loop(self) -> Iterator[Callable[[], asyncio.AbstractEventLoop]]:
+        """Gives a loop for async tools: not one that this call blocks, even through a thread."""
+        threads = [background.thread for background in self._backgrounds]
+        current = threading.current_thread()
+        depth = max(_blocked_loops.get(), threads.index(current) + 1 if current in threads else 0)
+
+        def loop() -> asyncio.AbstractEventLoop:
+            with self._lock:
+                self.require_open()
+                while depth >= len(self._backgrounds):
+                    self._backgrounds.append(BackgroundLoop())
+                return self._backgrounds[depth].loop
+
+        token = _blocked_loops.set(depth)
+        try:
+            yield loop
+        finally:
+            _blocked_loops.reset(token)
 
     def require_open(self) -> None:
         if self.closed:
@@ -88,7 +104,8 @@ class Services:
         judge = self.checker.judge.names
         recheck = any(rule.import_ and rule.after for rule in self.policy.rules)
         most = self.policy.loops.max_iterations
-        return messages.Guardrail(judge.limits_imports, recheck, judge.suspect_calls, most)
+        network = bool(self.policy.network.allow)
+        return messages.Guardrail(judge.limits_imports, recheck, judge.suspect_calls, most, network)
 
     def _after_fork(self) -> None:
         for background in self._backgrounds:

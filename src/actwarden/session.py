@@ -2,34 +2,43 @@
 
 import asyncio
 import contextlib
-import contextvars
+import inspect
 import os
-import threading
 import uuid
 from collections.abc import Callable, Iterator, Mapping
-from concurrent.futures import Future
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 from actwarden import forking, outcomes
 from actwarden.analyzers import Bindings
 from actwarden.approvals import Approvals
 from actwarden.checking import Checked
 from actwarden.findings import Verdict
+from actwarden.instructions import instructions
 from actwarden.ledger import Ledger
 from actwarden.provisions import Provisions
 from actwarden.referee import Referee
 from actwarden.results import Result
 from actwarden.runtime_guard.host import tools as tooling
+from actwarden.runtime_guard.host import waiting
+from actwarden.runtime_guard.host.desk import Desk
+from actwarden.runtime_guard.host.halt import Halt
+from actwarden.runtime_guard.host.handles import Handles
 from actwarden.runtime_guard.host.losses import Losses
+from actwarden.runtime_guard.host.network_broker import NetworkBroker
+from actwarden.runtime_guard.host.tool_broker import ToolBroker, ToolSetting
 from actwarden.services import Services
+from actwarden.streaming import OnOutput, Relay, contained
 from actwarden.telemetry.spans import ActionTrace
 from actwarden.turns import Attempt, Turns, inside_an_action
 
 if TYPE_CHECKING:
     from actwarden.runtime_guard.host.enclosure import Enclosure
 
-_LoopSource = Callable[[], asyncio.AbstractEventLoop]
+
+class _Caller(NamedTuple):
+    event_loop: Callable[[], asyncio.AbstractEventLoop]
+    on_output: OnOutput | None
 
 
 class Session:
@@ -56,6 +65,7 @@ class Session:
         self._delivered = Provisions()
         """The provisions that the worker holds."""
         self._bindings = Bindings()
+        self._handles = Handles()
         self.update(variables=variables, tools=tools)
         if workspace is not None and not services.policy.files.workspace:
             raise ValueError("This policy has `workspace = false`, so a session cannot have one.")
@@ -71,30 +81,34 @@ class Session:
         """Judge `code` as the next action, without running it."""
         return self._check(code, self._provisions).verdict
 
-    def run(self, code: str) -> Result:
-        """Check `code` and, if it is allowed, run it. Nothing that it does raises here."""
-        return self._act(code, Attempt(), self._services.tool_loop)
+    def instructions(self) -> str:
+        """Like `Gate.instructions`, with this session's own tools."""
+        return instructions(self._services, self._provisions.tools)
 
-    async def arun(self, code: str) -> Result:
+    def run(self, code: str, *, on_output: OnOutput | None = None) -> Result:
+        """Check `code` and, if it is allowed, run it. Nothing that it does raises here.
+
+        `on_output` is given each piece of text as it is printed.
+        """
+        if inspect.iscoroutinefunction(on_output):
+            raise TypeError("An async on_output needs arun.")
+        with self._services.tool_loop() as loop:
+            return self._act(code, Attempt(), _Caller(loop, on_output and contained(on_output)))
+
+    async def arun(self, code: str, *, on_output: OnOutput | None = None) -> Result:
         """Like `run`. Async tools run on the caller's loop, and cancelling stops the action."""
-        loop, attempt = asyncio.get_running_loop(), Attempt()
-        outcome: Future[Result] = Future()
-        outcome.set_running_or_notify_cancel()
-
-        def act() -> None:
-            try:
-                outcome.set_result(self._act(code, attempt, lambda: loop))
-            except BaseException as error:
-                outcome.set_exception(error)
-
+        loop, attempt, relay = asyncio.get_running_loop(), Attempt(), Relay(on_output)
+        caller = _Caller(lambda: loop, on_output and relay.put)
         # Not the loop's pool, which actions that wait for nested actions could fill.
-        context = contextvars.copy_context()
-        threading.Thread(target=context.run, args=[act], name="actwarden-run", daemon=True).start()
+        pending = waiting.on_new_thread(lambda: self._act(code, attempt, caller), "actwarden-run")
+        pending.add_done_callback(lambda _: relay.put(None))
         try:
-            return await asyncio.wrap_future(outcome)
+            await relay.deliver()
         except BaseException:
             self._turns.abandon(attempt)
             raise
+        result: Result = waiting.result(pending, Halt())
+        return result
 
     def update(
         self, *, variables: Mapping[str, object] | None = None, tools: tooling.Tools | None = None
@@ -105,7 +119,7 @@ class Session:
             self._services.tool_names.vet(indexed)
         with self._lock.held():
             self._require_open()
-            self._provisions = self._provisions.updated(variables, indexed)
+            self._provisions = self._provisions.updated(variables, indexed, self._handles)
 
     def reset(self) -> None:
         """Forget what actions have defined. Files, spent budgets and what the host gave remain."""
@@ -129,18 +143,18 @@ class Session:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _act(self, code: str, attempt: Attempt, event_loop: _LoopSource) -> Result:
+    def _act(self, code: str, attempt: Attempt, caller: _Caller) -> Result:
         with (
             self._taking_turn(attempt),
             self._services.tracing.action(self._id, self._ledger.actions + 1) as trace,
         ):
-            result = self._check_and_run(code, attempt, event_loop, trace)
+            result = self._check_and_run(code, attempt, caller, trace)
             self._ledger.denials += any(map(outcomes.is_refusal, result.findings))
             trace.record(result)
             return result
 
     def _check_and_run(
-        self, code: str, attempt: Attempt, event_loop: _LoopSource, trace: ActionTrace
+        self, code: str, attempt: Attempt, caller: _Caller, trace: ActionTrace
     ) -> Result:
         policy, provisions, halt = self._services.policy, self._provisions, attempt.halt
         if provisions.tools is not self._delivered.tools:
@@ -155,27 +169,38 @@ class Session:
             record(checked.verdict, checked.source)
         self._ledger.actions += 1
         seconds = policy.budgets.action.approval_time
-        approvals = Approvals(self._services.approver, seconds, halt, event_loop)
+        approvals = Approvals(self._services.approver, seconds, halt, caller.event_loop)
         referee = Referee(self._services, self._ledger, checked, provisions.tools, approvals, halt)
         if not referee.admit():
             return outcomes.refused(referee.findings, code, earlier)
         if checked.empty:
             return outcomes.empty(referee.findings, earlier)
-        allowance = self._ledger.tool_allowance()
-        broker = tooling.ToolBroker(
-            provisions.tools, allowance, halt, event_loop, trace.tool_call, referee
+        setting = ToolSetting(
+            provisions.tools,
+            self._ledger.tool_allowance(),
+            self._services.tool_judge.timeout,
+            self._handles,
+            caller.event_loop,
+            trace.tool_call,
         )
+        tools = ToolBroker(setting, referee, halt)
         action = provisions.action(self._ledger.actions, checked.source, self._delivered)
         try:
             with trace.run():
-                report = self._enclosed().run(action, broker, halt, last=self._single_use)
+                enclosure = self._enclosed()
+                network = NetworkBroker(
+                    policy, enclosure.connections, referee, halt, trace.connection
+                )
+                desk = Desk(tools, network, referee, policy.tools.max_concurrent)
+                report = enclosure.run(action, desk, halt, caller.on_output, last=self._single_use)
         finally:
-            self._ledger.tool_calls += broker.admitted
+            self._ledger.tool_calls += tools.admitted
             now = self._claim_losses(attempt)
         if report.halted is None:
             self._delivered = provisions
             self._bindings = checked.bindings(completed=report.ran_to_its_end)
-        return outcomes.ran(report, broker.calls, referee.findings, policy, earlier, now)
+        served = outcomes.Served(tools.calls, network.events, referee.findings)
+        return outcomes.ran(report, served, policy, earlier, now)
 
     def _check(self, code: str, provisions: Provisions) -> Checked:
         bindings = self._bindings.with_values(*provisions.names_beyond(self._delivered))
@@ -214,6 +239,7 @@ class Session:
                     self._release()
 
     def _release(self) -> None:
+        self._handles.clear()
         if self._enclosure is not None:
             self._enclosure.close()
 

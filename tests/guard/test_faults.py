@@ -40,7 +40,7 @@ x = 'good'
 LIES = {
     "garbage": ("send(b'\\0\\0\\0\\4junk')", "crashed"),
     "a huge length": ("send(b'\\xff\\xff\\xff\\xff')", "crashed"),
-    "half a frame": ("send(frames.frame(messages.Done(2))[:7]); spin()", "over_budget"),
+    "half a frame": ("send(bytes(frames.frame(messages.Done(2))[:7])); spin()", "over_budget"),
     "half a frame, then death": ("send(b'\\0\\0\\1'); os._exit(0)", "crashed"),
     "a closed channel": ("os.close(3); spin()", "crashed"),
     "a message of the host's": ("send(messages.Spawned(1))", "crashed"),

@@ -1,6 +1,5 @@
 """The host's readers, given anything at all."""
 
-import collections
 import contextlib
 import enum
 
@@ -99,13 +98,13 @@ def test_so_does_a_set(value):
     assert (decoded, type(decoded)) == (value, type(value))
 
 
-def test_a_subclass_crosses_as_its_base():
+def test_any_other_subclass_crosses_as_its_base():
     level = enum.IntEnum("Level", "LOW").LOW
-    point = collections.namedtuple("Point", "x")(level)
-    assert repr(values.decode(values.encode(collections.Counter([point])))) == "{(1,): 1}"
+    table = type("Table", (dict,), {})({(level,): 1})
+    assert repr(values.decode(values.encode(table))) == "{(1,): 1}"
 
 
-@given(st.lists(st.tuples(st.sampled_from(b"aIscBltSFdr?"), st.integers(-1, 3) | st.binary())))
+@given(st.lists(st.tuples(st.sampled_from(b"aIscBbltSFdk?"), st.integers(-1, 3) | st.binary())))
 def test_any_tags_give_a_plain_value_or_a_protocol_error(items):
     tags, scalars = bytes(tag for tag, _ in items), [scalar for _, scalar in items]
     with contextlib.suppress(ProtocolError):

@@ -12,6 +12,7 @@ from typing import Annotated
 
 import typer
 
+from actwarden import Record
 from actwarden.text import one_line, printable
 
 
@@ -81,6 +82,10 @@ def _print(text: str) -> None:
 
 def _as_json(value: object) -> object:
     """What JSON has no form for becomes its repr."""
+    if type(value).__module__ == "numpy" and getattr(value, "shape", None) == ():
+        value = value.item()  # type: ignore[attr-defined]
+    if isinstance(value, Record):
+        value = vars(value)
     if dataclasses.is_dataclass(value):
         value = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
     if isinstance(value, Mapping):

@@ -4,6 +4,7 @@ Each reader gives None for text that two programs could read differently, as the
 the argument may be either of them.
 """
 
+import contextlib
 import ipaddress
 import re
 from pathlib import PurePosixPath
@@ -50,6 +51,30 @@ def host_pattern(text: str) -> str:
             "without a scheme, port or @"
         )
     return host
+
+
+def host_name(text: str) -> str | None:
+    """A domain or an IP address in its one spelling; None for anything else."""
+    plain = text.lower().removesuffix(".")
+    sound = len(plain) <= 253 and text.isascii() and re.fullmatch(rf"{_LABELS}|[0-9a-f:.]+", plain)
+    return _host(plain) if sound and ".." not in plain and plain[0] != "." else None
+
+
+def destination(entry: str) -> tuple[str, int | None]:
+    """The host pattern and the port of `*.example.com:443`. Raises ValueError."""
+    with_port = re.fullmatch(r"([^:]*|\[.*\]):(\d{1,5})", entry, re.ASCII)
+    host, port = (with_port[1], int(with_port[2])) if with_port else (entry, None)
+    with contextlib.suppress(ValueError):
+        if port is None or 0 < port < 2**16:
+            return host if host == "*" else host_pattern(host), port
+    raise ValueError(
+        f'{entry!r} is not a destination such as "api.example.com:443", "*.example.com" or '
+        '"[::1]:8080", in ASCII and without a scheme or a path'
+    )
+
+
+def spelled(host: str, port: int) -> str:
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
 
 
 def host_matches(host: str, pattern: str) -> bool:

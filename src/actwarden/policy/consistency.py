@@ -17,8 +17,8 @@ _LIFTABLE = (
     *("imports.allow", "imports.deny", "calls.allow", "calls.deny"),
     *("tools.allow", "tools.deny", "tools.max_calls"),
 )
-_FIXED = ("syntax", "analyzer", "source.", "loops.", "budgets.", "files.", "kernel.")
-_SUBJECTS = ("tool", "import", "call")
+_FIXED = ("syntax", "analyzer", "source.", "loops.", "budgets.", "files.", "network.", "kernel.")
+_SUBJECTS = ("tool", "network", "import", "call")
 
 
 def problems(tables: _Tables, incomplete: bool) -> Iterator[str]:
@@ -59,7 +59,7 @@ def _checks(table: dict[str, Any]) -> Iterator[str]:
 def _shape(rule: dict[str, Any]) -> Iterator[str]:
     subjects = [key for key in _SUBJECTS if key in rule]
     if len(subjects) != 1:
-        yield ": needs exactly one of tool, import and call"
+        yield ": needs exactly one of tool, network, import and call"
     elif subjects != ["tool"]:
         misplaced = (key for key in ("when", "unless") if key in rule)
         yield from (f".{key}: only a rule on a tool can see arguments" for key in misplaced)

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from actwarden.analyzers import Meaning, Root
 from actwarden.findings import Effect
+from actwarden.policy.network import with_clients
 from actwarden.policy.schema import Settings
 from actwarden.policy.violations import Arbiter, Violation, is_due, of_rule
 from actwarden.rules import remedies
@@ -19,7 +20,7 @@ class Judge:
         self, policy: Settings, checks: Sequence[tuple[Check, Effect]], arbiter: Arbiter
     ) -> None:
         self._arbiter = arbiter
-        self._importable = NamePatterns(policy.imports.allow)
+        self._importable = NamePatterns(with_clients(policy))
         self._not_importable = NamePatterns(policy.imports.deny)
         self._import_rules = [(r, NamePatterns(r.import_)) for r in policy.rules if r.import_]
         self._callable = NamePatterns(policy.calls.allow)

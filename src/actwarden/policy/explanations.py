@@ -11,8 +11,12 @@ from actwarden.policy.schema import Rule, Settings
 from actwarden.rules.checks import DEFAULT_EFFECTS
 from actwarden.text import did_you_mean
 
-_DECIDING_KEYS = ("imports.", "calls.", "loops.", "tools.", "files.", "budgets.")
-_NEVER_A_FINDING = ("calls.default", "files.workspace", "budgets.action.approval_time")
+_DECIDING_KEYS = ("imports.", "calls.", "loops.", "tools.", "files.", "network.", "budgets.")
+_NEVER_A_FINDING = (
+    *("calls.default", "files.workspace", "tools.timeout", "tools.max_concurrent"),
+    *("budgets.action.approval_time", "budgets.session.open_connections"),
+)
+_ONLY_WARN = ("budgets.action.output", "budgets.action.artifacts")
 _FIXED = {
     "syntax": "The action is not valid Python.",
     "source.size": "The action is over the size limit.",
@@ -44,7 +48,7 @@ def explain(rule: str, policy: Settings) -> Explanation:
     if own := next((each for each in policy.rules if each.id == rule), None):
         return _of_own_rule(own)
     if summary := _FIXED.get(rule) or _keys(policy).get(rule):
-        effect = Effect.WARN if rule == "budgets.action.output" else Effect.DENY
+        effect = Effect.WARN if rule in _ONLY_WARN else Effect.DENY
         listed = attrgetter(rule)(policy) if rule in _keys(policy) else ()
         names = tuple(map(str, listed)) if isinstance(listed, tuple | Mapping) else ()
         return Explanation(rule, effect, summary, names=names)
@@ -67,8 +71,8 @@ def explain(rule: str, policy: Settings) -> Explanation:
 
 
 def _of_own_rule(rule: Rule) -> Explanation:
-    kind = "the tool" if rule.tool else "importing" if rule.import_ else "calling"
-    names = rule.tool or rule.import_ or rule.call
+    subjects = {"the tool": rule.tool, "connecting to": rule.network, "importing": rule.import_}
+    kind, names = next((each for each in subjects.items() if each[1]), ("calling", rule.call))
     clauses = [f"Applies to {kind} {' or '.join(names)}"]
     if rule.after:
         clauses.append(f"after a call of {' or '.join(rule.after)}")

@@ -18,7 +18,7 @@ from pydantic import (
     WrapSerializer,
 )
 
-from actwarden.policy import units
+from actwarden.policy import addresses, units
 from actwarden.rules.patterns import is_pattern
 from actwarden.text import did_you_mean
 
@@ -113,6 +113,11 @@ def _tool_pattern(text: str) -> str:
     return unicodedata.normalize("NFKC", text)
 
 
+def _destination(text: str) -> str:
+    addresses.destination(text)
+    return text
+
+
 def _filled(text: str) -> str:
     if not text.strip():
         raise ValueError("must not be empty")
@@ -178,6 +183,7 @@ ModuleName = Annotated[StrictStr, AfterValidator(_module_name)]
 ModulePattern = Annotated[StrictStr, AfterValidator(_name_pattern)]
 CallPattern = Annotated[StrictStr, AfterValidator(_call_pattern)]
 ToolPattern = Annotated[StrictStr, AfterValidator(_tool_pattern)]
+Destination = Annotated[StrictStr, AfterValidator(_destination)]
 Paths = tuple[Annotated[Path, BeforeValidator(_path)], ...]
 Environment = Annotated[Mapping[str, str], BeforeValidator(_environment), AS_TABLE, FROM_TABLE]
 OneOrMore = Annotated[tuple[V, ...], BeforeValidator(one_or_more), TEXT_OR_LIST]

@@ -146,6 +146,8 @@ class Matcher(Section):
         return self.items.hold(len(value)) if isinstance(value, _Lists | dict) else None
 
     def _answers(self, item: object, *, sure: bool) -> Iterator[Answer]:
+        if type(item).__module__ == "numpy" and getattr(item, "shape", None) == ():
+            item = _from_numpy(item)
         if self.equals is not None:
             yield _equal(item, self.equals)
         if self.one_of:
@@ -207,6 +209,10 @@ def _is_blank(value: object) -> bool:
 
 def _items(value: object) -> Collection[object]:
     return value if isinstance(value, _Lists) else (value,)
+
+
+def _from_numpy(scalar: Any) -> object:
+    return scalar.item() if scalar.dtype.kind in "biufU" else scalar
 
 
 def _is_number(value: object) -> bool:

@@ -57,12 +57,22 @@ class Files(Section):
     workspace: StrictBool = _key(True, "Whether actions may use their current folder.")
 
 
+class Network(Section):
+    allow: tuple[fields.Destination, ...] = _key(
+        (), "Hosts that actions may connect to. Without a port: 80 and 443."
+    )
+
+
 class Tools(Section):
     allow: tuple[ToolPattern, ...] | None = _key(None, "If set, the only tools that may be called.")
     deny: tuple[ToolPattern, ...] = _key((), "Tools that may not be called.")
     max_calls: Annotated[Mapping[ToolPattern, Count], AS_TABLE, FROM_TABLE] = _key(
         Table(), "How often each tool may be called in one session."
     )
+    timeout: Annotated[Mapping[ToolPattern, Seconds], AS_TABLE, FROM_TABLE] = _key(
+        Table(), "How long one call of each tool may take."
+    )
+    max_concurrent: PositiveCount = _key(16, "How many of an action's calls run side by side.")
 
 
 class ActionBudgets(Section):
@@ -72,6 +82,8 @@ class ActionBudgets(Section):
     approval_time: Seconds = _key(300.0, "How long the approver has for one answer.")
     output: Size = _key(64 * 2**10, "Output. The excess is cut, and the action goes on.")
     tool_calls: Count = _key(1000, "Tool calls, wrong and refused ones included.")
+    connections: Count = _key(1000, "Attempts at a connection, refused ones included.")
+    artifacts: Size = _key(32 * 2**20, "Figures and files that come back. The rest is left out.")
 
 
 class SessionBudgets(Section):
@@ -79,6 +91,7 @@ class SessionBudgets(Section):
     disk: Size = _key(256 * 2**20, "What actions have added to the workspace and HOME.")
     threads: PositiveCount = _key(64, "Live threads, the main one included.")
     open_files: fields.DescriptorCount = _key(256, "Open descriptors.")
+    open_connections: PositiveCount = _key(128, "Connections that are open at one time.")
     actions: PositiveCount = _key(None, "Actions, refused ones included.")
     tool_calls: Count = _key(None, "Tool calls in all actions.")
     denials: PositiveCount = _key(None, "Actions that met a refusal.")
@@ -103,6 +116,7 @@ class Rule(Section):
     tool: OneOrMore[ToolPattern] = _key((), "The tools that it is about.")
     import_: OneOrMore[ModulePattern] = _key((), "The modules that it is about.", alias="import")
     call: OneOrMore[CallPattern] = _key((), "The callables that it is about.")
+    network: OneOrMore[fields.Destination] = _key((), "The hosts that it is about.")
     when: Conditions = _key(Table(), "It applies only if all of these arguments match.")
     unless: Conditions = _key(Table(), "It does not apply if all of these arguments match.")
     after: OneOrMore[ToolPattern] = _key((), "It applies once one of these tools has been called.")
@@ -174,10 +188,11 @@ class Settings(Section):
     loops: Loops = Loops()
     checks: Checks = _key(Table(), "The effect of each check, by its id.")
     files: Files = Files()
+    network: Network = Network()
     tools: Tools = Tools()
     budgets: Budgets = Budgets()
     runtime: Runtime = Runtime()
-    rules: tuple[Rule, ...] = _key((), "Your own rules on tools, imports and calls.")
+    rules: tuple[Rule, ...] = _key((), "Your own rules on tools, hosts, imports and calls.")
     exceptions: tuple[Waiver, ...] = _key((), "What is let through despite a rule.")
 
 

@@ -3,9 +3,11 @@
 import inspect
 from collections.abc import Collection, Iterator, Mapping
 
+from actwarden.findings import Effect
 from actwarden.policy.matchers import MISSING
 from actwarden.policy.schema import Rule, Settings
 from actwarden.policy.violations import Arbiter, Violation, is_due, of_rule
+from actwarden.records import Record
 from actwarden.rules.patterns import NamePatterns
 from actwarden.text import did_you_mean
 
@@ -33,6 +35,20 @@ class ToolJudge:
                 found.append(of_rule(rule, tool, tool, "this call of"))
         return self._arbiter.one_cause([*self._arbiter.standing(found)])
 
+    def may_call(self, tool: str) -> bool:
+        """False if every call of it would be denied."""
+        found = [*self._listed(tool), *self._over_count(tool, {})]
+        for rule, tools in self._rules:
+            if tools.match(tool) and not (rule.when or rule.unless or rule.after):
+                found.append(of_rule(rule, tool, tool, "this call of"))
+        return all(each.effect is not Effect.DENY for each in self._arbiter.standing(found))
+
+    def timeout(self, tool: str) -> float | None:
+        """That of its own name, or else the shortest of the patterns that cover it."""
+        timeouts = self._policy.tools.timeout
+        covering = (limit for name, limit in timeouts.items() if NamePatterns([name]).match(tool))
+        return timeouts[tool] if tool in timeouts else min(filter(None, covering), default=None)
+
     def unknown_tools(self, known: Collection[str]) -> Iterator[tuple[str, str]]:
         """Each entry that names none of these tools, with any "did you mean"."""
         tools = self._policy.tools
@@ -40,6 +56,7 @@ class ToolJudge:
             *(("tools.allow", name) for name in tools.allow or ()),
             *(("tools.deny", name) for name in tools.deny),
             *(("tools.max_calls", name) for name in tools.max_calls),
+            *(("tools.timeout", name) for name in tools.timeout),
             *((f"the rule {r.id}", name) for r in self._policy.rules for name in r.tool + r.after),
         ]
         for place, pattern in named:
@@ -113,6 +130,17 @@ def _within(value: object, path: list[str]) -> object:
     for key in path:
         if value is None or value is MISSING:
             break
-        # Not MISSING, which `optional` would excuse.
-        value = value.get(key, MISSING) if isinstance(value, dict) else NotImplemented
+        if isinstance(value, dict):
+            value = value.get(key, MISSING)
+        elif isinstance(value, Record) or key in _declared_fields(value):
+            value = getattr(value, key, MISSING)
+        else:
+            return NotImplemented  # Not MISSING, which `optional` would excuse.
     return value
+
+
+def _declared_fields(value: object) -> Collection[str]:
+    if isinstance(value, tuple):
+        return getattr(value, "_fields", ())
+    kind = type(value)
+    return getattr(kind, "__dataclass_fields__", None) or getattr(kind, "model_fields", ())

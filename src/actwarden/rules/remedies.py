@@ -56,6 +56,12 @@ def for_call(name: str) -> str:
     return next((hint for patterns, hint in _FOR_CALLS if patterns.match(name)), DO_WITHOUT)
 
 
+def for_network(allowed: Sequence[str]) -> str:
+    if not allowed:
+        return NO_NETWORK
+    return f"TCP connections can be made to: {', '.join(allowed[:_LISTED_AT_MOST])}."
+
+
 def for_unlisted(kind: str, allowed: Sequence[str]) -> str:
     """Say what the policy allows instead. `kind` is "imports" or "calls"."""
     if not allowed:

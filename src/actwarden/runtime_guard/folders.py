@@ -1,4 +1,4 @@
-"""Measures and removes folders that an action has written to.
+"""Walks, measures and removes folders that an action has written to.
 
 Nothing here follows a link, recurses, or holds more than two descriptors, however deep the tree.
 """
@@ -27,7 +27,7 @@ def measure(*roots: StrPath) -> Footprint:
     # A file that is moved during the walk can be met twice.
     seen = set()
     for root in roots:
-        for _, _, status in _walk(root):
+        for *_, status, _ in walk(root):
             if (status.st_dev, status.st_ino) in seen:
                 continue
             seen.add((status.st_dev, status.st_ino))
@@ -39,7 +39,7 @@ def measure(*roots: StrPath) -> Footprint:
 def remove(root: StrPath) -> None:
     """Remove as much as can be removed. A missing folder is no error."""
     with contextlib.suppress(OSError):
-        for parent, name, status in _walk(root):
+        for parent, name, status, _ in walk(root):
             with contextlib.suppress(OSError):
                 (os.rmdir if stat.S_ISDIR(status.st_mode) else os.unlink)(name, dir_fd=parent)
         os.rmdir(root)
@@ -51,8 +51,22 @@ class _Level(NamedTuple):
     unvisited: list[str]
 
 
-def _walk(root: StrPath) -> Iterator[tuple[int, str, os.stat_result]]:
-    """Each entry with its folder's descriptor, contents before their folder.
+class Entry(NamedTuple):
+    """Good only until the walk moves on."""
+
+    folder: int
+    name: str
+    status: os.stat_result
+    above: list[_Level]
+
+    @property
+    def path(self) -> str:
+        """From the root of the walk."""
+        return "/".join([*(level.name for level in self.above[1:]), self.name])
+
+
+def walk(root: StrPath) -> Iterator[Entry]:
+    """Each entry, contents before their folder.
 
     Ends early if a folder is moved while the walk is inside it.
     """
@@ -73,7 +87,7 @@ def _walk(root: StrPath) -> Iterator[tuple[int, str, os.stat_result]]:
                     current = entered[0]
                     levels.append(entered[1])
                 else:
-                    yield current, name, status
+                    yield Entry(current, name, status, levels)
                 continue
             left = levels.pop()
             try:
@@ -84,7 +98,7 @@ def _walk(root: StrPath) -> Iterator[tuple[int, str, os.stat_result]]:
             current = parent
             if not os.path.samestat(os.fstat(current), levels[-1].status):
                 return
-            yield current, left.name, left.status
+            yield Entry(current, left.name, left.status, levels)
     finally:
         os.close(current)
 

@@ -1,6 +1,7 @@
 """OpenTelemetry spans: one for each action, with the check, the run and tool calls beneath it.
 
-They carry no code, arguments or output, and no text that a worker has chosen.
+They carry no code, arguments or output, and no text that a worker has chosen but the name of a
+host that it reached.
 """
 
 import contextlib
@@ -11,7 +12,7 @@ from opentelemetry import trace
 from opentelemetry.trace import Span, StatusCode, Tracer, TracerProvider
 
 from actwarden.findings import Finding, Verdict
-from actwarden.results import Result, Status, ToolCall, ToolOutcome
+from actwarden.results import Connection, Result, Status, ToolCall, ToolOutcome
 
 
 class Tracing:
@@ -50,16 +51,18 @@ class ActionTrace:
     def run(self) -> contextlib.AbstractContextManager[Span]:
         return _span(self._tracer, "actwarden.run", self._span, {})
 
-    @contextlib.contextmanager
-    def tool_call(self, name: str) -> Iterator[Callable[[ToolCall], None]]:
-        with _span(self._tracer, f"execute_tool {name}", self._span, _as_tool(name)) as span:
+    def tool_call(self, name: str) -> "ToolTrace":
+        parent = trace.set_span_in_context(self._span)
+        return ToolTrace(
+            self._tracer.start_span(f"execute_tool {name}", parent, attributes=_as_tool(name))
+        )
 
-            def record(call: ToolCall) -> None:
-                if call.outcome is not ToolOutcome.OK:
-                    error = call.exception
-                    _fail(span, call.outcome.value if error is None else type(error).__name__)
-
-            yield record
+    def connection(self, event: Connection) -> None:
+        attributes: dict[str, str | int] = {"actwarden.outcome": event.outcome.value}
+        # The name of a host that is not listed is the worker's own text.
+        if event.address is not None:
+            attributes |= {"server.address": event.host, "network.peer.address": event.address}
+        self._span.add_event("actwarden.connection", {**attributes, "server.port": event.port})
 
     def record(self, result: Result) -> None:
         self._span.set_attributes(
@@ -74,6 +77,22 @@ class ActionTrace:
         )
         if result.status is not Status.OK:
             _fail(self._span, result.status.value)
+
+
+class ToolTrace:
+    """A call can start on one thread and end on another."""
+
+    def __init__(self, span: Span) -> None:
+        self._span = span
+
+    def active(self) -> contextlib.AbstractContextManager[object]:
+        return trace.use_span(self._span, record_exception=False, set_status_on_exception=False)
+
+    def end(self, call: ToolCall) -> None:
+        if call.outcome is not ToolOutcome.OK:
+            error = call.exception
+            _fail(self._span, call.outcome.value if error is None else type(error).__name__)
+        self._span.end()
 
 
 @contextlib.contextmanager

@@ -27,7 +27,8 @@ from actwarden.testing.schema import Case, TestFile
 from actwarden.text import did_you_mean, one_line
 
 _DECIDING = ("imports.", "calls.", "loops.", "checks", "tools.", "rules", "exceptions")
-_ONLY_IN_A_RUN = ("tools.", "budgets.", "files.", "kernel.")
+_SETTINGS = ("calls.default", "tools.timeout", "tools.max_concurrent")
+_ONLY_IN_A_RUN = ("tools.", "network.", "budgets.", "files.", "kernel.")
 _Seen = tuple[Sequence[Finding], str | None]
 
 
@@ -171,7 +172,7 @@ def _text(case: Case) -> str:
 
 def _can_decide(entry: Entry) -> bool:
     is_off = entry.value == "unlimited" or (entry.key == "checks" and entry.value == Effect.ALLOW)
-    deciding = entry.key.startswith(_DECIDING) and entry.key != "calls.default"
+    deciding = entry.key.startswith(_DECIDING) and entry.key not in _SETTINGS
     return deciding and not is_off and entry.origin != BUILT_IN
 
 
@@ -182,7 +183,9 @@ def _checked(case: Case, gate: Gate) -> _Seen:
             reasons = (f"[{f.rule}] {f.message}" for f in each.findings if stops(f))
             return (), f"Earlier action {number} is refused: {next(reasons)}"
     if case.rule and case.rule not in (finding.rule for finding in verdict.findings):
-        on_tools = {rule.id for rule in gate.policy.rules if rule.tool or rule.after}
+        on_tools = {
+            rule.id for rule in gate.policy.rules if rule.tool or rule.network or rule.after
+        }
         if case.rule in on_tools or case.rule.startswith(_ONLY_IN_A_RUN):
             advice = "Stub its tools under [tools], or set `run = true`."
             return verdict.findings, f"{case.rule} shows only in a run. {advice}"

@@ -1,21 +1,27 @@
 """One session's folders and processes, and what becomes of its state."""
 
+import contextlib
 import os
 import tempfile
 import weakref
+from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
 from actwarden.aside import Aside
 from actwarden.errors import SandboxUnavailable
 from actwarden.policy.schema import ActionBudgets
+from actwarden.results import Output
 from actwarden.runtime_guard import folders
+from actwarden.runtime_guard.host.artifacts import Collector
+from actwarden.runtime_guard.host.connections import Connections
+from actwarden.runtime_guard.host.desk import Desk
 from actwarden.runtime_guard.host.disk import DiskAccount
 from actwarden.runtime_guard.host.group import ProcessGroup
 from actwarden.runtime_guard.host.halt import Halt
 from actwarden.runtime_guard.host.losses import Losses
 from actwarden.runtime_guard.host.sandbox import Sandbox, starting
 from actwarden.runtime_guard.host.supervision import Report, Supervision
-from actwarden.runtime_guard.host.tools import ToolBroker
 from actwarden.runtime_guard.wire import messages
 
 _RECOVERY = ActionBudgets.model_validate({"wall_time": "5s", "cpu_time": "5s"})
@@ -30,13 +36,17 @@ class Enclosure:
         folder = Path(tempfile.mkdtemp(prefix="session-", dir=sandbox.root))
         self._groups: list[ProcessGroup] = []
         """The current one, if any; a list, so that the finalizer can share it."""
-        self.close = weakref.finalize(self, _shut_down, os.getpid(), self._groups, folder)
+        self.connections = Connections()
+        self.close = weakref.finalize(
+            self, _shut_down, os.getpid(), self._groups, self.connections, folder
+        )
         # Caches and temporary files go in a home of their own, not among the user's files.
         self._home = folder / "home"
         self._home.mkdir()
         self.workspace = workspace or folder / "workspace"
         self.workspace.mkdir(exist_ok=True)
         self._disk = DiskAccount([self.workspace, self._home], sandbox.policy.budgets.session.disk)
+        self._collector = Collector(self.workspace, sandbox.policy.budgets.action.artifacts)
         self.has_state = False
         """Whether a worker holds the result of an earlier action."""
         self._losses = Losses()
@@ -52,7 +62,15 @@ class Enclosure:
         losses, self._losses = self._losses, Losses()
         return losses
 
-    def run(self, action: messages.Run, tools: ToolBroker, halt: Halt, *, last: bool) -> Report:
+    def run(
+        self,
+        action: messages.Run,
+        desk: Desk,
+        halt: Halt,
+        on_output: Callable[[Output], object] | None,
+        *,
+        last: bool,
+    ) -> Report:
         """Unless the action completes, the session goes back to where it was, if it can."""
         with starting():
             if not self._groups:
@@ -60,19 +78,25 @@ class Enclosure:
             if halt.reason is not None:
                 return Report(halt.reason)
             group, budgets = self._groups[0], self._sandbox.policy.budgets
-            supervision = Supervision(self._sandbox, group, budgets, self._disk, halt)
+            self._collector.open()
+            supervision = Supervision(self._sandbox, group, budgets, self._disk, halt, on_output)
         report = None
         try:
-            report = supervision.run(action, tools, checkpoint=self._can_checkpoint() and not last)
+            report = supervision.run(action, desk, checkpoint=self._can_checkpoint() and not last)
         finally:
             if report is None or report.halted is not None:
                 self._roll_back()
             else:
                 self.has_state = True
+        with contextlib.suppress(OSError):  # The host has no descriptor left; the files remain.
+            return replace(
+                report, made=self._collector.close(report.done.figures if report.done else ())
+            )
         return report
 
     def reset(self) -> None:
         self.has_state, self._losses = False, Losses()
+        self.connections.shut_all()
         while self._groups:
             self._groups.pop().close()
 
@@ -82,6 +106,8 @@ class Enclosure:
 
     def _roll_back(self) -> None:
         group = self._groups[0]
+        # What the checkpoint knows of a connection is no longer what its peer knows.
+        self.connections.shut_all()
         if self.has_state and group.roll_back():
             self._losses = group.worker.leaves_behind
             self._ensure_checkpoint()
@@ -115,8 +141,11 @@ class Enclosure:
         self._losses = Losses(state=lost)
 
 
-def _shut_down(owner: int, groups: list[ProcessGroup], folder: Path) -> None:
+def _shut_down(
+    owner: int, groups: list[ProcessGroup], connections: Connections, folder: Path
+) -> None:
     if os.getpid() == owner:
+        connections.shut_all()
         while groups:
             groups.pop().close()
         folders.remove(folder)

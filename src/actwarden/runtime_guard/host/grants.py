@@ -21,6 +21,11 @@ _SYSTEM_READABLE = (
     *("/dev/urandom", "/dev/random", "/dev/zero"),
     *mimetypes.knownfiles,
 )
+_CERTIFICATES = (
+    *("/etc/ssl/certs", "/etc/ssl/openssl.cnf", "/usr/share/ca-certificates"),
+    *("/usr/local/share/ca-certificates", "/etc/ca-certificates/extracted"),
+    *("/etc/pki/ca-trust/extracted", "/etc/crypto-policies", "/usr/share/crypto-policies"),
+)
 ALWAYS_WRITABLE = (Path("/dev/null"),)
 
 
@@ -37,6 +42,14 @@ def system_readable() -> list[Path]:
     """What the libraries need in turn. conda keeps shared libraries and zones in its prefix."""
     beside_python = [Path(sys.base_prefix, name) for name in ("lib", "share/zoneinfo")]
     return _existing([*_SYSTEM_READABLE, *beside_python])
+
+
+def certificates() -> list[Path]:
+    """What TLS needs to read, wherever this system keeps it. Never a folder of private keys."""
+    import ssl
+
+    paths = ssl.get_default_verify_paths()
+    return _existing([paths.openssl_cafile, paths.openssl_capath, *_CERTIFICATES])
 
 
 def package_locations() -> list[Path]:

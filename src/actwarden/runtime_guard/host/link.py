@@ -7,7 +7,7 @@ from actwarden import forking
 from actwarden.runtime_guard.host.descriptors import Descriptor
 from actwarden.runtime_guard.wire import messages
 from actwarden.runtime_guard.wire.channel import CHUNK_BYTES, send_with_descriptors
-from actwarden.runtime_guard.wire.frames import MAX_WORKER_FRAME, FrameReader, ProtocolError, frame
+from actwarden.runtime_guard.wire.frames import MAX_WORKER_FRAME, FrameReader, frame
 
 _CREDENTIALS = struct.Struct("=iII")
 
@@ -22,26 +22,19 @@ class Link:
         self._reader: FrameReader[messages.FromWorker]
         self._reader = FrameReader(messages.FromWorker, MAX_WORKER_FRAME)
         self._unsent = memoryview(b"")
+        self._to_pass: Descriptor | None = None
         forking.in_forked_child(self.close)
 
     @property
     def has_unsent(self) -> bool:
         return len(self._unsent) > 0
 
-    def send(self, message: messages.ToWorker) -> None:
-        """Send what fits now; `transfer` sends the rest."""
+    def send(self, message: messages.ToWorker, descriptor: Descriptor | None = None) -> None:
+        """Send what fits now; `transfer` sends the rest. `descriptor` is closed once passed."""
         # Nothing is read while anything is unsent, so no worker can make replies pile up.
         assert not self.has_unsent
-        self._unsent = memoryview(frame(message))
+        self._unsent, self._to_pass = memoryview(frame(message)), descriptor
         self._flush()
-
-    def send_descriptor(self, message: messages.ToWorker, descriptor: Descriptor) -> None:
-        data = frame(message)
-        try:
-            sent = send_with_descriptors(self.socket, data, [descriptor.number])
-        except BlockingIOError:
-            raise ProtocolError("it does not read its channel") from None
-        self._unsent = memoryview(data)[sent:]
 
     def transfer(self) -> None:
         """Call when the socket is ready. Raises EOFError or ConnectionError if it is closed."""
@@ -78,7 +71,12 @@ class Link:
 
     def _flush(self) -> None:
         try:
-            sent = self.socket.send(self._unsent, socket.MSG_NOSIGNAL)
+            if self._to_pass is None:
+                sent = self.socket.send(self._unsent, socket.MSG_NOSIGNAL)
+            else:
+                sent = send_with_descriptors(self.socket, self._unsent, [self._to_pass.number])
+                self._to_pass.close()
+                self._to_pass = None
         except BlockingIOError:
             return
         self._unsent = self._unsent[sent:] if sent < len(self._unsent) else memoryview(b"")

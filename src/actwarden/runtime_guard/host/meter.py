@@ -29,7 +29,7 @@ class Meter:
         self._lock = threading.Lock()
         self._started = self._next_walk = time.monotonic()
         self._ended: float | None = None
-        self._waited = 0.0
+        self._waited, self._waits = 0.0, 0
         self._waiting_since: float | None = None
         self._cpu = self._cpu_at_start = self._read_cpu(0.0)
         self._peak_memory = 0
@@ -40,15 +40,24 @@ class Meter:
         now = self._ended or time.monotonic()
         return Usage(self._wall(now), self._cpu - self._cpu_at_start, self._peak_memory)
 
-    @contextlib.contextmanager
-    def waiting_for_tool(self) -> Iterator[None]:
-        """Pause the wall clock. Raises Halted, on entry, if the action is already over."""
+    def begin_wait(self) -> None:
+        """Pause the wall clock, until as many ends. Raises Halted if the action is already over."""
+        self._waits += 1
         self._mark_waiting(True)
+        self.check_in()
+
+    def end_wait(self) -> None:
+        self._waits -= 1
+        if not self._waits:
+            self._mark_waiting(False)
+
+    @contextlib.contextmanager
+    def waiting(self) -> Iterator[None]:
         try:
-            self.check_in()
+            self.begin_wait()
             yield
         finally:
-            self._mark_waiting(False)
+            self.end_wait()
 
     def check_in(self) -> None:
         self.sample_clocks()

@@ -3,7 +3,10 @@
 import codecs
 import os
 import sys
+from collections.abc import Callable
 from typing import NamedTuple
+
+from actwarden.results import Output
 
 _READ_BYTES = 2**16
 
@@ -14,8 +17,29 @@ class Printed(NamedTuple):
     cut_bytes: int = 0
 
 
+class Stream:
+    """Hands output on as it comes, up to the same limit as is kept."""
+
+    def __init__(self, deliver: Callable[[Output], object], limit: int | None) -> None:
+        self._deliver = deliver
+        self._room = sys.maxsize if limit is None else limit
+        decoder = codecs.getincrementaldecoder("utf-8")
+        self._decoders = {name: decoder("replace") for name in ("stdout", "stderr")}
+
+    def feed(self, name: str, data: bytes) -> None:
+        if self._room < 0:
+            return
+        text = self._decoders[name].decode(data[: self._room])
+        self._room -= len(data)
+        if text := text + ("\n[... the rest is not streamed ...]\n" if self._room < 0 else ""):
+            self._deliver(Output(text, name))
+
+
 class Capture:
-    def __init__(self, descriptor: int, limit: int | None) -> None:
+    def __init__(
+        self, descriptor: int, limit: int | None, forward: Callable[[bytes], None] | None = None
+    ) -> None:
+        self._forward = forward
         self.descriptor = descriptor
         self.total = 0
         self._half = sys.maxsize if limit is None else (limit + 1) // 2
@@ -33,6 +57,8 @@ class Capture:
         self._head += data[:room]
         self._tail += data[room:]
         del self._tail[: -self._half]
+        if self._forward is not None:
+            self._forward(data)
         return len(data)
 
     def drain(self) -> None:

@@ -62,7 +62,8 @@ class Sandbox:
             landlock_abi,
             guardrail,
         )
-        self._readable = _encoded([*libraries, *grants.system_readable(), *granted.readable])
+        system = [*grants.system_readable(), *(grants.certificates() if guardrail.network else ())]
+        self._readable = _encoded([*libraries, *system, *granted.readable])
         self._writable = _encoded([*grants.ALWAYS_WRITABLE, *granted.writable])
         self._lock = threading.Lock()
         self._servers: list[ServerClient] = []

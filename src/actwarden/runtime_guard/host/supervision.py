@@ -5,16 +5,22 @@ stopped or killed within its budget.
 """
 
 import contextlib
+import math
+import os
 import select
 import signal
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, NoReturn
 
 from actwarden.policy.schema import Budgets
-from actwarden.results import Usage
+from actwarden.results import ObjectRepr, Output, Usage
 from actwarden.runtime_guard.host import output
+from actwarden.runtime_guard.host.artifacts import Gathered
+from actwarden.runtime_guard.host.conversation import Conversation
+from actwarden.runtime_guard.host.desk import Desk
 from actwarden.runtime_guard.host.disk import DiskAccount
 from actwarden.runtime_guard.host.gatekeeper import Gatekeeper
 from actwarden.runtime_guard.host.group import ProcessGroup
@@ -24,8 +30,8 @@ from actwarden.runtime_guard.host.losses import Losses
 from actwarden.runtime_guard.host.meter import Meter
 from actwarden.runtime_guard.host.process import EXIT_SECONDS, Process
 from actwarden.runtime_guard.host.sandbox import Sandbox
-from actwarden.runtime_guard.host.tools import ToolBroker
-from actwarden.runtime_guard.wire import messages, values
+from actwarden.runtime_guard.wire import messages
+from actwarden.runtime_guard.wire.crossing import Unreadable
 from actwarden.runtime_guard.wire.frames import ProtocolError
 
 _EXHAUSTIBLE = ("memory", "disk", "open_files")
@@ -44,6 +50,7 @@ class Report:
     printed: output.Printed = field(default_factory=output.Printed)
     refused_syscalls: tuple[str, ...] = ()
     usage: Usage = field(default_factory=Usage)
+    made: Gathered = field(default_factory=Gathered)
 
     @property
     def ran_to_its_end(self) -> bool:
@@ -54,7 +61,13 @@ class Supervision:
     """Use once. If the report says that it was halted, or the call raises, the worker is dead."""
 
     def __init__(
-        self, sandbox: Sandbox, group: ProcessGroup, budgets: Budgets, disk: DiskAccount, halt: Halt
+        self,
+        sandbox: Sandbox,
+        group: ProcessGroup,
+        budgets: Budgets,
+        disk: DiskAccount,
+        halt: Halt,
+        on_output: Callable[[Output], object] | None = None,
     ) -> None:
         self._sandbox = sandbox
         self._group = group
@@ -62,11 +75,17 @@ class Supervision:
         self._disk = disk
         self._halt = halt
         self._output_limit = budgets.action.output
-        self._stdout = output.Capture(group.stdout.number, self._output_limit)
-        self._stderr = output.Capture(group.stderr.number, self._output_limit)
+        stream = output.Stream(on_output, self._output_limit) if on_output else None
+        self._stdout, self._stderr = (
+            output.Capture(
+                pipe.number, self._output_limit, partial(stream.feed, name) if stream else None
+            )
+            for name, pipe in (("stdout", group.stdout), ("stderr", group.stderr))
+        )
         self._open_streams = [self._stdout, self._stderr]
         self._new_checkpoint: Process | None = None
         self._done: messages.Done | None = None
+        self._desk: Desk | None = None
         self._value: Any = None
         sandbox.arm(self._worker)
         if (file_size := disk.open()) is not None:
@@ -74,11 +93,12 @@ class Supervision:
         self._meter = Meter(budgets, self._worker, disk, halt)
         self._gatekeeper = Gatekeeper(sandbox.syscall_names, group, self._meter)
 
-    def run(self, action: messages.Run, tools: ToolBroker, *, checkpoint: bool) -> Report:
+    def run(self, action: messages.Run, desk: Desk, *, checkpoint: bool) -> Report:
         """Run `action`, and then take a checkpoint if asked."""
 
         def steps() -> None:
-            self._converse(action, tools)
+            self._desk = desk
+            self._converse(action, desk)
             if checkpoint:
                 self._take_checkpoint()
 
@@ -130,34 +150,29 @@ class Supervision:
             except OSError as error:
                 self._stop(Fault(f"could not be supervised ({error.strerror})"))
 
-    def _converse(self, action: messages.Run, tools: ToolBroker) -> None:
+    def _converse(self, action: messages.Run, desk: Desk) -> None:
         self._worker.link.send(action)
-        while isinstance(message := self._receive(), messages.ToolRequest | messages.Query):
-            reply = self._answer(message, tools)
-            self._halt.check()
-            self._worker.link.send(reply)
+        try:
+            message = Conversation(
+                self._worker.link, desk, self._meter, self._halt, self._wait
+            ).hold()
+        finally:
+            desk.close()
         if not isinstance(message, messages.Done) or message.number != action.number:
             raise ProtocolError("a message came out of turn")
         self._done = message
         if message.failure is not None and message.failure.cause in _EXHAUSTIBLE:
             self._stop(Overrun(f"session.{message.failure.cause}", claimed=True))
 
-    def _answer(
-        self, request: messages.ToolRequest | messages.Query, tools: ToolBroker
-    ) -> messages.ToolReply | messages.Ruling:
-        if isinstance(request, messages.Query):
-            refusal = tools.referee.rule_on_query(request, self._meter.waiting_for_tool)
-            return messages.Ruling(request.call, refusal)
-        arguments = values.decode(request.arguments, self._meter.check_in)
-        with self._meter.waiting_for_tool():
-            return tools.serve(request, arguments)
-
     def _settle(self) -> None:
         self._freeze_worker()
         if self._new_checkpoint is None:
             self._group.kill_unclaimed_fork()
-        if self._done is not None and self._done.value is not None:
-            self._value = values.decode(self._done.value, self._meter.check_in)
+        if self._desk is not None and self._done is not None and self._done.value is not None:
+            try:
+                self._value = self._desk.decode(self._done.value, self._meter)
+            except Unreadable:
+                self._value = ObjectRepr("object", self._done.value_text or "")
         self._meter.finish()
         if self._disk.close():
             self._halt.stop(Overrun("session.disk"))
@@ -168,8 +183,7 @@ class Supervision:
         try:
             link.expect_greeting()
             self._gatekeeper.fork_permitted = True
-            self._worker.link.send_descriptor(messages.TakeCheckpoint(), link.far_end)
-            link.far_end.close()
+            self._worker.link.send(messages.TakeCheckpoint(), link.far_end)
             reply = self._receive()
             self._gatekeeper.fork_permitted = False
             if not isinstance(reply, messages.Forked):
@@ -202,7 +216,9 @@ class Supervision:
                 link.transfer()
         return message
 
-    def _wait(self, descriptor: int, event: int) -> bool:
+    def _wait(
+        self, descriptor: int, event: int, bell: int | None = None, seconds: float = math.inf
+    ) -> bool:
         """Serve output and system calls until anything happens; say if `descriptor` is ready."""
         poll, listener = select.poll(), self._group.listener
         poll.register(descriptor, event)
@@ -211,8 +227,12 @@ class Supervision:
             poll.register(stream.descriptor, select.POLLIN)
         if listener is not None:
             poll.register(listener.number, select.POLLIN)
-        ready = dict(poll.poll())
+        if bell is not None:
+            poll.register(bell, select.POLLIN)
+        ready = dict(poll.poll(None if seconds == math.inf else min(max(seconds, 0), 3600) * 1000))
         self._halt.check()
+        if bell is not None and bell in ready:
+            os.eventfd_read(bell)
         if self._worker.pidfd.number in ready:
             self._lost_worker()
         for stream in list(self._open_streams):

@@ -13,6 +13,7 @@ from actwarden.runtime_guard.host.halt import Halt
 
 # A value or an error. SystemExit from a task would stop the whole loop, so it travels as data.
 Pending = futures.Future[tuple[Any, BaseException | None]]
+Cancelled = futures.CancelledError
 
 
 class TimedOut(Exception):
@@ -29,10 +30,11 @@ def on_new_thread(work: Callable[[], object], name: str) -> Pending:
             outcome = work(), None
         except BaseException as error:
             outcome = None, error
-        if pending.set_running_or_notify_cancel():
+        try:
             pending.set_result(outcome)
-        elif asyncio.iscoroutine(outcome[0]):
-            outcome[0].close()
+        except futures.InvalidStateError:  # Nobody is waiting any more.
+            if asyncio.iscoroutine(outcome[0]):
+                outcome[0].close()
 
     context = contextvars.copy_context()
     threading.Thread(target=context.run, args=[run], name=name, daemon=True).start()

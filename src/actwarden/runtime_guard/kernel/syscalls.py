@@ -54,7 +54,7 @@ _CLONE_THREAD = 0x10000
 _O_ACCMODE, _O_WRONLY, _O_RDWR, _O_TRUNC = 0o3, 0o1, 0o2, 0o1000
 _O_NONBLOCK, _O_ASYNC, _O_CLOEXEC = 0o4000, 0o20000, 0o2000000
 _SETUID_AND_SETGID = 0o6000
-_AF_UNIX, _SOCK_STREAM = 1, 1
+_AF_UNIX, _SOCK_STREAM, _SOL_SOCKET = 1, 1, 1
 _F_SETFL = 4
 
 _ALLOWED = {
@@ -74,7 +74,8 @@ _ALLOWED = {
         getrandom""",
     "waiting": """poll ppoll select pselect6 epoll_create1 epoll_ctl epoll_wait epoll_pwait
         eventfd2""",
-    "socket pairs": "recvfrom recvmsg getsockname",
+    # None of these can give a socket another peer.
+    "sockets that it already has": "recvfrom recvmsg getsockname getpeername shutdown",
     "leaving": "exit exit_group",
 }
 
@@ -153,6 +154,8 @@ def _descriptor_rules() -> Iterator[Rule]:
     # asyncio needs a pair. A datagram pair could address other sockets.
     stream = Bits(1, _INT & ~(_O_CLOEXEC | _O_NONBLOCK), _SOCK_STREAM)
     yield _allow("socketpair", Bits(0, _INT, _AF_UNIX), stream)
+    for option in (3, 4):  # SO_TYPE and SO_ERROR, which `ssl` and asyncio ask for.
+        yield _allow("getsockopt", Bits(1, _INT, _SOL_SOCKET), Bits(2, _INT, option))
     yield _allow("sendto", Bits(4, _POINTER, 0))
     yield Rule("sendto", Answer.REFUSE, (NotNull(4),))
 

@@ -27,7 +27,7 @@ def receive_with_descriptors(connection: socket.socket) -> tuple[bytes, list[int
 
 
 def send_with_descriptors(
-    connection: socket.socket, data: bytes, descriptors: Sequence[int]
+    connection: socket.socket, data: bytes | bytearray | memoryview, descriptors: Sequence[int]
 ) -> int:
     rights = (socket.SOL_SOCKET, socket.SCM_RIGHTS, array.array("i", descriptors))
     return connection.sendmsg([data], [rights], socket.MSG_NOSIGNAL)

@@ -7,20 +7,23 @@ import msgspec
 
 T = TypeVar("T")
 
-MAX_WORKER_FRAME = 24 * 2**20
+# The largest value, with its tags and the texts and figures that may come with it.
+MAX_WORKER_FRAME = 320 * 2**20
 MAX_HOST_FRAME = 2**32 - 1
 
 _HEADER = struct.Struct(">I")
-_encode = msgspec.msgpack.Encoder().encode
+_encode_into = msgspec.msgpack.Encoder().encode_into
 
 
 class ProtocolError(Exception):
     """The peer sent something that the protocol does not allow."""
 
 
-def frame(message: msgspec.Struct) -> bytes:
-    body = _encode(message)
-    return _HEADER.pack(len(body)) + body
+def frame(message: msgspec.Struct) -> bytearray:
+    data = bytearray(_HEADER.size)
+    _encode_into(message, data, _HEADER.size)
+    _HEADER.pack_into(data, 0, len(data) - _HEADER.size)
+    return data
 
 
 class FrameReader(Generic[T]):
@@ -31,7 +34,7 @@ class FrameReader(Generic[T]):
         self._limit = limit
         self._buffer = bytearray()
 
-    def feed(self, data: bytes) -> None:
+    def feed(self, data: bytes | bytearray) -> None:
         self._buffer += data
 
     def pop(self) -> T | None:
@@ -44,8 +47,13 @@ class FrameReader(Generic[T]):
         end = _HEADER.size + length
         if len(self._buffer) < end:
             return None
-        body = self._buffer[_HEADER.size : end]
-        del self._buffer[:end]
+        # Values point into the body, so a large one takes the buffer along instead of a copy.
+        if end > len(self._buffer) - end:
+            body = memoryview(self._buffer)[_HEADER.size : end]
+            self._buffer = self._buffer[end:]
+        else:
+            body = memoryview(self._buffer[_HEADER.size : end])
+            del self._buffer[:end]
         try:
             message: T = self._decode(body)
         except (msgspec.DecodeError, ValueError, RecursionError):

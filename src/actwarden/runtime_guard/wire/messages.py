@@ -4,12 +4,15 @@ from typing import Annotated, Literal
 
 import msgspec
 
+from actwarden.runtime_guard.wire.signatures import Signature
 from actwarden.runtime_guard.wire.values import Value
 
 MAX_NAME = 1024
 MAX_TEXT = 2**19
 MAX_REFUSED_FILES = 20
 MAX_NAMES = 64
+MAX_FIGURES = 50
+MAX_FIGURE_BYTES = 32 * 2**20
 
 Name = Annotated[str, msgspec.Meta(max_length=MAX_NAME)]
 Text = Annotated[str, msgspec.Meta(max_length=MAX_TEXT)]
@@ -43,6 +46,7 @@ class Guardrail(Message):
     calls: str | None
     """A regex for the callables' names."""
     max_iterations: int | None
+    network: bool
 
 
 class Configure(Message):
@@ -107,10 +111,17 @@ FromForkServer = Configured | Spawned | Exited | CannotStart
 # Host to worker
 
 
+class ErrorClass(Message):
+    name: str
+    bases: list[str]
+
+
 class ToolSpec(Message):
     name: str
     doc: str | None
     is_async: bool
+    signature: Signature
+    errors: list[ErrorClass]
 
 
 class Run(Message):
@@ -123,8 +134,9 @@ class Run(Message):
 
 class ToolError(Message):
     type: str
-    builtin_base: str
-    arguments: Value
+    lineage: list[ErrorClass]
+    message: str
+    errno: int | None
 
 
 class ToolReply(Message):
@@ -134,17 +146,32 @@ class ToolReply(Message):
 
 
 class Ruling(Message):
-    """Answers a query, or a tool call that is refused."""
+    """Answers a query, or any other request that is refused or cancelled."""
 
     call: int
     refusal: str | None
+
+
+class Connected(Message):
+    """Comes with the socket."""
+
+    call: int
+    connection: int
+
+
+class NotConnected(Message):
+    call: int
+    unresolved: bool
+    errno: int
+    reason: str
 
 
 class TakeCheckpoint(Message):
     """Comes with the checkpoint's channel, on which the checkpoint sends one byte."""
 
 
-ToWorker = Run | ToolReply | Ruling | TakeCheckpoint
+Answer = ToolReply | Ruling | Connected | NotConnected
+ToWorker = Run | Answer | TakeCheckpoint
 
 
 # Worker to host. An action can forge any of these.
@@ -162,6 +189,26 @@ class ToolRequest(Message):
     arguments: Value
     """A pair: positional and keyword arguments."""
     line: Line = None
+    alone: bool = True
+    """Whether the worker will do nothing until it has the answer. A lie only delays the liar."""
+
+
+class Cancel(Message):
+    """The request is still answered, if it has not been."""
+
+    call: CallNumber
+
+
+class Connect(Message):
+    call: CallNumber
+    host: Name
+    port: Annotated[int, msgspec.Meta(ge=0, lt=2**16)]
+    seconds: Annotated[float, msgspec.Meta(gt=0)] | None
+    line: Line
+
+
+class Disconnect(Message):
+    connection: int
 
 
 About = Literal["import", "call", "method", "iterations"]
@@ -202,6 +249,7 @@ class Done(Message):
     refused_files: Annotated[
         tuple[RefusedFile, ...], msgspec.Meta(max_length=MAX_REFUSED_FILES)
     ] = ()
+    figures: Annotated[tuple[bytes, ...], msgspec.Meta(max_length=MAX_FIGURES)] = ()
 
 
 class Forked(Message):
@@ -211,4 +259,5 @@ class Forked(Message):
     """These two only word a note to the model, should the checkpoint take over."""
 
 
-FromWorker = ToolRequest | Query | Done | Forked
+Request = ToolRequest | Query | Cancel | Connect | Disconnect
+FromWorker = Request | Done | Forked

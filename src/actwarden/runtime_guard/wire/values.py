@@ -1,27 +1,46 @@
-"""Plain Python values as data.
+"""Python values as data.
 
-A value travels as a flat list of scalars with one tag for each, containers first. Being flat, its
-size is known before anything is built.
+A value travels as a flat list of scalars with one tag for each, containers first, and one buffer
+for the contents of arrays. Being flat, its size is known before anything is built.
 """
 
+import contextlib
 import struct
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, MappingView
+from contextlib import AbstractContextManager
 from itertools import chain
 from typing import Any
 
 import msgspec
 
-from actwarden.results import ObjectRepr
+from actwarden.runtime_guard.wire import kinds
+from actwarden.runtime_guard.wire.crossing import (
+    MAX_DEPTH,
+    MAX_ITEMS,
+    OBJECT_BYTES,
+    Crossing,
+    End,
+    TooLarge,
+    Unreadable,
+)
 from actwarden.runtime_guard.wire.frames import ProtocolError
 
-MAX_BYTES = 16 * 2**20
-MAX_ITEMS = 1_000_000
-MAX_DEPTH = 100
-
-_SCALAR, _BIG_INT, _TEXT, _COMPLEX, _BYTEARRAY = b"aIscB"
-_LIST, _TUPLE, _SET, _FROZENSET, _DICT, _REPR = b"ltSFdr"
+_SCALAR, _BIG_INT, _TEXT, _COMPLEX, _BYTEARRAY, _BULK = b"aIscBb"
+_LIST, _TUPLE, _SET, _FROZENSET, _DICT, _KIND = b"ltSFdk"
 
 _COLLECTIONS: dict[int, Any] = {_LIST: list, _TUPLE: tuple, _SET: set, _FROZENSET: frozenset}
+_PLAIN = {
+    type(None),
+    bool,
+    int,
+    float,
+    complex,
+    str,
+    bytes,
+    bytearray,
+    dict,
+    *_COLLECTIONS.values(),
+}
 _FROM_BYTES: dict[int, Callable[[bytes], object]] = {
     _BIG_INT: lambda data: int.from_bytes(data, signed=True),
     _TEXT: lambda data: data.decode("utf-8", "surrogatepass"),
@@ -30,128 +49,181 @@ _FROM_BYTES: dict[int, Callable[[bytes], object]] = {
 }
 _ARRAY_32 = 0xDD
 _ITEMS_BETWEEN_CHECKS = 64
+_NO_END = End()
 _decode_scalars = msgspec.msgpack.Decoder(list[bool | int | float | bytes | None]).decode
 
 
 class Value(msgspec.Struct, array_like=True, frozen=True, forbid_unknown_fields=True):
     tags: bytes
-    scalars: bytes
+    scalars: memoryview
+    bulk: memoryview = msgspec.field(default_factory=lambda: memoryview(b""))
+
+    @property
+    def size(self) -> int:
+        """Roughly what it takes in memory once it is built."""
+        return len(self.tags) * OBJECT_BYTES + len(self.scalars) + len(self.bulk)
 
 
-def refuse(value: object) -> object:
-    raise TypeError(
-        f"a {type(value).__name__} is not a plain value (None, bool, number, str, bytes, "
-        "or a list, tuple, set or dict of those)"
-    )
-
-
-def encode(value: object, substitute: Callable[[object], object] = refuse) -> Value:
-    """Raises ValueError for a value that is cyclic or over a limit.
-
-    A subclass crosses as its plain base. `substitute` gives a stand-in for any other object.
-    """
-    encoder = _Encoder(substitute)
+def encode(value: object, end: End = _NO_END) -> Value:
+    """Raises ValueError for a value that is cyclic or over a limit."""
+    encoder = _Encoder(end)
     encoder.add(value, 0)
-    return Value(bytes(encoder.tags), msgspec.msgpack.encode(encoder.scalars))
+    scalars = memoryview(msgspec.msgpack.encode(encoder.scalars))
+    return Value(bytes(encoder.tags), scalars, memoryview(b"".join(encoder.bulk)))
 
 
-def decode(value: Value, check_in: Callable[[], None] = lambda: None) -> Any:
-    """Raises ProtocolError for anything that `encode` would not have made.
+def decode(
+    value: Value,
+    end: End = _NO_END,
+    check_in: Callable[[], None] = lambda: None,
+    off_the_clock: Callable[[], AbstractContextManager[None]] = contextlib.nullcontext,
+) -> Any:
+    """Raises ProtocolError for a framing that `encode` would not have made, or else Unreadable.
 
     Keys can be chosen to collide, so that a dict takes hours to build. `check_in` is called
-    often, and may raise to end the work.
+    often, and may raise to end the work. `off_the_clock` surrounds the import of a library.
     """
     declared = int.from_bytes(value.scalars[1:5]) if value.scalars[:1] == bytes([_ARRAY_32]) else 0
     if max(len(value.tags), declared) > MAX_ITEMS:
         raise ProtocolError("a value has too many items")
     try:
-        items = enumerate(zip(value.tags, _decode_scalars(value.scalars), strict=True))
-        (decoded,) = _values(items, 1, 0, check_in)
-        if next(items, None) is not None:
-            raise ValueError("items are left over")
+        return _Decoder(value, Crossing(end, off_the_clock), check_in).whole()
+    except Unreadable:
+        raise
     except (msgspec.DecodeError, ValueError, TypeError, struct.error, RecursionError):
         raise ProtocolError("a value is malformed") from None
-    return decoded
 
 
-def _values(
-    items: Iterator[tuple[int, tuple[int, Any]]],
-    count: int,
-    depth: int,
-    check_in: Callable[[], None],
-) -> Iterator[Any]:
-    if count and depth > MAX_DEPTH:
-        raise ValueError("too deep")
-    for _ in range(count):
-        item = next(items, None)
-        if item is None:
-            raise ValueError("items are missing")
-        index, (tag, scalar) = item
-        if index % _ITEMS_BETWEEN_CHECKS == 0:
-            check_in()
-        if tag == _SCALAR:
-            yield scalar
-        elif tag in _FROM_BYTES and type(scalar) is bytes:
-            yield _FROM_BYTES[tag](scalar)
-        elif type(scalar) is not int or scalar < 0:
-            raise ValueError("not a length")
-        else:
-            yield _container(tag, _values(items, scalar, depth + 1, check_in))
+class _Decoder:
+    def __init__(self, value: Value, crossing: Crossing, check_in: Callable[[], None]) -> None:
+        self._items = enumerate(zip(value.tags, _decode_scalars(value.scalars), strict=True))
+        self._bulk = value.bulk
+        self._crossing = crossing
+        self._check_in = check_in
+
+    def whole(self) -> Any:
+        (decoded,) = self._values(1, 0)
+        if next(self._items, None) is not None or self._bulk:
+            raise ValueError("items are left over")
+        return decoded
+
+    def _values(self, count: int, depth: int, *, are_parts: bool = False) -> Iterator[Any]:
+        if count and depth > MAX_DEPTH:
+            raise ValueError("too deep")
+        for _ in range(count):
+            item = next(self._items, None)
+            if item is None:
+                raise ValueError("items are missing")
+            index, (tag, scalar) = item
+            if index % _ITEMS_BETWEEN_CHECKS == 0:
+                self._check_in()
+            if type(scalar) is bytes:
+                self._crossing.charge(len(scalar))
+            if tag == _SCALAR:
+                yield scalar
+            elif tag in _FROM_BYTES and type(scalar) is bytes:
+                yield _FROM_BYTES[tag](scalar)
+            elif type(scalar) is not int or scalar < 0:
+                raise ValueError("not a length")
+            elif tag == _BULK and are_parts:
+                yield self._take_bulk(scalar)
+            elif tag == _KIND:
+                yield self._built(*self._values(scalar, depth + 1, are_parts=True))
+            else:
+                yield _container(tag, self._values(scalar, depth + 1))
+
+    def _take_bulk(self, size: int) -> memoryview:
+        if size > len(self._bulk):
+            raise ValueError("data is missing")
+        self._crossing.charge(size)
+        taken, self._bulk = self._bulk[:size], self._bulk[size:]
+        return taken
+
+    def _built(self, kind: object, *parts: object) -> object:
+        if type(kind) is not str or kind not in kinds.BUILDERS:
+            raise ValueError("unknown kind")
+        try:
+            return kinds.BUILDERS[kind](self._crossing, *parts)
+        except (Unreadable, MemoryError):
+            raise
+        except Exception as error:
+            self._check_in()
+            # A library's own words could quote a host object that a handle stands for.
+            reason = error if isinstance(error, TooLarge | ImportError) else type(error).__name__
+            raise Unreadable(f"its {kind} cannot be built ({reason})") from None
 
 
 def _container(tag: int, members: Iterator[Any]) -> object:
-    if tag in _COLLECTIONS:
-        return _COLLECTIONS[tag](members)
     if tag == _DICT:
         return dict(zip(members, members, strict=True))
-    type_name, text = members
-    if tag != _REPR or type(type_name) is not str or type(text) is not str:
+    if tag not in _COLLECTIONS:
         raise ValueError("unknown tag")
-    return ObjectRepr(type_name, text)
+    return _COLLECTIONS[tag](members)
 
 
 class _Encoder:
-    def __init__(self, substitute: Callable[[object], object]) -> None:
+    def __init__(self, end: End) -> None:
         self.tags = bytearray()
         self.scalars: list[object] = []
-        self._substitute = substitute
-        self._bytes = 0
+        self.bulk: list[memoryview] = []
+        self.crossing = Crossing(end)
 
     def add(self, value: object, depth: int, *, hashed: bool = False) -> None:
         if depth > MAX_DEPTH:
             raise ValueError(f"the value contains itself, or nests deeper than {MAX_DEPTH} levels")
         if hashed and isinstance(value, list | set | dict | bytearray):
             # A subclass can be a key where its plain base cannot.
-            self.add(self._substitute(value), depth + 1)
-        elif value is None or value is True or value is False:
+            self.add(self.crossing.end.stand_in(value), depth + 1)
+        elif type(value) in _PLAIN or not self._add_by_kind(value, depth):
+            self._add_plain(value, depth, hashed)
+
+    def _add_by_kind(self, value: Any, depth: int) -> bool:
+        kind: type = type(value)
+        reducer = kinds.reducer_for(kind)
+        if reducer is None or (parts := reducer(value, self.crossing)) is None:
+            return False
+        self._emit(_KIND, len(parts))
+        for part in parts:
+            if type(part) is memoryview:
+                self.crossing.charge(len(part))
+                self.bulk.append(part)
+                self._emit(_BULK, len(part))
+            else:
+                self.add(part, depth + 1)
+        return True
+
+    def _add_plain(self, value: object, depth: int, hashed: bool) -> None:
+        """Any other subclass crosses as its base."""
+        if value is None or value is True or value is False:
             self._emit(_SCALAR, value)
         elif isinstance(value, int):
             number = int.__index__(value)
             if number.bit_length() < 64:
                 self._emit(_SCALAR, number)
             else:
-                self._emit_sized(
-                    _BIG_INT, number.to_bytes(number.bit_length() // 8 + 1, signed=True)
-                )
+                size = number.bit_length() // 8 + 1
+                self._emit_sized(_BIG_INT, number.to_bytes(size, signed=True))
         elif isinstance(value, float):
             self._emit(_SCALAR, float.__float__(value))
         elif isinstance(value, str):
+            self.crossing.make_room(len(value))
             # MessagePack text cannot hold a lone surrogate, and Python text can.
             self._emit_sized(_TEXT, str.encode(value, "utf-8", "surrogatepass"))
         elif isinstance(value, bytes | bytearray):
+            self.crossing.make_room(len(value))
             self._emit_sized(_SCALAR if isinstance(value, bytes) else _BYTEARRAY, bytes(value))
         elif isinstance(value, complex):
             self._emit_sized(_COMPLEX, struct.pack(">dd", value.real, value.imag))
         elif isinstance(value, dict):
             self._add_members(_DICT, chain.from_iterable(value.items()), depth)
-        elif isinstance(value, ObjectRepr):
-            self._add_members(_REPR, iter((value.type, value.text)), depth)
+        elif isinstance(value, MappingView) and type(value).__module__ == "builtins":
+            self._add_members(_LIST, iter(value), depth)  # type: ignore[call-overload]
         else:
             for tag, collection in _COLLECTIONS.items():
                 if isinstance(value, collection):
                     self._add_members(tag, iter(value), depth, hashed=hashed)
                     return
-            self.add(self._substitute(value), depth + 1)
+            self.add(self.crossing.end.stand_in(value), depth + 1)
 
     def _add_members(
         self, tag: int, members: Iterator[object], depth: int, *, hashed: bool = False
@@ -165,12 +237,11 @@ class _Encoder:
         self.scalars[position] = count
 
     def _emit_sized(self, tag: int, data: bytes) -> None:
-        self._bytes += len(data)
+        self.crossing.charge(len(data))
         self._emit(tag, data)
 
     def _emit(self, tag: int, scalar: object) -> None:
-        self._bytes += 10  # A tag and the widest scalar.
-        if self._bytes > MAX_BYTES or len(self.tags) >= MAX_ITEMS:
-            raise ValueError(f"the value is over {MAX_BYTES // 2**20} MiB or {MAX_ITEMS:,} items")
+        if len(self.tags) >= MAX_ITEMS:
+            raise TooLarge
         self.tags.append(tag)
         self.scalars.append(scalar)

@@ -1,21 +1,43 @@
-"""Prepares the action's objects for the wire."""
+"""The worker's end of the wire: the action's objects go out, and the host's come in."""
 
-import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from actwarden.results import ObjectRepr
 from actwarden.runtime_guard.wire import values
+from actwarden.runtime_guard.wire.crossing import End, Origin, Unreadable
 from actwarden.runtime_guard.wire.messages import MAX_TEXT
+from actwarden.runtime_guard.worker import imported_records
 from actwarden.text import clip
 
 # Leaves room for the note that says what was cut.
 _MOST_CHARACTERS = MAX_TEXT - 100
 
 
+class _WorkersEnd(End):
+    def stand_in(self, value: object) -> object:
+        return ObjectRepr(type(value).__name__, text_of(value))
+
+    def origin(self, record: object, private: Mapping[str, object]) -> Origin:
+        return imported_records.origin_of(record)
+
+    def record(self, name: str, fields: dict[str, Any], is_tuple: bool, origin: Origin) -> object:
+        return imported_records.build(name, fields, is_tuple, origin)
+
+
+_END = _WorkersEnd()
+
+
+def receive(value: values.Value, what: str) -> Any:
+    try:
+        return values.decode(value, _END)
+    except Unreadable as error:
+        raise ValueError(f"{what} cannot be received: {error}") from None
+
+
 def export(value: object) -> values.Value:
     """Raises ValueError for a value that is cyclic or over a limit."""
-    return values.encode(value, _stand_in)
+    return values.encode(value, _END)
 
 
 def export_or_describe(value: object, text: str) -> values.Value:
@@ -41,13 +63,3 @@ def text_of(value: object, convert: Callable[[object], str] = repr) -> str:
 
 def sendable(text: str) -> str:
     return clip(str.encode(text, errors="backslashreplace").decode(), _MOST_CHARACTERS)
-
-
-def _stand_in(value: Any) -> object:
-    # Indexing an array gives these, and a tool that takes a number should get one.
-    numpy = sys.modules.get("numpy")
-    if numpy is not None and isinstance(value, numpy.generic) and value.dtype.kind in "biufc":
-        number = value.item()
-        if not isinstance(number, numpy.generic):  # A long double has no Python form.
-            return number
-    return ObjectRepr(type(value).__name__, text_of(value))

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from actwarden.runtime_guard.wire.messages import MAX_NAME, Cause, Failure
 from actwarden.runtime_guard.worker.exports import sendable, text_of
-from actwarden.runtime_guard.worker.host_line import Refusal
+from actwarden.runtime_guard.worker.host_line import Refusal, is_hosts
 from actwarden.runtime_guard.worker.origins import Origins
 
 OUT_OF_MEMORY = Failure("MemoryError", "", "", "memory")
@@ -51,6 +51,8 @@ def underlying(error: BaseException | None, origins: Origins) -> Iterator[BaseEx
 
 
 def _cause(error: BaseException) -> Cause:
+    if is_hosts(error):
+        return "raised"
     if isinstance(error, MemoryError):
         return "memory"
     if isinstance(error, Refusal | socket.gaierror):

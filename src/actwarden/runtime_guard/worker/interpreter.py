@@ -15,9 +15,11 @@ from typing import Any, NoReturn
 from actwarden.runtime_guard.wire import messages, values
 from actwarden.runtime_guard.worker import exports, failures, tools
 from actwarden.runtime_guard.worker.audit import AuditHook
+from actwarden.runtime_guard.worker.compat import figures
 from actwarden.runtime_guard.worker.guardrail import Guardrail
 from actwarden.runtime_guard.worker.host_line import HostLine
 from actwarden.runtime_guard.worker.iterations import IterationCounter
+from actwarden.runtime_guard.worker.network import Network
 from actwarden.runtime_guard.worker.origins import Origins
 from actwarden.runtime_guard.worker.refusals import RefusalWatch
 from actwarden.runtime_guard.worker.reserve import Reserve
@@ -55,6 +57,7 @@ class Interpreter:
         self._counter = None if most is None else IterationCounter(most, host)
         guardrail = Guardrail(config, host, self._origins)
         self._refusals = RefusalWatch(spec, self._origins)
+        self._network = Network(host) if config.network else None
         self._audit = AuditHook()
         self._audit.subscribe(guardrail.events(), guardrail.on_event)
         self._audit.subscribe(self._refusals.events(), self._refusals.on_event)
@@ -62,6 +65,9 @@ class Interpreter:
     def run(self, action: messages.Run) -> messages.Done:
         self._prepare(action)
         try:
+            for name, encoded in action.variables.items():
+                self._namespace[name] = exports.receive(encoded, f"the variable {name}")
+            action.variables.clear()
             result = self._execute_within_reserve(action.source)
             if result is None or self._answer is not None:
                 return self._report(action.number)
@@ -82,7 +88,10 @@ class Interpreter:
         # One that ran out while the worker is stopped would strike the next action.
         for timer in (signal.ITIMER_REAL, signal.ITIMER_VIRTUAL, signal.ITIMER_PROF):
             signal.setitimer(timer, 0)
+        images = figures.take()
         self._streams.flush()
+        if self._network is not None:
+            self._network.report_closed()
         # The answer stands even if the action caught the unwinding.
         finished = self._answer is not None
         if self._answer is not None:
@@ -92,7 +101,7 @@ class Interpreter:
         with self._audit.paused():
             failure = None if error is None else failures.describe(error, self._origins)
             refused = self._refusals.take(failures.underlying(error, self._origins))
-        return messages.Done(number, value, text, finished, failure, refused)
+        return messages.Done(number, value, text, finished, failure, refused, images)
 
     def _prepare(self, action: messages.Run) -> None:
         self._answer = None
@@ -107,8 +116,6 @@ class Interpreter:
         # An action may take a tool's name for a variable; `del` then gives the tool back.
         for name, function in {**self._stubs, "final_answer": self._final_answer}.items():
             self._namespace.setdefault(name, function)
-        for name, encoded in action.variables.items():
-            self._namespace[name] = values.decode(encoded)
         # The last action may have written a module within the same tick of the file clock.
         finder = sys.path_importer_cache.get(self._origins.workspace)
         if isinstance(finder, importlib.machinery.FileFinder):

@@ -65,3 +65,4 @@ def _serve(host: HostLine, spec: messages.Spawn, guardrail: messages.Guardrail) 
                 report = frame(interpreter.run(message))
             host.hold()
             host.channel.socket.sendall(report)
+            del report  # It may be large, and the checkpoint would keep it.

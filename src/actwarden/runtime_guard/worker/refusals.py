@@ -15,6 +15,7 @@ from typing import Any
 from actwarden.runtime_guard.wire.messages import MAX_NAME, MAX_REFUSED_FILES, RefusedFile, Spawn
 from actwarden.runtime_guard.worker.compat import probes
 from actwarden.runtime_guard.worker.exports import sendable
+from actwarden.runtime_guard.worker.host_line import is_hosts
 from actwarden.runtime_guard.worker.origins import Origins
 
 _NO_FOLDER_DESCRIPTOR = (None, -1)
@@ -42,6 +43,7 @@ class RefusalWatch:
             "sqlite3.connect": self._open_database,
             "subprocess.Popen": self._refuse_probe,
             "socket.__new__": self._make_socket,
+            "socket.bind": self._refuse_probe,
             "socket.gethostbyaddr": self._refuse_probe,
         }
 
@@ -58,7 +60,7 @@ class RefusalWatch:
     def take(self, uncaught: Iterable[BaseException]) -> tuple[RefusedFile, ...]:
         """This action's refusals. One that ended it counts, whoever asked for the file."""
         for error in uncaught:
-            if isinstance(error, OSError) and error.errno == errno.EACCES:
+            if isinstance(error, OSError) and error.errno == errno.EACCES and not is_hosts(error):
                 path = _resolved(error.filename)
                 known = any(path == refused for refused, _ in self._refused)
                 if path and not known and not _within(path, self._writable):

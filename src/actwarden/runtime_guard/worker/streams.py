@@ -5,6 +5,8 @@ import io
 import os
 import sys
 
+from actwarden.runtime_guard.worker.compat import figures
+
 _DESCRIPTORS = {"stdin": 0, "stdout": 1, "stderr": 2}
 _builtin_input = input
 
@@ -43,9 +45,12 @@ class Streams:
 
 
 def display(*objects: object) -> None:
-    """Print each object's repr, as a notebook would show it."""
+    """Show a figure, or print an object's repr, as a notebook would."""
     for each in objects:
-        print(repr(each))
+        if isinstance(each, getattr(sys.modules.get("matplotlib.figure"), "Figure", ())):
+            figures.capture(each, even_if_seen=True)
+        else:
+            print(repr(each))
 
 
 def _open(number: int) -> io.TextIOWrapper:

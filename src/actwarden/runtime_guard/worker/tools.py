@@ -1,42 +1,39 @@
 """Stubs that pass a call to the host's tool and wait for its answer."""
 
-import builtins
-import functools
 from collections.abc import Callable
 from typing import Any
 
-from actwarden.runtime_guard.wire import messages, values
-from actwarden.runtime_guard.worker.exports import export
-from actwarden.runtime_guard.worker.host_line import HostLine
+from actwarden.runtime_guard.wire import messages
+from actwarden.runtime_guard.worker import exports, tool_errors
+from actwarden.runtime_guard.worker.host_line import Answer, Asking, HostLine
 
 
 def stub(host: HostLine, spec: messages.ToolSpec) -> Callable[..., Any]:
+    def asking(args: tuple[object, ...], kwargs: dict[str, object]) -> Asking:
+        try:
+            arguments = exports.export((args, kwargs))
+        except ValueError as error:
+            raise ValueError(f"the arguments of {spec.name}() cannot be sent: {error}") from None
+        line = host.current_line()
+        return lambda call, alone: messages.ToolRequest(call, spec.name, arguments, line, alone)
+
+    def result(reply: Answer) -> object:
+        assert isinstance(reply, messages.ToolReply)
+        if reply.error is not None:
+            raise tool_errors.build(reply.error)
+        return reply.outcome and exports.receive(reply.outcome, f"the result of {spec.name}()")
+
     def call(*args: object, **kwargs: object) -> object:
-        return _call(host, spec.name, args, kwargs)
+        return result(host.exchange(asking(args, kwargs)))
 
     async def call_when_awaited(*args: object, **kwargs: object) -> object:
-        return _call(host, spec.name, args, kwargs)
+        return result(await host.exchange_async(asking(args, kwargs)))
 
     function: Callable[..., Any] = call_when_awaited if spec.is_async else call
     function.__name__ = function.__qualname__ = spec.name
     function.__module__ = "__main__"
     function.__doc__ = spec.doc
+    function.__annotations__ = {}
+    vars(function)["__signature__"] = spec.signature.build()
+    tool_errors.declare(spec.errors)
     return function
-
-
-def _call(host: HostLine, name: str, args: tuple[object, ...], kwargs: dict[str, object]) -> object:
-    try:
-        arguments = export((args, kwargs))
-    except ValueError as error:
-        raise ValueError(f"the arguments of {name}() cannot be sent: {error}") from None
-    reply = host.call(name, arguments)
-    if reply.error is not None:
-        error_class = _exception_class(reply.error.type, reply.error.builtin_base)
-        raise error_class(*values.decode(reply.error.arguments))
-    return reply.outcome and values.decode(reply.outcome)
-
-
-@functools.cache
-def _exception_class(name: str, builtin_base: str) -> type[Exception]:
-    base: type[Exception] = getattr(builtins, builtin_base)
-    return base if name == builtin_base else type(name, (base,), {"__module__": "__main__"})

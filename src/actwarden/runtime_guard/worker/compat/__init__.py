@@ -1,12 +1,13 @@
 """Small shims for libraries that resist confinement or fork."""
 
-from actwarden.runtime_guard.worker.compat import probes, process_state, thread_pools
+from actwarden.runtime_guard.worker.compat import figures, probes, process_state, thread_pools
 
 
 def prepare_interpreter() -> None:
     """In the fork server, before anything is preloaded."""
     thread_pools.keep_threadpoolctl_out_of_procfs()
     probes.keep_uuid_in_python()
+    figures.install()
 
 
 def prepare_worker() -> None:

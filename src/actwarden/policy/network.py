@@ -1,0 +1,100 @@
+"""Decides where an action may connect. Nothing here resolves a name or opens a socket."""
+
+import ipaddress
+from collections.abc import Collection, Iterable, Sequence
+
+from actwarden.policy import addresses
+from actwarden.policy.schema import Settings
+from actwarden.policy.violations import Arbiter, Violation, is_due, of_rule
+from actwarden.rules import remedies
+
+_WEB_PORTS = (80, 443)
+# Special ranges that some supported Pythons call global, or that lead to an IPv4 address.
+_NOT_PUBLIC = [
+    ipaddress.ip_network(network)
+    for network in ("192.0.0.0/24", "192.88.99.0/24", "168.63.129.16/32", "2002::/16")
+]
+_UNICAST_V6 = ipaddress.ip_network("2000::/3")
+_NAT64 = ipaddress.ip_network("64:ff9b::/96")
+
+
+# A grant of hosts would be of no use without these.
+_CLIENTS = ("urllib", "http", "ssl", "socket", "requests", "httpx", "aiohttp", "urllib3", "certifi")
+
+
+def with_clients(policy: Settings) -> tuple[str, ...]:
+    """What may be imported: `imports.allow`, and the usual clients if there is a network."""
+    return (*policy.imports.allow, *(_CLIENTS if policy.network.allow else ()))
+
+
+class Destinations:
+    """Entries such as `*.example.com:443`."""
+
+    def __init__(self, entries: Iterable[str], *, any_port: bool = False) -> None:
+        self._entries = {entry: addresses.destination(entry) for entry in entries}
+        self._any_port = any_port
+
+    def covering(self, host: str, port: int) -> list[str]:
+        return [
+            entry
+            for entry, (pattern, listed_port) in self._entries.items()
+            if pattern == "*" or addresses.host_matches(host, pattern)
+            if listed_port == port
+            or (listed_port is None and (self._any_port or port in _WEB_PORTS))
+        ]
+
+    def usable(self, resolved: Sequence[str], port: int) -> list[str]:
+        """Those of a name's addresses that may be connected to."""
+        named = {address: addresses.host_name(address) for address in resolved}
+        listed = [
+            address
+            for address, name in named.items()
+            if name and any(self._entries[each][0] == name for each in self.covering(name, port))
+        ]
+        # One inward address among public ones is a trick, not a spare.
+        return list(named) if all(map(is_public, named.values())) else listed
+
+
+def is_public(text: str | None) -> bool:
+    try:
+        address = ipaddress.ip_address(text or "")
+    except ValueError:
+        return False
+    if address in _NAT64:
+        address = ipaddress.IPv4Address(int(address) & 0xFFFFFFFF)
+    if address.version == 6 and address not in _UNICAST_V6:
+        return False
+    return (
+        address.is_global
+        and not address.is_multicast
+        and all(address not in n for n in _NOT_PUBLIC)
+    )
+
+
+class NetworkJudge:
+    def __init__(self, policy: Settings, arbiter: Arbiter) -> None:
+        self._arbiter = arbiter
+        self._allow = policy.network.allow
+        self._listed = Destinations(self._allow)
+        self._rules = [
+            (r, Destinations(r.network, any_port=True)) for r in policy.rules if r.network
+        ]
+
+    def destination(self, host: str, port: int, called: Collection[str]) -> list[Violation]:
+        """Before the name is resolved, as even the question would carry it out."""
+        where = addresses.spelled(host, port)
+        if addresses.host_name(host) != host or not self._listed.covering(host, port):
+            message = f"The policy does not allow connecting to {where}."
+            return [Violation("network.allow", where, message, remedies.for_network(self._allow))]
+        due = (
+            r for r, covered in self._rules if covered.covering(host, port) and is_due(r, called)
+        )
+        return [*self._arbiter.standing(of_rule(r, where, host, "connecting to") for r in due)]
+
+    def resolution(self, host: str, port: int, resolved: Sequence[str]) -> list[Violation]:
+        if self._listed.usable(resolved, port):
+            return []
+        where = addresses.spelled(host, port)
+        # Which address, the action need not learn.
+        message = f"{where} leads to a private or local address, which the policy does not list."
+        return [Violation("network.allow", where, message, remedies.DO_WITHOUT)]

@@ -1,0 +1,172 @@
+"""Takes one action's requests, runs them side by side under a cap, and gathers the replies."""
+
+import math
+import os
+import threading
+import time
+from collections import deque
+from typing import TYPE_CHECKING, Any
+
+from actwarden.runtime_guard.host.descriptors import Descriptor
+from actwarden.runtime_guard.host.jobs import Job, Referee, Reply
+from actwarden.runtime_guard.host.network_broker import NetworkBroker
+from actwarden.runtime_guard.host.tool_broker import ToolBroker, ToolJob
+from actwarden.runtime_guard.wire import messages, values
+from actwarden.runtime_guard.wire.crossing import MAX_BYTES
+
+if TYPE_CHECKING:
+    from actwarden.runtime_guard.host.meter import Meter  # Loads on Linux only.
+
+_MOST_QUEUED = 2000
+_MOST_CONNECTING = 32
+
+
+class Bell:
+    """Wakes the supervising thread's poll, from any other. It costs nothing until it is needed."""
+
+    def __init__(self) -> None:
+        self.descriptor: Descriptor | None = None
+        self._lock = threading.Lock()
+
+    def install(self) -> None:
+        if self.descriptor is None:
+            self.descriptor = Descriptor(os.eventfd(0, os.EFD_CLOEXEC | os.EFD_NONBLOCK))
+
+    def ring(self, *_: object) -> None:
+        with self._lock:
+            if self.descriptor is not None and self.descriptor.number >= 0:
+                os.eventfd_write(self.descriptor.number, 1)
+
+    def close(self) -> None:
+        with self._lock:
+            if self.descriptor is not None:
+                self.descriptor.close()
+
+
+class Desk:
+    """One thread uses it at a time. The wall clock is stopped while any tool is running."""
+
+    def __init__(
+        self, tools: ToolBroker, network: NetworkBroker, referee: Referee, most: int | None
+    ) -> None:
+        self.replies: deque[Reply] = deque()
+        self.bell = Bell()
+        self.network = network
+        self._tools = tools
+        self._referee = referee
+        self._most = most or math.inf
+        self._tool_requests: deque[messages.ToolRequest] = deque()
+        self._connect_requests: deque[messages.Connect] = deque()
+        self._running: list[Job] = []
+
+    @property
+    def unanswered(self) -> int:
+        queued = len(self._tool_requests) + len(self._connect_requests)
+        return queued + len(self._running) + len(self.replies)
+
+    @property
+    def is_full(self) -> bool:
+        """Whether to read no more requests for now, as a worker could fill the host's memory."""
+        held = sum(each.arguments.size for each in self._tool_requests)
+        held += sum(job.size for job in self._running)
+        return self.unanswered >= _MOST_QUEUED or held >= MAX_BYTES
+
+    @property
+    def seconds_to_next_deadline(self) -> float:
+        return min((job.deadline for job in self._running), default=math.inf) - time.monotonic()
+
+    def decode(self, value: values.Value, meter: "Meter") -> Any:
+        return values.decode(value, self._tools.setting.handles, meter.check_in, meter.waiting)
+
+    def take(self, request: messages.Request, meter: "Meter") -> None:
+        if isinstance(request, messages.ToolRequest):
+            self._tool_requests.append(request)
+        elif isinstance(request, messages.Connect):
+            self._connect_requests.append(request)
+        elif isinstance(request, messages.Query):
+            refusal = self._referee.rule_on_query(request, meter.waiting)
+            self.replies.append(Reply(messages.Ruling(request.call, refusal)))
+        elif isinstance(request, messages.Disconnect):
+            self.network.open.shut(request.connection)
+        else:
+            self._cancel(request.call, meter)
+
+    def advance(self, meter: "Meter", *, on_callers_thread: bool) -> tuple[ToolJob, bool] | None:
+        """Do what needs no waiting. Gives a job for this thread, and whether it is `alone`."""
+        now = time.monotonic()
+        for job in list(self._running):
+            if not job.pending.done():
+                if now >= job.deadline:
+                    self._retire(job, job.give_up(timed_out=True), meter)
+            elif (reply := job.finish()) is not None:
+                self._retire(job, reply, meter)
+            else:
+                self._watch(job)
+        # Nothing starts while replies wait, so a worker that does not read cannot pile them up.
+        while self._connect_requests and not self.replies and self._connecting < _MOST_CONNECTING:
+            request = self._connect_requests.popleft()
+            self._begin(self.network.prepare(request, self._connecting, meter.waiting))
+        while self._tool_requests and not self.replies and self._calling < self._most:
+            call = self._tool_requests.popleft()
+            admitted = self._admit(call, meter)
+            here = on_callers_thread and not self._calling
+            if here and isinstance(admitted, ToolJob) and admitted.can_run_here:
+                self._running.append(admitted)
+                return admitted, call.alone and self.unanswered == 1
+            self._begin(admitted)
+        return None
+
+    def close(self) -> None:
+        """Async tools are cancelled. A sync one on a thread runs on, and nobody hears of it."""
+        while self._running:
+            job = self._running.pop()
+            # One that has finished is recorded as it went, even if the worker never hears of it.
+            if not (isinstance(job, ToolJob) and job.has_result and job.finish()):
+                job.give_up(timed_out=False)
+        self.replies.clear()
+        self.bell.close()
+
+    @property
+    def _calling(self) -> int:
+        return sum(isinstance(job, ToolJob) for job in self._running)
+
+    @property
+    def _connecting(self) -> int:
+        return len(self._running) - self._calling
+
+    def _admit(self, request: messages.ToolRequest, meter: "Meter") -> ToolJob | Reply:
+        arguments = self._tools.read(request, lambda value: self.decode(value, meter))
+        meter.begin_wait()
+        admitted = self._tools.prepare(request, arguments)
+        if isinstance(admitted, Reply):
+            meter.end_wait()
+        else:
+            self.network.apply_rules()
+        return admitted
+
+    def _begin(self, prepared: Job | Reply) -> None:
+        if isinstance(prepared, Reply):
+            self.replies.append(prepared)
+            return
+        self._running.append(prepared)
+        prepared.start()
+        self._watch(prepared)
+
+    def _watch(self, job: Job) -> None:
+        self.bell.install()
+        job.pending.add_done_callback(self.bell.ring)
+
+    def _retire(self, job: Job, reply: Reply, meter: "Meter") -> None:
+        self._running.remove(job)
+        self.replies.append(reply)
+        if isinstance(job, ToolJob):
+            meter.end_wait()
+
+    def _cancel(self, call: int, meter: "Meter") -> None:
+        for job in [each for each in self._running if each.call == call and each.cancellable]:
+            self._retire(job, job.give_up(timed_out=False), meter)
+        queues: list[deque[Any]] = [self._tool_requests, self._connect_requests]
+        for queue in queues:
+            for position in reversed([n for n, each in enumerate(queue) if each.call == call]):
+                del queue[position]
+                self.replies.append(Reply(messages.Ruling(call, "The call was cancelled.")))

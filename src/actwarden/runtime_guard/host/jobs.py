@@ -1,0 +1,64 @@
+"""What the host does for one request of a running action."""
+
+import inspect
+import math
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from typing import NamedTuple, Protocol
+
+from actwarden.runtime_guard.host.descriptors import Descriptor
+from actwarden.runtime_guard.host.waiting import Pending
+from actwarden.runtime_guard.wire import messages
+
+Pause = Callable[[], AbstractContextManager[None]]
+"""Stops the action's wall clock for a while."""
+
+
+class Reply(NamedTuple):
+    message: messages.Answer
+    descriptor: Descriptor | None = None
+
+
+class Job:
+    """Its methods are called by whichever thread is supervising."""
+
+    call: int
+    pending: Pending
+    deadline: float = math.inf
+    size: int = 0
+    """The memory that its arguments take."""
+    cancellable = True
+
+    def start(self) -> None:
+        """Set `pending` going, on another thread or on a loop."""
+        raise NotImplementedError
+
+    def finish(self) -> Reply | None:
+        """Once `pending` is done. None if the job goes on, with a new `pending`."""
+        raise NotImplementedError
+
+    def give_up(self, *, timed_out: bool) -> Reply:
+        raise NotImplementedError
+
+
+class Referee(Protocol):
+    """Each method gives the text of a refusal, or None."""
+
+    def rule_on_tool(
+        self, tool: str, bound: inspect.BoundArguments, line: int | None
+    ) -> str | None: ...
+
+    def rule_on_query(self, query: messages.Query, pause: Pause) -> str | None: ...
+
+    def rule_on_destination(
+        self, host: str, port: int, line: int | None, pause: Pause
+    ) -> str | None: ...
+
+    def rule_on_addresses(
+        self, host: str, port: int, addresses: list[str], line: int | None
+    ) -> str | None: ...
+
+    def closes(self, host: str, port: int, since: frozenset[str]) -> bool:
+        """Whether a connection must end, which was allowed when `since` had been called."""
+
+    def tools_called(self) -> frozenset[str]: ...

@@ -1,0 +1,145 @@
+"""Makes an action's connections: checks the name, resolves it once, checks that, and connects."""
+
+import errno
+import os
+import socket
+import time
+from collections.abc import Callable
+from functools import partial
+
+from actwarden.policy import Policy, addresses
+from actwarden.policy.network import Destinations
+from actwarden.results import Connection, ConnectionOutcome
+from actwarden.runtime_guard.host import waiting
+from actwarden.runtime_guard.host.connections import Connections, Open
+from actwarden.runtime_guard.host.descriptors import Descriptor
+from actwarden.runtime_guard.host.halt import Halt, Halted, Overrun
+from actwarden.runtime_guard.host.jobs import Job, Pause, Referee, Reply
+from actwarden.runtime_guard.wire import messages
+from actwarden.text import one_line
+
+_LONGEST_WAIT_SECONDS = 60.0
+
+
+def resolve(host: str, port: int) -> list[str]:
+    found = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
+    return list(dict.fromkeys(str(address[0]) for *_, address in found))
+
+
+def connect(candidates: list[str], port: int, deadline: float) -> tuple[Descriptor, str]:
+    """`candidates` are IP addresses, so nothing is resolved a second time."""
+    failure: OSError = TimeoutError()
+    for position, address in enumerate(candidates):
+        family = socket.AF_INET6 if ":" in address else socket.AF_INET
+        # One address that drops packets must leave time for the others.
+        if (seconds := (deadline - time.monotonic()) / (len(candidates) - position)) <= 0:
+            break
+        try:
+            with socket.socket(family, socket.SOCK_STREAM) as connection:
+                connection.settimeout(seconds)
+                connection.connect((address, port))
+                connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+                return Descriptor(connection.detach()), address
+        except OSError as error:
+            failure = error
+    raise failure
+
+
+class NetworkBroker:
+    """Serves one action."""
+
+    def __init__(
+        self,
+        policy: Policy,
+        open_now: Connections,
+        referee: Referee,
+        halt: Halt,
+        trace: Callable[[Connection], None],
+    ) -> None:
+        self.events: list[Connection] = []
+        self.open = open_now
+        self.referee = referee
+        self.listed = Destinations(policy.network.allow)
+        self._budgets = policy.budgets
+        self._halt = halt
+        self._trace = trace
+        self._attempts = 0
+
+    def prepare(self, request: messages.Connect, under_way: int, pause: Pause) -> Job | Reply:
+        most = self._budgets.action.connections
+        if most is not None and self._attempts >= most:
+            self._halt.stop(Overrun("action.connections"))
+            raise Halted
+        self._attempts += 1
+        job = _ConnectJob(self, request)
+        refusal = self.referee.rule_on_destination(job.host, request.port, request.line, pause)
+        if refusal is not None:
+            return job.refused(refusal)
+        most = self._budgets.session.open_connections
+        if most is not None and len(self.open) + under_way >= most:
+            return job.failed(OSError(errno.ENOBUFS, f"The session has {most} connections open"))
+        return job
+
+    def apply_rules(self) -> None:
+        """Once a tool call is admitted, and before the tool runs."""
+        self.open.shut_where(lambda each: self.referee.closes(each.host, each.port, each.since))
+
+    def record(self, event: Connection) -> None:
+        self.events.append(event)
+        self._trace(event)
+
+
+class _ConnectJob(Job):
+    def __init__(self, broker: NetworkBroker, request: messages.Connect) -> None:
+        self.call, self.pending = request.call, waiting.Pending()
+        self.host = addresses.host_name(request.host) or one_line(request.host, 255)
+        self._broker = broker
+        self._request = request
+        self._since = broker.referee.tools_called()
+        self._resolved = False
+
+    def start(self) -> None:
+        asked = self._request.seconds
+        seconds = asked if asked and asked < _LONGEST_WAIT_SECONDS else _LONGEST_WAIT_SECONDS
+        self.deadline = time.monotonic() + seconds
+        work = partial(resolve, self.host, self._request.port)
+        self.pending = waiting.on_new_thread(work, "actwarden-connect")
+
+    def finish(self) -> Reply | None:
+        (result, error), port = self.pending.result(), self._request.port
+        broker = self._broker
+        if error is not None:
+            return self.failed(error if isinstance(error, OSError) else OSError(errno.EINVAL, ""))
+        # A tool call may have closed the network while this was under way.
+        if broker.referee.closes(self.host, port, self._since):
+            return self.refused("A tool call has closed the network to this host.")
+        if not self._resolved:
+            self._resolved = True
+            refusal = broker.referee.rule_on_addresses(self.host, port, result, self._request.line)
+            if refusal is not None:
+                return self.refused(refusal)
+            work = partial(connect, broker.listed.usable(result, port), port, self.deadline)
+            self.pending = waiting.on_new_thread(work, "actwarden-connect")
+            return None
+        descriptor, address = result
+        number = broker.open.add(Open(descriptor, self.host, port, self._since))
+        self._record(ConnectionOutcome.CONNECTED, address)
+        return Reply(messages.Connected(self.call, number), Descriptor(os.dup(descriptor.number)))
+
+    def give_up(self, *, timed_out: bool) -> Reply:
+        self.pending.cancel()
+        return self.failed(TimeoutError())
+
+    def refused(self, refusal: str) -> Reply:
+        self._record(ConnectionOutcome.DENIED)
+        return Reply(messages.Ruling(self.call, refusal))
+
+    def failed(self, error: OSError) -> Reply:
+        self._record(ConnectionOutcome.FAILED)
+        number = error.errno or errno.ETIMEDOUT
+        unresolved = isinstance(error, socket.gaierror)
+        reason = error.strerror or os.strerror(number)
+        return Reply(messages.NotConnected(self.call, unresolved, number, reason))
+
+    def _record(self, outcome: ConnectionOutcome, address: str | None = None) -> None:
+        self._broker.record(Connection(self.host, self._request.port, address, outcome))

@@ -1,0 +1,103 @@
+"""What one value's trip across the wire needs: its limits, and the end that it is at."""
+
+import contextlib
+import importlib
+import sys
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
+from typing import Any, NamedTuple
+
+from actwarden.records import Record, TupleRecord
+
+MAX_BYTES = 256 * 2**20
+MAX_ITEMS = 1_000_000
+MAX_DEPTH = 100
+
+OBJECT_BYTES = 64
+"""What a small Python object costs, on top of its contents."""
+
+
+class TooLarge(ValueError):
+    def __init__(self) -> None:
+        super().__init__(f"the value is over {MAX_BYTES // 2**20} MiB or {MAX_ITEMS:,} items")
+
+
+class Unreadable(ValueError):
+    """A value is well framed, but cannot be built at this end."""
+
+
+class Handle:
+    """Stands for an object of the host's. It can only be passed back to a tool."""
+
+    __module__ = "actwarden"
+    __slots__ = ("_number", "_type")
+
+    def __init__(self, number: int, type_name: str) -> None:
+        self._number = number
+        self._type = type_name
+
+    def __repr__(self) -> str:
+        return f"<{self._type} handle {self._number}: pass it to a tool>"
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Handle) and other._number == self._number
+
+    def __hash__(self) -> int:
+        return hash(self._number)
+
+    def __getattr__(self, name: str) -> object:
+        raise AttributeError(
+            f"a handle has no attribute {name!r}: the object stays in the host, and can only be "
+            "passed to a tool"
+        )
+
+
+class Origin(NamedTuple):
+    """The host's numbers for a record's class and for its private fields."""
+
+    kind: int | None = None
+    private: int | None = None
+
+
+class End:
+    """What differs between the host and a worker."""
+
+    def stand_in(self, value: object) -> object:
+        """For an object that has no form on the wire."""
+        raise TypeError(f"a {type(value).__name__} has no form on the wire")
+
+    def behind(self, handle: Handle) -> object:
+        return handle
+
+    def origin(self, record: object, private: Mapping[str, object]) -> Origin:
+        return Origin()
+
+    def record(self, name: str, fields: dict[str, Any], is_tuple: bool, origin: Origin) -> object:
+        return (TupleRecord if is_tuple else Record)(name, fields)
+
+
+class Crossing:
+    """Both ends count what the value will take in memory, and must count alike."""
+
+    def __init__(
+        self,
+        end: End,
+        off_the_clock: Callable[[], AbstractContextManager[None]] = contextlib.nullcontext,
+    ) -> None:
+        self.end = end
+        self.bytes = 0
+        self._off_the_clock = off_the_clock
+
+    def charge(self, size: int) -> None:
+        self.make_room(size)
+        self.bytes += size
+
+    def make_room(self, size: int) -> None:
+        """Call before copying what will be charged later."""
+        if not 0 <= size <= MAX_BYTES - self.bytes:
+            raise TooLarge
+
+    def library(self, name: str) -> Any:
+        """`name` is always ours, never the peer's."""
+        with contextlib.nullcontext() if name in sys.modules else self._off_the_clock():
+            return importlib.import_module(name)

@@ -1,0 +1,137 @@
+"""numpy's arrays and scalars."""
+
+import math
+import re
+from typing import Any
+
+from actwarden.runtime_guard.wire.crossing import OBJECT_BYTES, Crossing
+from actwarden.runtime_guard.wire.kinds.registry import Parts, builds, reduces, require
+
+ARRAY = "numpy.ndarray"
+
+_PLAIN_DTYPE = re.compile(r"[<>|](?:[biufcSU][1-9]\d{0,8}|[mM]8(?:\[\d{0,9}[a-zA-Z]{1,2}\])?)")
+_MOST_DIMENSIONS = 32
+_LAST_CODE_POINT = 0x10FFFF
+_TEXT, _NONE, _NAN, _OTHER = range(4)
+
+
+@reduces(ARRAY)
+def _reduce_array(value: Any, crossing: Crossing) -> Parts:
+    numpy = crossing.library("numpy")
+    array = numpy.asarray(value)
+    shape, dtype = list(array.shape), array.dtype
+    if dtype.names:
+        crossing.charge(array.nbytes)
+        return "structured", shape, list(dtype.names), [array[name] for name in dtype.names]
+    if dtype.kind in "OT":
+        return _reduce_objects(array, crossing)
+    if not _PLAIN_DTYPE.fullmatch(dtype.str):
+        return None
+    crossing.make_room(array.nbytes)
+    _count(shape, crossing)
+    flat = numpy.ascontiguousarray(array).reshape(-1)
+    return "array", dtype.str, shape, memoryview(flat.view("u1"))
+
+
+@builds("array", str, [int], memoryview)
+def _build_array(crossing: Crossing, dtype: str, shape: list[int], data: memoryview) -> object:
+    numpy = crossing.library("numpy")
+    require(_PLAIN_DTYPE.fullmatch(dtype))
+    require(_count(shape, crossing) * numpy.dtype(dtype).itemsize == len(data))
+    if dtype[1] == "U" and data:
+        require(numpy.frombuffer(data, f"{dtype[0]}u4").max() <= _LAST_CODE_POINT)
+    return numpy.frombuffer(data, dtype).reshape(shape).copy()
+
+
+def _count(shape: list[int], crossing: Crossing) -> int:
+    require(len(shape) <= _MOST_DIMENSIONS and all(0 <= size < 2**63 for size in shape))
+    if not (count := math.prod(shape)):
+        # It holds nothing, yet a billion empty rows fill the memory of whoever lists them.
+        crossing.charge(math.prod(filter(None, shape)) * 8)
+    return count
+
+
+def _reduce_objects(array: Any, crossing: Crossing) -> Parts:
+    """Text and gaps, which most columns of objects hold, go in bulk."""
+    shape = list(array.shape)
+    crossing.charge(_count(shape, crossing) * 8)
+    items = array.reshape(-1).tolist()
+    codes, texts, others = bytearray(len(items)), items, []
+    if set(map(type, items)) != {str} or "\0" in "".join(items):
+        texts = []
+        for position, item in enumerate(items):
+            if type(item) is str and "\0" not in item:
+                texts.append(item)
+            elif item is None or (type(item) is float and item != item):
+                codes[position] = _NONE if item is None else _NAN
+            else:
+                codes[position] = _OTHER
+                others.append(item)
+    crossing.charge(len(texts) * OBJECT_BYTES)
+    return "objects", shape, array.dtype.kind == "T", memoryview(codes), "\0".join(texts), others
+
+
+@builds("objects", [int], bool, memoryview, str, list)
+def _build_objects(
+    crossing: Crossing, shape: list[int], all_text: bool, data: memoryview, text: str, others: Any
+) -> object:
+    numpy = crossing.library("numpy")
+    require(_count(shape, crossing) == len(data))
+    crossing.charge(len(data) * 8)
+    codes = numpy.frombuffer(data, "u1")
+    count = int(numpy.count_nonzero(codes == _TEXT))
+    require(text.count("\0") == max(count - 1, 0))
+    crossing.charge(count * OBJECT_BYTES)
+    array = numpy.empty(len(data), object)
+    array[codes == _NAN] = math.nan
+    for code, items in ((_TEXT, text.split("\0") if count else []), (_OTHER, others)):
+        require(len(items) == numpy.count_nonzero(codes == code))
+        array[codes == code] = numpy.fromiter(items, object, len(items))
+    if all_text and set(map(type, array)) <= {str}:
+        array = array.astype("T")
+    return array.reshape(shape)
+
+
+@builds("structured", [int], [str], [ARRAY])
+def _build_structured(
+    crossing: Crossing, shape: list[int], names: list[str], columns: Any
+) -> object:
+    require(names and all(list(column.shape[: len(shape)]) == shape for column in columns))
+    crossing.charge(sum(column.nbytes for column in columns))
+    fields = list(zip(names, columns, strict=True))
+    layout = [(name, column.dtype, column.shape[len(shape) :]) for name, column in fields]
+    array = crossing.library("numpy").zeros(shape, layout)
+    for name, column in fields:
+        array[name] = column
+    return array
+
+
+@reduces("numpy.MaskedArray")
+def _reduce_masked(value: Any, crossing: Crossing) -> Parts:
+    return "masked", value.data, crossing.library("numpy.ma").getmaskarray(value)
+
+
+@builds("masked", ARRAY, ARRAY)
+def _build_masked(crossing: Crossing, data: Any, mask: Any) -> object:
+    require(mask.shape == data.shape)
+    return crossing.library("numpy.ma").MaskedArray(data, mask)
+
+
+@reduces("numpy.generic")
+def _reduce_scalar(value: Any, crossing: Crossing) -> Parts:
+    dtype = value.dtype
+    if dtype.names or dtype.kind in "SU":
+        return "row", crossing.library("numpy").asarray(value)
+    if not _PLAIN_DTYPE.fullmatch(dtype.str):
+        return None
+    return "scalar", dtype.str, value.tobytes()
+
+
+@builds("scalar", str, bytes)
+def _build_scalar(crossing: Crossing, dtype: str, data: bytes) -> object:
+    return _build_row(crossing, _build_array(crossing, dtype, [], memoryview(data)))
+
+
+@builds("row", ARRAY)
+def _build_row(_: Crossing, array: Any) -> object:
+    return array[()]

@@ -1,0 +1,85 @@
+"""Dataclasses, named tuples, pydantic models and the like."""
+
+import dataclasses
+import enum
+import types
+from typing import Any
+
+from actwarden.records import Record, TupleRecord
+from actwarden.results import ObjectRepr
+from actwarden.runtime_guard.wire.crossing import OBJECT_BYTES, Crossing, Handle, Origin
+from actwarden.runtime_guard.wire.kinds.registry import Parts, builds, reduces, require
+
+
+def is_record_class(kind: type) -> bool:
+    if issubclass(kind, tuple):
+        return hasattr(kind, "_fields") or issubclass(kind, TupleRecord)
+    if issubclass(kind, enum.Enum):
+        return not issubclass(kind, int | float | str)
+    is_dataclass = dataclasses.is_dataclass(kind) and kind is not ObjectRepr
+    return is_dataclass or is_model(kind) or issubclass(kind, Record | types.SimpleNamespace)
+
+
+def is_model(kind: type) -> bool:
+    return hasattr(kind, "__pydantic_validator__") and hasattr(kind, "model_validate")
+
+
+def reduce(value: Any, crossing: Crossing) -> Parts:
+    """Fields that start with `_`, or that a model excludes from its dumps, stay where they are."""
+    fields, excluded = _fields(value)
+    if isinstance(value, tuple) and not all(map(_is_public, fields)):
+        return None
+    public = {k: v for k, v in fields.items() if _is_public(k) and k not in excluded}
+    private = {name: each for name, each in fields.items() if name not in public}
+    name = value._type if isinstance(value, Record | TupleRecord) else type(value).__name__
+    crossing.charge(4 * OBJECT_BYTES)
+    return "record", name, public, isinstance(value, tuple), *crossing.end.origin(value, private)
+
+
+@builds("record", str, dict, bool, int | None, int | None)
+def _build(
+    crossing: Crossing, name: str, fields: dict[str, Any], is_tuple: bool, *origin: Any
+) -> object:
+    require(all(map(_is_public, fields)))
+    crossing.charge(4 * OBJECT_BYTES)
+    return crossing.end.record(name, fields, is_tuple, Origin(*origin))
+
+
+def _fields(value: Any) -> tuple[dict[str, Any], set[str]]:
+    kind: Any = type(value)
+    if isinstance(value, tuple):
+        return dict(zip(value._fields, value, strict=True)), set()  # type: ignore[attr-defined]
+    if isinstance(value, enum.Enum):
+        return {"name": value.name, "value": value.value}, set()
+    if is_model(kind):
+        computed = {name: getattr(value, name) for name in kind.model_computed_fields}
+        excluded = {name for name, field in kind.model_fields.items() if field.exclude}
+        return {**dict(value), **computed, **(value.__pydantic_private__ or {})}, excluded
+    if isinstance(value, Record | types.SimpleNamespace):
+        return vars(value), set()
+    names = (field.name for field in dataclasses.fields(value))
+    return {name: getattr(value, name) for name in names if hasattr(value, name)}, set()
+
+
+def _is_public(name: object) -> bool:
+    return type(name) is str and not name.startswith("_")
+
+
+@reduces("actwarden.Handle")
+def _reduce_handle(value: Handle, _: Crossing) -> Parts:
+    return "handle", value._number, value._type
+
+
+@builds("handle", int, str)
+def _build_handle(crossing: Crossing, number: int, type_name: str) -> object:
+    return crossing.end.behind(Handle(number, type_name))
+
+
+@reduces("actwarden.ObjectRepr")
+def _reduce_repr(value: ObjectRepr, _: Crossing) -> Parts:
+    return "repr", value.type, value.text
+
+
+@builds("repr", str, str)
+def _build_repr(_: Crossing, type_name: str, text: str) -> object:
+    return ObjectRepr(type_name, text)

@@ -1,0 +1,53 @@
+"""Where reducers and builders are declared."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from actwarden.runtime_guard.wire.crossing import Crossing
+
+Parts = tuple[Any, ...] | None
+"""The kind's name and its parts; or None for a value that must cross in some other way."""
+Reducer = Callable[[Any, Crossing], Parts]
+F = TypeVar("F", bound=Callable[..., Any])
+
+REDUCERS: dict[str, Reducer] = {}
+BUILDERS: dict[str, Callable[..., object]] = {}
+
+
+def reduces(*classes: str) -> Callable[[F], F]:
+    """Each class is named by its top-level package and its own name."""
+
+    def register(reducer: F) -> F:
+        REDUCERS.update(dict.fromkeys(classes, reducer))
+        return reducer
+
+    return register
+
+
+def builds(kind: str, *types: Any) -> Callable[[F], F]:
+    """A part may be a host object behind a handle, which a constructor must not get to open."""
+
+    def register(builder: F) -> F:
+        def checked(crossing: Crossing, *parts: object) -> object:
+            for part, expected in zip(parts, types, strict=True):
+                require(_is_a(part, expected, crossing))
+            return builder(crossing, *parts)
+
+        BUILDERS[kind] = checked
+        return builder
+
+    return register
+
+
+def require(condition: object) -> None:
+    if not condition:
+        raise ValueError("a part is not what its kind needs")
+
+
+def _is_a(part: object, expected: Any, crossing: Crossing) -> bool:
+    if isinstance(expected, list):
+        return type(part) is list and all(_is_a(each, expected[0], crossing) for each in part)
+    if isinstance(expected, str):
+        library, _, name = expected.rpartition(".")
+        expected = getattr(crossing.library(library), name)
+    return isinstance(part, expected)

@@ -1,0 +1,214 @@
+"""Values of the standard library."""
+
+import collections
+import datetime
+import functools
+import pathlib
+import uuid
+from typing import Any
+
+from actwarden.runtime_guard.wire.crossing import MAX_ITEMS, OBJECT_BYTES, Crossing
+from actwarden.runtime_guard.wire.kinds.registry import Parts, builds, reduces, require
+
+Zone = datetime.tzinfo | None
+
+# Reducing a fraction takes quadratic time, in one step that nothing can interrupt.
+_MOST_FRACTION_BITS = 2**16
+_LONGEST_PATH = 2**16
+_PATHS = {"Path": pathlib.Path, "PurePosixPath": pathlib.PurePosixPath}
+_PATHS["PureWindowsPath"] = pathlib.PureWindowsPath
+_FACTORIES = {kind.__name__: kind for kind in (list, int, float, set, dict, str)}
+_MAPPINGS = {"OrderedDict": collections.OrderedDict, "Counter": collections.Counter}
+
+
+def portable_zone(zone: Any, moment: datetime.datetime | None, crossing: Crossing) -> Zone:
+    """A `timezone` or a `ZoneInfo`. One of another library's keeps its name, or else its offset."""
+    if zone is None or type(zone) is datetime.timezone:
+        return zone
+    file_name = str(getattr(zone, "_filename", "")).rpartition("zoneinfo/")[2]  # dateutil's
+    name = getattr(zone, "key", None) or getattr(zone, "zone", None) or file_name
+    if (name := str(name).removeprefix("posix/")) in _zone_names():
+        named: datetime.tzinfo = crossing.library("zoneinfo").ZoneInfo(name)
+        return named
+    offset = zone.utcoffset(moment)
+    return None if offset is None else datetime.timezone(offset)
+
+
+@functools.cache
+def _zone_names() -> frozenset[str]:
+    import zoneinfo
+
+    return frozenset(zoneinfo.available_timezones())
+
+
+@reduces("datetime.timezone")
+def _reduce_offset(value: Any, _: Crossing) -> Parts:
+    offset, *name = value.__getinitargs__()
+    return "offset", offset, name
+
+
+@builds("offset", datetime.timedelta, [str])
+def _build_offset(_: Crossing, offset: datetime.timedelta, name: list[str]) -> object:
+    return datetime.timezone(offset, *name)
+
+
+@reduces("zoneinfo.ZoneInfo")
+def _reduce_zone(value: Any, _: Crossing) -> Parts:
+    return ("zone", value.key) if value.key in _zone_names() else None
+
+
+@builds("zone", str)
+def _build_zone(crossing: Crossing, name: str) -> object:
+    require(name in _zone_names())  # Any other name would be tried as a path and as a package.
+    return crossing.library("zoneinfo").ZoneInfo(name)
+
+
+@reduces("datetime.datetime")
+def _reduce_datetime(value: datetime.datetime, crossing: Crossing) -> Parts:
+    zone, fold = portable_zone(value.tzinfo, value, crossing), value.fold
+    if zone is not value.tzinfo:
+        # pytz keeps the offset in the zone, and has no use for `fold`.
+        folds = (
+            f for f in (0, 1) if value.replace(tzinfo=zone, fold=f).utcoffset() == value.utcoffset()
+        )
+        if (fold := next(folds, -1)) < 0:
+            zone, fold = datetime.timezone(value.utcoffset() or datetime.timedelta()), 0
+    return "datetime", datetime.datetime.isoformat(value.replace(tzinfo=None)), zone, fold
+
+
+@builds("datetime", str, Zone, int)
+def _build_datetime(_: Crossing, text: str, zone: Zone, fold: int) -> object:
+    return datetime.datetime.fromisoformat(text).replace(tzinfo=zone, fold=fold)
+
+
+@reduces("datetime.time")
+def _reduce_time(value: datetime.time, crossing: Crossing) -> Parts:
+    zone = portable_zone(value.tzinfo, None, crossing)
+    return "time", value.replace(tzinfo=None).isoformat(), zone, value.fold
+
+
+@builds("time", str, Zone, int)
+def _build_time(_: Crossing, text: str, zone: Zone, fold: int) -> object:
+    return datetime.time.fromisoformat(text).replace(tzinfo=zone, fold=fold)
+
+
+@reduces("datetime.date")
+def _reduce_date(value: datetime.date, _: Crossing) -> Parts:
+    return "date", value.toordinal()
+
+
+@builds("date", int)
+def _build_date(_: Crossing, ordinal: int) -> object:
+    return datetime.date.fromordinal(ordinal)
+
+
+@reduces("datetime.timedelta")
+def _reduce_duration(value: datetime.timedelta, _: Crossing) -> Parts:
+    return "duration", value.days, value.seconds, value.microseconds
+
+
+@builds("duration", int, int, int)
+def _build_duration(_: Crossing, *parts: int) -> object:
+    return datetime.timedelta(*parts)
+
+
+@reduces("decimal.Decimal")
+def _reduce_decimal(value: object, _: Crossing) -> Parts:
+    return "decimal", str(value)
+
+
+@builds("decimal", str)
+def _build_decimal(crossing: Crossing, text: str) -> object:
+    return crossing.library("decimal").Decimal(text)
+
+
+@reduces("fractions.Fraction")
+def _reduce_fraction(value: Any, _: Crossing) -> Parts:
+    terms = int(value.numerator), int(value.denominator)
+    return ("fraction", *terms) if _are_modest(terms) else None
+
+
+@builds("fraction", int, int)
+def _build_fraction(crossing: Crossing, *terms: int) -> object:
+    require(_are_modest(terms))
+    return crossing.library("fractions").Fraction(*terms)
+
+
+def _are_modest(terms: tuple[int, ...]) -> bool:
+    return all(term.bit_length() <= _MOST_FRACTION_BITS for term in terms)
+
+
+@reduces("uuid.UUID")
+def _reduce_uuid(value: uuid.UUID, _: Crossing) -> Parts:
+    return "uuid", value.bytes
+
+
+@builds("uuid", bytes)
+def _build_uuid(_: Crossing, data: bytes) -> object:
+    return uuid.UUID(bytes=data)
+
+
+@reduces("pathlib.PurePath")
+def _reduce_path(value: pathlib.PurePath, crossing: Crossing) -> Parts:
+    kind, text = (
+        next((name for name, k in _PATHS.items() if isinstance(value, k)), None),
+        str(value),
+    )
+    if kind is None or len(text) > _LONGEST_PATH:
+        return None
+    _charge_path(crossing, text)
+    return "path", kind, text
+
+
+@builds("path", str, str)
+def _build_path(crossing: Crossing, kind: str, text: str) -> object:
+    require(len(text) <= _LONGEST_PATH)
+    _charge_path(crossing, text)
+    return _PATHS[kind](text)
+
+
+def _charge_path(crossing: Crossing, text: str) -> None:
+    crossing.charge((text.count("/") + text.count("\\")) * OBJECT_BYTES)
+
+
+@reduces("builtins.range")
+def _reduce_range(value: range, crossing: Crossing) -> Parts:
+    if not _are_modest((value.start, value.stop, value.step)) or value[MAX_ITEMS:]:
+        return None
+    crossing.charge(len(value) * 8)
+    return "range", value.start, value.stop, value.step
+
+
+@builds("range", int, int, int)
+def _build_range(crossing: Crossing, *bounds: int) -> object:
+    require(_are_modest(bounds) and not range(*bounds)[MAX_ITEMS:])
+    crossing.charge(len(range(*bounds)) * 8)  # A tool is likely to make a list of it.
+    return range(*bounds)
+
+
+@reduces("collections.OrderedDict", "collections.Counter", "collections.defaultdict")
+def _reduce_mapping(value: Any, _: Crossing) -> Parts:
+    if isinstance(value, collections.defaultdict):
+        names = (name for name, kind in _FACTORIES.items() if value.default_factory is kind)
+    else:
+        names = (name for name, kind in _MAPPINGS.items() if isinstance(value, kind))
+    return next((("mapping", name, dict(value.items())) for name in names), None)
+
+
+@builds("mapping", str, dict)
+def _build_mapping(_: Crossing, kind: str, items: dict[Any, Any]) -> object:
+    if kind in _FACTORIES:
+        return collections.defaultdict(_FACTORIES[kind], items)
+    return _MAPPINGS[kind](items)
+
+
+@reduces("collections.deque")
+def _reduce_deque(value: Any, crossing: Crossing) -> Parts:
+    crossing.charge(10 * OBJECT_BYTES)
+    return "deque", list(value), value.maxlen
+
+
+@builds("deque", list, int | None)
+def _build_deque(crossing: Crossing, items: list[object], longest: int | None) -> object:
+    crossing.charge(10 * OBJECT_BYTES)
+    return collections.deque(items, longest)

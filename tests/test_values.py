@@ -1,0 +1,350 @@
+"""Values cross as what they are."""
+
+import collections
+import dataclasses
+import datetime
+import enum
+import pathlib
+import pickle
+import types
+import typing
+import zoneinfo
+
+import numpy as np
+import pandas as pd
+import pydantic
+import pytest
+from dateutil import tz
+from hypothesis import given
+from hypothesis import strategies as st
+from hypothesis.extra import numpy as np_st
+from hypothesis.extra import pandas as pd_st
+from PIL import Image
+
+from actwarden import ObjectRepr, Record
+from actwarden.runtime_guard.wire import crossing, values
+
+from support import rules, value_of
+
+ZONES = (
+    st.none()
+    | st.timezone_keys(allow_prefix=False).map(zoneinfo.ZoneInfo)
+    | st.builds(
+        datetime.timezone,
+        st.timedeltas(datetime.timedelta(hours=-23), datetime.timedelta(hours=23)),
+    )
+)
+LEAVES = st.one_of(
+    *(st.none(), st.integers(), st.floats(), st.text(), st.binary(), st.dates(), st.timedeltas()),
+    *(st.datetimes(timezones=ZONES), st.times(timezones=ZONES), st.decimals(), st.fractions()),
+    *(st.uuids(), st.text().map(pathlib.Path), st.text().map(pathlib.PureWindowsPath)),
+    st.builds(range, st.integers(-9, 9), st.integers(-9, 9)),
+)
+KEYS = st.integers() | st.text() | st.dates() | st.uuids() | st.tuples(st.booleans(), st.binary())
+STANDARD = st.recursive(
+    LEAVES,
+    lambda inner: st.one_of(
+        st.lists(inner, max_size=3).map(tuple),
+        st.lists(inner, max_size=3).map(collections.deque),
+        st.dictionaries(KEYS, inner, max_size=3).map(collections.OrderedDict),
+        st.dictionaries(KEYS, inner, max_size=3).map(lambda d: collections.defaultdict(list, d)),
+        st.lists(KEYS, max_size=3).map(collections.Counter),
+    ),
+    max_leaves=8,
+)
+DTYPES = (
+    np_st.scalar_dtypes()
+    | np_st.unicode_string_dtypes()
+    | np_st.byte_string_dtypes()
+    | np_st.array_dtypes().map(lambda dtype: np.dtype([(n, dtype[n]) for n in dtype.names]))
+)
+SHAPES = np_st.array_shapes(min_dims=0, min_side=0, max_side=3)
+MOMENTS = pd.date_range("2026-03-29", periods=3, freq="h", tz="Europe/Oslo")
+COLUMNS = {
+    "int": [1, 2, 3],
+    "half": np.array([0.5, np.nan, np.inf], "float16"),
+    "text": ["a", None, "é\0"],
+    "string": pd.array(["", pd.NA, "c"], "string"),
+    "objects": pd.array(["a", None, np.nan], object).to_numpy(),
+    "mixed": [datetime.date(2026, 1, 1), [1], pd.NA],
+    "nullable": pd.array([2**62, None, 3], "Int64"),
+    "boolean": pd.array([True, None, False]),
+    "float": pd.array([0.5, None, 1], "Float32"),
+    "category": pd.Categorical(["b", None, "a"], ["b", "a", "c"], ordered=True),
+    "binned": pd.cut([1, 5, 9], 2),
+    "zoned": MOMENTS,
+    "naive": np.array(["2026-01-01", "NaT", "1500-01-01"], "M8[s]"),
+    "delta": pd.to_timedelta([1, None, 3], "D"),
+    "period": pd.period_range("2026", periods=3, freq="Q"),
+    "interval": pd.interval_range(0, 3),
+    "sparse": pd.arrays.SparseArray([0, 0, 1]),
+}
+INDEXES = [
+    pd.RangeIndex(9, 0, -3, name="n"),
+    pd.Index(["a", "a", None], name=("x", 1)),
+    pd.Index([(1, 2), (3,), "a"], tupleize_cols=False),
+    MOMENTS,
+    pd.date_range("2026", periods=3, freq="W-MON"),
+    pd.period_range("2026", periods=3, freq="M"),
+    pd.CategoricalIndex(["a", "b", "a"]),
+    pd.MultiIndex.from_arrays([["a", "a", None], MOMENTS], names=["k", None]),
+]
+
+
+def crossed(value):
+    return values.decode(values.encode(value))
+
+
+@pytest.fixture(scope="module")
+def round_trip(gate):
+    """As a variable, a tool's argument, a tool's result, and a final answer."""
+    with gate.session(tools={"echo": lambda x: x}) as session:
+
+        def send(value):
+            session.update(variables={"x": value})
+            return value_of(session, "final_answer(echo(x))")
+
+        yield send
+
+
+@given(STANDARD)
+def test_standard_values(round_trip, value):
+    assert repr(round_trip(value)) == repr(value)
+
+
+@given(np_st.arrays(DTYPES, SHAPES), st.booleans())
+def test_arrays_and_their_scalars(round_trip, array, transposed):
+    array = array.T if transposed else array
+    back, scalars = round_trip((array, list(array.flat)[:2]))
+    assert (back.dtype, back.shape, back.flags.writeable) == (array.dtype, array.shape, True)
+    assert repr((back, scalars)) == repr((array, list(array.flat)[:2]))
+
+
+@given(
+    pd_st.data_frames(
+        [
+            pd_st.column("a", dtype=float),
+            pd_st.column(1, dtype="M8[ns]"),
+            pd_st.column(("b",), st.text() | st.none() | st.integers() | st.dates(), object),
+        ],
+        index=pd_st.indexes(elements=st.text(), max_size=4) | pd_st.range_indexes(max_size=4),
+    )
+)
+def test_any_frame(round_trip, frame):
+    pd.testing.assert_frame_equal(round_trip(frame), frame, check_exact=True, check_index_type=True)
+
+
+@pytest.mark.parametrize("index", INDEXES, ids=lambda index: type(index).__name__)
+def test_every_dtype_under_every_index(round_trip, index):
+    frame = pd.DataFrame(COLUMNS).astype({"objects": object}).set_axis(index)
+    frames = [frame, frame[["int", "int"]], frame[["objects"]], frame.iloc[:0], frame[[]]]
+    for back, sent in zip(round_trip(frames), frames, strict=True):
+        pd.testing.assert_frame_equal(back, sent, check_exact=True, check_index_type=True)
+    for name, back in round_trip(dict(frame.items())).items():
+        pd.testing.assert_series_equal(back, frame[name], check_exact=True)
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        *(pd.NA, pd.NaT, MOMENTS[2], pd.Timestamp(1), pd.Timedelta(1), pd.Period("2026-01")),
+        pd.Interval(0, 1, "both"),
+        np.ma.masked_less([1, 2], 2),
+        np.array(["a", "é"], "T"),
+        np.array([[None, "a"], [1, np.nan]], object),
+    ],
+    ids=repr,
+)
+def test_the_stacks_other_values(value):
+    assert repr(crossed(value)) == repr(value)
+
+
+@given(
+    st.sampled_from(["1", "L", "P", "LA", "RGB", "RGBA", "CMYK", "I", "F", "I;16"]),
+    st.integers(0, 9),
+    st.integers(0, 9),
+)
+def test_images(round_trip, mode, width, height):
+    image = Image.linear_gradient("L").crop((0, 99, width, 99 + height))
+    image = (
+        image.convert("RGB").quantize() if mode == "P" and width * height else image.convert(mode)
+    )
+    back = round_trip(image)
+    assert (back.mode, back.size, back.tobytes()) == (mode, image.size, image.tobytes())
+    assert back.getpalette() == image.getpalette()
+
+
+def test_another_librarys_zone_keeps_its_moment_and_its_name():
+    moment = datetime.datetime(2026, 10, 25, 2, 30, fold=1, tzinfo=tz.gettz("Europe/Oslo"))
+    assert (crossed(moment).isoformat(), str(crossed(moment).tzinfo)) == (
+        moment.isoformat(),
+        "Europe/Oslo",
+    )
+    fixed = moment.replace(tzinfo=tz.tzoffset(None, 60))
+    assert crossed(fixed).isoformat() == fixed.isoformat()
+
+
+def test_the_action_gets_the_real_thing(gate):
+    given = {"frame": pd.DataFrame({"n": [1, 2]}), "day": datetime.date(2026, 12, 25)}
+    with gate.session(variables=given) as session:
+        given["frame"].loc[0, "n"] = 100
+        total = value_of(session, "frame.loc[1, 'n'] += day.day\nframe.n.sum()")
+    assert (total, type(total), given["frame"].n[1]) == (28, np.int64, 2)
+
+
+class Point(typing.NamedTuple):
+    x: int
+    y: int
+
+
+class Level(enum.Enum):
+    LOW = "low"
+
+
+@dataclasses.dataclass
+class Order:
+    at: Point
+    level: Level
+    total: int = dataclasses.field(init=False, default=0)
+    _card: str = "4111"
+
+
+class User(pydantic.BaseModel):
+    age: int = pydantic.Field(ge=0, alias="Age")
+    password: pydantic.SecretStr
+    hashed: str = pydantic.Field(exclude=True)
+    orders: list[Order]
+    _token: str = "initial"
+
+
+@pytest.fixture
+def user():
+    made = User(Age=30, password="hunter2", hashed="9f86", orders=[Order(Point(1, 2), Level.LOW)])
+    made._token, made.orders[0].total = "t0ken", 7
+    return made
+
+
+def test_records_keep_attribute_access_and_hide_what_is_private(gate, user):
+    with gate.session(variables={"user": user, "space": types.SimpleNamespace(a=1)}) as session:
+        code = (
+            "order = user.orders[0]\nx, y = order.at\n"
+            "user.age, order.at.y, x, order.level.value, space.a"
+        )
+        assert value_of(session, code) == (30, 2, 1, "low", 1)
+        assert value_of(
+            session, "import dataclasses\nlist(dataclasses.asdict(order)), list(user.model_dump())"
+        ) == (
+            ["at", "level", "total"],
+            ["age", "password", "orders"],
+        )
+        seen = session.run(
+            "print(user, [getattr(r, n) for r in (user, order) for n in dir(r) if hasattr(r, n)])"
+        ).stdout
+    assert "User(age=30" in seen
+    assert [secret for secret in ("hunter2", "9f86", "t0ken", "'4111") if secret in seen] == []
+
+
+def test_a_record_goes_back_as_its_own_class_through_its_validation(gate, user):
+    saved = []
+    with gate.session(variables={"user": user}, tools={"save": saved.append}) as session:
+        value_of(session, "save(user)\nuser.age += 1\nsave(user)")
+        result = session.run("user.age = -1\nsave(user)")
+    assert (saved[0], saved[1].age, len(saved), user.age) == (user, 31, 2, 30)
+    assert "not a valid User: age: Input should be greater" in result.error.message
+
+
+def test_the_actions_own_records_and_objects(gate):
+    code = """
+        import collections, dataclasses
+        @dataclasses.dataclass(frozen=True)
+        class Row: id: int
+        class Thing:
+            def __repr__(self): return 'a thing'
+        {Row(1): collections.namedtuple('Pair', 'a count')(Thing(), 2)}
+    """
+    value = value_of(gate, code)
+    ((row, pair),) = value.items()
+    assert (isinstance(row, Record), row.id, repr(row)) == (True, 1, "Row(id=1)")
+    assert (pair, pair.count) == ((ObjectRepr("Thing", "a thing"), 2), 2)
+    assert pickle.loads(pickle.dumps(value)) == value
+
+
+class Database:
+    password = "hunter2"
+
+    def __repr__(self):
+        return self.password
+
+
+def test_any_other_host_object_is_a_handle_that_only_its_session_can_use(gate):
+    database = Database()
+    tools = {"connect": lambda: {"db": database}, "is_ours": lambda db: db is database}
+    with gate.session(tools=tools) as session, gate.session(tools=tools) as other:
+        assert value_of(session, "db = connect()['db']\nis_ours(db), db == connect()['db']") == (
+            True,
+            True,
+        )
+        result = session.run("print(db, dir(db))\ndb.password")
+        assert "can only be passed to a tool" in result.error.message
+        assert "hunter2" not in result.observation
+        assert value_of(session, "db") is database
+        forged = other.run(
+            "import sys\nmodule = sys.modules['actwarden.runtime_guard.wire.crossing'[:]]\n"
+            "is_ours(module.Handle(1, ''))"
+        )
+    assert "never given" in forged.error.message
+
+
+def test_a_tool_rule_sees_into_records_and_numpy_scalars(open_gate):
+    rule = (
+        "[[rules]]\nid = 'far'\neffect = 'deny'\ntool = 'move'\nunless.'order.at.x'.range.max = 5"
+    )
+    session = open_gate(rule, tools={"move": lambda order: 1}).session(
+        variables={"order": Order(Point(1, 2), Level.LOW)}
+    )
+    code = "import numpy\norder.at = order.at._replace(x=numpy.int8({}))\nmove(order)"
+    assert [rules(session.run(code.format(x))) for x in (5, 6)] == [[], ["far"]]
+
+
+@pytest.mark.parametrize(
+    ("code", "says"),
+    [
+        ("x = {}; x[1] = [x]", "contains itself"),
+        ("import types; x = types.SimpleNamespace(); x.me = x", "contains itself"),
+        ("import numpy; x = numpy.empty(1, object); x[0] = x", "contains itself"),
+        ("import numpy; x = numpy.broadcast_to(1.0, (10**6, 10**6))", "over 256 MiB"),
+        ("x = [bytes(2**20)] * 257", "over 256 MiB"),
+    ],
+)
+@pytest.mark.parametrize("use", ["echo(x)", "final_answer(x)"])
+def test_a_value_that_cannot_cross_is_an_error_inside_the_action(gate, code, says, use):
+    with gate.session(tools={"echo": lambda x: x}) as session:
+        caught = value_of(
+            session, f"{code}\ntry: {use}\nexcept ValueError as e: seen = str(e)\nseen"
+        )
+    assert says in caught
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        pd.DataFrame(COLUMNS).set_axis(INDEXES[-1]),
+        np.zeros((5, 0)),
+        np.zeros(2, "i4, S3"),
+        Image.new("RGB", (3, 3)),
+        [pathlib.Path("a/b"), range(9), collections.deque([1]), Point(1, 2), np.float32(1)],
+    ],
+    ids=lambda value: type(value).__name__,
+)
+def test_both_ends_count_a_value_alike(monkeypatch, value):
+    """Or one just under the limit would be sent, and then not be read."""
+    counted = []
+
+    class Watched(crossing.Crossing):
+        def __init__(self, *arguments):
+            super().__init__(*arguments)
+            counted.append(self)
+
+    monkeypatch.setattr(values, "Crossing", Watched)
+    crossed(value)
+    assert counted[0].bytes == counted[1].bytes
