@@ -40,7 +40,7 @@ def test_run(actwarden, code, status, shown):
 
 
 def test_run_as_strict_json(actwarden):
-    code = "[float('nan'), {1: b'a'}, {1: 0, '1': 1}, 2**20000 > 0, range(2)]"
+    code = "[float('nan'), {1: b'a'}, {1: 0, '1': 1}, 2**20000 > 0, range(2), len]"
     record = json.loads(actwarden("run", "-", "--format", "json", code=code).stdout)
     assert (record["status"], record["state"]) == ("ok", "kept")
     assert record["value"] == [
@@ -48,7 +48,8 @@ def test_run_as_strict_json(actwarden):
         {"1": "b'a'"},
         [[1, 0], ["1", 1]],
         True,
-        {"type": "range", "text": "range(0, 2)"},
+        "range(0, 2)",
+        {"type": "builtin_function_or_method", "text": "<built-in function len>"},
     ]
 
 

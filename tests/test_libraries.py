@@ -80,10 +80,10 @@ def test_it_works_in_silence(gate, name):
     assert (result.status, result.findings, result.stderr) == ("ok", (), ""), result.observation
 
 
-def test_numpy_numbers_reach_a_tool_as_numbers(gate):
+def test_numpy_scalars_reach_a_tool_as_themselves(gate):
     session = gate.session(tools={"kinds": lambda *values: [type(v).__name__ for v in values]})
     code = "import numpy as np\nkinds(np.int64(1), np.float32(1), np.bool_(1), np.str_('a'))"
-    assert value_of(session, code) == ["int", "float", "bool", "str"]
+    assert value_of(session, code) == ["int64", "float32", "bool", "str_"]
 
 
 def test_sessions_of_a_preloaded_gate_draw_different_numbers():
