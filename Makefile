@@ -1,14 +1,22 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+# The frameworks have an environment of their own, so that `make test` stays light.
+VENV_ALL ?= .venv-all
 
-.PHONY: demo test test-unprivileged test-install lint format docs conformance soak deadlines values clean
+.PHONY: demo test test-all test-integrations test-unprivileged test-install lint format docs conformance soak deadlines values clean
 
 demo: $(VENV)/.installed
 	$(BIN)/python examples/data_analysis.py
 
 test: $(VENV)/.installed
 	$(BIN)/python -m pytest -n auto --maxprocesses 4 --dist worksteal
+
+test-all: test-integrations test
+
+# The frameworks, the servers and the report's page. Needs Chromium.
+test-integrations: $(VENV_ALL)/.installed
+	$(VENV_ALL)/bin/python -m pytest -n auto --maxprocesses 4 --dist loadfile tests/integrations tests/browser
 
 # Repeats the guard tests as `nobody`, with the system's Python. Needs root.
 test-unprivileged:
@@ -17,10 +25,10 @@ test-unprivileged:
 test-install: $(VENV)/.installed
 	bash .ci/check-install $(BIN)/python
 
-lint: $(VENV)/.installed
+lint: $(VENV)/.installed $(VENV_ALL)/.installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/mypy --strict src
+	$(BIN)/mypy --strict --python-executable $(VENV_ALL)/bin/python src
 	$(BIN)/lint-imports --no-cache
 
 format: $(VENV)/.installed
@@ -37,10 +45,16 @@ soak deadlines values: $(VENV)/.installed
 	$(BIN)/python benchmarks/$@.py $(ARGS)
 
 clean:
-	rm -rf $(VENV) build dist
+	rm -rf $(VENV) $(VENV_ALL) build dist
 
 $(VENV)/.installed: pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: make PYTHON=python3.11")'
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet -c constraints.txt -e '.[science,test,lint]'
+	touch $@
+
+$(VENV_ALL)/.installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv $(VENV_ALL)
+	$(VENV_ALL)/bin/python -m pip install --quiet -c constraints.txt -e '.[science,test-all]'
+	$(VENV_ALL)/bin/python -m pip install --quiet -c constraints.txt --no-deps langgraph-codeact
 	touch $@

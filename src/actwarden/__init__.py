@@ -3,7 +3,15 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from actwarden.errors import ActwardenError, PolicyError, PolicyWarning, SandboxUnavailable
+from actwarden.errors import (
+    ActwardenError,
+    AuditError,
+    PolicyError,
+    PolicyWarning,
+    PoolFull,
+    SandboxUnavailable,
+)
+from actwarden.final_answer import FinalAnswer
 from actwarden.findings import ApprovalRequest, Effect, Finding, Origin, Verdict
 from actwarden.records import Record
 from actwarden.results import (
@@ -26,6 +34,7 @@ if TYPE_CHECKING:
     from actwarden.doctor import Diagnosis, diagnose
     from actwarden.gate import Gate
     from actwarden.policy import Policy
+    from actwarden.pool import SessionPool
     from actwarden.rules.check import Check, Match
     from actwarden.session import Session
 
@@ -36,12 +45,14 @@ __all__ = [
     "ActwardenError",
     "ApprovalRequest",
     "Artifact",
+    "AuditError",
     "Check",
     "Code",
     "Connection",
     "ConnectionOutcome",
     "Diagnosis",
     "Effect",
+    "FinalAnswer",
     "Finding",
     "Gate",
     "Match",
@@ -51,10 +62,12 @@ __all__ = [
     "Policy",
     "PolicyError",
     "PolicyWarning",
+    "PoolFull",
     "Record",
     "Result",
     "SandboxUnavailable",
     "Session",
+    "SessionPool",
     "State",
     "Status",
     "ToolCall",
@@ -74,6 +87,7 @@ _LAZY = {
     "Match": "rules.check",
     "Policy": "policy",
     "Session": "session",
+    "SessionPool": "pool",
 }
 
 if not TYPE_CHECKING:

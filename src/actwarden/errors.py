@@ -30,3 +30,11 @@ class SandboxUnavailable(ActwardenError):
 
     def __str__(self) -> str:
         return f"{self.cause} {self.remedy}"
+
+
+class PoolFull(ActwardenError):
+    """Every session of a `SessionPool` is in use, so there is no place for another."""
+
+
+class AuditError(ActwardenError):
+    """An audit log cannot be written, so nothing was run; or it cannot be read."""

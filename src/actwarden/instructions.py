@@ -39,13 +39,16 @@ def instructions(services: Services, tools: Mapping[str, Tool]) -> str:
     version = f"{sys.version_info.major}.{sys.version_info.minor}"
     points = [*_imports(policy), *_avoid(policy), _files(policy), _network(policy), _limits(policy)]
     points += [rule.message for rule in policy.rules if rule.message]
+    finishers = (f"{name}(...)" for name, tool in tools.items() if tool.spec.finishes)
+    finish = next(finishers, "final_answer(value)")
     parts = [
         f"Your code runs in Python {version} like a notebook cell: variables last from one action "
         "to the next, top-level await works, and you see what is printed and the value of the last "
-        "expression. Call final_answer(value) when the task is done.",
+        f"expression. Call {finish} when the task is done.",
         "\n".join(f"- {point}" for point in points),
     ]
-    if usable := [tool for name, tool in tools.items() if services.tool_judge.may_call(name)]:
+    may_call = services.tool_judge.may_call
+    if usable := [tool for name, tool in tools.items() if tool.spec.finishes or may_call(name)]:
         parts.append("These tools are already defined; do not import them.")
         parts.append("```python\n" + "\n\n".join(_stub(each, policy) for each in usable) + "\n```")
     return "\n\n".join(parts)

@@ -1,6 +1,7 @@
 """Counts what a session has spent. No rollback or reset gives any of it back."""
 
 import math
+import uuid
 from collections import Counter
 from dataclasses import dataclass, field
 
@@ -11,6 +12,7 @@ from actwarden.runtime_guard.host.tool_broker import Allowance
 @dataclass(slots=True)
 class Ledger:
     budgets: Budgets
+    session_id: str = field(default_factory=lambda: uuid.uuid4().hex)
     actions: int = 0
     tool_calls: int = 0
     denials: int = 0

@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import inspect
 import os
-import uuid
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, Self
@@ -55,7 +54,6 @@ class Session:
     ) -> None:
         self._services = services
         self._single_use = single_use
-        self._id = uuid.uuid4().hex
         self._ledger = Ledger(services.policy.budgets)
         self._turns = Turns()
         self._lock = forking.Lock()
@@ -146,7 +144,9 @@ class Session:
     def _act(self, code: str, attempt: Attempt, caller: _Caller) -> Result:
         with (
             self._taking_turn(attempt),
-            self._services.tracing.action(self._id, self._ledger.actions + 1) as trace,
+            self._services.tracing.action(
+                self._ledger.session_id, self._ledger.actions + 1
+            ) as trace,
         ):
             result = self._check_and_run(code, attempt, caller, trace)
             self._ledger.denials += any(map(outcomes.is_refusal, result.findings))
@@ -213,6 +213,12 @@ class Session:
             self._forget_worker()
         self._turns.note(losses)
         return self._turns.claim_losses(attempt)
+
+    def _succeed(self, ledger: Ledger) -> None:
+        """Take the place of a session that was evicted."""
+        self._ledger = ledger
+        if ledger.actions:
+            self._turns.note(Losses(state=True, workspace=self._given_workspace is None))
 
     def _forget_worker(self) -> None:
         self._bindings = Bindings()

@@ -93,7 +93,7 @@ class ToolBroker:
             return _failed(request.call, ValueError(message))
         args, kwargs = arguments
         tool = self.setting.tools.get(request.name)
-        if tool is None:
+        if tool is None or tool.spec.finishes:
             return _failed(request.call, NameError(f"there is no tool named {request.name!r} now"))
         try:
             bound = tool.signature.bind(*args, **kwargs)

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from actwarden.final_answer import FinalAnswer
 from actwarden.runtime_guard.host import signatures, tool_errors
 from actwarden.runtime_guard.wire import messages
 
@@ -26,8 +27,11 @@ def index(tools: Tools) -> dict[str, Tool]:
         raise TypeError("tools must be a list of callables, or a mapping of names to callables.")
     named = tools.items() if isinstance(tools, Mapping) else ((_own_name(t), t) for t in tools)
     indexed: dict[str, Tool] = {}
-    for name, function in named:
-        require_identifier(name, "tool")
+    for name, given in named:
+        finishes = isinstance(given, FinalAnswer)
+        function = given.like if isinstance(given, FinalAnswer) else given
+        if not (finishes and name == "final_answer"):
+            require_identifier(name, "tool")
         if not callable(function):
             raise TypeError(f"The tool {name} is a {type(function).__name__}, not a callable.")
         if name in indexed:
@@ -36,8 +40,9 @@ def index(tools: Tools) -> dict[str, Tool]:
         doc = (inspect.getdoc(function) or "").encode(errors="replace").decode() or None
         signature = _signature(function)
         shown = signatures.describe(function, signature)
-        spec = messages.ToolSpec(name, doc, is_async, shown, tool_errors.named_by(function))
-        indexed[name] = Tool(function, signature, spec)
+        errors = tool_errors.named_by(function)
+        spec = messages.ToolSpec(name, doc, is_async and not finishes, shown, errors, finishes)
+        indexed[name] = Tool(given, signature, spec)
     return indexed
 
 
@@ -54,7 +59,9 @@ def require_identifier(name: object, kind: str) -> None:
 
 
 def _own_name(function: object) -> str:
-    name = getattr(function, "__name__", None)
+    name = getattr(
+        function.like if isinstance(function, FinalAnswer) else function, "__name__", None
+    )
     if not isinstance(name, str) or name == "<lambda>":
         raise ValueError(f"The tool {function!r} has no name; pass tools={{'name': function}}.")
     return name

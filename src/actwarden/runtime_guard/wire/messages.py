@@ -122,6 +122,8 @@ class ToolSpec(Message):
     is_async: bool
     signature: Signature
     errors: list[ErrorClass]
+    finishes: bool = False
+    """Whether it ends the action, with no call to the host."""
 
 
 class Run(Message):

@@ -111,10 +111,15 @@ class Interpreter:
             for name, old in self._stubs.items():
                 if self._namespace.get(name) is old:
                     del self._namespace[name]
-            self._stubs = {spec.name: tools.stub(self._host, spec) for spec in action.tools}
+            self._stubs = {
+                spec.name: tools.finisher(self._final_answer, spec)
+                if spec.finishes
+                else tools.stub(self._host, spec)
+                for spec in action.tools
+            }
             self._namespace.update(self._stubs)
         # An action may take a tool's name for a variable; `del` then gives the tool back.
-        for name, function in {**self._stubs, "final_answer": self._final_answer}.items():
+        for name, function in {"final_answer": self._final_answer, **self._stubs}.items():
             self._namespace.setdefault(name, function)
         # The last action may have written a module within the same tick of the file clock.
         finder = sys.path_importer_cache.get(self._origins.workspace)

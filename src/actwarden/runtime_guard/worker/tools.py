@@ -1,7 +1,7 @@
 """Stubs that pass a call to the host's tool and wait for its answer."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NoReturn
 
 from actwarden.runtime_guard.wire import messages
 from actwarden.runtime_guard.worker import exports, tool_errors
@@ -29,7 +29,23 @@ def stub(host: HostLine, spec: messages.ToolSpec) -> Callable[..., Any]:
     async def call_when_awaited(*args: object, **kwargs: object) -> object:
         return result(await host.exchange_async(asking(args, kwargs)))
 
-    function: Callable[..., Any] = call_when_awaited if spec.is_async else call
+    return _dressed(call_when_awaited if spec.is_async else call, spec)
+
+
+def finisher(finish: Callable[[object], NoReturn], spec: messages.ToolSpec) -> Callable[..., Any]:
+    signature = spec.signature.build()
+
+    def call(*args: object, **kwargs: object) -> NoReturn:
+        try:
+            bound = signature.bind(*args, **kwargs)
+        except TypeError as error:
+            raise TypeError(f"{spec.name}{signature}: {error}") from None
+        finish(dict(bound.arguments))
+
+    return _dressed(call, spec)
+
+
+def _dressed(function: Callable[..., Any], spec: messages.ToolSpec) -> Callable[..., Any]:
     function.__name__ = function.__qualname__ = spec.name
     function.__module__ = "__main__"
     function.__doc__ = spec.doc
