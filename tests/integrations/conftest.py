@@ -1,0 +1,18 @@
+import atexit
+import os
+import shutil
+import tempfile
+
+import pytest
+from integration_support import POLICY, QUIET
+
+# Before any framework is imported, as some read these only then.
+os.environ.update(QUIET)
+os.environ["DSPY_CACHEDIR"] = tempfile.mkdtemp(prefix="dspy-cache-")
+atexit.register(shutil.rmtree, os.environ["DSPY_CACHEDIR"], ignore_errors=True)
+
+
+@pytest.fixture
+def scenario_gate(open_gate):
+    """The gate for SCENARIO. It has no tools: `price` comes through the framework."""
+    return open_gate(*POLICY, extends="default")
