@@ -1,0 +1,162 @@
+"""What the adapters share: texts, names, and functions that stand for a framework's tools."""
+
+import contextlib
+import datetime
+import decimal
+import inspect
+import keyword
+import math
+import pathlib
+import unicodedata
+import uuid
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any
+
+from actwarden import Gate, Record, Session, SessionPool
+from actwarden.integrations import json_schemas
+from actwarden.text import one_line
+
+Function = Callable[..., Any]
+
+CODE_PARAMETER = "The Python source to run, without a Markdown fence."
+_BUILT_IN = ("final_answer", "__builtins__", "__debug__")
+
+
+@contextlib.contextmanager
+def needs_extra(extra: str) -> Iterator[None]:
+    """Put around a framework's imports, so that a missing one says what to install."""
+    try:
+        yield
+    except ImportError as error:
+        advice = f"This needs the {extra} extra: pip install 'actwarden[{extra}]' ({error})"
+        raise type(error)(advice, name=error.name) from error
+
+
+def pool_of(gate: Gate | SessionPool) -> SessionPool:
+    """The caller's own pool, or one with the usual limits."""
+    return gate if isinstance(gate, SessionPool) else SessionPool(gate)
+
+
+def instructions_with(gate: Gate, tools: Mapping[str, Function]) -> str:
+    """`gate.instructions()` with these tools too. It starts no process."""
+    with gate.session(tools=tools) as session:
+        return session.instructions()
+
+
+def code_tool_description(gate: Gate | Session, tools: Mapping[str, Function] | None = None) -> str:
+    """What a model is told of the tool that runs its code. `tools` are added to a gate's own."""
+    text = instructions_with(gate, tools) if tools and isinstance(gate, Gate) else None
+    return (
+        "Run Python code in a sandbox and see its output. If the code fails or is refused, the "
+        f"output says why: correct it and try again.\n\n{text or gate.instructions()}"
+    )
+
+
+def python_name(name: str) -> str:
+    """What code, and so the policy, calls a tool: `get-weather` is `get_weather`."""
+    letters = unicodedata.normalize("NFKC", name)
+    name = "".join(each if f"_{each}".isidentifier() else "_" for each in letters)
+    if not name.isidentifier():
+        return f"_{name}"
+    return f"{name}_" if keyword.iskeyword(name) or name in _BUILT_IN else name
+
+
+def by_python_name(tools: Iterable[tuple[str, Function]]) -> dict[str, Function]:
+    """Raises ValueError for a clash, as a tool under a made-up name would escape its rules."""
+    named: dict[str, tuple[str, Function]] = {}
+    for name, function in tools:
+        if (identifier := python_name(name)) in named:
+            both = f"{one_line(named[identifier][0])!r} and {one_line(name)!r}"
+            raise ValueError(f"The tools {both} would both be {identifier} in code; rename one.")
+        named[identifier] = name, function
+    return {identifier: function for identifier, (_, function) in named.items()}
+
+
+def function_from_schema(
+    name: str,
+    description: str | None,
+    schema: Mapping[str, Any] | None,
+    call: Callable[[dict[str, Any]], Any],
+) -> Function:
+    """A function with the parameters of a JSON Schema, which is async if `call` is.
+
+    `call` gets the arguments that were given, under the schema's names. Code and the policy use
+    `python_name` of each: `from` is `from_`.
+    """
+    fields, is_open = json_schemas.arguments_of(schema or {})
+    renamed = _parameter_names([field.name for field in fields])
+    by_name = {renamed[field.name]: field for field in fields}
+    kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
+    parameters = [
+        inspect.Parameter(identifier, kind, default=field.default, annotation=field.annotation)
+        for identifier, field in sorted(by_name.items(), key=lambda each: not each[1].required)
+    ]
+    rest = _unused("others", by_name)
+    parameters += [inspect.Parameter(rest, inspect.Parameter.VAR_KEYWORD)] * is_open
+    signature = inspect.Signature(parameters)
+
+    def given(args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+        bound = signature.bind(*args, **kwargs).arguments
+        others: dict[str, Any] = bound.pop(rest, {})
+        # Under its other name, an argument would slip past the rules about it.
+        if clash := next((key for key in others if key in renamed), None):
+            raise TypeError(f"Give {clash!r} as {renamed[clash]}.")
+        fields_given = ((by_name[identifier], value) for identifier, value in bound.items())
+        return {f.name: value for f, value in fields_given if not f.is_left_out(value)} | others
+
+    def function(*args: Any, **kwargs: Any) -> Any:
+        return call(given(args, kwargs))
+
+    async def async_function(*args: Any, **kwargs: Any) -> Any:
+        return await call(given(args, kwargs))
+
+    is_async = any(map(inspect.iscoroutinefunction, (call, type(call).__call__)))
+    made: Function = async_function if is_async else function
+    notes = [line for identifier, field in by_name.items() for line in field.notes(identifier)]
+    arguments = "\n    ".join(["Args:", *notes]) if notes else ""
+    made.__doc__ = "\n\n".join(filter(None, [inspect.cleandoc(description or ""), arguments]))
+    made.__name__ = made.__qualname__ = python_name(name)
+    vars(made)["__signature__"] = signature
+    return made
+
+
+def jsonable(value: object) -> Any:
+    """An action's value as JSON's types. Raises TypeError for one that has no such form."""
+    if isinstance(value, float) and not math.isfinite(value):
+        raise TypeError(f"This tool takes JSON, which has no {value}.")
+    if value is None or isinstance(value, str | int | float):
+        return value
+    if isinstance(value, Record):
+        return jsonable(vars(value))
+    if isinstance(value, dict):
+        # Turned into text, a key could replace the one that a rule has judged.
+        if not all(isinstance(key, str) for key in value):
+            raise TypeError("This tool takes JSON, in which the keys of a dict are strings.")
+        return {key: jsonable(item) for key, item in value.items()}
+    if isinstance(value, list | tuple | set | frozenset | range):
+        return [jsonable(item) for item in value]
+    if isinstance(value, datetime.date | datetime.time):
+        return value.isoformat()
+    if isinstance(value, decimal.Decimal | uuid.UUID | pathlib.PurePath):
+        return str(value)
+    if type(value).__module__.startswith(("numpy", "pandas")) and hasattr(value, "tolist"):
+        plain = value.tolist()
+        if type(plain) is not type(value):  # A longdouble gives itself.
+            return jsonable(plain)
+    raise TypeError(f"This tool takes JSON, and a {type(value).__name__} has no such form.")
+
+
+def _parameter_names(names: list[str]) -> dict[str, str]:
+    """A name that is fit for Python is kept, whatever the others turn into."""
+    renamed = {name: name for name in names if python_name(name) == name}
+    for name in names:
+        if name not in renamed:
+            renamed[name] = _unused(python_name(name), renamed.values())
+    return renamed
+
+
+def _unused(name: str, taken: Iterable[str]) -> str:
+    names = set(taken)
+    while name in names:
+        name += "_"
+    return name
