@@ -1,18 +1,16 @@
 """What the commands print, and how they exit."""
 
 import contextlib
-import dataclasses
 import json
-import math
 import os
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from enum import IntEnum, StrEnum
 from typing import Annotated
 
 import typer
 
-from actwarden import Record
+from actwarden.jsonable import as_json
 from actwarden.text import one_line, printable
 
 
@@ -69,7 +67,7 @@ def shown_origin(origin: str) -> str:
 
 
 def say_json(record: object) -> None:
-    _print(json.dumps(_as_json(record), allow_nan=False))
+    _print(json.dumps(as_json(record), allow_nan=False))
 
 
 def _print(text: str) -> None:
@@ -78,36 +76,3 @@ def _print(text: str) -> None:
     except BrokenPipeError:
         # The reader has seen enough. Go on, so that the exit status is still the verdict.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-
-
-def _as_json(value: object) -> object:
-    """What JSON has no form for becomes its repr."""
-    if type(value).__module__ == "numpy" and getattr(value, "shape", None) == ():
-        value = value.item()  # type: ignore[attr-defined]
-    if isinstance(value, Record):
-        value = vars(value)
-    if dataclasses.is_dataclass(value):
-        value = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-    if isinstance(value, Mapping):
-        keyed = {key if isinstance(key, str) else _repr(key): item for key, item in value.items()}
-        # Where `1` and `"1"` would become one key, pairs keep both.
-        pairs = list(value.items())
-        return (
-            {k: _as_json(v) for k, v in keyed.items()}
-            if len(keyed) == len(pairs)
-            else _as_json(pairs)
-        )
-    if isinstance(value, list | tuple | set | frozenset):
-        return [_as_json(item) for item in value]
-    if isinstance(value, float) and not math.isfinite(value):
-        return repr(value)
-    if isinstance(value, int) and value.bit_length() > 10_000:
-        return hex(value)  # Python will not write so many decimal digits.
-    return value if isinstance(value, str | int | float | None) else _repr(value)
-
-
-def _repr(value: object) -> str:
-    try:
-        return repr(value)
-    except ValueError:
-        return json.dumps(_as_json(value))
