@@ -86,3 +86,13 @@ def test_any_other_name_is_not_even_resolved(attempt, host, port):
 
 def test_a_listed_name_that_leads_inward_is_refused(attempt):
     assert attempt("inner.example.org", 443) == (["network.allow"], ["inner.example.org"])
+
+
+@pytest.mark.parametrize("code", ["import httpx", "import asyncio\nasyncio.start_server"])
+def test_a_hint_denies_that_there_is_a_network_only_if_there_is_none(open_gate, code):
+    def hint(allowed):
+        lines = f"imports.deny = ['httpx']\nnetwork.allow = {allowed}"
+        return open_gate(lines, extends="default").check(code).findings[0].hint
+
+    assert hint([]).startswith("There is no network here")
+    assert hint(["example.com"]) == "TCP connections can be made to: example.com."

@@ -49,9 +49,13 @@ class Handler(http.server.BaseHTTPRequestHandler):
         pass
 
 
+class Server(http.server.ThreadingHTTPServer):
+    request_queue_size = 64
+
+
 @contextlib.contextmanager
 def web_server(context=None):
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+    with Server(("127.0.0.1", 0), Handler) as server:
         server.block_on_close = False
         if context:
             server.socket = context.wrap_socket(server.socket, server_side=True)
@@ -165,6 +169,69 @@ def test_many_requests_at_once(web):
     assert value_of(gate, code) == [200] * 10
 
 
+def test_a_thread_pool_loses_no_connection(web):
+    gate, ports = web
+    code = f"""
+        import requests, sys
+        from concurrent.futures import ThreadPoolExecutor
+        sys.setswitchinterval(1e-5)
+        with ThreadPoolExecutor(8) as pool:
+            replies = list(pool.map(requests.get, ['http://localhost:{ports["http"]}/'] * 300))
+        [reply.status_code for reply in replies]
+    """
+    assert value_of(gate, code) == [200] * 300
+
+
+def test_a_response_that_is_kept_holds_a_connection_only_while_it_streams(open_gate, web):
+    port = web[1]["http"]
+    gate = open_gate(
+        f"network.allow = ['127.0.0.1:{port}']", "budgets.session.open_connections = 2"
+    )
+    code = f"""
+        import requests
+        streaming = requests.get(url := 'http://127.0.0.1:{port}/', stream=True)
+        kept = [requests.get(url) for _ in range(5)]
+        [reply.text for reply in (*kept, streaming)]
+    """
+    assert value_of(gate, code) == [hashlib.sha256().hexdigest()] * 6
+
+
+@pytest.mark.parametrize("copy", ["s.dup()", "socket.fromfd(s.fileno(), s.family, s.type)"])
+def test_a_connection_lasts_until_its_last_copy_is_closed(open_gate, listener, copy):
+    server, port = listener()
+    session = open_gate(f"network.allow = ['127.0.0.1:{port}']").session()
+    value_of(session, f"{connect(port)}copy = {copy}\ns.close()")
+    value_of(session, "copy.sendall(b'by the copy'); copy.close()")
+    assert read_to_the_end(server) == b"by the copy"
+
+
+def test_asyncio_streams_follow_the_list_under_the_default_preset(gate, open_gate, listener):
+    server, port = listener()
+    code = f"""
+        import asyncio
+        _, writer = await asyncio.open_connection('127.0.0.1', {port})
+        writer.write(b'streamed'); writer.close(); await writer.wait_closed()
+    """
+    offline = gate.run(code)
+    assert (offline.status, was_reached(server)) == ("denied", False)
+    assert "There is no network here" in offline.observation
+    value_of(open_gate(f"network.allow = ['127.0.0.1:{port}']", extends="default"), code)
+    assert read_to_the_end(server) == b"streamed"
+
+
+@pytest.mark.parametrize(
+    ("variable", "trusting"),
+    [("REQUESTS_CA_BUNDLE", {"requests"}), ("SSL_CERT_FILE", CLIENTS.keys() - {"requests"})],
+)
+def test_which_variable_names_a_private_authority(open_gate, web, variable, trusting):
+    port, bundle = web[1]["https"], web[0].policy.files.read[0]
+    session = open_gate(
+        f"network.allow = ['localhost:{port}', '127.0.0.1:{port}']",
+        f"files.read = ['{bundle}']\nruntime.env = {{ {variable} = '{bundle}' }}",
+    ).session(variables={"url": f"https://localhost:{port}/", "body": b""})
+    assert {name for name in CLIENTS if session.run(CLIENTS[name]).status == "ok"} == trusting
+
+
 def test_a_name_for_loopback_is_refused_unless_the_address_is_listed_too(open_gate, listener):
     server, port = listener()
     for entry in ("localhost", "*"):
@@ -276,7 +343,10 @@ def test_connections_are_budgeted(open_gate, listener):
     budgets = "budgets.action.connections = 9\nbudgets.session.open_connections = 2"
     gate = open_gate(f"network.allow = ['127.0.0.1:{port}']", budgets)
     opening = f"import socket\nopen_one = lambda: socket.create_connection(('127.0.0.1', {port}))\n"
-    assert "2 connections open" in gate.run(opening + "[open_one() for _ in 'abc']").error.message
+    assert (
+        "2 connections open. Close those"
+        in gate.run(opening + "[open_one() for _ in 'abc']").error.message
+    )
     result = gate.run(opening + "for _ in range(10): open_one().close()")
     assert (rules(result), len(result.connections)) == (["budgets.action.connections"], 9)
 

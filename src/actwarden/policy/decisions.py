@@ -20,6 +20,7 @@ class Judge:
         self, policy: Settings, checks: Sequence[tuple[Check, Effect]], arbiter: Arbiter
     ) -> None:
         self._arbiter = arbiter
+        self._network = policy.network.allow
         self._importable = NamePatterns(with_clients(policy))
         self._not_importable = NamePatterns(policy.imports.deny)
         self._import_rules = [(r, NamePatterns(r.import_)) for r in policy.rules if r.import_]
@@ -91,7 +92,7 @@ class Judge:
 
     def _module_denials(self, subject: str, called: Collection[str]) -> Iterator[Violation]:
         if name := self._arbiter.match("imports.deny", self._not_importable, subject):
-            hint = remedies.for_module(name) or remedies.DO_WITHOUT
+            hint = remedies.for_module(name, self._network) or remedies.DO_WITHOUT
             message = f"The policy denies importing {name}."
             yield Violation("imports.deny", name, message, hint, subject=subject)
         for rule, modules in self._import_rules:
@@ -101,7 +102,8 @@ class Judge:
     def _call_denials(self, subject: str, called: Collection[str]) -> Iterator[Violation]:
         if name := self._arbiter.match("calls.deny", self._not_callable, subject):
             message = f"The policy denies calling {name}."
-            yield Violation("calls.deny", name, message, remedies.for_call(name), subject=subject)
+            hint = remedies.for_call(name, self._network)
+            yield Violation("calls.deny", name, message, hint, subject=subject)
         for rule, callables in self._call_rules:
             if (name := callables.match(subject)) and is_due(rule, called):
                 yield of_rule(rule, name, subject, "calling")
@@ -121,7 +123,7 @@ class Judge:
         elif parts := [each for each in self._importable.patterns if each.startswith(f"{name}.")]:
             hint = f"Import only what is allowed of it: {', '.join(parts)}."
         else:
-            hint = remedies.for_module(name) or remedies.for_unlisted(
+            hint = remedies.for_module(name, self._network) or remedies.for_unlisted(
                 "imports", self._importable.patterns
             )
         message = f"The policy does not allow importing {name}."

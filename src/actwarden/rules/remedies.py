@@ -8,6 +8,7 @@ from actwarden.rules.patterns import NamePatterns
 NO_PROCESSES = "Programs and processes cannot be started here; do the work in Python itself."
 NO_NETWORK = "There is no network here; use one of the tools, or the data that you already have."
 FEWER_ITERATIONS = "Loop less: use a formula, a smaller range, or a library function for the bulk."
+FEWER_CONNECTIONS = "Close those that you are done with, or use one client for all requests."
 DO_WITHOUT = "Reach the result without it, or use one of the tools."
 _NO_NATIVE_CALLS = "Native calls are not available; use Python or an installed library."
 NO_DYNAMIC_CODE = "Write the code out directly; to read a literal, use ast.literal_eval or json."
@@ -48,12 +49,15 @@ _FOR_CALLS = (
 )
 
 
-def for_module(name: str) -> str | None:
-    return next((hint for patterns, hint in _FOR_MODULES if patterns.match(name)), None)
+def for_module(name: str, network: Sequence[str]) -> str | None:
+    """`network` is the policy's `network.allow`."""
+    hint = next((hint for patterns, hint in _FOR_MODULES if patterns.match(name)), None)
+    return for_network(network) if hint == NO_NETWORK else hint
 
 
-def for_call(name: str) -> str:
-    return next((hint for patterns, hint in _FOR_CALLS if patterns.match(name)), DO_WITHOUT)
+def for_call(name: str, network: Sequence[str]) -> str:
+    hint = next((hint for patterns, hint in _FOR_CALLS if patterns.match(name)), DO_WITHOUT)
+    return for_network(network) if hint == NO_NETWORK else hint
 
 
 def for_network(allowed: Sequence[str]) -> str:

@@ -10,6 +10,7 @@ from functools import partial
 from actwarden.policy import Policy, addresses
 from actwarden.policy.network import Destinations
 from actwarden.results import Connection, ConnectionOutcome
+from actwarden.rules import remedies
 from actwarden.runtime_guard.host import waiting
 from actwarden.runtime_guard.host.connections import Connections, Open
 from actwarden.runtime_guard.host.descriptors import Descriptor
@@ -77,7 +78,8 @@ class NetworkBroker:
             return job.refused(refusal)
         most = self._budgets.session.open_connections
         if most is not None and len(self.open) + under_way >= most:
-            return job.failed(OSError(errno.ENOBUFS, f"The session has {most} connections open"))
+            reason = f"The session has {most} connections open. {remedies.FEWER_CONNECTIONS}"
+            return job.failed(OSError(errno.ENOBUFS, reason))
         return job
 
     def apply_rules(self) -> None:

@@ -9,6 +9,8 @@ import errno
 import ipaddress
 import itertools
 import os
+import resource
+import select
 import socket
 from typing import Any
 
@@ -21,6 +23,7 @@ _INTERNET = (socket.AF_INET, socket.AF_INET6)
 # Reserved, so that no real address is among them.
 _FIRST_MADE_UP = ipaddress.IPv4Address("240.0.0.1")
 _SERVICES = {"http": 80, "https": 443, None: 0}
+_MOST_DESCRIPTORS_SEARCHED = 1024
 
 
 class Network:
@@ -34,14 +37,17 @@ class Network:
         self._patch_sockets()
         vars(socket).update(getaddrinfo=self._getaddrinfo, gethostbyname=self._address_for)
         when_imported("asyncio.selector_events", self._patch_asyncio)
+        when_imported("requests.adapters", _patch_requests)
 
     def report_closed(self) -> None:
         """The host's copy would keep the connection open, and count against the budget."""
         for number, (descriptor, inode) in list(self._held.items()):
-            with contextlib.suppress(OSError):
-                if os.fstat(descriptor).st_ino == inode:
-                    continue
-            if self._host.tell(messages.Disconnect(number)):
+            if _inode(descriptor) == inode:
+                continue
+            copies = (each for each in _open_descriptors() if _inode(each) == inode)
+            if (copy := next(copies, None)) is not None:
+                self._held[number] = copy, inode
+            elif self._host.tell(messages.Disconnect(number)):
                 self._held.pop(number, None)
 
     def _address_for(self, host: str | bytes) -> str:
@@ -76,15 +82,17 @@ class Network:
             error = (socket.gaierror if answer.unresolved else OSError)(answer.errno, answer.reason)
             raise mark_as_hosts(error)
         assert isinstance(answer, Passed)
-        self._held[answer.connection] = (-1, 0)
-        if answer.socket is None:
-            raise OSError(errno.EMFILE, os.strerror(errno.EMFILE))
+        held = -1, 0
         try:
-            descriptor = os.dup2(answer.socket.fileno(), placeholder.fileno(), inheritable=False)
+            if answer.socket is None:
+                raise OSError(errno.EMFILE, os.strerror(errno.EMFILE))
+            with answer.socket as passed:
+                descriptor = os.dup2(passed.fileno(), placeholder.fileno(), inheritable=False)
+            os.set_blocking(descriptor, placeholder.gettimeout() is None)
+            held = descriptor, os.fstat(descriptor).st_ino
         finally:
-            answer.socket.close()
-        os.set_blocking(descriptor, placeholder.gettimeout() is None)
-        self._held[answer.connection] = descriptor, os.fstat(descriptor).st_ino
+            # No sooner, or another thread would find it missing and report it as closed.
+            self._held[answer.connection] = held
 
     def _patch_sockets(self) -> None:
         kind: Any = socket.socket
@@ -138,3 +146,32 @@ class Network:
         selector_events._HAS_SENDMSG = False  # The filter refuses it, as it can carry an address.
         selector_events.BaseSelectorEventLoop.sock_connect = sock_connect
         selector_events.BaseSelectorEventLoop.getaddrinfo = getaddrinfo
+
+
+def _patch_requests(adapters: Any) -> None:
+    """urllib3 leaves a pool to the garbage collector, so each response would hold a connection."""
+    close = adapters.HTTPAdapter.close
+
+    def close_with_pools(adapter: Any) -> None:
+        pools = adapter.poolmanager.pools
+        in_use = [*map(pools.get, pools.keys())]
+        close(adapter)
+        for pool in filter(None, in_use):
+            pool.close()  # A response that is still streaming keeps its connection.
+
+    adapters.HTTPAdapter.close = close_with_pools
+
+
+def _inode(descriptor: int) -> int | None:
+    try:
+        return os.fstat(descriptor).st_ino
+    except OSError:
+        return None
+
+
+def _open_descriptors() -> set[int]:
+    limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+    searched, poll = set(range(min(limit, _MOST_DESCRIPTORS_SEARCHED))), select.poll()
+    for descriptor in searched:
+        poll.register(descriptor, 0)
+    return searched - {each for each, events in poll.poll(0) if events & select.POLLNVAL}
