@@ -1,0 +1,99 @@
+"""DSPy: `dspy.RLM(signature, interpreter_factory=interpreter_factory(gate))`."""
+
+import asyncio
+import contextvars
+import functools
+import inspect
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+from actwarden import FinalAnswer, Gate, Status
+from actwarden.integrations.common import Function, instructions_with, needs_extra
+
+with needs_extra("dspy"):
+    from dspy.primitives.code_interpreter import (  # type: ignore[import-untyped]
+        CodeExecutionError,
+        FinalOutput,
+    )
+
+__all__ = ["interpreter_factory"]
+
+_BRIDGE = "__dspy"
+"""How the names begin with which DSPy would load itself into an interpreter."""
+
+
+def interpreter_factory(gate: Gate) -> Callable[[], Any]:
+    """Makes a `dspy.CodeInterpreter` with a session of its own for each call of a module."""
+    if not isinstance(gate, Gate):
+        raise TypeError(f"interpreter_factory needs a Gate, not a {type(gate).__name__}.")
+
+    # A function, which an optimizer's deep copy of the module leaves as it is.
+    def make() -> GateInterpreter:
+        return GateInterpreter(gate)
+
+    submit = {"SUBMIT": FinalAnswer(_submit([]))}
+    vars(make)["execution_instructions"] = instructions_with(gate, submit)
+    return make
+
+
+class GateInterpreter:
+    """DSPy fills in `tools` and `output_fields`, and calls `shutdown`."""
+
+    def __init__(self, gate: Gate) -> None:
+        self.tools: dict[str, Function] = {}
+        self.output_fields: list[dict[str, str]] = []
+        self._session = gate.session()
+        self._delivered: object = None
+
+    def start(self) -> None:
+        """There is nothing to do: the first action starts the worker."""
+
+    def execute(self, code: str, variables: dict[str, Any] | None = None) -> Any:
+        """The observation, or a FinalOutput. DSPy shows the model the error of a failure."""
+        if any(name.startswith(_BRIDGE) for name in variables or ()):
+            raise CodeExecutionError("actwarden does not load dspy into its sandbox.")
+        self._deliver_tools()
+        self._session.update(variables=variables)
+        result = self._session.run(code)
+        if result.status is not Status.OK:
+            raise CodeExecutionError(result.observation)
+        return FinalOutput(result.value) if result.finished else result.observation
+
+    def shutdown(self) -> None:
+        self._session.close()
+
+    def _deliver_tools(self) -> None:
+        tools = {name: tool for name, tool in self.tools.items() if not name.startswith(_BRIDGE)}
+        outputs = [field["name"] for field in self.output_fields]
+        # Only on a change: a tool would replace a variable that has taken its name.
+        if (tools, outputs) != self._delivered:
+            finish = dict.fromkeys(("SUBMIT", "final_answer"), FinalAnswer(_submit(outputs)))
+            self._session.update(tools={name: _sync(tool) for name, tool in tools.items()} | finish)
+            self._delivered = tools, outputs
+
+
+def _submit(outputs: list[str]) -> Function:
+    def submit(output: Any) -> None:
+        """End the task. Give one argument for each output field, in order or by name."""
+
+    if outputs:
+        kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
+        parameters = [inspect.Parameter(name, kind) for name in outputs]
+        vars(submit)["__signature__"] = inspect.Signature(parameters)
+    return submit
+
+
+def _sync(tool: Function) -> Function:
+    """DSPy's prompt shows an async tool as a plain function, so the model will not await it."""
+    if not inspect.iscoroutinefunction(tool):
+        return tool
+
+    @functools.wraps(tool)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        # Under `acall`, this thread has a loop, which is blocked until the action ends.
+        with ThreadPoolExecutor(1) as thread:
+            context = contextvars.copy_context()
+            return thread.submit(context.run, asyncio.run, tool(*args, **kwargs)).result()
+
+    return call

@@ -1,0 +1,141 @@
+"""LangChain: `create_agent(model, middleware=[GateMiddleware(gate, tools=[...])])`."""
+
+import contextlib
+import contextvars
+import dataclasses
+import uuid
+import weakref
+from collections.abc import Hashable, Iterable, Iterator, Mapping
+from typing import Annotated, Any, NotRequired, get_origin, get_type_hints
+
+from actwarden import Gate, Result, Session, SessionPool, Status
+from actwarden.integrations.common import (
+    CODE_PARAMETER,
+    Function,
+    by_python_name,
+    code_tool_description,
+    function_from_schema,
+    jsonable,
+    needs_extra,
+    pool_of,
+)
+
+with needs_extra("langchain"):
+    from langchain.agents.middleware.types import AgentMiddleware, AgentState, PrivateStateAttr
+    from langchain.tools import ToolRuntime
+    from langchain_core.messages import ToolMessage
+    from langchain_core.tools import BaseTool, StructuredTool
+    from langchain_core.tools import tool as as_tool
+    from langchain_core.utils.function_calling import convert_to_openai_tool
+
+__all__ = ["GateMiddleware"]
+
+_Code = Annotated[str, CODE_PARAMETER]
+_runtime: contextvars.ContextVar[ToolRuntime[Any, Any]] = contextvars.ContextVar("runtime")
+
+
+class _State(AgentState[Any]):
+    actwarden_run: NotRequired[Annotated[str, PrivateStateAttr]]
+
+
+class GateMiddleware(AgentMiddleware[_State, Any]):
+    """Gives an agent a tool, `name`, that runs Python from which `tools` can be called.
+
+    Each `thread_id` has a session in `pool`. A run without one has a session until it ends.
+    """
+
+    state_schema = _State
+
+    def __init__(
+        self,
+        gate: Gate | SessionPool,
+        *,
+        tools: Iterable[BaseTool | Function] = (),
+        name: str = "python",
+    ) -> None:
+        self.pool = pool_of(gate)
+        converted = [each if isinstance(each, BaseTool) else as_tool(each) for each in tools]
+        self._functions = by_python_name((each.name, _function(each)) for each in converted)
+        self._equipped: weakref.WeakSet[Session] = weakref.WeakSet()
+
+        def run(code: _Code, runtime: ToolRuntime[Any, Any]) -> ToolMessage | str:
+            with self._session(runtime) as session:
+                return _message(session.run(code), name, runtime.tool_call_id)
+
+        async def arun(code: _Code, runtime: ToolRuntime[Any, Any]) -> ToolMessage | str:
+            with self._session(runtime) as session:
+                return _message(await session.arun(code), name, runtime.tool_call_id)
+
+        description = code_tool_description(self.pool.gate, self._functions)
+        self.tools = [StructuredTool.from_function(run, arun, name, description)]
+
+    def before_agent(self, state: _State, runtime: object) -> dict[str, Any]:
+        return {"actwarden_run": uuid.uuid4().hex}
+
+    def after_agent(self, state: _State, runtime: object) -> None:
+        self.pool.discard(("run", state.get("actwarden_run")))
+
+    @contextlib.contextmanager
+    def _session(self, runtime: ToolRuntime[Any, Any]) -> Iterator[Session]:
+        token = _runtime.set(runtime)
+        try:
+            with self.pool.use(_key(runtime)) as session:
+                # Only once: again, a tool would replace a variable that has taken its name.
+                if session not in self._equipped:
+                    session.update(tools=self._functions)
+                    self._equipped.add(session)
+                yield session
+        finally:
+            _runtime.reset(token)
+
+
+def _key(runtime: ToolRuntime[Any, Any]) -> Hashable:
+    if (thread := runtime.config.get("configurable", {}).get("thread_id")) is not None:
+        return str(thread)
+    if isinstance(runtime.state, Mapping) and (run := runtime.state.get("actwarden_run")):
+        return "run", run
+    raise ValueError(
+        "The Python tool cannot tell this conversation from others. Pass the GateMiddleware to "
+        "create_agent, or invoke the graph with {'configurable': {'thread_id': ...}}."
+    )
+
+
+def _message(result: Result, name: str, call_id: str | None) -> ToolMessage | str:
+    if call_id is None:
+        return result.observation
+    # Plain data, as it goes into checkpoints.
+    files = [dataclasses.asdict(each) for each in result.artifacts]
+    return ToolMessage(
+        result.observation,
+        name=name,
+        tool_call_id=call_id,
+        status="success" if result.status is Status.OK else "error",
+        artifact={"status": result.status.value, "artifacts": files},
+    )
+
+
+def _function(tool: BaseTool) -> Function:
+    """Goes through the tool, so that its validation and the run's callbacks apply."""
+    plain, coroutine = getattr(tool, "func", None), getattr(tool, "coroutine", None)
+    hints = get_type_hints(own) if (own := plain or coroutine) and hasattr(own, "__code__") else {}
+    wanting = [name for name, hint in hints.items() if (get_origin(hint) or hint) is ToolRuntime]
+    fields = getattr(tool.args_schema, "model_fields", {})
+    if hidden := sorted(fields.keys() - tool.args.keys() - set(wanting)):
+        raise ValueError(
+            f"The tool {tool.name} needs {hidden[0]} injected. Called from code, a tool can be "
+            "given only a ToolRuntime; take what it needs from that."
+        )
+
+    def completed(arguments: dict[str, Any]) -> dict[str, Any]:
+        given = jsonable(arguments) if isinstance(tool.args_schema, dict) else arguments
+        return {**given, **dict.fromkeys(wanting, _runtime.get())}
+
+    def call(arguments: dict[str, Any]) -> Any:
+        return tool.invoke(completed(arguments))
+
+    async def acall(arguments: dict[str, Any]) -> Any:
+        return await tool.ainvoke(completed(arguments))
+
+    schema = convert_to_openai_tool(tool)["function"].get("parameters")
+    only_async = coroutine is not None and plain is None
+    return function_from_schema(tool.name, tool.description, schema, acall if only_async else call)

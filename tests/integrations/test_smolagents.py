@@ -1,0 +1,250 @@
+import pandas as pd
+import pytest
+from integration_support import (
+    NOT_RECALLED,
+    RECALL,
+    RECALLED,
+    REMEMBER,
+    SCENARIO,
+    assert_scenario_seen,
+    price,
+    run_example,
+)
+from PIL import Image
+from smolagents import (
+    AgentImage,
+    ChatMessage,
+    CodeAgent,
+    FinalAnswerTool,
+    LogLevel,
+    Model,
+    Tool,
+    ToolCallingAgent,
+    tool,
+)
+
+from actwarden import Gate, SandboxUnavailable
+from actwarden.integrations.smolagents import GateExecutor
+
+from support import eventually, is_alive
+
+DONE = "final_answer('done')"
+PID = "import os\nfinal_answer(os.getpid())"
+
+
+class Scripted(Model):
+    def __init__(self, *actions):
+        super().__init__()
+        self.actions = list(actions)
+        self.seen = []
+
+    def generate(self, messages, **_):
+        replied = [i for i, each in enumerate(messages) if each.role == "tool-call"]
+        if replied:
+            self.seen.append("\n".join(m.content[0]["text"] for m in messages[replied[-1] + 1 :]))
+        return ChatMessage(role="assistant", content=f"<code>\n{self.actions.pop(0)}\n</code>")
+
+
+def agent_of(gate, *actions, tools=(), **options):
+    options.setdefault("executor", GateExecutor(gate))
+    return CodeAgent(list(tools), Scripted(*actions), verbosity_level=LogLevel.OFF, **options)
+
+
+def helper_of(gate, *actions, **options):
+    return agent_of(gate, *actions, name="helper", description="Helps.", **options)
+
+
+def test_the_scenario(scenario_gate):
+    actions = *SCENARIO, "final_answer({'city': cheapest})\nprint('never')"
+    with agent_of(scenario_gate, *actions, tools=[tool(price)]) as agent:
+        assert agent.run("Which is cheapest?") == {"city": "Rio"}
+        assert_scenario_seen(agent.model.seen)
+        assert [bool(step.error) for step in agent.memory.steps[1:]] == [0, 1, 1, 1, 0, 0]
+        assert agent.python_executor.last_result.stdout == ""
+
+
+def test_output_and_a_value_are_each_shown_once(gate):
+    actions = "print(6 * 7)\n7 * 8", "print(8 * 9)\n1 / 0", "import subprocess", DONE
+    with agent_of(gate, *actions) as agent:
+        agent.run("Go.")
+    worked, failed, refused = agent.model.seen
+    assert worked.endswith("Execution logs:\n42\nLast output from code snippet:\n56")
+    assert failed.count("72") == 1
+    assert failed.index("72") < failed.index("Error:\nTraceback") < failed.index("ZeroDivision")
+    assert "72" not in refused
+
+
+def test_a_refusal_that_the_code_caught_is_still_shown(open_gate):
+    code = "try:\n    price('Rio')\nexcept Exception:\n    pass"
+    with agent_of(open_gate("tools.allow = []"), code, DONE, tools=[tool(price)]) as agent:
+        assert agent.run("Go.") == "done"
+    assert "Refused (tools.allow" in agent.model.seen[0]
+
+
+def test_a_replacement_final_answer_has_its_own_signature_and_may_reject(gate):
+    class Cited(FinalAnswerTool):
+        inputs = {  # noqa: RUF012
+            "answer": {"type": "any", "description": "The answer."},
+            "source": {"type": "string", "description": "Its source.", "nullable": True},
+        }
+
+        def forward(self, answer, source: str = "memory"):
+            if answer < 0:
+                raise ValueError("It cannot be negative.")
+            return f"{answer} from {source}"
+
+    actions = "final_answer()", "final_answer(-1)", "final_answer(1, 'a book')", "final_answer(2)"
+    with agent_of(gate, *actions, tools=[Cited()]) as agent:
+        assert agent.run("Go.") == "1 from a book"
+        assert agent.run("Again.") == "2 from memory"
+    assert "TypeError" in agent.model.seen[0]
+    assert "It cannot be negative." in agent.model.seen[1]
+
+
+def test_a_dict_as_the_final_answer_is_not_taken_for_arguments(gate):
+    with agent_of(gate, "final_answer({'answer': 1})") as agent:
+        assert agent.run("Go.") == {"answer": 1}
+
+
+def test_additional_args_are_variables(gate):
+    given = {"frame": pd.DataFrame({"n": [1, 2]}), "not a name": 0}
+    actions = "frame = frame * 10", "final_answer(int(frame.n.sum()))", "final_answer(extra)"
+    with agent_of(gate, *actions) as agent:
+        assert agent.run("Go.", additional_args=given) == 30
+        agent.python_executor.send_variables({"extra": 5})
+        assert agent.run("Again.") == 5
+
+
+def test_images_cross_as_variables_results_and_answers(gate):
+    @tool
+    def swatch() -> Image.Image:
+        """A blue image."""
+        return AgentImage(Image.new("RGB", (1, 1), "blue"))
+
+    code = "photo.paste(swatch(), (0, 0))\nphoto.paste(more[0], (1, 0))\nfinal_answer(photo)"
+    given = {
+        "photo": Image.new("RGB", (3, 1), "red"),
+        "more": [AgentImage(Image.new("RGB", (1, 1), "lime"))],
+    }
+    with agent_of(gate, code, tools=[swatch]) as agent:
+        answer = agent.run("Go.", additional_args=given)
+    assert isinstance(answer, AgentImage)
+    pixels = [answer.to_raw().getpixel((x, 0)) for x in range(3)]
+    assert pixels == [(0, 0, 255), (0, 255, 0), (255, 0, 0)]
+
+
+@pytest.mark.parametrize("generic", [False, True])
+def test_rules_judge_the_arguments_that_the_tool_gets(open_gate, generic):
+    sent = []
+
+    class Send(Tool):
+        name, description, output_type = "send", "Sends.", "null"
+        inputs = {"to": {"type": "string", "description": "Whom to."}}  # noqa: RUF012
+
+        def forward(self, to):
+            sent.append(to)
+
+    class GenericSend(Send):
+        skip_forward_signature_validation = True
+
+        def forward(self, **arguments):
+            sent.append(arguments["to"])
+
+    rule = "[[rules]]", 'id = "no-boss"', 'effect = "deny"', 'tool = "send"'
+    gate = open_gate(*rule, 'when = { to = { equals = "boss" } }')
+    actions = "send('ann')", "send('boss')", "send({'to': 'boss'})", DONE
+    with agent_of(gate, *actions, tools=[GenericSend() if generic else Send()]) as agent:
+        agent.run("Go.")
+    assert "Refused (no-boss" in agent.model.seen[1]
+    assert "ann" in sent
+    assert "boss" not in sent
+
+
+def test_a_managed_agent_is_a_tool_with_a_session_of_its_own(open_gate):
+    gate = open_gate("tools.max_calls = { helper = 1 }")
+    helper = helper_of(gate, RECALL, "final_answer(n * 2)")
+    actions = (
+        REMEMBER,
+        "helper('Go.', max_steps=999)",
+        "report = helper('Double it.', additional_args={'n': 21})",
+        "helper('Again.')",
+        "final_answer(report)",
+    )
+    with agent_of(gate, *actions, managed_agents=[helper]) as agent:
+        assert agent.run("Go.").endswith("42")
+    assert NOT_RECALLED in helper.model.seen[0]
+    assert "TypeError" in agent.model.seen[1]
+    assert "Refused (tools.max_calls" in agent.model.seen[3]
+
+
+@pytest.mark.parametrize("kind", ["stock", "shared", "nested"])
+def test_a_managed_agent_without_its_own_gate_is_refused(gate, kind):
+    executor = GateExecutor(gate)
+    managed = helper_of(gate, executor=executor if kind == "shared" else None)
+    if kind == "nested":
+        options = {"name": "middle", "description": "Delegates.", "managed_agents": [managed]}
+        managed = ToolCallingAgent([], Scripted(), **options)
+    with pytest.raises(ValueError, match="managed agent helper needs an executor of its own"):
+        agent_of(gate, DONE, executor=executor, managed_agents=[managed]).run("Go.")
+
+
+def test_state_lasts_across_runs_and_is_not_shared(gate):
+    with (
+        agent_of(gate, REMEMBER, DONE, RECALL, DONE, RECALL, DONE) as first,
+        agent_of(gate, RECALL, DONE) as second,
+    ):
+        first.run("Remember.")
+        second.run("Recall.")
+        first.run("Recall.", reset=False)
+        assert NOT_RECALLED in second.model.seen[-1]
+        assert RECALLED in first.model.seen[-1]
+        first.cleanup()
+        first.run("Recall.")
+        assert NOT_RECALLED in first.model.seen[-1]
+
+
+def test_one_executor_does_not_serve_two_agents(gate):
+    with agent_of(gate, DONE, "final_answer(user)", "final_answer('theirs' in dir())") as first:
+        first.run("Go.", additional_args={"user": "ann"})
+        second = agent_of(gate, DONE, executor=first.python_executor)
+        with pytest.raises(ValueError, match="another agent's variables"):
+            second.run("Go.", additional_args={"user": "bob", "theirs": 1})
+        assert first.run("Who?") == "ann"
+        assert first.run("Anything else?") is False
+
+
+def test_cleanup_stops_the_workers_of_managed_agents_too(gate):
+    helper = helper_of(gate, PID)
+    with agent_of(gate, f"helper('Go.')\n{PID}", managed_agents=[helper]) as agent:
+        workers = [agent.run("Go."), helper.memory.steps[-1].action_output]
+        assert all(map(is_alive, workers))
+    eventually(lambda: not any(map(is_alive, workers)))
+
+
+def test_a_given_workspace_holds_the_files(gate, tmp_path):
+    executor = GateExecutor(gate, workspace=tmp_path)
+    with agent_of(gate, f"{REMEMBER}\n{DONE}", executor=executor) as agent:
+        agent.run("Go.")
+        assert [each.name for each in executor.last_result.artifacts] == ["note"]
+    assert (tmp_path / "note").exists()
+
+
+def test_a_host_that_cannot_confine_fails_before_the_model_is_asked(monkeypatch):
+    with Gate() as gate:
+        agent = agent_of(gate, DONE)
+        with monkeypatch.context() as patched:
+            patched.setattr("sys.platform", "darwin")
+            with pytest.raises(SandboxUnavailable):
+                agent.run("Go.")
+    assert agent.model.actions == [DONE]
+
+
+def test_it_needs_a_gate():
+    with pytest.raises(TypeError, match="needs a Gate, not a str"):
+        GateExecutor("default")
+
+
+def test_the_example():
+    printed = run_example("smolagents")
+    assert "Refused (imports.allow" in printed
+    assert printed.endswith("Answer: Rio\n")
