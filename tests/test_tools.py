@@ -2,11 +2,15 @@ import asyncio
 import contextvars
 import errno
 import functools
+import json
 import os
 import sys
 import threading
+import urllib.error
 
+import pydantic
 import pytest
+import requests
 
 from actwarden import Gate
 
@@ -101,6 +105,147 @@ def test_an_exception_can_be_named_by_its_own_class_and_by_those_above_it(with_t
     code = "try: fetch(1)\nexcept QuotaError: seen = 0\nexcept {} as e: seen = repr(e)\nseen"
     for name in ("Throttled", "ServiceError", "TimeoutError"):
         assert value_of(with_tools(fetch), code.format(name)) == "Throttled('later')"
+
+
+def raising(error):
+    def tool():
+        raise error
+
+    return tool
+
+
+@pytest.mark.parametrize(
+    ("tool", "names"),
+    [
+        (lambda: b"\xff".decode(), "UnicodeDecodeError, UnicodeError, ValueError"),
+        (lambda: "é".encode("ascii"), "UnicodeEncodeError"),
+        (lambda: next(iter([])), "StopIteration"),
+        (raising(StopAsyncIteration()), "StopAsyncIteration"),
+        (raising(MemoryError("full")), "MemoryError"),
+        (lambda: json.loads("{"), "json.JSONDecodeError, JSONDecodeError, ValueError"),
+        (
+            raising(requests.ConnectTimeout("slow")),
+            "ConnectionError, Timeout, requests.ConnectionError, requests.Timeout, OSError",
+        ),
+        (
+            raising(requests.JSONDecodeError("bad", "", 0)),
+            "json.JSONDecodeError, requests.JSONDecodeError, requests.RequestException",
+        ),
+        (
+            raising(urllib.error.HTTPError("/", 404, "Gone", {}, None)),
+            "urllib.error.HTTPError, URLError",
+        ),
+        (raising(type("TimeoutError", (Exception,), {})("late")), "TimeoutError"),
+        (lambda: pydantic.TypeAdapter(int).validate_python("a"), "ValidationError, ValueError"),
+        (raising(ExceptionGroup("both", [KeyError(1), Throttled()])), "ExceptionGroup"),
+    ],
+)
+def test_an_exception_is_caught_by_each_name_that_the_action_may_know_it_by(open_gate, tool, names):
+    code = f"""
+        import json, pydantic, requests, urllib.error
+        try: tool()
+        except Exception as error:
+            print([kind for kind in [{names}] if not isinstance(error, kind)])
+            raise
+    """
+    result = open_gate(tools={"tool": tool}).run(code)
+    original = result.tool_calls[0].exception
+    assert (result.status, result.stdout, result.findings) == ("error", "[]\n", ())
+    assert (result.error.type, result.error.message) == (type(original).__name__, str(original))
+
+
+@pytest.mark.parametrize(
+    "error",
+    [KeyError(1), KeyError("a"), KeyError((1, "a")), ValueError("a", {"b": 2}), ServiceError(4, 5)],
+    ids=repr,
+)
+def test_plain_arguments_of_an_exception_are_kept(with_tools, error):
+    code = "try: tool()\nexcept Exception as e: seen = e.args, str(e)\nseen"
+    assert value_of(with_tools(tool=raising(error)), code) == (error.args, str(error))
+
+
+def test_an_exception_shows_no_more_than_its_message(with_tools):
+    class Redacted(str):
+        def __repr__(self):
+            return "***"
+
+    class Quiet(Exception):
+        def __str__(self):
+            return "***"
+
+    code = "try: tool()\nexcept Exception as e: print(e, e.args, vars(e)); e.code"
+    for error in (KeyError(Redacted("s3cret")), Quiet("s3cret")):
+        error.code = "s3cret"
+        result = with_tools(tool=raising(error)).run(code)
+        assert (result.stdout[:4], result.error.type) == ("*** ", "AttributeError")
+        assert "s3cret" not in result.observation
+
+
+def test_the_members_of_a_group_can_be_caught(with_tools):
+    tool = raising(ExceptionGroup("both", [KeyError(1), Throttled("later")]))
+    code = "try: tool()\nexcept* KeyError: pass\nexcept* TimeoutError as e: print(e.exceptions)"
+    assert with_tools(tool=tool).run(code).stdout == "(Throttled('later'),)\n"
+
+
+class Service:
+    class HTTPError(Exception):
+        pass
+
+    def method(self):
+        raise self.HTTPError
+
+    def __call__(self):
+        raise requests.exceptions.HTTPError
+
+
+def imports_it():
+    from urllib.error import HTTPError
+
+    raise HTTPError
+
+
+@pytest.mark.parametrize(
+    "tool",
+    [
+        lambda: requests.HTTPError,
+        lambda: [urllib.error.HTTPError for _ in "a"],
+        functools.partial(imports_it),
+        Service(),
+        Service().method,
+    ],
+)
+def test_an_exception_that_a_tool_names_exists_from_the_start(with_tools, tool):
+    assert value_of(with_tools(tool=tool), "issubclass(HTTPError, Exception)") is True
+
+
+def test_a_wrapped_tool_is_shown_as_what_it_is(with_tools):
+    async def double(n, by=2):
+        """Doubles."""
+        return n * by
+
+    @functools.wraps(double)
+    def logged(*args, **kwargs):
+        return double(*args, **kwargs)
+
+    @functools.wraps(double)
+    def blocking(*args):
+        return asyncio.run(double(*args))
+
+    session = with_tools(logged=logged, blocking=blocking, bound=functools.partial(logged, by=3))
+    code = "await logged(1), blocking(2), await bound(2), bound.__doc__"
+    assert value_of(session, code) == (2, 4, 6, "Doubles.")
+
+
+def test_a_harmless_default_is_shown(with_tools):
+    def shown(sort_key="date", key="name", author="me", keywords=("a",), key_column="id"): ...
+
+    def hidden(
+        key="sk-1", apiKey="a", auth="a", authorization="a", author_token="a", ssh_key="a"
+    ): ...
+
+    text = with_tools(shown, hidden).instructions()
+    assert "sort_key='date', key='name', author='me', keywords=('a',), key_column='id'" in text
+    assert "key=..., apiKey=..., auth=..., authorization=..., author_token=..., ssh_key=..." in text
 
 
 def test_no_path_of_the_hosts_is_in_an_error_unless_the_action_gave_it(with_tools, tmp_path):

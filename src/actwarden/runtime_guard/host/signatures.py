@@ -9,6 +9,13 @@ from actwarden.runtime_guard.wire.signatures import Parameter, Signature
 from actwarden.text import printable
 
 _SECRET_NAME = re.compile(r"token|key|secret|passw|pwd|credential|auth|cookie|dsn", re.IGNORECASE)
+_HARMLESS_WORD = re.compile(
+    r"author(?!i[sz])|tokeni[sz]er|key(?:word|board)|(?:mon|tur|hoc)key"
+    r"|(?:sort|group|order|primary|foreign|index|lookup|join|merge|partition|id|cache)_?key"
+    r"|key_?(?:col|field|name|attr)",
+    re.IGNORECASE,
+)
+_FIELD_NAME = re.compile(r"[a-z_]{1,20}")
 _SECRET_TEXT = re.compile(r"://.*[@?]|[\w+/=-]{24}")
 _MODULE_PATH = re.compile(r"\b(?:__main__|typing|collections\.abc)\.|[\w.]*\.<locals>\.")
 _LONGEST = 80
@@ -45,9 +52,15 @@ def _default(parameter: inspect.Parameter) -> str:
     if not (all(map(_is_literal, items)) or (type(default) is dict and not default)):
         return "..."
     texts = [item for item in items if isinstance(item, str) and item]
-    if texts and (_SECRET_NAME.search(parameter.name) or any(map(_SECRET_TEXT.search, texts))):
+    if texts and (_names_a_secret(parameter.name, texts) or any(map(_SECRET_TEXT.search, texts))):
         return "..."
     return text if len(text := repr(default)) <= _LONGEST else "..."
+
+
+def _names_a_secret(name: str, texts: list[str]) -> bool:
+    if name in ("key", "keys"):  # As often what to sort by.
+        return not all(map(_FIELD_NAME.fullmatch, texts))
+    return bool(_SECRET_NAME.search(_HARMLESS_WORD.sub("", name)))
 
 
 def _is_literal(value: object) -> bool:

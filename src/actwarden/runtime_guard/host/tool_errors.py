@@ -1,57 +1,113 @@
 """What an action learns of a tool's exception: its classes and its message, and no path."""
 
 import builtins
+import contextlib
+import datetime
+import decimal
+import functools
 import inspect
 import os
-from collections.abc import Iterable, Iterator
+import sys
+import types
+import uuid
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
-from actwarden.runtime_guard.wire import messages
+from actwarden.runtime_guard.wire import messages, values
 from actwarden.text import clip
 
 _LONGEST_MESSAGE = 8192
-# These cannot be made from a message alone, or mean something else when a stub raises them.
-_UNUSABLE = (UnicodeError, BaseExceptionGroup, StopIteration, StopAsyncIteration, MemoryError)
+_MOST_MEMBERS = 50
+_DEEPEST_GROUP = 3
+_LONGEST_DOTTED_NAME = 4
+# The repr of each of these shows all that it holds.
+_TRANSPARENT = (type(None), bool, int, float, str, bytes, datetime.date, decimal.Decimal, uuid.UUID)
 
 
-def describe(error: BaseException, arguments: Iterable[object] = ()) -> messages.ToolError:
+def describe(
+    error: BaseException, arguments: Sequence[object] = (), depth: int = 0
+) -> messages.ToolError:
     """`arguments` are those of the call: a path among them is no secret to the action."""
+    members: Sequence[BaseException] = ()
+    if isinstance(error, BaseExceptionGroup) and depth < _DEEPEST_GROUP:
+        members = error.exceptions[:_MOST_MEMBERS]
     try:
         message = _message(error, arguments)
+        own = _own_arguments(error) if len(message) <= _LONGEST_MESSAGE else None
     except Exception:
-        message = ""
-    number = error.errno if isinstance(error, OSError) and type(error.errno) is int else None
-    sendable = clip(message, _LONGEST_MESSAGE).encode(errors="backslashreplace").decode()
-    return messages.ToolError(type(error).__name__, [*_lineage(type(error))], sendable, number)
+        message, own = "", None
+    return messages.ToolError(
+        type(error).__name__,
+        [*_lineage(type(error))],
+        clip(message, _LONGEST_MESSAGE).encode(errors="backslashreplace").decode(),
+        error.errno if isinstance(error, OSError) and type(error.errno) is int else None,
+        own,
+        [describe(each, arguments, depth + 1) for each in members],
+    )
 
 
-def named_by(function: object) -> list[messages.ErrorClass]:
+def named_by(function: Any) -> list[messages.ErrorClass]:
     """The exceptions that its own code names, so that `except` can name one before it is raised."""
-    function = inspect.unwrap(getattr(function, "func", function))  # type: ignore[arg-type]
-    try:
-        seen = inspect.getclosurevars(function)
-    except (TypeError, ValueError):
+    while isinstance(function := inspect.unwrap(function), functools.partial):
+        function = function.func
+    owner = getattr(function, "__self__", function)
+    if not inspect.isroutine(function):
+        function = inspect.unwrap(type(function).__call__)
+    if not inspect.isfunction(function := getattr(function, "__func__", function)):
         return []
-    found = (*seen.globals.values(), *seen.nonlocals.values())
+    names = dict.fromkeys(_names_in(function.__code__))
+    # Its own `import` statements reach what `sys.modules` has.
+    found = [scope.get(name) for scope in (function.__globals__, sys.modules) for name in names]
+    found += _enclosed_by(function)
+    holders = [*found, owner if isinstance(owner, type) else type(owner)]
+    for _ in range(_LONGEST_DOTTED_NAME):
+        scopes = {id(each): each for each in holders if isinstance(each, types.ModuleType | type)}
+        holders = [inspect.getattr_static(s, name, None) for s in scopes.values() for name in names]
+        found += holders
     errors = (each for each in found if isinstance(each, type) and issubclass(each, Exception))
-    return [each for error in errors for each in _lineage(error)]
+    return [each for error in dict.fromkeys(errors) for each in _lineage(error)]
+
+
+def _names_in(code: types.CodeType) -> Iterator[str]:
+    yield from code.co_names
+    for each in code.co_consts:
+        if isinstance(each, types.CodeType):
+            yield from _names_in(each)
+
+
+def _enclosed_by(function: types.FunctionType) -> Iterator[object]:
+    for cell in function.__closure__ or ():
+        with contextlib.suppress(ValueError):  # It has no value yet.
+            yield cell.cell_contents
 
 
 def _lineage(kind: type[BaseException]) -> Iterator[messages.ErrorClass]:
     """The classes that a worker must make, bases first."""
     for each in reversed(kind.__mro__):
         if issubclass(each, BaseException) and each is not BaseException and not _is_usable(each):
-            bases = [base for base in each.__bases__ if issubclass(base, Exception)]
-            yield messages.ErrorClass(each.__name__, [base.__name__ for base in bases])
+            bases = [base.__name__ for base in each.__bases__ if issubclass(base, Exception)]
+            yield messages.ErrorClass(each.__name__, bases, str(each.__module__))
 
 
 def _is_usable(kind: type[BaseException]) -> bool:
-    is_builtin = getattr(builtins, kind.__name__, None) is kind
-    return is_builtin and issubclass(kind, Exception) and not issubclass(kind, _UNUSABLE)
+    """A real `SystemExit` would end the action as if all were well."""
+    return getattr(builtins, kind.__name__, None) is kind and issubclass(kind, Exception)
+
+
+def _own_arguments(error: BaseException) -> values.Value | None:
+    shows_them = type(error).__str__ in (BaseException.__str__, KeyError.__str__)
+    return values.encode(error.args) if shows_them and _is_transparent(error.args) else None
+
+
+def _is_transparent(value: Any) -> bool:
+    if type(value) in (tuple, list, dict):
+        return all(map(_is_transparent, value.items() if type(value) is dict else value))
+    return type(value) in _TRANSPARENT
 
 
 def _message(error: BaseException, arguments: Iterable[object]) -> str:
-    if isinstance(error, KeyError) and len(error.args) == 1 and type(error.args[0]) is str:
-        return error.args[0]  # KeyError shows a repr, which would otherwise be quoted twice.
+    if isinstance(error, BaseExceptionGroup):
+        return error.message
     message = str(error)
     given = {os.fspath(each) for each in arguments if isinstance(each, str | os.PathLike)}
     for attribute in ("filename", "filename2", "path"):

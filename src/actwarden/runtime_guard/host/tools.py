@@ -1,5 +1,6 @@
 """The host's tools, as a session holds them."""
 
+import functools
 import inspect
 import keyword
 import unicodedata
@@ -12,6 +13,8 @@ from actwarden.runtime_guard.host import signatures, tool_errors
 from actwarden.runtime_guard.wire import messages
 
 Tools = Iterable[Callable[..., Any]] | Mapping[str, Callable[..., Any]]
+
+_RUNS_A_COROUTINE = {"run", "run_until_complete", "run_coroutine_threadsafe", "async_to_sync"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,8 +39,8 @@ def index(tools: Tools) -> dict[str, Tool]:
             raise TypeError(f"The tool {name} is a {type(function).__name__}, not a callable.")
         if name in indexed:
             raise ValueError(f"Two tools are named {name}; pass a mapping to give them names.")
-        is_async = any(map(inspect.iscoroutinefunction, (function, type(function).__call__)))
-        doc = (inspect.getdoc(function) or "").encode(errors="replace").decode() or None
+        is_async = _is_async(function)
+        doc = _docstring(function).encode(errors="replace").decode() or None
         signature = _signature(function)
         shown = signatures.describe(function, signature)
         errors = tool_errors.named_by(function)
@@ -65,6 +68,28 @@ def _own_name(function: object) -> str:
     if not isinstance(name, str) or name == "<lambda>":
         raise ValueError(f"The tool {function!r} has no name; pass tools={{'name': function}}.")
     return name
+
+
+def _is_async(function: Any) -> bool:
+    """A decorator's plain wrapper hands the coroutine on, unless it is there to run it."""
+    while isinstance(function, functools.partial):
+        function = function.func
+    called = function if inspect.isroutine(function) else type(function).__call__
+    if inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(called):
+        return True
+    if (code := getattr(called, "__code__", None)) and _RUNS_A_COROUTINE & {*code.co_names}:
+        return False
+    wrapped = getattr(function, "__wrapped__", None) or getattr(called, "__wrapped__", None)
+    return wrapped is not None and _is_async(wrapped)
+
+
+def _docstring(function: Any) -> str:
+    while isinstance(function, functools.partial) and "__doc__" not in vars(function):
+        function = function.func
+    own = inspect.getdoc(function)
+    if not own and inspect.isfunction(called := type(function).__call__) and called.__doc__:
+        own = inspect.getdoc(called)
+    return own or ""
 
 
 def _signature(function: Callable[..., Any]) -> inspect.Signature:

@@ -114,6 +114,7 @@ FromForkServer = Configured | Spawned | Exited | CannotStart
 class ErrorClass(Message):
     name: str
     bases: list[str]
+    module: str
 
 
 class ToolSpec(Message):
@@ -139,6 +140,10 @@ class ToolError(Message):
     lineage: list[ErrorClass]
     message: str
     errno: int | None
+    arguments: Value | None
+    """Its `args`, if they say no more than the message does."""
+    members: list["ToolError"]
+    """Those of an exception group."""
 
 
 class ToolReply(Message):
