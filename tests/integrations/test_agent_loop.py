@@ -1,0 +1,143 @@
+"""The loop, with the real gate and a scripted model."""
+
+import json
+from itertools import pairwise
+
+import pytest
+
+from actwarden.agent import Agent, ModelError, Reply, Tokens
+
+
+def fenced(code):
+    return f"```python\n{code}\n```"
+
+
+def scripted(*replies):
+    def model(messages):
+        model.prompts.append(messages)
+        reply = replies[len(model.prompts) - 1]
+        if isinstance(reply, Exception):
+            raise reply
+        return reply
+
+    model.prompts = []
+    return model
+
+
+def price(city: str) -> int:
+    """What a night costs."""
+    return {"Oslo": 180}[city]
+
+
+def test_the_model_sees_and_repairs_a_refusal_an_error_and_a_timeout(open_gate):
+    gate = open_gate('budgets.action.wall_time = "1s"', extends="default", tools=[price])
+    model = scripted(
+        fenced("night = price('Oslo')"),
+        "<execute> import subprocess </execute>",
+        "<code>\nnihgt * 2\n</code>",
+        fenced("import time\nnight = 0\ntime.sleep(60)"),
+        fenced("final_answer({'total': night * 2})"),
+    )
+    outcome = Agent(gate.session(), model, instructions="Be brief.").run("Two nights in Oslo?")
+    assert (outcome.ending, outcome.answer) == ("final_answer", {"total": 360})
+    statuses = [step.result.status for step in outcome.steps]
+    assert statuses == ["ok", "denied", "error", "over_budget", "ok"]
+    system = model.prompts[0][0]["content"]
+    assert "def price(city: str) -> int" in system
+    assert system.endswith("Be brief.")
+    shown = [prompt[-1]["content"] for prompt in model.prompts]
+    assert shown[0] == "Two nights in Oslo?"
+    assert shown[1:] == [f"Observation:\n{step.result.observation}" for step in outcome.steps[:-1]]
+
+
+def test_a_reply_in_words_is_the_answer_but_an_empty_one_is_not(session):
+    model = scripted(" ", "<think>Hm</think>", "<think>Hm</think>\nIt is 4.\n")
+    outcome = Agent(session, model).run("2 + 2?")
+    assert (outcome.ending, outcome.answer) == ("replied", "It is 4.")
+    assert ["empty" in step.observation for step in outcome.steps[:2]] == [True, True]
+    assert all(message["content"].strip() for message in model.prompts[-1])
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        Reply("```python\nran = 1", "length"),
+        Reply("<execute>ran = 1", "content_filter"),
+        Reply("<execute>ran = 1", "never heard of"),
+        Reply(fenced("ran = 1") + "\nBut first", "length"),
+        Reply("The answer is 1", "length"),
+        Reply("```python\nran = 1", None),
+        "```python\nran = 1",
+    ],
+    ids=repr,
+)
+def test_a_reply_that_may_not_be_whole_is_neither_run_nor_the_answer(session, reply):
+    outcome = Agent(session, scripted(reply, fenced("final_answer('ran' in dir())"))).run("Go")
+    assert outcome.answer is False
+    assert outcome.steps[0].result is None
+    assert "run" in outcome.steps[0].observation
+
+
+def test_a_missing_closing_tag_is_fine_if_the_model_stopped_by_itself(session):
+    assert Agent(session, scripted(Reply("<execute>final_answer(1)", "stop"))).run("Go").answer == 1
+
+
+def test_only_the_first_block_runs(session):
+    reply = f"{fenced('print(6 * 7)')}\nObservation: 41\n{fenced('final_answer(41)')}"
+    outcome = Agent(session, scripted(reply, "42")).run("Go")
+    assert outcome.answer == "42"
+    assert outcome.steps[0].observation.startswith("42\nOnly the first of your 2")
+
+
+def test_the_turns_run_out_after_a_warning(session):
+    model = scripted(*[Reply(fenced("1"), "stop", Tokens(10, 2))] * 4)
+    agent = Agent(session, model, max_turns=3)
+    outcome = agent.run("Go")
+    assert (outcome.ending, outcome.answer) == ("out_of_turns", None)
+    assert (agent.turns, agent.tokens) == (3, Tokens(30, 6))
+    assert ["last" in prompt[-1]["content"] for prompt in model.prompts] == [False, False, True]
+
+
+def test_a_partial_count_is_not_given_as_the_total(session):
+    agent = Agent(session, scripted(fenced("1"), Reply("Done", "stop", Tokens(10, 2))))
+    agent.run("Go")
+    assert agent.tokens is None
+
+
+def test_a_second_task_has_the_conversation_and_the_variables(session):
+    agent = Agent(session, scripted(fenced("final_answer(x := 2)"), fenced("final_answer(x * 2)")))
+    assert [agent.run(task).answer for task in ("Pick", "Double it")] == [2, 4]
+    assert agent.messages[3]["content"].endswith("Double it")
+    assert all(one["role"] != other["role"] for one, other in pairwise(agent.messages))
+
+
+def test_a_reply_is_shown_before_its_code_runs(gate):
+    events = []
+    with gate.session(tools={"note": lambda: events.append("ran")}) as session:
+        Agent(session, scripted(fenced("note()"), "Done")).run(
+            "Go",
+            on_reply=lambda reply: events.append(reply.text),
+            on_step=lambda step: events.append(step.code),
+        )
+    assert events == [fenced("note()"), "ran", "note()\n", "Done", None]
+
+
+def test_the_conversation_outlasts_a_failure(session):
+    agent = Agent(session, scripted(fenced("print('a\\u2028b')"), ModelError("down")))
+    with pytest.raises(ModelError):
+        agent.run("Go")
+    (line,) = agent.json_line().splitlines()
+    assert json.loads(line)["messages"][-1] == {"role": "user", "content": "Observation:\na\u2028b"}
+
+
+def test_mistakes_are_named(gate, session):
+    with pytest.raises(TypeError, match=r"gate\.session\(\), not a Gate"):
+        Agent(gate, scripted())
+    with pytest.raises(TypeError, match="not a callable"):
+        Agent(session, "a-name")
+    with pytest.raises(ValueError, match="max_turns"):
+        Agent(session, scripted(), max_turns=0)
+    with pytest.raises(ValueError, match="empty"):
+        Agent(session, scripted()).run(" ")
+    with pytest.raises(TypeError, match="gave a dict"):
+        Agent(session, scripted({})).run("Go")

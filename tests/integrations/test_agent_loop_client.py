@@ -1,0 +1,200 @@
+"""The chat client, against a scripted endpoint on loopback."""
+
+import json
+import os
+import socket
+import threading
+from datetime import UTC, datetime, timedelta
+from email.utils import format_datetime
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+
+from actwarden.agent import ChatModel, ModelError, Reply, Tokens, client
+
+KEY = "sk-test-0123456789abcdef"
+HELLO = [{"role": "user", "content": "Hello"}]
+HANG, DROP, HALF = "hang", "drop", "half"
+
+
+def completion(content, finish_reason="stop", **fields):
+    choice = {"message": {"role": "assistant", "content": content}, "finish_reason": finish_reason}
+    usage = {"prompt_tokens": 100, "completion_tokens": 7}
+    return 200, {"choices": [choice], "usage": usage, **fields}, {}
+
+
+class Handler(BaseHTTPRequestHandler):
+    def do_POST(self):
+        self.body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        self.server.requests.append(self)
+        step = self.server.script.pop(0)
+        if step == HANG:
+            self.server.over.wait()
+        if step in (HANG, DROP):
+            return
+        status, body, headers = completion("lost") if step == HALF else step
+        data = body if isinstance(body, bytes) else json.dumps(body).encode()
+        self.send_response(status)
+        for name, value in {"Content-Length": len(data), **headers}.items():
+            self.send_header(name, value)
+        self.end_headers()
+        self.wfile.write(data[:20] if step == HALF else data)
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture
+def endpoint(monkeypatch):
+    """Answers each request with the next of `script`: a status, a body and headers."""
+    for name in list(os.environ):
+        if name.startswith("OPENAI_") or name.lower().endswith("_proxy"):
+            monkeypatch.delenv(name)
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.script, server.requests, server.over = [], [], threading.Event()
+        server.url = f"http://127.0.0.1:{server.server_port}/v1"
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        yield server
+        server.over.set()
+        server.shutdown()
+
+
+@pytest.fixture
+def waits(monkeypatch):
+    monkeypatch.setattr(client, "sleep", (asked := []).append)
+    return asked
+
+
+@pytest.fixture
+def ask(endpoint, waits):
+    def call(*script, messages=HELLO, **options):
+        endpoint.script += script
+        with ChatModel("tiny", **{"base_url": endpoint.url, **options}) as model:
+            return model(messages)
+
+    return call
+
+
+def test_a_request_and_its_reply(ask, endpoint):
+    reply = ask(completion("Hi"), api_key=KEY, options={"temperature": 0})
+    assert reply == Reply("Hi", "stop", Tokens(100, 7))
+    (request,) = endpoint.requests
+    assert request.headers["Authorization"] == f"Bearer {KEY}"
+    assert request.body == {"model": "tiny", "messages": HELLO, "temperature": 0, "stream": False}
+
+
+def test_the_endpoint_and_the_key_come_from_the_environment_or_not_at_all(
+    ask, endpoint, monkeypatch
+):
+    with pytest.raises(ValueError, match="no default endpoint"):
+        ChatModel("tiny")
+    monkeypatch.setenv("OPENAI_BASE_URL", endpoint.url)
+    ask(completion("Hi"), base_url=None)
+    monkeypatch.setenv("OPENAI_API_KEY", f"{KEY}\r\n")
+    ask(completion("Hi"), base_url=None)
+    assert [each.headers["Authorization"] for each in endpoint.requests] == [None, f"Bearer {KEY}"]
+
+
+@pytest.mark.parametrize(
+    ("suffix", "query"), [("", ""), ("/", ""), ("/chat/completions", ""), ("?v=1", "?v=1")]
+)
+def test_base_urls_as_people_paste_them(ask, endpoint, suffix, query):
+    ask(completion("Hi"), base_url=endpoint.url + suffix)
+    assert endpoint.requests[0].path == f"/v1/chat/completions{query}"
+
+
+@pytest.mark.parametrize("url", ["localhost:8080", "ftp://a/v1", "http://", "http://a:b/v1"])
+def test_a_bad_base_url_is_refused_at_once(url):
+    with pytest.raises(ValueError, match="must have the form"):
+        ChatModel("tiny", base_url=url)
+
+
+def test_a_429_waits_as_long_as_it_says(ask, waits):
+    soon = format_datetime(datetime.now(UTC) + timedelta(seconds=100), usegmt=True)
+    headers = ["7", soon, "Wed, 21 Oct 2015 07:28:00 GMT", "soon"]
+    told = []
+    script = [(429, {"error": "Slow down"}, {"Retry-After": each}) for each in headers]
+    assert ask(*script, completion("Hi"), on_retry=lambda *why: told.append(why)).text == "Hi"
+    assert waits == [7, pytest.approx(70, abs=30), 0, pytest.approx(7, abs=1)]
+    assert [seconds for _, seconds in told] == waits
+    assert told[0][0].endswith("answered 429: Slow down")
+
+
+def test_a_very_long_wait_is_reported_instead(ask, waits):
+    with pytest.raises(ModelError, match="wait of 3,600 s"):
+        ask((429, b"", {"Retry-After": "3600"}))
+    assert waits == []
+
+
+def test_server_errors_and_broken_connections_are_tried_again_ever_more_slowly(ask, waits):
+    assert ask((500, b"", {}), (503, b"<html>", {}), DROP, HALF, completion("Hi")).text == "Hi"
+    assert len(waits) == 4
+    assert waits == sorted(set(waits))
+
+
+def test_the_tries_run_out(ask, endpoint):
+    with pytest.raises(ModelError, match=r"answered 502: Bad \(tried 3 times\)"):
+        ask(*[(502, b"Bad", {})] * 4, retries=2)
+    assert len(endpoint.requests) == 3
+
+
+def test_a_port_that_does_not_listen(ask):
+    with socket.socket() as ours:
+        ours.bind(("127.0.0.1", 0))
+        with pytest.raises(ModelError, match=r"gave no response: .*refused"):
+            ask(base_url=f"http://127.0.0.1:{ours.getsockname()[1]}")
+
+
+@pytest.mark.parametrize(
+    ("response", "cause"),
+    [
+        ((400, {"error": {"message": "Too long\x1b[2J"}}, {}), "400: Too long\\x1b[2J"),
+        ((401, b"", {}), "OPENAI_API_KEY is not set"),
+        ((404, b"", {}), "ends in /v1"),
+        ((307, b"", {"Location": "/elsewhere"}), "redirects are not followed"),
+        ((200, b"<html>Sign in", {}), "(it is not JSON): <html>Sign in"),
+        ((200, b'{"choices": [{"mess', {}), "not JSON"),
+        ((200, b"\xff\xfe\xfd", {}), "not JSON"),
+        ((200, b"[" * 100_000, {}), "not JSON"),
+        ((200, b" " * (2**24 + 1), {}), "more than 16 MiB"),
+        ((200, [], {}), "got `array`"),
+        ((200, {"choices": []}, {}), "no choices"),
+        ((200, {"choices": [{"text": "Hi"}]}, {}), "field `message`"),
+        ((200, {"error": {"message": "No credit"}}, {}), "No credit"),
+        (completion(42), "message.content"),
+    ],
+    ids=lambda each: each if isinstance(each, str) else "",
+)
+def test_what_another_try_would_not_mend_is_named_at_once(ask, endpoint, response, cause):
+    with pytest.raises(ModelError) as raised:
+        ask(response)
+    assert cause in str(raised.value)
+    assert len(endpoint.requests) == 1
+
+
+def test_a_silent_endpoint_is_given_up_on(ask):
+    with pytest.raises(ModelError, match=r"silent for 0\.2 s"):
+        ask(HANG, timeout=0.2)
+
+
+def test_replies_that_are_unusual_but_sound(ask):
+    parts = [{"type": "reasoning", "text": "Hm"}, {"type": "text", "text": "Hi"}]
+    assert ask(completion(parts, usage=None)) == Reply("Hi", "stop", None)
+    assert ask(completion(None, None, usage={"prompt_tokens": "?"})) == Reply("", None, None)
+    assert ask((200, {"choices": [{"message": {"refusal": "No"}}]}, {})).text == "No"
+
+
+def test_a_lone_surrogate_is_not_sent(ask, endpoint):
+    ask(completion("Hi"), messages=[{"role": "user", "content": "é\ud800"}])
+    assert endpoint.requests[0].body["messages"][0]["content"] == "é?"
+
+
+def test_no_credential_comes_out(ask, endpoint):
+    assert ask(completion(f"Yours is {KEY}"), api_key=KEY).text == "Yours is [key]"
+    assert ask(completion("anything = 1"), api_key="anything").text == "anything = 1"
+    url = endpoint.url.replace("//", f"//me:{KEY}@") + f"?key={KEY}"
+    with pytest.raises(ModelError, match=r"Bad key \[key\]") as echoed:
+        ask((401, {"error": f"Bad key {KEY}"}, {}), api_key=KEY, base_url=url)
+    with pytest.raises(ValueError, match="line break") as unsendable:
+        ask(api_key=f"{KEY}\nmore")
+    assert KEY not in f"{echoed.value} {unsendable.value}"
