@@ -1,20 +1,27 @@
 import asyncio
+import dataclasses
 import datetime
 import decimal
+import enum
+import importlib
 import inspect
+import sys
 
+import pydantic
 import pytest
 
-from actwarden import Record, SessionPool
+from actwarden import Artifact, ObjectRepr, Record, Result, SessionPool, Status
 from actwarden.integrations.common import (
     by_python_name,
     code_tool_description,
     function_from_schema,
     jsonable,
     needs_extra,
+    pictures,
     pool_of,
     python_name,
 )
+from actwarden.integrations.conversations import session_with
 
 from support import rules, value_of
 
@@ -158,7 +165,78 @@ def test_values_become_json():
     assert repr(jsonable([numpy.int64(1), numpy.arange(2)])) == "[1, [0, 1]]"
 
 
-@pytest.mark.parametrize("value", [{"to": "a", b"to": "b"}, [float("nan")], b"x", object()])
+@pytest.mark.parametrize(
+    "value", [{"to": "a", b"to": "b"}, [float("nan")], b"x", ObjectRepr("C", "c")]
+)
 def test_what_json_cannot_hold_is_refused(value):
     with pytest.raises(TypeError, match="takes JSON"):
         jsonable(value)
+
+
+def test_a_tools_result_can_be_passed_back_as_json(open_gate):
+    size = enum.Enum("Size", {"BIG": "big"})
+    box = dataclasses.make_dataclass("Box", ["size"])
+    order = pydantic.create_model("Order", day=datetime.date)
+    tools = {"get": lambda: [box(size.BIG), order(day="2020-01-02")], "put": jsonable}
+    assert value_of(open_gate(tools=tools), "put(get())") == [
+        {"size": "big"},
+        {"day": "2020-01-02"},
+    ]
+
+
+def test_a_results_schema_is_described():
+    returns = {"type": "array", "items": {**MAIL, "required": []}}
+    function = function_from_schema("inbox", None, None, print, returns=returns)
+    assert inspect.signature(function).return_annotation == "list[dict]"
+    assert "result[i]['copies'] (int, optional)" in function.__doc__
+
+
+def test_only_a_few_real_pictures_go_to_a_model():
+    png = b"\x89PNG\r\n\x1a\n"
+    good = Artifact("good.png", "image/png", png)
+    unfit = [
+        Artifact("text.png", "image/png", b"hello"),
+        Artifact("a.svg", "image/svg+xml", b"<svg/>"),
+        Artifact("huge.png", "image/png", png + bytes(4 * 2**20)),
+    ]
+    assert pictures(Result(status=Status.OK, artifacts=(*unfit, *[good] * 20))) == [good] * 8
+
+
+def answering(text, name="ask"):
+    async def call(_):
+        return text
+
+    return {name: function_from_schema(name, None, None, call)}
+
+
+def test_each_action_calls_its_own_tools_and_a_variable_may_take_ones_name(gate):
+    with SessionPool(gate) as pool:
+        with session_with(pool, "a", answering("first")) as session:
+            assert value_of(session, "kept = ask\nask = await ask()\nask") == "first"
+        with session_with(pool, "a", answering("second")) as session:
+            assert value_of(session, "ask, await kept()") == ("first", "second")
+
+
+def test_an_action_never_gets_the_tools_of_one_that_overlaps(gate):
+    with SessionPool(gate) as pool, session_with(pool, "a", answering("mine")) as session:
+        with session_with(pool, "a", answering("theirs", "delete")):
+            pass
+        assert session.run("await delete()").error.type == "NameError"
+
+
+@pytest.mark.parametrize(
+    ("extra", "needed"),
+    [
+        ("autogen", "autogen_core"),
+        ("agent-framework", "agent_framework"),
+        ("pydantic-ai", "pydantic_ai"),
+        ("adk", "google.adk.agents.invocation_context"),
+        ("openai-agents", "agents"),
+    ],
+)
+def test_an_adapter_without_its_framework_says_what_to_install(monkeypatch, extra, needed):
+    adapter = f"actwarden.integrations.{extra.replace('-', '_')}"
+    monkeypatch.setitem(sys.modules, needed, None)
+    monkeypatch.delitem(sys.modules, adapter, raising=False)
+    with pytest.raises(ImportError, match=rf"pip install 'actwarden\[{extra}\]'"):
+        importlib.import_module(adapter)

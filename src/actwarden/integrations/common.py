@@ -1,8 +1,10 @@
 """What the adapters share: texts, names, and functions that stand for a framework's tools."""
 
 import contextlib
+import dataclasses
 import datetime
 import decimal
+import enum
 import inspect
 import keyword
 import math
@@ -12,7 +14,9 @@ import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
-from actwarden import Gate, Record, Session, SessionPool
+import pydantic
+
+from actwarden import Artifact, Gate, ObjectRepr, Record, Result, Session, SessionPool
 from actwarden.integrations import json_schemas
 from actwarden.text import one_line
 
@@ -20,6 +24,9 @@ Function = Callable[..., Any]
 
 CODE_PARAMETER = "The Python source to run, without a Markdown fence."
 _BUILT_IN = ("final_answer", "__builtins__", "__debug__")
+_PICTURE_STARTS = {"image/png": b"\x89PNG\r\n\x1a\n", "image/jpeg": b"\xff\xd8\xff"}
+_MOST_PICTURES = 8
+_LARGEST_PICTURE = 3 * 2**20
 
 
 @contextlib.contextmanager
@@ -52,6 +59,26 @@ def code_tool_description(gate: Gate | Session, tools: Mapping[str, Function] | 
     )
 
 
+def fenced_code_instructions(gate: Gate, tools: Mapping[str, Function]) -> str:
+    """The same, for a framework that takes code from the text of a reply."""
+    return (
+        "To run Python, reply with one Markdown code block marked python, and wait for its output. "
+        "If the code fails or is refused, the output says why: correct it and try again. A reply "
+        f"without a code block is your answer.\n\n{instructions_with(gate, tools)}"
+    )
+
+
+def pictures(result: Result) -> list[Artifact]:
+    """The artifacts to show to a model, whose provider would fail the request over any other."""
+    fit = [
+        each
+        for each in result.artifacts
+        if each.data.startswith(_PICTURE_STARTS.get(each.media_type, ()))
+        and len(each.data) <= _LARGEST_PICTURE
+    ]
+    return fit[:_MOST_PICTURES]
+
+
 def python_name(name: str) -> str:
     """What code, and so the policy, calls a tool: `get-weather` is `get_weather`."""
     letters = unicodedata.normalize("NFKC", name)
@@ -77,11 +104,13 @@ def function_from_schema(
     description: str | None,
     schema: Mapping[str, Any] | None,
     call: Callable[[dict[str, Any]], Any],
+    *,
+    returns: Mapping[str, Any] | None = None,
 ) -> Function:
     """A function with the parameters of a JSON Schema, which is async if `call` is.
 
     `call` gets the arguments that were given, under the schema's names. Code and the policy use
-    `python_name` of each: `from` is `from_`.
+    `python_name` of each: `from` is `from_`. `returns` is the schema of the result.
     """
     fields, is_open = json_schemas.arguments_of(schema or {})
     renamed = _parameter_names([field.name for field in fields])
@@ -93,7 +122,9 @@ def function_from_schema(
     ]
     rest = _unused("others", by_name)
     parameters += [inspect.Parameter(rest, inspect.Parameter.VAR_KEYWORD)] * is_open
-    signature = inspect.Signature(parameters)
+    result = json_schemas.result_of(returns) if returns else None
+    shown = result.annotation if result else inspect.Signature.empty
+    signature = inspect.Signature(parameters, return_annotation=shown)
 
     def given(args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
         bound = signature.bind(*args, **kwargs).arguments
@@ -113,8 +144,9 @@ def function_from_schema(
     is_async = any(map(inspect.iscoroutinefunction, (call, type(call).__call__)))
     made: Function = async_function if is_async else function
     notes = [line for identifier, field in by_name.items() for line in field.notes(identifier)]
-    arguments = "\n    ".join(["Args:", *notes]) if notes else ""
-    made.__doc__ = "\n\n".join(filter(None, [inspect.cleandoc(description or ""), arguments]))
+    sections = {"Args:": notes, "Returns:": [*result.notes("result")] if result else []}
+    parts = ["\n    ".join([title, *lines]) for title, lines in sections.items() if lines]
+    made.__doc__ = "\n\n".join(filter(None, [inspect.cleandoc(description or ""), *parts]))
     made.__name__ = made.__qualname__ = python_name(name)
     vars(made)["__signature__"] = signature
     return made
@@ -128,6 +160,13 @@ def jsonable(value: object) -> Any:
         return value
     if isinstance(value, Record):
         return jsonable(vars(value))
+    # What a tool has returned is passed back as its own class.
+    if isinstance(value, pydantic.BaseModel):
+        return value.model_dump(mode="json", by_alias=True)
+    if dataclasses.is_dataclass(value) and not isinstance(value, ObjectRepr):
+        return {f.name: jsonable(getattr(value, f.name)) for f in dataclasses.fields(value)}
+    if isinstance(value, enum.Enum):
+        return jsonable(value.value)
     if isinstance(value, dict):
         # Turned into text, a key could replace the one that a rule has judged.
         if not all(isinstance(key, str) for key in value):

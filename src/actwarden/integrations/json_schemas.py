@@ -64,6 +64,10 @@ def arguments_of(schema: Schema) -> tuple[list[Field], bool]:
     return _fields(top, schema), invites or combined
 
 
+def result_of(schema: Schema) -> Field:
+    return Field("result", True, _resolved(schema, schema), schema)
+
+
 def _fields(schema: Schema, root: Schema) -> list[Field]:
     properties = schema.get("properties")
     properties = properties if isinstance(properties, Mapping) else {}

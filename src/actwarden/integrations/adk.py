@@ -1,0 +1,117 @@
+"""A code executor for Google's Agent Development Kit."""
+
+import logging
+import re
+import uuid
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from pydantic import PrivateAttr
+
+from actwarden import Artifact, Gate, SessionPool, Status
+from actwarden.integrations import common
+from actwarden.integrations.conversations import session_with
+
+with common.needs_extra("adk"):
+    from google.adk.agents.invocation_context import InvocationContext
+    from google.adk.agents.readonly_context import ReadonlyContext
+    from google.adk.code_executors.base_code_executor import BaseCodeExecutor
+    from google.adk.code_executors.code_execution_utils import (
+        CodeExecutionInput,
+        CodeExecutionResult,
+        File,
+    )
+    from google.adk.tools.base_tool import BaseTool
+    from google.adk.tools.function_tool import FunctionTool
+    from google.adk.tools.tool_context import ToolContext
+
+__all__ = ["GateCodeExecutor"]
+
+_log = logging.getLogger(__name__)
+
+
+class GateCodeExecutor(BaseCodeExecutor):
+    """Runs an agent's code, with a session of `gate` for each of ADK's.
+
+    Code awaits `tools`: ADK's, or plain functions. After `error_retry_attempts` failures or
+    refusals in a row, ADK runs no more code in that invocation.
+    """
+
+    _pool: SessionPool = PrivateAttr()
+    _tools: list[BaseTool] = PrivateAttr()
+    _instructions: str = PrivateAttr()
+
+    def __init__(
+        self,
+        gate: Gate | SessionPool,
+        *,
+        tools: Iterable[BaseTool | common.Function] = (),
+        error_retry_attempts: int = 20,
+    ) -> None:
+        super().__init__(stateful=True, error_retry_attempts=error_retry_attempts)
+        self._pool = common.pool_of(gate)
+        self._tools = [_usable(tool) for tool in tools]
+        self._instructions = common.fenced_code_instructions(self._pool.gate, self._functions(None))
+
+    def instructions(self, context: ReadonlyContext | None = None) -> str:
+        """Give the method itself as `instruction`: in a string, ADK would fill in any braces."""
+        return self._instructions
+
+    def execute_code(
+        self, invocation_context: InvocationContext, code_execution_input: CodeExecutionInput
+    ) -> CodeExecutionResult:
+        conversation = invocation_context.session
+        key = conversation.app_name, conversation.user_id, conversation.id
+        with session_with(self._pool, key, self._functions(invocation_context)) as session:
+            result = session.run(code_execution_input.code)
+        can_save = invocation_context.artifact_service is not None
+        files = [_file(artifact) for artifact in result.artifacts if can_save]
+        # ADK takes any stderr for a failure, and then drops stdout.
+        if result.status is Status.OK:
+            return CodeExecutionResult(stdout=result.observation, output_files=files, exit_code=0)
+        return CodeExecutionResult(stderr=result.observation, output_files=files, exit_code=1)
+
+    def _functions(self, invocation: InvocationContext | None) -> dict[str, common.Function]:
+        return common.by_python_name((t.name, _function_for(t, invocation)) for t in self._tools)
+
+
+def _usable(given: object) -> BaseTool:
+    tool = FunctionTool(given) if callable(given) and not isinstance(given, BaseTool) else given
+    if not isinstance(tool, BaseTool):
+        raise TypeError(f"Code can call an ADK tool or a function, not a {type(tool).__name__}.")
+    if tool.is_long_running or tool._get_declaration() is None:
+        raise ValueError(f"Code cannot get a result from {tool.name}; give it to the agent.")
+    return tool
+
+
+def _function_for(tool: BaseTool, invocation: InvocationContext | None) -> common.Function:
+    async def call(given: dict[str, Any]) -> Any:
+        assert invocation is not None
+        arguments = common.jsonable(given)
+        context = ToolContext(invocation, function_call_id=f"code-{uuid.uuid4()}")
+        refusal = f"{tool.name} needs the user's consent, which code cannot wait for."
+        if await tool.check_require_confirmation(arguments, context):
+            raise PermissionError(refusal)
+        result = await tool.run_async(args=arguments, tool_context=context)
+        actions = context.actions
+        if actions.requested_tool_confirmations or actions.requested_auth_configs:
+            raise PermissionError(refusal)
+        if actions.state_delta or actions.transfer_to_agent or actions.escalate:
+            _log.warning("ADK does not record the actions of %s when code calls it.", tool.name)
+        return result
+
+    return common.function_from_schema(tool.name, tool.description, _schema(tool), call)
+
+
+def _schema(tool: BaseTool) -> Mapping[str, Any] | None:
+    declaration = tool._get_declaration()
+    assert declaration is not None
+    if declaration.parameters is None:
+        return declaration.parameters_json_schema
+    schema = declaration.parameters.json_schema
+    return schema.model_dump(mode="json", by_alias=True, exclude_none=True)
+
+
+def _file(artifact: Artifact) -> File:
+    # Named `user:...`, it would reach the user's other sessions.
+    return File(re.sub(r"[^\w./-]", "_", artifact.name), artifact.data, artifact.media_type)

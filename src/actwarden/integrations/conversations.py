@@ -1,0 +1,43 @@
+"""A conversation's session, with async tools that are bound to the framework's current call."""
+
+import contextlib
+import contextvars
+import inspect
+import weakref
+from collections.abc import Hashable, Iterator, Mapping
+from typing import Any
+
+from actwarden import Session, SessionPool
+from actwarden.integrations.common import Function
+
+_current: contextvars.ContextVar[Mapping[str, Function]] = contextvars.ContextVar("tools")
+_offered: "weakref.WeakKeyDictionary[Session, object]" = weakref.WeakKeyDictionary()
+
+
+@contextlib.contextmanager
+def session_with(
+    pool: SessionPool, key: Hashable, tools: Mapping[str, Function]
+) -> Iterator[Session]:
+    """An action that is run in the block calls these `tools`, whatever overlaps with it."""
+    looks = [(name, inspect.signature(tool), tool.__doc__) for name, tool in tools.items()]
+    with pool.use(key) as session:
+        # An update takes back a tool's name from a variable, as in `price = await price()`.
+        if _offered.get(session) != looks:
+            session.update(tools={name: _stand_in(name, tool) for name, tool in tools.items()})
+            _offered[session] = looks
+        token = _current.set(tools)
+        try:
+            yield session
+        finally:
+            _current.reset(token)
+
+
+def _stand_in(name: str, like: Function) -> Function:
+    async def call(*args: Any, **kwargs: Any) -> Any:
+        if name not in (tools := _current.get({})):
+            raise NameError(f"there is no tool named {name!r} now")
+        return await tools[name](*args, **kwargs)
+
+    call.__doc__ = like.__doc__
+    vars(call)["__signature__"] = inspect.signature(like)
+    return call

@@ -1,0 +1,166 @@
+"""A code tool for the OpenAI Agents SDK."""
+
+import base64
+import dataclasses
+import json
+import uuid
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from typing import Any
+
+from pydantic import BaseModel, Field, ValidationError
+
+from actwarden import Gate, Result, SessionPool
+from actwarden.integrations import common
+from actwarden.integrations.conversations import session_with
+
+with common.needs_extra("openai-agents"):
+    import agents
+    from agents import FunctionTool, ToolOutputImage, ToolOutputText
+    from agents.tool import invoke_function_tool
+    from agents.tool_context import ToolContext
+
+__all__ = ["code_tool"]
+
+_TRIPWIRES = (
+    agents.ToolInputGuardrailTripwireTriggered,
+    agents.ToolOutputGuardrailTripwireTriggered,
+)
+
+
+class _Arguments(BaseModel):
+    code: str = Field(description=common.CODE_PARAMETER)
+
+
+def code_tool(
+    gate: Gate | SessionPool,
+    *,
+    tools: Iterable[FunctionTool | common.Function] = (),
+    conversation: Callable[[ToolContext[Any]], Hashable] | None = None,
+    images: bool = True,
+) -> FunctionTool:
+    """The tool `run_code`. `conversation` gives a session's key; without it, each run has its own.
+
+    Code awaits `tools`. If one of them may need approval, every `run_code` does.
+    `images` says whether the model is shown figures.
+    """
+    pool, inner = common.pool_of(gate), [_usable(tool) for tool in tools]
+    # The SDK cannot pause a call that code makes, so the code is what gets approved.
+    asks = any(tool.needs_approval is not False for tool in inner)
+
+    async def run_code(context: ToolContext[Any], arguments: str) -> object:
+        try:
+            code = _Arguments.model_validate_json(arguments).code
+        except ValidationError:
+            return 'Nothing ran. Give a JSON object with the source as text: {"code": "..."}'
+        key = (conversation or _run_key)(context)
+        if key is None:
+            raise ValueError("`conversation` gave None, which would put all runs in one session.")
+        calls = _Calls(context, approved=asks)
+        functions = calls.functions(await _in_force(inner, context))
+        with session_with(pool, key, functions) as session:
+            result = await session.arun(code)
+        if calls.tripwire is not None:
+            raise calls.tripwire
+        return _output(result) if images else result.observation
+
+    description = common.code_tool_description(pool.gate, _Calls(None).functions(inner))
+    schema = _Arguments.model_json_schema()
+    return FunctionTool("run_code", description, schema, run_code, needs_approval=asks)
+
+
+class _Calls:
+    """The tool calls of one action, with what the SDK's runner would do around each."""
+
+    def __init__(self, outer: ToolContext[Any] | None, *, approved: bool = False) -> None:
+        self._outer, self._approved = outer, approved
+        self.tripwire: Exception | None = None
+
+    def functions(self, tools: list[FunctionTool]) -> dict[str, common.Function]:
+        return common.by_python_name((t.qualified_name, self._function_for(t)) for t in tools)
+
+    def _function_for(self, tool: FunctionTool) -> common.Function:
+        schema = tool.params_json_schema
+        defaults = _strict_defaults(schema) if tool.strict_json_schema else {}
+
+        async def call(given: dict[str, Any]) -> Any:
+            if self.tripwire is not None:
+                raise PermissionError("A guardrail has ended this run.")
+            if tool.needs_approval is not False and not self._approved:
+                raise PermissionError(f"{tool.name} needs approval, which code cannot wait for.")
+            try:
+                return await self._invoke(tool, json.dumps(defaults | common.jsonable(given)))
+            except _TRIPWIRES as tripwire:
+                self.tripwire = tripwire
+                raise
+
+        required = [name for name in schema.get("required", ()) if name not in defaults]
+        shown = {**schema, "required": required}
+        return common.function_from_schema(tool.qualified_name, tool.description, shown, call)
+
+    async def _invoke(self, tool: FunctionTool, arguments: str) -> Any:
+        assert self._outer is not None
+        context = ToolContext.from_agent_context(
+            self._outer, f"code_{uuid.uuid4().hex}", tool_name=tool.name, tool_arguments=arguments
+        )
+        agent: Any = context.agent
+        for before in tool.tool_input_guardrails or ():
+            verdict = await before.run(agents.ToolInputGuardrailData(context, agent))
+            _obey(verdict, agents.ToolInputGuardrailTripwireTriggered(before, verdict))
+        output = await invoke_function_tool(
+            function_tool=tool, context=context, arguments=arguments
+        )
+        for after in tool.tool_output_guardrails or ():
+            verdict = await after.run(agents.ToolOutputGuardrailData(context, agent, output))
+            _obey(verdict, agents.ToolOutputGuardrailTripwireTriggered(after, verdict))
+        # The SDK turns an exception into this text, which code would take for a result.
+        failed = agents.default_tool_error_function(context, Exception())
+        if isinstance(output, str) and output == failed:
+            raise RuntimeError(f"{tool.name}: {failed}")
+        return output
+
+
+def _usable(tool: object) -> FunctionTool:
+    if isinstance(tool, FunctionTool):
+        return tool
+    if not callable(tool):
+        raise TypeError(f"Code can call a FunctionTool or a function, not a {type(tool).__name__}.")
+    return agents.function_tool(tool, strict_mode=False, failure_error_function=None)
+
+
+async def _in_force(tools: list[FunctionTool], context: ToolContext[Any]) -> list[FunctionTool]:
+    """Those that are enabled now, under the agent's approval policy for MCP tools."""
+    holder = dataclasses.replace(
+        context.agent or agents.Agent("code"), tools=[*tools], mcp_servers=[]
+    )
+    return [tool for tool in await holder.get_all_tools(context) if isinstance(tool, FunctionTool)]
+
+
+def _strict_defaults(schema: Mapping[str, Any]) -> dict[str, Any]:
+    """A strict schema calls every parameter required, and leaves out a default of None."""
+    return {
+        name: each.get("default")
+        for name, each in schema.get("properties", {}).items()
+        if "default" in each or {"type": "null"} in each.get("anyOf", ())
+    }
+
+
+def _obey(verdict: agents.ToolGuardrailFunctionOutput, tripwire: Exception) -> None:
+    if verdict.behavior["type"] == "reject_content":
+        raise PermissionError(verdict.behavior["message"])
+    if verdict.behavior["type"] != "allow":
+        raise tripwire
+
+
+def _run_key(context: ToolContext[Any]) -> Hashable:
+    """A run has no id, but its calls share one `usage`, which is copied when it resumes."""
+    key: Hashable = vars(context.usage).setdefault("_actwarden_run", uuid.uuid4())
+    return key
+
+
+def _output(result: Result) -> object:
+    urls = [
+        f"data:{each.media_type};base64,{base64.b64encode(each.data).decode()}"
+        for each in common.pictures(result)
+    ]
+    shown = [ToolOutputImage(image_url=url) for url in urls]
+    return [ToolOutputText(text=result.observation), *shown] if shown else result.observation

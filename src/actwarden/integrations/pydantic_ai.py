@@ -1,0 +1,142 @@
+"""Code mode for Pydantic AI: the agent's own tools become functions in the model's code."""
+
+import asyncio
+import contextlib
+import json
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from actwarden import Gate, SessionPool, Status
+from actwarden.integrations import common
+from actwarden.integrations.conversations import session_with
+
+with common.needs_extra("pydantic-ai"):
+    from pydantic_ai import BinaryContent, RunContext, Tool, ToolDefinition, ToolDenied, ToolReturn
+    from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering, ToolSearch
+    from pydantic_ai.exceptions import ApprovalRequired, CallDeferred, ToolFailed, UserError
+    from pydantic_ai.messages import ToolCallPart
+    from pydantic_ai.tool_manager import ToolManager
+    from pydantic_ai.toolsets import AbstractToolset, ToolsetTool, WrapperToolset
+
+__all__ = ["GateCodeMode"]
+
+_NAME = "run_code"
+
+
+def _parameters(code: Annotated[str, Field(description=common.CODE_PARAMETER)]) -> None: ...
+
+
+_ARGUMENTS = Tool(_parameters).function_schema
+
+
+class GateCodeMode(AbstractCapability[Any]):
+    """Puts `run_code` in the place of the agent's tools, with a session for each conversation.
+
+    A tool that is declared to need approval, or is external, stays a tool of its own.
+    `images` says whether the model is shown figures.
+    """
+
+    def __init__(self, gate: Gate | SessionPool, *, images: bool = True) -> None:
+        super().__init__()
+        self._pool = common.pool_of(gate)
+        self._images = images
+
+    @classmethod
+    def get_serialization_name(cls) -> None:
+        """A gate cannot be written in an agent's spec."""
+
+    def get_ordering(self) -> CapabilityOrdering:
+        # A wrapper further out, such as one that asks for approval, would miss the calls of code.
+        return CapabilityOrdering(position="outermost", wraps=[ToolSearch])
+
+    def get_wrapper_toolset(self, toolset: AbstractToolset[Any]) -> AbstractToolset[Any]:
+        return _CodeToolset(toolset, self._pool, self._images)
+
+
+@dataclass(kw_only=True)
+class _CodeTool(ToolsetTool[Any]):
+    inner: dict[str, ToolsetTool[Any]]
+    """The tools that code may call in this step."""
+
+
+@dataclass
+class _CodeToolset(WrapperToolset[Any]):
+    pool: SessionPool
+    images: bool
+
+    async def get_tools(self, ctx: RunContext[Any]) -> dict[str, ToolsetTool[Any]]:
+        tools = await self.wrapped.get_tools(ctx)
+        if _NAME in tools:
+            raise UserError(f"GateCodeMode needs the name {_NAME}; give your tool another.")
+        inner = {name: tool for name, tool in tools.items() if _suits_code(tool.tool_def, ctx)}
+        definition = ToolDefinition(
+            name=_NAME,
+            description=common.code_tool_description(self.pool.gate, self._functions(inner, ctx)),
+            parameters_json_schema=_ARGUMENTS.json_schema,
+            sequential=True,
+            metadata={"code_arg_name": "code", "code_arg_language": "python"},
+        )
+        code_tool = _CodeTool(
+            toolset=self,
+            tool_def=definition,
+            max_retries=ctx.max_retries,
+            args_validator=_ARGUMENTS.validator,
+            inner=inner,
+        )
+        return {_NAME: code_tool} | {name: t for name, t in tools.items() if name not in inner}
+
+    async def call_tool(
+        self, name: str, tool_args: dict[str, Any], ctx: RunContext[Any], tool: ToolsetTool[Any]
+    ) -> Any:
+        if not isinstance(tool, _CodeTool):
+            return await self.wrapped.call_tool(name, tool_args, ctx, tool)
+        key = ctx.user_id, ctx.conversation_id or ctx.run_id or object()
+        with session_with(self.pool, key, self._functions(tool.inner, ctx)) as session:
+            result = await session.arun(tool_args["code"])
+        if result.status is not Status.OK:
+            raise ToolFailed(result.observation)  # Unlike ModelRetry, it spends no retries.
+        shown = common.pictures(result) if self.images else []
+        content = [BinaryContent(each.data, media_type=each.media_type) for each in shown]
+        return ToolReturn(result.observation, content=content or None)
+
+    def _functions(
+        self, tools: dict[str, ToolsetTool[Any]], ctx: RunContext[Any]
+    ) -> dict[str, common.Function]:
+        # Through a manager, each call meets the agent's validation, hooks and approvals.
+        manager = ToolManager(self.wrapped, ctx.root_capability, ctx, tools)
+        in_turn = manager.get_parallel_execution_mode() == "sequential" or any(
+            tool.tool_def.sequential for tool in tools.values()
+        )
+        turn = asyncio.Lock() if in_turn else contextlib.nullcontext()
+
+        def function_for(name: str, tool: ToolDefinition) -> common.Function:
+            async def call(arguments: dict[str, Any]) -> Any:
+                async with turn:
+                    return await _outcome(manager, name, arguments)
+
+            schema = tool.parameters_json_schema
+            return common.function_from_schema(
+                name, tool.description, schema, call, returns=tool.return_schema
+            )
+
+        return common.by_python_name((n, function_for(n, t.tool_def)) for n, t in tools.items())
+
+
+def _suits_code(tool: ToolDefinition, ctx: RunContext[Any]) -> bool:
+    """Not so one that pauses or ends the run, or that the framework or the provider steers."""
+    is_steered = tool.tool_kind or tool.unless_native or tool.unless_tool_kind
+    return tool.kind == "function" and not is_steered and ctx.is_tool_available(tool)
+
+
+async def _outcome(manager: ToolManager[Any], name: str, arguments: dict[str, Any]) -> Any:
+    call = ToolCallPart(name, json.dumps(common.jsonable(arguments)))
+    try:
+        outcome = await manager.handle_call(call, wrap_validation_errors=False)
+    except (ApprovalRequired, CallDeferred) as pause:
+        wanted = "approval" if isinstance(pause, ApprovalRequired) else "an outside answer"
+        raise PermissionError(f"{name} needs {wanted}, which code cannot wait for.") from pause
+    if isinstance(outcome, ToolDenied):
+        raise PermissionError(outcome.message)
+    return outcome.return_value if isinstance(outcome, ToolReturn) else outcome
