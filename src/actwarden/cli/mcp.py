@@ -1,0 +1,52 @@
+"""`actwarden mcp`"""
+
+import warnings
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import actwarden
+from actwarden.cli.inputs import PolicyOption, find_policy
+from actwarden.cli.run import WorkspaceOption
+from actwarden.cli.terminal import UsageError, complain
+
+ServersOption = Annotated[
+    Path | None,
+    typer.Option(help="A JSON file with mcpServers, whose tools become functions in the action."),
+]
+StartOption = Annotated[float, typer.Option(min=0.001, help="How long each may take to start.")]
+
+
+def mcp(
+    policy: PolicyOption = None,
+    servers: ServersOption = None,
+    start_seconds: StartOption = 60,
+    workspace: WorkspaceOption = None,
+) -> None:
+    """Offer a confined Python tool to an MCP client, over standard input and output."""
+    try:
+        from actwarden.integrations import mcp as integration
+    except ImportError as error:
+        raise UsageError(str(error)) from None
+
+    stdio = integration.Stdio()
+    warnings.showwarning = lambda message, *_: complain(f"Warning: {message}")
+    loaded = find_policy(policy)
+
+    async def main() -> None:
+        entries = integration.read_servers(servers, complain) if servers else {}
+        async with integration.upstream_tools(entries, start_seconds=start_seconds) as tools:
+            if tools:
+                complain(f"Functions: {', '.join(tools)}")
+            with actwarden.Gate(loaded, tools=tools) as gate:
+                try:
+                    session = gate.session(workspace=workspace)
+                except (OSError, ValueError) as error:
+                    raise UsageError(f"--workspace: {error}") from None
+                await stdio.serve(integration.create_server(session))
+
+    try:
+        integration.run_until_signalled(main)
+    except integration.ServersError as error:
+        raise UsageError(str(error)) from None

@@ -1,0 +1,102 @@
+"""`actwarden serve`"""
+
+import os
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from actwarden.cli.inputs import PolicyOption, find_policy, open_gate
+from actwarden.cli.terminal import UsageError, complain
+from actwarden.text import marked_encoding
+
+_TOKEN_VARIABLE = "ACTWARDEN_TOKEN"
+
+PortOption = Annotated[int, typer.Option(min=0, max=65535, help="0 takes any free one.")]
+HostOption = Annotated[
+    str, typer.Option(help="The IP address to listen on. Any but loopback needs a token.")
+]
+TokenFileOption = Annotated[
+    Path | None,
+    typer.Option(
+        help=f"A file with the token that clients must send. Default: ${_TOKEN_VARIABLE}."
+    ),
+]
+AllowHostOption = Annotated[
+    list[str] | None,
+    typer.Option(metavar="NAME", help="A name by which clients reach this server. Repeatable."),
+]
+BodyOption = Annotated[str, typer.Option(metavar="SIZE", help="The largest request or upload.")]
+SessionsOption = Annotated[int, typer.Option(min=1, help="Sessions open at once.")]
+RunningOption = Annotated[int, typer.Option(min=1, help="Requests worked on at once.")]
+QueueOption = Annotated[int, typer.Option(min=0, help="Requests held beyond those.")]
+IdleOption = Annotated[float, typer.Option(help="An unused session is closed after this long.")]
+
+
+def serve(
+    port: PortOption = 8000,
+    host: HostOption = "127.0.0.1",
+    policy: PolicyOption = None,
+    token_file: TokenFileOption = None,
+    allow_host: AllowHostOption = None,
+    max_body: BodyOption = "32MiB",
+    max_sessions: SessionsOption = 64,
+    max_running: RunningOption = 8,
+    max_queue: QueueOption = 32,
+    idle_seconds: IdleOption = 600,
+) -> None:
+    """Offer confined sessions over HTTP."""
+    try:
+        from actwarden.integrations import http
+    except ImportError as error:
+        raise UsageError(str(error)) from None
+
+    token = _token(token_file)
+    with open_gate(find_policy(policy)) as gate:
+        try:
+            limits = http.Limits(
+                max_body=_bytes(max_body),
+                max_sessions=max_sessions,
+                max_running=max_running,
+                max_queue=max_queue,
+                idle_seconds=idle_seconds,
+            )
+            app = http.create_app(gate, token=token, allowed_hosts=allow_host or (), limits=limits)
+            listener = http.bind(host, port, has_token=token is not None)
+        except ValueError as error:
+            raise UsageError(str(error)) from None
+        except OSError as error:
+            cause = os.strerror(error.errno) if error.errno else error
+            raise UsageError(f"Cannot listen on {host}, port {port}: {cause}.") from None
+
+        def ready() -> None:
+            with gate.session() as session:
+                _ = session.workspace  # Raises now on a host that cannot confine.
+            address, bound_port = listener.getsockname()[:2]
+            address = f"[{address}]" if ":" in address else address
+            needs = "no token" if token is None else "a token"
+            complain(f"Listening on http://{address}:{bound_port} with {needs}")
+
+        with listener:
+            http.run_until_signalled(app, listener, ready)
+
+
+def _token(file: Path | None) -> str | None:
+    if file is None:
+        token = os.environ.get(_TOKEN_VARIABLE)
+        return token and token.strip()
+    try:
+        with file.open("rb") as opened:
+            data = opened.read(4096)
+    except OSError as error:
+        raise UsageError(f"--token-file: {file} cannot be read: {error.strerror}") from None
+    return data.decode(marked_encoding(data) or "utf-8", "replace").strip()
+
+
+def _bytes(size: str) -> int:
+    from pydantic import ByteSize, TypeAdapter
+
+    try:
+        return int(TypeAdapter(ByteSize).validate_python(size))
+    except ValueError:
+        raise UsageError(f"--max-body: expected a size such as 32MiB, not {size!r}") from None

@@ -1,0 +1,162 @@
+"""The routes."""
+
+import contextlib
+import logging
+from collections.abc import AsyncIterator, Iterable
+from typing import Any
+
+from fastapi import APIRouter, Depends, FastAPI, Request, Response
+from fastapi.concurrency import run_in_threadpool
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import StreamingResponse
+from fastapi.security import HTTPBearer
+
+import actwarden
+from actwarden.integrations.http import bodies, codeact, files
+from actwarden.integrations.http.access import Access
+from actwarden.integrations.http.admission import Admission
+from actwarden.integrations.http.limits import Limits
+from actwarden.integrations.http.sessions import Sessions
+from actwarden.text import one_line, printable
+
+_log = logging.getLogger("actwarden")
+
+_BYTES = {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}
+# An action chose the contents, so a browser must never take them for a page of this server's.
+_DOWNLOAD_HEADERS = {
+    "Content-Disposition": "attachment",
+    "Content-Security-Policy": "sandbox",
+    "Content-Type": "application/octet-stream",
+    "X-Content-Type-Options": "nosniff",
+}
+_PROBLEMS: dict[int | str, dict[str, Any]] = {
+    413: {"model": bodies.Problem, "description": "Over the body limit, or the disk budget"},
+    422: {"model": bodies.Problem, "description": "The body is not what this route takes"},
+    429: {"model": bodies.Problem, "description": "The sessions or the queue are full"},
+    "default": {"model": bodies.Problem, "description": "Any other refusal"},
+}
+
+
+def create_app(
+    gate: actwarden.Gate,
+    *,
+    token: str | None = None,
+    allowed_hosts: Iterable[str] = (),
+    limits: Limits | None = None,
+) -> FastAPI:
+    """An ASGI application for one process. It closes its sessions, and leaves the gate open."""
+    limits = limits or Limits()
+    access, sessions = Access(token, allowed_hosts), Sessions(gate, limits)
+
+    @contextlib.asynccontextmanager
+    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+        yield
+        await sessions.stop()
+
+    app = FastAPI(
+        title="actwarden",
+        version=actwarden.__version__,
+        lifespan=lifespan,
+        # Both pages would load their scripts from another site.
+        docs_url=None,
+        redoc_url=None,
+        redirect_slashes=False,
+        generate_unique_id_function=lambda route: route.name,
+        exception_handlers={RequestValidationError: _invalid, actwarden.ActwardenError: _unable},
+    )
+    app.state.stop_sessions = sessions.stop
+    app.add_middleware(Admission, access=access, limits=limits)
+
+    @app.get("/health")
+    async def health() -> bodies.Health:
+        """Needs no token, and waits in no queue."""
+        return bodies.Health(status="ok")
+
+    # This only describes the token. Admission checks it, before any body is read.
+    described = [] if token is None else [Depends(HTTPBearer(auto_error=False))]
+    for router in (_action_routes(gate, sessions), _file_routes(sessions)):
+        app.include_router(router, dependencies=described, responses=_PROBLEMS)
+    return app
+
+
+def _action_routes(gate: actwarden.Gate, sessions: Sessions) -> APIRouter:
+    router, instructions = APIRouter(), gate.instructions()
+
+    @router.post("/sessions", status_code=201, response_model=bodies.Opened)
+    async def create_session(options: bodies.NoOptions | None = None) -> Response:
+        """Open a session, under the server's policy."""
+        return bodies.answer({"id": sessions.create(), "instructions": instructions}, 201)
+
+    @router.delete("/sessions/{session_id}", status_code=204)
+    async def close_session(session_id: str) -> None:
+        """Stop any running action, and remove the session's variables and files."""
+        await sessions.close(session_id)
+
+    @router.post("/sessions/{session_id}/run", response_model=bodies.Ran)
+    async def run(session_id: str, action: bodies.Action) -> Response:
+        """Run an action. One that fails or is refused is still a 200: see its `status`."""
+        return await run_in_threadpool(bodies.ran, await sessions.run(session_id, action.code))
+
+    @router.post("/sessions/{session_id}/check", response_model=bodies.Checked)
+    async def check_in_session(session_id: str, action: bodies.Action) -> Response:
+        """Judge code as the session's next action. Nothing runs."""
+        return bodies.checked(await sessions.check(session_id, action.code))
+
+    @router.post("/check", response_model=bodies.Checked)
+    async def check(action: bodies.Action) -> Response:
+        """Judge code by itself. Nothing runs."""
+        return bodies.checked(await sessions.check(None, action.code))
+
+    @router.post("/execute", response_model=bodies.Executed)
+    async def execute(execution: bodies.Execution) -> Response:
+        """Run an action as CodeAct's execution server does, in one session for each `convid`."""
+        result, is_new = await sessions.converse(execution.convid, execution.code)
+        text = codeact.result_text(result, gate.policy)
+        return bodies.answer({"result": text, "new_kernel_created": is_new})
+
+    return router
+
+
+def _file_routes(sessions: Sessions) -> APIRouter:
+    router = APIRouter(prefix="/sessions/{session_id}/files")
+
+    @router.get("", response_model=bodies.Listing)
+    async def list_files(session_id: str) -> Response:
+        """The files in the workspace."""
+        sizes = await sessions.with_files(session_id, files.Files.sizes)
+        return bodies.answer({"files": [{"path": p, "size": sizes[p]} for p in sorted(sizes)]})
+
+    @router.put("/{path:path}", status_code=204, openapi_extra={"requestBody": {"content": _BYTES}})
+    async def upload(session_id: str, path: str, request: Request) -> None:
+        """Make or replace a file, and the folders above it."""
+        data = await request.body()
+        await sessions.with_files(session_id, lambda each: each.write(path, data))
+
+    @router.get("/{path:path}", response_class=Response, responses={200: {"content": _BYTES}})
+    async def download(session_id: str, path: str) -> Response:
+        """A file's contents."""
+        file = await sessions.with_files(session_id, lambda each: each.opened(path))
+        return StreamingResponse(files.pieces(file), headers=_DOWNLOAD_HEADERS)
+
+    @router.delete("/{path:path}", status_code=204)
+    async def remove(session_id: str, path: str) -> None:
+        """Remove a file."""
+        await sessions.with_files(session_id, lambda each: each.remove(path))
+
+    return router
+
+
+async def _invalid(_: Request, error: RequestValidationError) -> Response:
+    """FastAPI's own answer repeats the input, which may be huge or have no form in JSON."""
+    problems = []
+    for each in error.errors()[:10]:
+        cause = each.get("ctx", {}).get("error")
+        place = "body" if cause else ".".join(map(str, each["loc"][:2]))
+        problems.append(one_line(": ".join(map(str, filter(None, (place, each["msg"], cause))))))
+    return bodies.answer({"detail": "; ".join(problems)}, 422)
+
+
+async def _unable(_: Request, error: actwarden.ActwardenError) -> Response:
+    _log.error("%s", printable(str(error)))
+    detail = f"The server cannot run actions now ({type(error).__name__}); its log says why."
+    return bodies.answer({"detail": detail}, 503)

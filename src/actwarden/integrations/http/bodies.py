@@ -1,0 +1,135 @@
+"""The bodies of requests and answers."""
+
+import base64
+import dataclasses
+import json
+from collections import deque
+from typing import Annotated, Any
+
+from fastapi import Response
+from pydantic import BaseModel, ConfigDict, Field, StrictInt
+
+from actwarden import (
+    ActionError,
+    Connection,
+    Effect,
+    Finding,
+    Result,
+    State,
+    Status,
+    ToolOutcome,
+    Usage,
+    Verdict,
+)
+from actwarden.jsonable import as_json
+
+# Any other object is one that a tool gave as a handle, whose repr the action could not see either.
+_DATA_PACKAGES = frozenset(
+    ("PIL", "datetime", "decimal", "fractions", "numpy", "pandas", "pathlib", "uuid")
+)
+_DATA_BUILTINS = (bytes, bytearray, complex, range, int, float, type(None))
+
+
+class Action(BaseModel):
+    # A client that sends a policy or a limit must learn that it has no effect.
+    model_config = ConfigDict(extra="forbid")
+
+    code: str
+
+
+class NoOptions(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+
+class Execution(BaseModel):
+    convid: Annotated[str, Field(max_length=256)] | Annotated[StrictInt, Field(ge=0, lt=2**128)]
+    code: str
+
+
+class Executed(BaseModel):
+    result: str
+    new_kernel_created: bool
+
+
+class Health(BaseModel):
+    status: str
+
+
+class Problem(BaseModel):
+    detail: str
+
+
+class Opened(BaseModel):
+    id: str
+    instructions: str = Field(description="Text for the model's prompt.")
+
+
+class File(BaseModel):
+    path: str
+    size: int
+
+
+class Listing(BaseModel):
+    files: list[File]
+
+
+class Checked(BaseModel):
+    effect: Effect
+    allowed: bool
+    findings: list[Finding]
+
+
+class Call(BaseModel):
+    name: str
+    outcome: ToolOutcome
+    seconds: float
+
+
+class Artifact(BaseModel):
+    name: str
+    media_type: str
+    data: str = Field(description="In base64.")
+
+
+class Ran(BaseModel):
+    status: Status
+    state: State
+    observation: str = Field(description="The text for the model.")
+    stdout: str
+    stderr: str
+    value: Any = Field(description="What JSON has no form for is given as text.")
+    finished: bool
+    error: ActionError | None
+    findings: list[Finding]
+    tool_calls: list[Call]
+    artifacts: list[Artifact]
+    connections: list[Connection]
+    usage: Usage
+
+
+def answer(body: object, status: int = 200) -> Response:
+    text = json.dumps(as_json(body, _described), allow_nan=False, ensure_ascii=False)
+    # Many JSON readers refuse a lone surrogate, even as an escape.
+    return Response(text.encode(errors="replace"), status, media_type="application/json")
+
+
+def checked(verdict: Verdict) -> Response:
+    return answer({name: getattr(verdict, name) for name in Checked.model_fields})
+
+
+def ran(result: Result) -> Response:
+    calls = [{name: getattr(c, name) for name in Call.model_fields} for c in result.tool_calls]
+    artifacts = [
+        dataclasses.asdict(each) | {"data": base64.b64encode(each.data).decode()}
+        for each in result.artifacts
+    ]
+    fields = {name: getattr(result, name) for name in Ran.model_fields}
+    return answer(fields | {"tool_calls": calls, "artifacts": artifacts})
+
+
+def _described(value: object) -> str:
+    if isinstance(value, tuple | frozenset | deque):
+        return json.dumps(as_json(list(value), _described))
+    kind = type(value)
+    is_data = isinstance(value, _DATA_BUILTINS) or kind.__module__.split(".")[0] in _DATA_PACKAGES
+    return repr(value) if is_data else f"<{kind.__name__}>"

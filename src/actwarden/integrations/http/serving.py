@@ -1,0 +1,56 @@
+"""Runs the application under uvicorn."""
+
+import socket
+from collections.abc import Callable
+
+import uvicorn
+from fastapi import FastAPI
+
+from actwarden.integrations.http.access import address_of
+from actwarden.integrations.stopping import on_stop_signals
+from actwarden.text import one_line
+
+_LAST_ANSWERS_SECONDS = 3
+
+
+def bind(host: str, port: int, *, has_token: bool) -> socket.socket:
+    """A listening socket. Raises ValueError, before binding, if the address needs a token."""
+    # No name is resolved, so the address that is judged is the one that is bound.
+    address = address_of("127.0.0.1" if host == "localhost" else host.strip("[]"))
+    if address is None:
+        raise ValueError(f"{one_line(host)!r} is not an IP address, such as 127.0.0.1 or ::1.")
+    if not address.is_loopback and not has_token:
+        raise ValueError(
+            f"{address} is not a loopback address, so it needs a token: set ACTWARDEN_TOKEN, or "
+            "give --token-file."
+        )
+    family = socket.AF_INET if address.version == 4 else socket.AF_INET6
+    listener = socket.create_server((str(address), port), family=family)
+    # Connections inherit it. asyncio sets it only on sockets that name their protocol.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
+
+
+def run_until_signalled(app: FastAPI, listener: socket.socket, ready: Callable[[], None]) -> None:
+    """Takes over the signals that end a process, so call it from the main thread."""
+
+    class Server(uvicorn.Server):
+        async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+            # uvicorn waits for the requests, which wait for their actions.
+            await app.state.stop_sessions()
+            await super().shutdown(sockets)
+
+    config = uvicorn.Config(
+        app,
+        log_level="warning",
+        access_log=False,  # Paths hold session ids.
+        proxy_headers=False,
+        server_header=False,
+        ws="none",
+        timeout_graceful_shutdown=_LAST_ANSWERS_SECONDS,
+    )
+    server = Server(config)
+    # uvicorn raises its signal again at the end, which would kill us before the gate is closed.
+    on_stop_signals(lambda: setattr(server, "should_exit", True))
+    ready()
+    server.run([listener])

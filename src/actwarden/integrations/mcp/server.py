@@ -1,0 +1,109 @@
+"""The tools that a client sees."""
+
+import asyncio
+import base64
+import logging
+import re
+from typing import Any
+
+from mcp import MCPError, types
+from mcp.server.lowlevel import Server
+
+import actwarden
+from actwarden import Artifact, Result, Session, Status
+from actwarden.integrations.common import CODE_PARAMETER, code_tool_description
+from actwarden.text import one_line, printable
+
+_log = logging.getLogger("actwarden")
+
+_RUN, _RESET = "run_python", "reset_python"
+_FIGURE = re.compile(r"figure-\d+\.png")
+_SIGNATURES = {"image/png": b"\x89PNG\r\n\x1a\n", "image/jpeg": b"\xff\xd8\xff"}
+# A model's API refuses the whole conversation over one image that is too large.
+_MOST_IMAGES = 8
+_LARGEST_IMAGE_BYTES = 3 * 2**20
+_MOST_NAMES = 20
+
+
+def create_server(session: Session) -> Server[Any]:
+    """A server for one client, as all its calls share `session`."""
+    run = types.Tool(
+        name=_RUN,
+        description=_encodable(code_tool_description(session)),
+        input_schema={
+            "type": "object",
+            "properties": {"code": {"type": "string", "description": CODE_PARAMETER}},
+            "required": ["code"],
+            "additionalProperties": False,
+        },
+    )
+    reset = types.Tool(
+        name=_RESET,
+        description=f"Forget the variables and imports of earlier {_RUN} calls. Files remain.",
+        input_schema={"type": "object", "properties": {}},
+    )
+    turn = asyncio.Lock()  # The session's own lock would not keep the order of the calls.
+
+    async def list_tools(*_: object) -> types.ListToolsResult:
+        return types.ListToolsResult(tools=[run, reset])
+
+    async def call_tool(_: object, call: types.CallToolRequestParams) -> types.CallToolResult:
+        arguments = call.arguments or {}
+        if call.name not in (_RUN, _RESET):
+            message = f"There is no tool {one_line(call.name)!r}; use {_RUN}."
+            raise MCPError(types.INVALID_PARAMS, message)
+        if call.name == _RUN and [(k, type(v)) for k, v in arguments.items()] != [("code", str)]:
+            return _said(f"{_RUN} takes one argument, `code`, which is a string.", failed=True)
+        try:
+            async with turn:
+                if call.name == _RUN:
+                    return _shown(await session.arun(arguments["code"]))
+                await asyncio.to_thread(session.reset)
+                return _said("The variables and imports are forgotten.")
+        except actwarden.ActwardenError as error:
+            _log.error("%s", printable(str(error)))
+            return _said(f"The server cannot run actions now. {error}", failed=True)
+
+    return Server(
+        "actwarden", version=actwarden.__version__, on_list_tools=list_tools, on_call_tool=call_tool
+    )
+
+
+def _shown(result: Result) -> types.CallToolResult:
+    figures = [each for each in result.artifacts if _FIGURE.fullmatch(each.name)]
+    files = [each for each in result.artifacts if not _FIGURE.fullmatch(each.name)]
+    # A figure that is saved and left open comes twice, so files count only when there is none.
+    images = [each for each in figures or files if _is_image(each)]
+    sent = [each for each in images if len(each.data) <= _LARGEST_IMAGE_BYTES][:_MOST_IMAGES]
+    lines = [result.observation]
+    if files:
+        lines.append(f"Files written: {_names(files)}.")
+    if unsent := [each for each in images if each not in sent]:
+        limit = f"{_MOST_IMAGES} images of {_LARGEST_IMAGE_BYTES // 2**20} MiB each"
+        lines.append(f"Not sent, as the limit is {limit}: {_names(unsent)}.")
+    answer = _said("\n".join(lines), failed=result.status is not Status.OK)
+    answer.content += [
+        types.ImageContent(data=base64.b64encode(each.data).decode(), mime_type=each.media_type)
+        for each in sent
+    ]
+    return answer
+
+
+def _is_image(artifact: Artifact) -> bool:
+    signature = _SIGNATURES.get(artifact.media_type)
+    return signature is not None and artifact.data.startswith(signature)
+
+
+def _names(artifacts: list[Artifact]) -> str:
+    names = ", ".join(one_line(each.name) for each in artifacts[:_MOST_NAMES])
+    more = len(artifacts) - _MOST_NAMES
+    return f"{names} and {more} more" if more > 0 else names
+
+
+def _said(text: str, *, failed: bool = False) -> types.CallToolResult:
+    return types.CallToolResult(content=[types.TextContent(text=_encodable(text))], is_error=failed)
+
+
+def _encodable(text: str) -> str:
+    """A lone surrogate would end the transport."""
+    return text.encode(errors="backslashreplace").decode()
