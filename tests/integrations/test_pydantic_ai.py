@@ -24,6 +24,7 @@ from pydantic_ai import (
     Tool,
     ToolCallPart,
     ToolReturn,
+    UsageLimits,
 )
 from pydantic_ai.capabilities import AbstractCapability, HandleDeferredToolCalls
 from pydantic_ai.exceptions import UserError
@@ -162,6 +163,14 @@ def test_a_sequential_tool_never_overlaps(gate):
     agent = Agent(tools=[Tool(step, sequential=True)], capabilities=[GateCodeMode(gate)])
     Turn(agent, "import asyncio\nawait asyncio.gather(step(), step())")
     assert events == ["start", "end"] * 2
+
+
+def test_the_runs_limit_on_tool_calls_holds_inside_an_action(gate, pay, paid):
+    agent = Agent(tools=[pay], capabilities=[GateCodeMode(gate)])
+    limits = UsageLimits(tool_calls_limit=3)
+    (seen,) = Turn(agent, "for n in range(9):\n    await pay(n)", usage_limits=limits).seen
+    assert "has used its 3 tool calls" in seen
+    assert paid == [0, 1]
 
 
 def test_a_call_without_code_is_retried(gate):

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import itertools
 import json
 from dataclasses import dataclass
 from typing import Annotated, Any
@@ -15,7 +16,13 @@ from actwarden.integrations.conversations import session_with
 with common.needs_extra("pydantic-ai"):
     from pydantic_ai import BinaryContent, RunContext, Tool, ToolDefinition, ToolDenied, ToolReturn
     from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering, ToolSearch
-    from pydantic_ai.exceptions import ApprovalRequired, CallDeferred, ToolFailed, UserError
+    from pydantic_ai.exceptions import (
+        ApprovalRequired,
+        CallDeferred,
+        ToolFailed,
+        UsageLimitExceeded,
+        UserError,
+    )
     from pydantic_ai.messages import ToolCallPart
     from pydantic_ai.tool_manager import ToolManager
     from pydantic_ai.toolsets import AbstractToolset, ToolsetTool, WrapperToolset
@@ -110,9 +117,14 @@ class _CodeToolset(WrapperToolset[Any]):
             tool.tool_def.sequential for tool in tools.values()
         )
         turn = asyncio.Lock() if in_turn else contextlib.nullcontext()
+        # The agent checks its limit only between steps. `run_code` itself is one more call.
+        limit = ctx.usage_limits.tool_calls_limit if ctx.usage_limits else None
+        counts = itertools.count(ctx.usage.tool_calls + 2)
 
         def function_for(name: str, tool: ToolDefinition) -> common.Function:
             async def call(arguments: dict[str, Any]) -> Any:
+                if limit is not None and next(counts) > limit:
+                    raise UsageLimitExceeded(f"The run has used its {limit} tool calls.")
                 async with turn:
                     return await _outcome(manager, name, arguments)
 
