@@ -57,8 +57,8 @@ BILLION_ROWS = Forged("range index", 0, 10**9, 1, None)
         Forged("range", 0, 10**18, 1),
         Forged("fraction", 2**10**6, 3),
         Forged("zone", "../../../etc/passwd"),
-        Forged("record", "A", {"__class__": 1}, False, None, None),
-        Forged("record", "A", {}, False, 1, None),
+        Forged("record", "A", {"__class__": 1}, 0, None, None),
+        Forged("record", "A", {}, 0, 1, None),
     ],
     ids=lambda forged: forged.parts[0],
 )

@@ -1,17 +1,25 @@
 """The host's end of the wire for one session: what its actions may refer to but not see."""
 
-import dataclasses
-import enum
+import itertools
 import threading
-import types
-from collections.abc import Mapping
+from collections import OrderedDict
 from typing import Any
 
 from actwarden.records import Record, TupleRecord
-from actwarden.runtime_guard.wire.crossing import End, Handle, Origin, Unreadable
-from actwarden.runtime_guard.wire.kinds.records import is_model
+from actwarden.runtime_guard.host import returned_records
+from actwarden.runtime_guard.wire.crossing import (
+    MAX_BYTES,
+    Crossing,
+    End,
+    Handle,
+    Origin,
+    Shape,
+    Unreadable,
+)
+from actwarden.runtime_guard.wire.kinds.records import fields_of, url_text
 
 MOST_HANDLES = 100_000
+MOST_ORIGINAL_BYTES = MAX_BYTES
 
 
 class _Numbered:
@@ -20,15 +28,14 @@ class _Numbered:
         self._numbers: dict[int, int] = {}
         self._lock = threading.Lock()
 
-    def number(self, value: object, identity: object) -> int:
-        """`value` must keep `identity` alive."""
+    def number(self, value: object) -> int:
         with self._lock:
-            if id(identity) not in self._numbers:
+            if id(value) not in self._numbers:
                 if len(self._objects) >= MOST_HANDLES:
                     raise ValueError(f"the session already holds {MOST_HANDLES:,} host objects")
                 self._objects.append(value)
-                self._numbers[id(identity)] = len(self._objects)
-            return self._numbers[id(identity)]
+                self._numbers[id(value)] = len(self._objects)
+            return self._numbers[id(value)]
 
     def get(self, number: int) -> Any:
         if not 1 <= number <= len(self._objects):
@@ -36,78 +43,75 @@ class _Numbered:
         return self._objects[number - 1]
 
 
-class Handles(End):
-    """Three tables, so that a forged handle cannot stand for a class or for private fields."""
+class _Originals:
+    """The records that were sent. Those of the value that was used longest ago go first."""
 
     def __init__(self) -> None:
+        self._records: dict[int, tuple[object, int]] = {}
+        """Each with the number of its value's first record."""
+        self._values: OrderedDict[int, tuple[list[int], int]] = OrderedDict()
+        self._bytes = 0
+        self._lock = threading.Lock()
+
+    def keep(self, records: dict[int, object], size: int) -> None:
+        with self._lock:
+            while self._values and self._bytes + size > MOST_ORIGINAL_BYTES:
+                numbers, freed = self._values.popitem(last=False)[1]
+                self._bytes -= freed
+                for number in numbers:
+                    del self._records[number]
+            first = next(iter(records))
+            self._records.update((number, (each, first)) for number, each in records.items())
+            self._values[first] = [*records], size
+            self._bytes += size
+
+    def get(self, number: int) -> object | None:
+        with self._lock:
+            if number not in self._records:
+                return None
+            record, first = self._records[number]
+            self._values.move_to_end(first)
+            return record
+
+
+class Handles(End):
+    """Three tables, so that a forged handle cannot stand for a class or for a whole record."""
+
+    def __init__(self) -> None:
+        self._numbers = itertools.count()
         self.clear()
 
     def clear(self) -> None:
-        self._objects, self._classes, self._private = _Numbered(), _Numbered(), _Numbered()
+        self._objects, self._classes, self._originals = _Numbered(), _Numbered(), _Originals()
+        self._with_private_fields: set[int] = set()
 
-    def stand_in(self, value: object) -> Handle:
-        return Handle(self._objects.number(value, value), type(value).__name__)
+    def stand_in(self, value: object) -> object:
+        return url_text(value) or Handle(self._objects.number(value), type(value).__name__)
 
     def behind(self, handle: Handle) -> object:
         return self._objects.get(handle._number)
 
-    def origin(self, record: object, private: Mapping[str, object]) -> Origin:
+    def origin(self, record: object, crossing: Crossing) -> Origin:
         if isinstance(record, Record | TupleRecord):
             return Origin()
-        kind = self._classes.number(type(record), type(record))
-        return Origin(kind, self._private.number((record, private), record) if private else None)
+        kind, number = self._classes.number(type(record)), next(self._numbers)
+        if fields_of(record)[1]:
+            self._with_private_fields.add(kind)
+        crossing.originals[number] = returned_records.clone(record)
+        return Origin(kind, number)
 
-    def record(self, name: str, fields: dict[str, Any], is_tuple: bool, origin: Origin) -> object:
-        """One of the host's own comes back as its class, through that class's own validation."""
+    def keep(self, originals: dict[int, object], size: int) -> None:
+        self._originals.keep(originals, size)
+
+    def record(self, name: str, fields: dict[str, Any], shape: Shape, origin: Origin) -> object:
         if origin.kind is None:
-            return super().record(name, fields, is_tuple, origin)
+            return super().record(name, fields, shape, origin)
         kind = self._classes.get(origin.kind)
-        private = {}
-        if origin.private is not None:
-            original, private = self._private.get(origin.private)
-            if type(original) is not kind:
-                raise Unreadable(f"it holds a {kind.__name__} that is forged")
-        try:
-            return _rebuilt(kind, fields, private)
-        except Exception as error:
-            raise Unreadable(f"it is not a valid {kind.__name__}: {_reason(error)}") from None
-
-
-def _rebuilt(kind: Any, public: dict[str, Any], private: Mapping[str, Any]) -> object:
-    if issubclass(kind, enum.Enum):
-        return kind[public["name"]]
-    fields = {**public, **private}
-    if issubclass(kind, tuple):
-        return kind._make(fields[name] for name in kind._fields)
-    if issubclass(kind, types.SimpleNamespace):
-        return kind(**fields)
-    if is_model(kind):
-        return _model(kind, public, private)
-    declared = dataclasses.fields(kind)
-    record = kind(**{each.name: fields[each.name] for each in declared if each.init})
-    for each in declared:
-        if not each.init and each.name in fields:
-            object.__setattr__(record, each.name, fields[each.name])
-    return record
-
-
-def _model(kind: Any, public: dict[str, Any], private: Mapping[str, Any]) -> object:
-    withheld = {name for name, field in kind.model_fields.items() if field.exclude}
-    given = {
-        k: v for k, v in public.items() if k not in withheld | kind.model_computed_fields.keys()
-    }
-    given |= {name: private[name] for name in withheld & private.keys()}
-    data = given["root"] if kind.__pydantic_root_model__ else given
-    model = kind.model_validate(data, by_alias=False, by_name=True)
-    for name in private.keys() - withheld:
-        setattr(model, name, private[name])
-    return model
-
-
-def _reason(error: Any) -> str:
-    """Without the values, which may be private or stand behind a handle."""
-    if type(error).__name__ != "ValidationError" or not hasattr(error, "errors"):
-        return type(error).__name__
-    return "; ".join(
-        f"{'.'.join(map(str, each['loc']))}: {each['msg']}" for each in error.errors()[:5]
-    )
+        if origin.original is None:
+            return returned_records.made_anew(kind, fields)
+        if (original := self._originals.get(origin.original)) is None:
+            has_private_fields = origin.kind in self._with_private_fields
+            return returned_records.without_original(kind, fields, has_private_fields)
+        if type(original) is not kind:
+            raise Unreadable(f"it holds a {kind.__name__} that is forged")
+        return returned_records.from_original(original, fields)

@@ -1,9 +1,10 @@
 """What one value's trip across the wire needs: its limits, and the end that it is at."""
 
 import contextlib
+import enum
 import importlib
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
 
@@ -18,8 +19,7 @@ OBJECT_BYTES = 64
 
 
 class TooLarge(ValueError):
-    def __init__(self) -> None:
-        super().__init__(f"the value is over {MAX_BYTES // 2**20} MiB or {MAX_ITEMS:,} items")
+    pass
 
 
 class Unreadable(ValueError):
@@ -53,10 +53,18 @@ class Handle:
 
 
 class Origin(NamedTuple):
-    """The host's numbers for a record's class and for its private fields."""
+    """The host's numbers for a record's class, and for the record that it is a copy of."""
 
     kind: int | None = None
-    private: int | None = None
+    original: int | None = None
+
+
+class Shape(enum.IntEnum):
+    FIELDS = 0
+    TUPLE = 1
+    ENUM = 2
+    ROOT = 3
+    """A model that is dumped as its one field."""
 
 
 class End:
@@ -69,11 +77,14 @@ class End:
     def behind(self, handle: Handle) -> object:
         return handle
 
-    def origin(self, record: object, private: Mapping[str, object]) -> Origin:
+    def origin(self, record: object, crossing: "Crossing") -> Origin:
         return Origin()
 
-    def record(self, name: str, fields: dict[str, Any], is_tuple: bool, origin: Origin) -> object:
-        return (TupleRecord if is_tuple else Record)(name, fields)
+    def keep(self, originals: dict[int, object], size: int) -> None:
+        """What `origin` has put in `crossing.originals`."""
+
+    def record(self, name: str, fields: dict[str, Any], shape: Shape, origin: Origin) -> object:
+        return (TupleRecord if shape is Shape.TUPLE else Record)(name, fields)
 
 
 class Crossing:
@@ -86,6 +97,9 @@ class Crossing:
     ) -> None:
         self.end = end
         self.bytes = 0
+        self.originals: dict[int, object] = {}
+        """The records that this end will keep, once the whole value is on its way."""
+        self.original_bytes = 0
         self._off_the_clock = off_the_clock
 
     def charge(self, size: int) -> None:
@@ -95,7 +109,7 @@ class Crossing:
     def make_room(self, size: int) -> None:
         """Call before copying what will be charged later."""
         if not 0 <= size <= MAX_BYTES - self.bytes:
-            raise TooLarge
+            raise TooLarge(f"the value is over {MAX_BYTES // 2**20} MiB")
 
     def library(self, name: str) -> Any:
         """`name` is always ours, never the peer's."""

@@ -68,6 +68,8 @@ def encode(value: object, end: End = _NO_END) -> Value:
     """Raises ValueError for a value that is cyclic or over a limit."""
     encoder = _Encoder(end)
     encoder.add(value, 0)
+    if encoder.crossing.originals:
+        end.keep(encoder.crossing.originals, encoder.crossing.original_bytes)
     scalars = memoryview(msgspec.msgpack.encode(encoder.scalars))
     return Value(bytes(encoder.tags), scalars, memoryview(b"".join(encoder.bulk)))
 
@@ -179,9 +181,11 @@ class _Encoder:
 
     def _add_by_kind(self, value: Any, depth: int) -> bool:
         kind: type = type(value)
-        reducer = kinds.reducer_for(kind)
-        if reducer is None or (parts := reducer(value, self.crossing)) is None:
+        reducer, crossing = kinds.reducer_for(kind), self.crossing
+        originals, start = len(crossing.originals), self._size - crossing.original_bytes
+        if reducer is None or (parts := reducer(value, crossing)) is None:
             return False
+        is_kept = len(crossing.originals) > originals
         self._emit(_KIND, len(parts))
         for part in parts:
             if type(part) is memoryview:
@@ -190,7 +194,13 @@ class _Encoder:
                 self._emit(_BULK, len(part))
             else:
                 self.add(part, depth + 1)
+        if is_kept:
+            crossing.original_bytes = self._size - start  # Those within it count once.
         return True
+
+    @property
+    def _size(self) -> int:
+        return len(self.tags) * OBJECT_BYTES + self.crossing.bytes
 
     def _add_plain(self, value: object, depth: int, hashed: bool) -> None:
         """Any other subclass crosses as its base."""
@@ -242,6 +252,9 @@ class _Encoder:
 
     def _emit(self, tag: int, scalar: object) -> None:
         if len(self.tags) >= MAX_ITEMS:
-            raise TooLarge
+            raise TooLarge(
+                f"the value has over {MAX_ITEMS:,} items; an array, or a column of numbers, times "
+                "or text, counts as one"
+            )
         self.tags.append(tag)
         self.scalars.append(scalar)

@@ -1,11 +1,11 @@
 """The worker's end of the wire: the action's objects go out, and the host's come in."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 from actwarden.results import ObjectRepr
 from actwarden.runtime_guard.wire import values
-from actwarden.runtime_guard.wire.crossing import End, Origin, Unreadable
+from actwarden.runtime_guard.wire.crossing import Crossing, End, Origin, Shape, Unreadable
 from actwarden.runtime_guard.wire.messages import MAX_TEXT
 from actwarden.runtime_guard.worker import imported_records
 from actwarden.text import clip
@@ -18,11 +18,11 @@ class _WorkersEnd(End):
     def stand_in(self, value: object) -> object:
         return ObjectRepr(type(value).__name__, text_of(value))
 
-    def origin(self, record: object, private: Mapping[str, object]) -> Origin:
+    def origin(self, record: object, crossing: Crossing) -> Origin:
         return imported_records.origin_of(record)
 
-    def record(self, name: str, fields: dict[str, Any], is_tuple: bool, origin: Origin) -> object:
-        return imported_records.build(name, fields, is_tuple, origin)
+    def record(self, name: str, fields: dict[str, Any], shape: Shape, origin: Origin) -> object:
+        return imported_records.build(name, fields, shape, origin)
 
 
 _END = _WorkersEnd()

@@ -7,7 +7,7 @@ from typing import Any
 
 from actwarden.records import Record, TupleRecord
 from actwarden.results import ObjectRepr
-from actwarden.runtime_guard.wire.crossing import OBJECT_BYTES, Crossing, Handle, Origin
+from actwarden.runtime_guard.wire.crossing import OBJECT_BYTES, Crossing, Handle, Origin, Shape
 from actwarden.runtime_guard.wire.kinds.registry import Parts, builds, reduces, require
 
 
@@ -25,24 +25,51 @@ def is_model(kind: type) -> bool:
 
 
 def reduce(value: Any, crossing: Crossing) -> Parts:
-    """Fields that start with `_`, or that a model excludes from its dumps, stay where they are."""
-    fields, excluded = _fields(value)
-    if isinstance(value, tuple) and not all(map(_is_public, fields)):
+    public, private = fields_of(value)
+    if isinstance(value, tuple) and private:
         return None
-    public = {k: v for k, v in fields.items() if _is_public(k) and k not in excluded}
-    private = {name: each for name, each in fields.items() if name not in public}
+    public |= {name: getattr(value, name) for name in computed_fields(type(value))}
     name = value._type if isinstance(value, Record | TupleRecord) else type(value).__name__
     crossing.charge(4 * OBJECT_BYTES)
-    return "record", name, public, isinstance(value, tuple), *crossing.end.origin(value, private)
+    return "record", name, public, _shape(value), *crossing.end.origin(value, crossing)
 
 
-@builds("record", str, dict, bool, int | None, int | None)
+@builds("record", str, dict, int, int | None, int | None)
 def _build(
-    crossing: Crossing, name: str, fields: dict[str, Any], is_tuple: bool, *origin: Any
+    crossing: Crossing, name: str, fields: dict[str, Any], shape: int, *origin: Any
 ) -> object:
     require(all(map(_is_public, fields)))
     crossing.charge(4 * OBJECT_BYTES)
-    return crossing.end.record(name, fields, is_tuple, Origin(*origin))
+    return crossing.end.record(name, fields, Shape(shape), Origin(*origin))
+
+
+def fields_of(value: Any) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Those that cross, and those that stay: any that start with `_`, or that a model excludes."""
+    fields, excluded = _fields(value)
+    public = {k: v for k, v in fields.items() if _is_public(k) and k not in excluded}
+    return public, {name: each for name, each in fields.items() if name not in public}
+
+
+def computed_fields(kind: Any) -> list[str]:
+    return [*filter(_is_public, kind.model_computed_fields)] if is_model(kind) else []
+
+
+def url_text(value: Any) -> str | None:
+    """Of one of pydantic's URLs, unless it holds a credential."""
+    names = {
+        (str(each.__module__).partition(".")[0], each.__name__) for each in type(value).__mro__
+    }
+    if not names & {("pydantic", "_BaseUrl"), ("pydantic_core", "Url")}:
+        return None
+    return None if value.username or value.password else str(value)
+
+
+def _shape(value: object) -> Shape:
+    if isinstance(value, tuple):
+        return Shape.TUPLE
+    if isinstance(value, enum.Enum):
+        return Shape.ENUM
+    return Shape.ROOT if getattr(type(value), "__pydantic_root_model__", False) else Shape.FIELDS
 
 
 def _fields(value: Any) -> tuple[dict[str, Any], set[str]]:
@@ -52,9 +79,9 @@ def _fields(value: Any) -> tuple[dict[str, Any], set[str]]:
     if isinstance(value, enum.Enum):
         return {"name": value.name, "value": value.value}, set()
     if is_model(kind):
-        computed = {name: getattr(value, name) for name in kind.model_computed_fields}
+        stored = {name: each for name, each in value if name not in kind.model_computed_fields}
         excluded = {name for name, field in kind.model_fields.items() if field.exclude}
-        return {**dict(value), **computed, **(value.__pydantic_private__ or {})}, excluded
+        return {**stored, **(value.__pydantic_private__ or {})}, excluded
     if isinstance(value, Record | types.SimpleNamespace):
         return vars(value), set()
     names = (field.name for field in dataclasses.fields(value))

@@ -3,21 +3,34 @@
 import collections
 import datetime
 import functools
+import os
 import pathlib
+import time
 import uuid
 from typing import Any
 
-from actwarden.runtime_guard.wire.crossing import MAX_ITEMS, OBJECT_BYTES, Crossing
+from actwarden.runtime_guard.wire.crossing import MAX_BYTES, OBJECT_BYTES, Crossing
 from actwarden.runtime_guard.wire.kinds.registry import Parts, builds, reduces, require
 
 Zone = datetime.tzinfo | None
+_Scalar = int | float | str | None
 
 # Reducing a fraction takes quadratic time, in one step that nothing can interrupt.
 _MOST_FRACTION_BITS = 2**16
 _LONGEST_PATH = 2**16
 _PATHS = {"Path": pathlib.Path, "PurePosixPath": pathlib.PurePosixPath}
 _PATHS["PureWindowsPath"] = pathlib.PureWindowsPath
-_FACTORIES = {kind.__name__: kind for kind in (list, int, float, set, dict, str)}
+_LONGEST_RANGE = MAX_BYTES // 8
+_FACTORIES: dict[str, Any] = {
+    "none": None,
+    **{kind.__name__: kind for kind in (list, int, float, set, dict, str, bool, tuple)},
+    **{f"of {kind.__name__}": kind for kind in (collections.Counter, collections.deque)},
+}
+_STRUCTS = {
+    kind.__name__: kind
+    for kind in (time.struct_time, os.stat_result, os.terminal_size, os.times_result)
+}
+_ADDRESSES = [f"IPv{n}{kind}" for n in "46" for kind in ("Address", "Network", "Interface")]
 _MAPPINGS = {"OrderedDict": collections.OrderedDict, "Counter": collections.Counter}
 
 
@@ -173,7 +186,7 @@ def _charge_path(crossing: Crossing, text: str) -> None:
 
 @reduces("builtins.range")
 def _reduce_range(value: range, crossing: Crossing) -> Parts:
-    if not _are_modest((value.start, value.stop, value.step)) or value[MAX_ITEMS:]:
+    if not _are_modest((value.start, value.stop, value.step)) or value[_LONGEST_RANGE:]:
         return None
     crossing.charge(len(value) * 8)
     return "range", value.start, value.stop, value.step
@@ -181,7 +194,7 @@ def _reduce_range(value: range, crossing: Crossing) -> Parts:
 
 @builds("range", int, int, int)
 def _build_range(crossing: Crossing, *bounds: int) -> object:
-    require(_are_modest(bounds) and not range(*bounds)[MAX_ITEMS:])
+    require(_are_modest(bounds) and not range(*bounds)[_LONGEST_RANGE:])
     crossing.charge(len(range(*bounds)) * 8)  # A tool is likely to make a list of it.
     return range(*bounds)
 
@@ -212,3 +225,28 @@ def _reduce_deque(value: Any, crossing: Crossing) -> Parts:
 def _build_deque(crossing: Crossing, items: list[object], longest: int | None) -> object:
     crossing.charge(10 * OBJECT_BYTES)
     return collections.deque(items, longest)
+
+
+@reduces(*(f"{kind.__module__}.{name}" for name, kind in _STRUCTS.items()))
+def _reduce_struct(value: Any, _: Crossing) -> Parts:
+    items, by_name_only = value.__reduce__()[1]
+    if not all(isinstance(each, _Scalar) for each in (*items, *by_name_only.values())):
+        return None
+    return "struct", type(value).__name__, [*items], [*by_name_only], [*by_name_only.values()]
+
+
+@builds("struct", str, [_Scalar], [str], [_Scalar])
+def _build_struct(_: Crossing, kind: str, items: Any, names: list[str], named: Any) -> object:
+    return _STRUCTS[kind](items, dict(zip(names, named, strict=True)))
+
+
+@reduces(*(f"ipaddress.{name}" for name in _ADDRESSES))
+def _reduce_address(value: object, _: Crossing) -> Parts:
+    names = (each.__name__ for each in type(value).__mro__)
+    return "address", next(name for name in names if name in _ADDRESSES), str(value)
+
+
+@builds("address", str, str)
+def _build_address(crossing: Crossing, kind: str, text: str) -> object:
+    require(kind in _ADDRESSES and len(text) <= 256)
+    return getattr(crossing.library("ipaddress"), kind)(text)
