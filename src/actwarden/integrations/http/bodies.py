@@ -25,7 +25,7 @@ from actwarden.jsonable import as_json
 
 # Any other object is one that a tool gave as a handle, whose repr the action could not see either.
 _DATA_PACKAGES = frozenset(
-    ("PIL", "datetime", "decimal", "fractions", "numpy", "pandas", "pathlib", "uuid")
+    ("PIL", "datetime", "decimal", "fractions", "numpy", "pandas", "pathlib", "uuid", "zoneinfo")
 )
 _DATA_BUILTINS = (bytes, bytearray, complex, range, int, float, type(None))
 
