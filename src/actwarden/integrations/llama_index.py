@@ -1,0 +1,92 @@
+"""LlamaIndex: `code_act_agent(gate, tools=[...], llm=llm)` makes a `CodeActAgent`."""
+
+import inspect
+import uuid
+import weakref
+from collections.abc import Iterable
+from typing import Any
+
+from actwarden import Gate, Session, SessionPool
+from actwarden.integrations.common import (
+    Function,
+    by_python_name,
+    function_from_schema,
+    instructions_with,
+    needs_extra,
+    pool_of,
+)
+
+with needs_extra("llama-index"):
+    from llama_index.core.agent.workflow import CodeActAgent
+    from llama_index.core.tools import BaseTool, FunctionTool, ToolOutput, adapt_to_async_tool
+    from llama_index.core.workflow import Context
+
+__all__ = ["code_act_agent", "conversation_key"]
+
+_KEY = "actwarden_conversation"
+
+
+def code_act_agent(
+    gate: Gate | SessionPool,
+    *,
+    tools: Iterable[BaseTool | Function] = (),
+    system_prompt: str | None = None,
+    **options: Any,
+) -> CodeActAgent:
+    """An agent whose code can call `tools`, with one session for each `Context`.
+
+    `options` go to `CodeActAgent`.
+    """
+    if options.get("tool_retriever") is not None:
+        raise ValueError("Retrieved tools would not be under the policy; list them in tools.")
+    pool, functions = pool_of(gate), by_python_name(map(_named, tools))
+    equipped: weakref.WeakSet[Session] = weakref.WeakSet()
+
+    async def execute(ctx: Context, code: str) -> str:
+        """Run Python code."""
+        with pool.use(await conversation_key(ctx)) as session:
+            # Only once: again, a tool would replace a variable that has taken its name.
+            if session not in equipped:
+                session.update(tools=functions)
+                equipped.add(session)
+            return (await session.arun(code)).observation
+
+    # The agent is not given the tools: it would run a model's direct call of one, past the policy.
+    prompt = "\n\n".join(filter(None, [instructions_with(pool.gate, functions), system_prompt]))
+    return CodeActAgent(execute, system_prompt=prompt, **options)
+
+
+async def conversation_key(ctx: Context) -> str:
+    """The pool's key for this context. It is kept in the context's store, and saved with it."""
+    key: str | None = await ctx.store.get(_KEY, default=None)
+    if key is None:
+        await ctx.store.set(_KEY, key := uuid.uuid4().hex)
+    return key
+
+
+def _named(tool: BaseTool | Function) -> tuple[str, Function]:
+    if not isinstance(tool, BaseTool):
+        tool = FunctionTool.from_defaults(tool)
+    name, schema = tool.metadata.get_name(), tool.metadata.get_parameters_dict()
+    if isinstance(tool, FunctionTool) and tool.requires_context:
+        raise ValueError(f"The tool {name} takes a Context, which a CodeActAgent cannot give it.")
+
+    def call(arguments: dict[str, Any]) -> Any:
+        return _value(tool, tool(**arguments))
+
+    async def acall(arguments: dict[str, Any]) -> Any:
+        return _value(tool, await adapt_to_async_tool(tool).acall(**arguments))
+
+    is_async = isinstance(tool, FunctionTool) and inspect.iscoroutinefunction(tool.real_fn)
+    description = tool.metadata.description
+    if description.startswith(f"{name}("):  # The signature, which the stub has already.
+        description = description.partition("\n")[2]
+    return name, function_from_schema(name, description, schema, acall if is_async else call)
+
+
+def _value(tool: BaseTool, output: ToolOutput) -> Any:
+    """A function's own result, or else the text for a model, which a callback may have redacted."""
+    if output.is_error:
+        raise RuntimeError(output.content)
+    is_plain = isinstance(tool, FunctionTool) and getattr(tool, "_callback", True) is None
+    return output.raw_output if is_plain else output.content
