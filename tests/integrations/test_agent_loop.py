@@ -89,13 +89,23 @@ def test_only_the_first_block_runs(session):
     assert outcome.steps[0].observation.startswith("42\nOnly the first of your 2")
 
 
+def test_a_model_that_goes_round_in_circles_is_told(session):
+    codes = ["n = 1", "(n := n + 1)", "(n := n + 1)", "n", "n"]
+    outcome = Agent(session, scripted(*map(fenced, codes), "3")).run("Go")
+    assert ["same code" in step.observation for step in outcome.steps[:-1]] == [False] * 4 + [True]
+
+
 def test_the_turns_run_out_after_a_warning(session):
     model = scripted(*[Reply(fenced("1"), "stop", Tokens(10, 2))] * 4)
     agent = Agent(session, model, max_turns=3)
     outcome = agent.run("Go")
     assert (outcome.ending, outcome.answer) == ("out_of_turns", None)
     assert (agent.turns, agent.tokens) == (3, Tokens(30, 6))
-    assert ["last" in prompt[-1]["content"] for prompt in model.prompts] == [False, False, True]
+    assert ["your last" in prompt[-1]["content"] for prompt in model.prompts] == [
+        False,
+        False,
+        True,
+    ]
 
 
 def test_a_partial_count_is_not_given_as_the_total(session):

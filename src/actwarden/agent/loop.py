@@ -22,6 +22,10 @@ _UNCLOSED = (
 )
 _EMPTY = "Your reply was empty. Write code in a ```python fence, or give your answer."
 _ONLY_FIRST = "Only the first of your {} code blocks was run. Send one block in each reply."
+_REPEATED = (
+    "That was the same code as last time, with the same result. If it answers the task, tell me "
+    "the answer in one sentence, without code. If not, try another way."
+)
 _LAST_TURN = "Your next reply is your last, so give your answer in it."
 
 
@@ -101,7 +105,7 @@ class Agent:
                 self._tell(_LAST_TURN)
             reply = self._ask()
             on_reply(reply)
-            steps.append(step := self._act(reply))
+            steps.append(step := self._act(reply, steps[-1] if steps else None))
             if step.observation is not None:
                 self._tell(f"Observation:\n{step.observation}")
             on_step(step)
@@ -127,7 +131,7 @@ class Agent:
         self.tokens = self.tokens + reply.tokens if self.tokens and reply.tokens else None
         return reply
 
-    def _act(self, reply: Reply) -> Step:
+    def _act(self, reply: Reply, previous: Step | None) -> Step:
         # The start of a program is often a valid program that does something else.
         if reply.cut_off:
             return Step(reply, _CUT_OFF)
@@ -137,9 +141,15 @@ class Agent:
         if not blocks[0].closed and reply.finish_reason is None:
             return Step(reply, _UNCLOSED)
         # Later blocks tend to be alternatives, or to build on output that the model made up.
-        result = self._session.run(blocks[0].code)
-        note = f"\n{_ONLY_FIRST.format(len(blocks))}" if blocks[1:] and not result.finished else ""
-        return Step(reply, result.observation + note, blocks[0].code, result)
+        code = blocks[0].code
+        result = self._session.run(code)
+        parts = [result.observation]
+        if len(blocks) > 1 and not result.finished:
+            parts.append(_ONLY_FIRST.format(len(blocks)))
+        before = previous and previous.result and (previous.code, previous.result.observation)
+        if before == (code, result.observation):
+            parts.append(_REPEATED)
+        return Step(reply, "\n".join(parts), code, result)
 
     def _tell(self, text: str) -> None:
         # Many chat templates insist that the roles alternate.
