@@ -3,15 +3,21 @@
 import collections
 import dataclasses
 import datetime
+import decimal
 import enum
+import ipaddress
+import os
 import pathlib
 import pickle
+import time
 import types
 import typing
+import uuid
 import zoneinfo
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pydantic
 import pytest
 from dateutil import tz
@@ -65,6 +71,8 @@ COLUMNS = {
     "half": np.array([0.5, np.nan, np.inf], "float16"),
     "text": ["a", None, "é\0"],
     "string": pd.array(["", pd.NA, "c"], "string"),
+    "python text": pd.array(["a", None, "é\0"], pd.StringDtype("python", np.nan)),
+    "python string": pd.array(["", pd.NA, "c"], "string[python]"),
     "objects": pd.array(["a", None, np.nan], object).to_numpy(),
     "mixed": [datetime.date(2026, 1, 1), [1], pd.NA],
     "nullable": pd.array([2**62, None, 3], "Int64"),
@@ -89,6 +97,54 @@ INDEXES = [
     pd.CategoricalIndex(["a", "b", "a"]),
     pd.MultiIndex.from_arrays([["a", "a", None], MOMENTS], names=["k", None]),
 ]
+DAY, MOMENT = datetime.date(2026, 1, 2), datetime.datetime(2026, 1, 2, 3, 4, 5)
+OBJECTS = [
+    *(
+        "",
+        "é\ud800",
+        "a\0",
+        b"",
+        b"a\0",
+        None,
+        pd.NA,
+        pd.NaT,
+        True,
+        -0.0,
+        np.nan,
+        1,
+        -(2**63),
+        2**70,
+    ),
+    *(DAY, MOMENT, MOMENT.replace(fold=1), MOMENT.replace(tzinfo=datetime.UTC), MOMENT.time()),
+    *(decimal.Decimal("1.50"), uuid.UUID(int=1), np.float64(1), pd.Timestamp(1), {}),
+]
+ARROW = {
+    pa.null(): None,
+    pa.bool_(): True,
+    pa.uint64(): 2**64 - 1,
+    pa.float32(): 0.5,
+    pa.date32(): DAY,
+    pa.date64(): DAY,
+    pa.time64("us"): MOMENT.time(),
+    pa.duration("ns"): 1,
+    pa.timestamp("ns"): 1,
+    pa.timestamp("us", "Europe/Oslo"): 1,
+    pa.timestamp("s", "+05:30"): 1,
+    pa.decimal128(5, 2): decimal.Decimal("1.20"),
+    pa.decimal256(50, -2): decimal.Decimal("1E+2"),
+    pa.string(): "é\0",
+    pa.large_string(): "",
+    pa.string_view(): "more than twelve bytes",
+    pa.binary(): b"\xff",
+    pa.binary(2): b"ab",
+    pa.dictionary(pa.int8(), pa.string(), ordered=True): "a",
+    pa.dictionary(pa.int32(), pa.int64()): 7,
+}
+
+
+def arrow_column(kind, rows=slice(1, None)):
+    chunks = [pa.array(part, kind) for part in ([None, ARROW[kind]], [], [None, ARROW[kind]])]
+    return pd.arrays.ArrowExtensionArray(pa.chunked_array(chunks, kind)[rows])
 
 
 def crossed(value):
@@ -172,6 +228,69 @@ def test_images(round_trip, mode, width, height):
     back = round_trip(image)
     assert (back.mode, back.size, back.tobytes()) == (mode, image.size, image.tobytes())
     assert back.getpalette() == image.getpalette()
+
+
+@pytest.mark.parametrize("kind", ARROW, ids=str)
+def test_a_flat_arrow_column_keeps_its_type(round_trip, kind):
+    rows = [slice(1, None), slice(0), slice(1), slice(1, 2)]
+    sent = [pd.Series(arrow_column(kind, each)) for each in rows]
+    for back, series in zip(round_trip(sent), sent, strict=True):
+        assert back.dtype == series.dtype
+        assert pa.array(back).to_pylist() == pa.array(series).to_pylist()
+        assert values.encode(back) == values.encode(series)
+
+
+def test_a_nested_arrow_column_becomes_objects():
+    column = pd.Series([[1, None], None], dtype=pd.ArrowDtype(pa.list_(pa.int64())))
+    assert crossed(column).tolist() == [[1, None], None]
+
+
+def test_what_lies_under_a_null_or_outside_a_slice_is_not_sent():
+    texts = pa.array(["s3cret", "s3cret", "shown", "s3cret"])
+    masked = pa.Array.from_buffers(texts.type, 4, [pa.py_buffer(b"\x0d"), *texts.buffers()[1:]])
+    for part in (masked[1:3], texts[2:3]):
+        sent = bytes(values.encode(pd.arrays.ArrowExtensionArray(part)).bulk)
+        assert (b"shown" in sent, b"s3cret" in sent) == (True, False)
+
+
+def test_a_column_of_objects_keeps_each_as_it_is(round_trip):
+    assert repr(round_trip(np.array(OBJECTS, object)).tolist()) == repr(OBJECTS)
+
+
+@pytest.mark.parametrize(
+    ("item", "dtype", "rows"),
+    [
+        (1, "int64[pyarrow]", 12_500_000),
+        (MOMENT, "timestamp[us][pyarrow]", 1_100_000),
+        ("abcdefgh", pd.StringDtype("pyarrow", np.nan), 6_300_000),
+        ("abcdefgh", pd.StringDtype("python", np.nan), 4_000_000),
+        (DAY, object, 2_500_000),
+        *((item, object, 1_100_000) for item in (True, 0.5, 10**9, b"ab", MOMENT)),
+        (decimal.Decimal("1.50"), object, 1_000_000),
+    ],
+    ids=str,
+)
+def test_a_long_column_crosses(item, dtype, rows):
+    column = pd.Series([item, None], dtype=dtype).repeat([rows, 1]).reset_index(drop=True)
+    assert crossed(column.to_frame())[0].equals(column)
+
+
+def test_a_frequency_that_its_name_does_not_describe_is_dropped():
+    index = pd.bdate_range("2020", periods=2, freq="C", holidays=["2020-01-09"])
+    assert (crossed(index).freq, crossed(index).equals(index)) == (None, True)
+    assert crossed(pd.bdate_range("2020", periods=2)).freqstr == "B"
+
+
+def test_the_standard_librarys_other_values(round_trip):
+    sent = [
+        *(time.gmtime(0), os.stat("."), os.times(), range(10**7)),
+        *(ipaddress.ip_interface("192.0.2.1/24"), ipaddress.ip_network("2001:db8::/32")),
+        *(collections.defaultdict(kind, a=1) for kind in (None, collections.Counter, tuple)),
+    ]
+    back = round_trip(sent)
+    assert repr(back) == repr(sent)
+    assert (back[0].tm_zone, back[1].st_mtime_ns) == (sent[0].tm_zone, sent[1].st_mtime_ns)
+    assert repr(round_trip(collections.defaultdict(lambda: 1, a=2))) == "{'a': 2}"
 
 
 def test_another_librarys_zone_keeps_its_moment_and_its_name():
@@ -314,6 +433,7 @@ def test_a_tool_rule_sees_into_records_and_numpy_scalars(open_gate):
         ("import numpy; x = numpy.empty(1, object); x[0] = x", "contains itself"),
         ("import numpy; x = numpy.broadcast_to(1.0, (10**6, 10**6))", "over 256 MiB"),
         ("x = [bytes(2**20)] * 257", "over 256 MiB"),
+        ("x = [0] * 10**6", "over 1,000,000 items"),
     ],
 )
 @pytest.mark.parametrize("use", ["echo(x)", "final_answer(x)"])
@@ -329,6 +449,8 @@ def test_a_value_that_cannot_cross_is_an_error_inside_the_action(gate, code, say
     "value",
     [
         pd.DataFrame(COLUMNS).set_axis(INDEXES[-1]),
+        pd.DataFrame({str(kind): arrow_column(kind) for kind in ARROW}),
+        np.array(OBJECTS + ["word"] * 100_000, object),
         np.zeros((5, 0)),
         np.zeros(2, "i4, S3"),
         Image.new("RGB", (3, 3)),

@@ -94,8 +94,10 @@ class Crossing:
         self,
         end: End,
         off_the_clock: Callable[[], AbstractContextManager[None]] = contextlib.nullcontext,
+        check_in: Callable[[], None] = lambda: None,
     ) -> None:
         self.end = end
+        self.check_in = check_in
         self.bytes = 0
         self.originals: dict[int, object] = {}
         """The records that this end will keep, once the whole value is on its way."""

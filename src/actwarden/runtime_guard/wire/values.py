@@ -89,7 +89,7 @@ def decode(
     if max(len(value.tags), declared) > MAX_ITEMS:
         raise ProtocolError("a value has too many items")
     try:
-        return _Decoder(value, Crossing(end, off_the_clock), check_in).whole()
+        return _Decoder(value, Crossing(end, off_the_clock, check_in)).whole()
     except Unreadable:
         raise
     except (msgspec.DecodeError, ValueError, TypeError, struct.error, RecursionError):
@@ -97,11 +97,11 @@ def decode(
 
 
 class _Decoder:
-    def __init__(self, value: Value, crossing: Crossing, check_in: Callable[[], None]) -> None:
+    def __init__(self, value: Value, crossing: Crossing) -> None:
         self._items = enumerate(zip(value.tags, _decode_scalars(value.scalars), strict=True))
         self._bulk = value.bulk
         self._crossing = crossing
-        self._check_in = check_in
+        self._check_in = crossing.check_in
 
     def whole(self) -> Any:
         (decoded,) = self._values(1, 0)

@@ -4,7 +4,8 @@ import math
 import re
 from typing import Any
 
-from actwarden.runtime_guard.wire.crossing import OBJECT_BYTES, Crossing
+from actwarden.runtime_guard.wire.crossing import Crossing
+from actwarden.runtime_guard.wire.kinds import packing
 from actwarden.runtime_guard.wire.kinds.registry import Parts, builds, reduces, require
 
 ARRAY = "numpy.ndarray"
@@ -12,7 +13,6 @@ ARRAY = "numpy.ndarray"
 _PLAIN_DTYPE = re.compile(r"[<>|](?:[biufcSU][1-9]\d{0,8}|[mM]8(?:\[\d{0,9}[a-zA-Z]{1,2}\])?)")
 _MOST_DIMENSIONS = 32
 _LAST_CODE_POINT = 0x10FFFF
-_TEXT, _NONE, _NAN, _OTHER = range(4)
 
 
 @reduces(ARRAY)
@@ -52,41 +52,19 @@ def _count(shape: list[int], crossing: Crossing) -> int:
 
 
 def _reduce_objects(array: Any, crossing: Crossing) -> Parts:
-    """Text and gaps, which most columns of objects hold, go in bulk."""
     shape = list(array.shape)
     crossing.charge(_count(shape, crossing) * 8)
-    items = array.reshape(-1).tolist()
-    codes, texts, others = bytearray(len(items)), items, []
-    if set(map(type, items)) != {str} or "\0" in "".join(items):
-        texts = []
-        for position, item in enumerate(items):
-            if type(item) is str and "\0" not in item:
-                texts.append(item)
-            elif item is None or (type(item) is float and item != item):
-                codes[position] = _NONE if item is None else _NAN
-            else:
-                codes[position] = _OTHER
-                others.append(item)
-    crossing.charge(len(texts) * OBJECT_BYTES)
-    return "objects", shape, array.dtype.kind == "T", memoryview(codes), "\0".join(texts), others
+    codes, groups = packing.pack(array.reshape(-1).astype(object, copy=False), crossing)
+    return "objects", shape, array.dtype.kind == "T", memoryview(codes), groups
 
 
-@builds("objects", [int], bool, memoryview, str, list)
+@builds("objects", [int], bool, memoryview, dict)
 def _build_objects(
-    crossing: Crossing, shape: list[int], all_text: bool, data: memoryview, text: str, others: Any
+    crossing: Crossing, shape: list[int], all_text: bool, codes: memoryview, groups: Any
 ) -> object:
-    numpy = crossing.library("numpy")
-    require(_count(shape, crossing) == len(data))
-    crossing.charge(len(data) * 8)
-    codes = numpy.frombuffer(data, "u1")
-    count = int(numpy.count_nonzero(codes == _TEXT))
-    require(text.count("\0") == max(count - 1, 0))
-    crossing.charge(count * OBJECT_BYTES)
-    array = numpy.empty(len(data), object)
-    array[codes == _NAN] = math.nan
-    for code, items in ((_TEXT, text.split("\0") if count else []), (_OTHER, others)):
-        require(len(items) == numpy.count_nonzero(codes == code))
-        array[codes == code] = numpy.fromiter(items, object, len(items))
+    require(_count(shape, crossing) == len(codes))
+    crossing.charge(len(codes) * 8)
+    array = packing.unpack(codes, groups, crossing)
     if all_text and set(map(type, array)) <= {str}:
         array = array.astype("T")
     return array.reshape(shape)

@@ -40,7 +40,7 @@ def portable_zone(zone: Any, moment: datetime.datetime | None, crossing: Crossin
         return zone
     file_name = str(getattr(zone, "_filename", "")).rpartition("zoneinfo/")[2]  # dateutil's
     name = getattr(zone, "key", None) or getattr(zone, "zone", None) or file_name
-    if (name := str(name).removeprefix("posix/")) in _zone_names():
+    if (name := str(name).removeprefix("posix/")) in zone_names():
         named: datetime.tzinfo = crossing.library("zoneinfo").ZoneInfo(name)
         return named
     offset = zone.utcoffset(moment)
@@ -48,7 +48,7 @@ def portable_zone(zone: Any, moment: datetime.datetime | None, crossing: Crossin
 
 
 @functools.cache
-def _zone_names() -> frozenset[str]:
+def zone_names() -> frozenset[str]:
     import zoneinfo
 
     return frozenset(zoneinfo.available_timezones())
@@ -67,12 +67,12 @@ def _build_offset(_: Crossing, offset: datetime.timedelta, name: list[str]) -> o
 
 @reduces("zoneinfo.ZoneInfo")
 def _reduce_zone(value: Any, _: Crossing) -> Parts:
-    return ("zone", value.key) if value.key in _zone_names() else None
+    return ("zone", value.key) if value.key in zone_names() else None
 
 
 @builds("zone", str)
 def _build_zone(crossing: Crossing, name: str) -> object:
-    require(name in _zone_names())  # Any other name would be tried as a path and as a package.
+    require(name in zone_names())  # Any other name would be tried as a path and as a package.
     return crossing.library("zoneinfo").ZoneInfo(name)
 
 

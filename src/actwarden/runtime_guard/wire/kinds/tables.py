@@ -7,6 +7,7 @@ import re
 from typing import Any
 
 from actwarden.runtime_guard.wire.crossing import OBJECT_BYTES, Crossing
+from actwarden.runtime_guard.wire.kinds import arrow
 from actwarden.runtime_guard.wire.kinds.arrays import ARRAY
 from actwarden.runtime_guard.wire.kinds.registry import Parts, builds, reduces, require
 from actwarden.runtime_guard.wire.kinds.standard import Zone, portable_zone
@@ -15,7 +16,6 @@ INDEX = "pandas.Index"
 
 _COLUMN_BYTES = 32 * OBJECT_BYTES
 _NULLABLE = re.compile(r"U?Int(?:8|16|32|64)|Float(?:32|64)|boolean")
-_ARROW = re.compile(r"\w{1,20}(?:\[\w{1,9}\])?\[pyarrow\]")
 _FREQUENCY = re.compile(r"-?\d{0,9}[A-Za-z]{1,4}(?:-\w{3,4})?")
 # pandas checks some frequencies date by date, in one step that nothing can interrupt.
 _MOST_DATES_CHECKED = 20_000
@@ -90,6 +90,8 @@ def _build_levels(crossing: Crossing, levels: Any, codes: Any, names: Any) -> ob
 @reduces(INDEX)
 def _reduce_index(index: Any, crossing: Crossing) -> Parts:
     frequency = index.freqstr if index.dtype.kind in "mM" and hasattr(index, "freqstr") else None
+    if frequency and not _is_named_in_full(index.freq, crossing):
+        frequency = None
     return "index", _column_of(index, crossing), index.name, frequency
 
 
@@ -103,6 +105,15 @@ def _build_index(crossing: Crossing, column: Any, name: object, frequency: str |
             if len(index) <= _MOST_DATES_CHECKED or index.inferred_freq == frequency:
                 index.freq = frequency
     return index
+
+
+def _is_named_in_full(frequency: Any, crossing: Crossing) -> bool:
+    """Not so for business days with holidays of their own, whose name is just `C`."""
+    to_offset = crossing.library("pandas.tseries.frequencies").to_offset
+    try:
+        return bool(to_offset(frequency.freqstr) == frequency)
+    except ValueError:
+        return False
 
 
 def _is_numpys(dtype: object, crossing: Crossing) -> bool:
@@ -130,8 +141,10 @@ def _reduce_column(column: Any, crossing: Crossing) -> Parts:
         zone = portable_zone(dtype.tz, None, crossing) or datetime.UTC
         return "zoned", column.tz_convert(None).to_numpy(), zone
     if isinstance(dtype, pandas.StringDtype):
-        texts = column.to_numpy(object, na_value=None)
-        return "texts", texts, dtype.storage, dtype.na_value is pandas.NA
+        if dtype.storage == "python":
+            return "texts", column.to_numpy(object, na_value=None), dtype.na_value is pandas.NA
+        texts = pandas.arrays.ArrowExtensionArray(column.__arrow_array__())
+        return "arrow texts", texts, dtype.na_value is pandas.NA
     if isinstance(dtype, pandas.PeriodDtype):
         return "periods", column.asi8, column.freqstr
     if isinstance(dtype, pandas.IntervalDtype):
@@ -142,8 +155,11 @@ def _reduce_column(column: Any, crossing: Crossing) -> Parts:
     if _NULLABLE.fullmatch(str(dtype)):
         filled = column.to_numpy(dtype.numpy_dtype, na_value=False)
         return "nullable", filled, column.isna()
-    if _ARROW.fullmatch(str(dtype)):
-        return "arrow", column.to_numpy(object, na_value=None), str(dtype)
+    if isinstance(dtype, pandas.ArrowDtype):
+        if (parts := arrow.reduce(chunks := column.__arrow_array__(), crossing)) is not None:
+            return parts
+        crossing.make_room(chunks.nbytes)
+        return "column", crossing.library("numpy").fromiter(chunks.to_pylist(), object, len(chunks))
     return "column", crossing.library("numpy").asarray(column)
 
 
@@ -159,12 +175,21 @@ def _build_zoned(crossing: Crossing, moments: Any, zone: Zone) -> object:
     return crossing.library("pandas").DatetimeIndex(moments, tz=datetime.UTC).tz_convert(zone).array
 
 
-@builds("texts", ARRAY, str, bool)
-def _build_texts(crossing: Crossing, texts: Any, storage: str, has_na: bool) -> object:
-    pandas = crossing.library("pandas")
+@builds("texts", ARRAY, bool)
+def _build_texts(crossing: Crossing, texts: Any, has_na: bool) -> object:
     require(texts.dtype == object and set(map(type, texts)) <= {str, type(None)})
-    dtype = pandas.StringDtype(storage) if has_na else pandas.StringDtype(storage, math.nan)
-    return pandas.array(texts, dtype)
+    return crossing.library("pandas").array(texts, _text_dtype("python", has_na, crossing))
+
+
+@builds("arrow texts", arrow.COLUMN, bool)
+def _build_arrow_texts(crossing: Crossing, texts: Any, has_na: bool) -> object:
+    require(str((chunks := texts.__arrow_array__()).type) in ("string", "large_string"))
+    return _text_dtype("pyarrow", has_na, crossing).__from_arrow__(chunks)
+
+
+def _text_dtype(storage: str, has_na: bool, crossing: Crossing) -> Any:
+    pandas = crossing.library("pandas")
+    return pandas.StringDtype(storage) if has_na else pandas.StringDtype(storage, math.nan)
 
 
 @builds("periods", ARRAY, str)
@@ -190,15 +215,6 @@ def _build_nullable(crossing: Crossing, filled: Any, missing: Any) -> object:
     arrays = crossing.library("pandas").arrays
     kinds = {"b": arrays.BooleanArray, "f": arrays.FloatingArray}
     return kinds.get(filled.dtype.kind, arrays.IntegerArray)(filled, missing)
-
-
-@builds("arrow", ARRAY, str)
-def _build_arrow(crossing: Crossing, items: Any, dtype: str) -> object:
-    pandas, arrow = crossing.library("pandas"), crossing.library("pyarrow")
-    require(_ARROW.fullmatch(dtype) and items.ndim == 1)
-    return pandas.array(
-        items, pandas.ArrowDtype(arrow.type_for_alias(dtype.removesuffix("[pyarrow]")))
-    )
 
 
 @builds("column", ARRAY)
