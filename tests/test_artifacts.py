@@ -59,6 +59,48 @@ def test_saving_after_showing_saves_what_was_shown(plotting):
     assert (names(result), result.value) == (["figure-1.png", "a.png"], 1)
 
 
+@pytest.mark.parametrize(
+    "draw",
+    [
+        "ax = plt.gca(); ax.plot([n, 1])",
+        "ax = plt.gca(); ax.set_title(str(n)); ax.bar([str(n)], [1])",
+        "import pandas; pandas.Series([n, 1]).plot(ax=plt.gca())",
+        "plt.gcf().set_size_inches(2, 2); plt.plot([n, 1])",
+        "plt.gcf().add_subplot(projection='polar').plot([n, 1])",
+        "plt.gca().get_xlim(); plt.gcf().gca().plot([n, 1])",
+        "plt.savefig('a.png'); plt.plot([n, 1])",
+    ],
+)
+def test_what_is_drawn_after_show_looks_as_if_nothing_had_been_shown(plotting, draw):
+    def images(numbers):
+        result = plotting.run(f"{PLOT}for n in {numbers}:\n    {draw}\n    plt.show()")
+        return [each.data for each in result.artifacts if each.name.startswith("figure")]
+
+    _, second = images([0, 2])
+    assert [second] == images([2])
+
+
+def test_what_was_shown_can_be_inspected_and_outlasts_the_next_plot(plotting):
+    code = """
+fig, axes = plt.subplots(1, 2); axes[1].plot([1]); plt.title('t'); plt.show()
+seen = plt.gca().get_title(), len(plt.gca().lines), len(plt.gcf().axes)
+plt.show(); plt.savefig('a.png'); plt.gcf().savefig('b.png'); fig.savefig('c.png')
+plt.gca().plot([2]); plt.close()
+seen, len(axes[1].lines)"""
+    result = plotting.run(PLOT + code)
+    assert names(result) == ["figure-1.png", "a.png", "b.png", "c.png"]
+    assert result.value == (("t", 1, 2), 1)
+    assert len({each.data for each in result.artifacts[1:]}) == 1
+
+
+def test_a_figure_comes_once_more_as_a_value(plotting):
+    with plotting.session(tools={"tool": lambda _: None}) as session:
+        (shown,) = session.run(PLOT + "plt.plot([1]); fig = plt.gcf(); plt.show(); fig").artifacts
+        for code in ("fig", "final_answer(fig)", "final_answer({'chart': fig})"):
+            assert [each.data for each in session.run(code).artifacts] == [shown.data]
+        assert names(session.run("tool(fig)")) == []
+
+
 def test_a_figure_that_is_closed_or_cannot_be_drawn_does_not_come(plotting):
     assert names(plotting.run(PLOT + "plt.plot([1]); plt.close(); plt.figure()")) == []
     result = plotting.run(PLOT + "plt.title('$\\\\nonsense$')")

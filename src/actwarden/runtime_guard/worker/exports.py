@@ -8,6 +8,7 @@ from actwarden.runtime_guard.wire import values
 from actwarden.runtime_guard.wire.crossing import Crossing, End, Origin, Shape, Unreadable
 from actwarden.runtime_guard.wire.messages import MAX_TEXT
 from actwarden.runtime_guard.worker import imported_records
+from actwarden.runtime_guard.worker.compat import figures
 from actwarden.text import clip
 
 # Leaves room for the note that says what was cut.
@@ -37,7 +38,9 @@ def receive(value: values.Value, what: str) -> Any:
 
 def export(value: object) -> values.Value:
     """Raises ValueError for a value that is cyclic or over a limit."""
-    return values.encode(value, _END)
+    encoded = values.encode(value, _END)
+    figures.capture_result(value)  # A tool's arguments lie deeper than this looks.
+    return encoded
 
 
 def export_or_describe(value: object, text: str) -> values.Value:

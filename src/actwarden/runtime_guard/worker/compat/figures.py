@@ -5,10 +5,10 @@ import hashlib
 import io
 import sys
 import weakref
-from collections.abc import Callable
 from typing import Any
 
 from actwarden.runtime_guard.wire.messages import MAX_FIGURE_BYTES, MAX_FIGURES
+from actwarden.runtime_guard.worker.compat import after_show
 from actwarden.runtime_guard.worker.compat.on_import import when_imported
 
 _images: list[bytes] = []
@@ -32,7 +32,20 @@ def take() -> tuple[bytes, ...]:
     return images
 
 
+def capture_result(value: object) -> None:
+    """A figure that is an action's value, or directly in it, comes even if it has come before."""
+    if kind := getattr(sys.modules.get("matplotlib.figure"), "Figure", None):
+        members = [*value.values()] if type(value) is dict else value
+        for each in members if isinstance(members, list | tuple) else [value]:
+            if isinstance(each, kind):
+                count = len(_images)
+                capture(each, even_if_seen=True)
+                if len(_images) > count and _images[-1] in _images[:count]:
+                    _images.pop()
+
+
 def capture(figure: Any, *, even_if_seen: bool = False) -> None:
+    figure = after_show.shown_for(figure) or figure
     if not (figure.axes or figure.images or figure.texts or figure.artists):
         return
     image = io.BytesIO()
@@ -61,10 +74,13 @@ def capture(figure: Any, *, even_if_seen: bool = False) -> None:
 def _open_figures() -> list[Any]:
     helpers = sys.modules.get("matplotlib._pylab_helpers")
     managers = helpers.Gcf.get_all_fig_managers() if helpers else []
-    return [manager.canvas.figure for manager in sorted(managers, key=lambda each: each.num)]
+    figures = [manager.canvas.figure for manager in sorted(managers, key=lambda each: each.num)]
+    return [figure for figure in figures if after_show.shown_for(figure) is None]
 
 
 def _patch(pyplot: Any) -> None:
+    plain_gca, plain_gcf, plain_savefig = pyplot.gca, pyplot.gcf, pyplot.savefig
+
     @functools.wraps(pyplot.show)
     def show(*_: object, block: bool | None = None, **__: object) -> None:
         figures = _open_figures()
@@ -72,22 +88,35 @@ def _patch(pyplot: Any) -> None:
             capture(figure)
         if figures and block is not False:
             # As on a screen or in a notebook, the next plot starts afresh.
-            _last_shown[:] = [pyplot._pylab_helpers.Gcf.get_active()]
+            _last_shown[:] = [plain_gcf() if plain_gcf() in figures else figures[-1]]
             pyplot.close("all")
 
-    def reopening(function: Callable[..., Any]) -> Callable[..., Any]:
+    def still_current() -> Any:
         """In a script without a screen, `show` closes nothing, and code relies on that."""
+        if sys._getframe(2).f_globals.get("__name__") != "__main__":
+            return None
+        if pyplot.get_fignums():
+            return after_show.shown_for(plain_gcf())
+        return _last_shown[0] if _last_shown else None
 
-        @functools.wraps(function)
-        def call(*args: object, **kwargs: object) -> object:
-            from_action = sys._getframe(1).f_globals.get("__name__") == "__main__"
-            if from_action and _last_shown and not _open_figures():
-                pyplot._pylab_helpers.Gcf._set_new_active_manager(_last_shown.pop())
-            return function(*args, **kwargs)
+    def answering_for(shown: Any) -> Any:
+        if after_show.shown_for(figure := plain_gcf()) is None:
+            after_show.answer_for(figure, shown)
+            _last_shown.clear()
+        return figure
 
-        return call
+    @functools.wraps(plain_gcf)
+    def gcf() -> object:
+        return answering_for(shown) if (shown := still_current()) else plain_gcf()
 
-    pyplot.show = show
+    @functools.wraps(plain_gca)
+    def gca() -> object:
+        shown = still_current()
+        return after_show.axes_of(answering_for(shown)) if shown else plain_gca()
+
+    @functools.wraps(plain_savefig)
+    def savefig(*args: object, **kwargs: object) -> object:
+        return (shown.savefig if (shown := still_current()) else plain_savefig)(*args, **kwargs)
+
+    vars(pyplot).update(show=show, gcf=gcf, gca=gca, savefig=savefig)
     pyplot.Figure.show = lambda figure, warn=True: capture(figure)
-    for name in ("gca", "gcf", "savefig"):
-        setattr(pyplot, name, reopening(getattr(pyplot, name)))
