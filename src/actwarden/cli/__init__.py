@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 import actwarden
-from actwarden.cli import check, doctor, explain, init, run, schema, test, validate
+from actwarden.cli import agent, check, doctor, explain, init, mcp, run, schema, serve, test, validate
 from actwarden.cli.terminal import Exit, UsageError, complain
 
 app = typer.Typer(
@@ -26,6 +26,9 @@ app.command("test")(test.run_tests)
 app.command()(explain.explain)
 app.command()(schema.schema)
 app.command()(doctor.doctor)
+app.command()(serve.serve)
+app.command()(mcp.mcp)
+app.command()(agent.agent)
 
 
 def _show_version(asked: bool) -> None:
