@@ -184,7 +184,7 @@ def test_without_a_terminal_the_answer_is_no_whatever_is_piped_in(run, saved):
 def test_at_a_terminal_only_a_yes_to_the_question_is_a_yes(start, terminal, saved):
     answers = ["\n", "n\n", "yes please\n", "\x04", "y\n", " YES \n"]
     terminal.type("y\n")
-    script = [code("a = 1\neval('6 * 7')  # \x1b[1A")] * len(answers)
+    script = [code(f"a = {n}\neval('6 * 7')  # \x1b[1A") for n in range(len(answers))]
     process = start([*script, completion("Done")], terminal=terminal.theirs)
     for answer in answers:
         shown = terminal.until(QUESTION)
