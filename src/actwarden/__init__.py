@@ -9,6 +9,7 @@ from actwarden.errors import (
     PolicyError,
     PolicyWarning,
     PoolFull,
+    Refused,
     SandboxUnavailable,
 )
 from actwarden.final_answer import FinalAnswer
@@ -64,6 +65,7 @@ __all__ = [
     "PolicyWarning",
     "PoolFull",
     "Record",
+    "Refused",
     "Result",
     "SandboxUnavailable",
     "Session",

@@ -9,6 +9,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from functools import partial
 
+from actwarden.errors import AuditError
 from actwarden.findings import ApprovalRequest, Finding
 from actwarden.runtime_guard.host import waiting
 from actwarden.runtime_guard.host.halt import Halt, Halted
@@ -27,7 +28,9 @@ class Approvals:
         seconds: float | None,
         halt: Halt,
         event_loop: Callable[[], asyncio.AbstractEventLoop],
+        record: Callable[[Finding], None],
     ) -> None:
+        self._record = record
         self._approver = approver
         self._seconds = math.inf if seconds is None else seconds
         self._halt = halt
@@ -36,7 +39,13 @@ class Approvals:
     def settle(self, request: ApprovalRequest) -> Finding:
         """The request's finding: no longer enforced if approved, and otherwise saying why not."""
         finding = request.finding
-        if (objection := self._objection(request)) is None:
+        objection = self._objection(request)
+        try:
+            self._record(replace(finding, enforced=objection is not None))
+        except AuditError as error:
+            _log.error("%s An approval was refused.", error)
+            objection = objection or "The approval could not be recorded."
+        if objection is None:
             return replace(finding, enforced=False)
         return replace(finding, message=f"{finding.message} {objection}")
 

@@ -2,9 +2,11 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 from actwarden.analyzers import (
     Bindings,
+    Meaning,
     Site,
     SourceRejected,
     analyze,
@@ -12,14 +14,24 @@ from actwarden.analyzers import (
     locate,
     on_roomy_stack,
 )
-from actwarden.findings import Finding, Origin, Verdict
+from actwarden.findings import Effect, Finding, Origin, Verdict
 from actwarden.policy import Policy
+from actwarden.policy.schema import Rule
 from actwarden.policy.static import CheckFailed, Placed, StaticJudge
 from actwarden.policy.violations import Arbiter, Violation
+from actwarden.rules import unconfined
 from actwarden.rules.modules_within import module_behind
 from actwarden.text import lines_of, one_line
 
 _SIMPLIFY = "Write the action more simply, or as several smaller ones."
+
+
+class Uses(NamedTuple):
+    """What an action names. It holds no tree, as freeing a deep one takes a roomy stack."""
+
+    imports: tuple[tuple[str, str | None], ...]
+    references: tuple[tuple[tuple[Meaning, ...], bool], ...]
+    """What each may mean, and whether it is called."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,6 +43,8 @@ class Checked:
     empty: bool = False
     bindings_if_completed: Bindings = field(default_factory=Bindings)
     bindings_if_interrupted: Bindings = field(default_factory=Bindings)
+    uses: Uses | None = None
+    """None if it could not be analysed."""
 
     def bindings(self, *, completed: bool) -> Bindings:
         """What the session's names may mean once this has run."""
@@ -47,8 +61,7 @@ class Checker:
         self, code: str, bindings: Bindings, tools: Collection[str], called: Collection[str] = ()
     ) -> Checked:
         """`called` are the tools that the session has called."""
-        if not isinstance(code, str):
-            raise TypeError(f"An action must be a str, not {type(code).__name__}.")
+        require_text(code)
         try:
             source = clean(code)
         except SourceRejected as rejected:
@@ -68,7 +81,11 @@ class Checker:
             facts = analyze(source, bindings, module_behind)
             findings = self._findings(self.judge.violations(facts, bindings, tools, called))
             after = facts.bindings_if_completed, facts.bindings_if_interrupted
-            return Checked(Verdict(findings), source, not facts.syntax.body, *after)
+            uses = Uses(
+                tuple((each.module, each.member) for each in facts.imports),
+                tuple((each.meanings, each.called) for each in facts.references),
+            )
+            return Checked(Verdict(findings), source, not facts.syntax.body, *after, uses)
         except SourceRejected as rejected:
             finding = rejected.finding
         except BaseException as error:  # A panic in libcst's Rust is not an Exception.
@@ -95,6 +112,24 @@ class Checker:
                 finding = each.finding(Origin.STATIC, self._enforcing, line, columns[each])
                 findings.setdefault((each.rule, each.name, line), finding)
         return tuple(sorted(findings.values(), key=lambda f: (f.line or 0, f.column or 0)))
+
+
+def unconfined_checker(policy: Policy) -> Checker:
+    """For an executor with no confinement."""
+    rule = Rule(
+        id=unconfined.ID, effect=Effect.DENY, message=unconfined.MESSAGE, hint=unconfined.HINT
+    )
+    rules = (
+        rule.model_copy(update={"import_": unconfined.MODULES}),
+        rule.model_copy(update={"call": unconfined.CALLS}),
+    )
+    stricter = policy.model_copy(update={"rules": (*policy.rules, *rules)})
+    return Checker(stricter, Arbiter(stricter))
+
+
+def require_text(code: object) -> None:
+    if not isinstance(code, str):
+        raise TypeError(f"An action must be a str, not {type(code).__name__}.")
 
 
 def _in_given_columns(verdict: Verdict, source: str, code: str) -> Verdict:

@@ -1,4 +1,9 @@
-"""Exceptions for the caller's mistakes and the host's limits. An action never causes one."""
+"""Exceptions for the caller's mistakes and the host's limits. A confined action causes none."""
+
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from actwarden.findings import Verdict
 
 
 class ActwardenError(Exception):
@@ -17,7 +22,7 @@ class PolicyError(ActwardenError):
 
 
 class PolicyWarning(UserWarning):
-    """An entry of the policy can never apply to the tools at hand."""
+    """An entry of the policy can never apply to the tools or the executor at hand."""
 
 
 class SandboxUnavailable(ActwardenError):
@@ -38,3 +43,11 @@ class PoolFull(ActwardenError):
 
 class AuditError(ActwardenError):
     """An audit log cannot be written, so nothing was run; or it cannot be read."""
+
+
+class Refused(ActwardenError):
+    """A wrapped executor was not given an action. Its text is for the model."""
+
+    def __init__(self, verdict: "Verdict") -> None:
+        super().__init__(verdict)
+        self.verdict = verdict

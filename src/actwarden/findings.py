@@ -59,6 +59,14 @@ def stops(finding: Finding) -> bool:
     return finding.enforced and finding.effect in (Effect.ASK, Effect.DENY)
 
 
+def describe(finding: Finding) -> str:
+    """For the model, without the hint."""
+    label = "Stopped" if is_overrun(finding) else "Refused"
+    label = "Warning" if finding.effect is Effect.WARN else label
+    place = "" if finding.line is None else f", line {finding.line}"
+    return f"{label} ({finding.rule}{place}): {finding.message}"
+
+
 @dataclass(frozen=True, slots=True)
 class Verdict:
     """The outcome of the static check."""
@@ -74,6 +82,11 @@ class Verdict:
     @property
     def allowed(self) -> bool:
         return self.effect in (Effect.ALLOW, Effect.WARN)
+
+    def __str__(self) -> str:
+        """Text for the model."""
+        shown = [each for each in self.findings if each.enforced][:20]
+        return "\n".join(f"{describe(f)} {f.hint or ''}".rstrip() for f in shown) or "Allowed."
 
     def __bool__(self) -> NoReturn:
         # Otherwise `if gate.check(code):` would let every refused action through.

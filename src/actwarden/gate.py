@@ -4,11 +4,14 @@ import contextvars
 import os
 import threading
 import weakref
-from collections.abc import Iterable, Iterator, Mapping
-from typing import Self
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any, Self, TypeVar, overload
 
+from opentelemetry.metrics import MeterProvider
 from opentelemetry.trace import TracerProvider
 
+from actwarden import wrapping
 from actwarden.analyzers import Bindings
 from actwarden.approvals import Approver
 from actwarden.findings import Effect, Verdict
@@ -19,7 +22,14 @@ from actwarden.runtime_guard.host import tools as tooling
 from actwarden.services import Services
 from actwarden.session import Session
 from actwarden.streaming import OnOutput
+from actwarden.telemetry.chain import checked_key
+from actwarden.telemetry.recorder import Sinks
 from actwarden.turns import inside_an_action
+from actwarden.wrapping import OnRefusal
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+_NOT_GIVEN: Any = object()
 
 
 class Gate:
@@ -27,7 +37,8 @@ class Gate:
 
     `policy` is a preset's name, a path or a `Policy`. `tools` are callables, or a mapping of names
     to callables; they run in the host. `approver`, sync or async, decides on each finding whose
-    effect is `ask`. A gate is thread-safe, and starts no process until something must run.
+    effect is `ask`. `audit_log` is a file to append to, and `audit_key` signs its records. A gate
+    is thread-safe, and starts no process until something must run.
     """
 
     def __init__(
@@ -36,12 +47,19 @@ class Gate:
         *,
         tools: tooling.Tools = (),
         approver: Approver | None = None,
+        audit_log: str | os.PathLike[str] | None = None,
+        audit_key: bytes | str | None = None,
         tracer_provider: TracerProvider | None = None,
+        meter_provider: MeterProvider | None = None,
     ) -> None:
         if approver is not None and not callable(approver):
             raise TypeError(f"The approver is a {type(approver).__name__}, not a callable.")
+        if audit_key is not None and audit_log is None:
+            raise ValueError("An audit_key was given without an audit_log.")
+        log = None if audit_log is None else Path(audit_log).expanduser().absolute()
+        sinks = Sinks(log, checked_key(audit_key), tracer_provider, meter_provider)
         loaded = policy if isinstance(policy, Policy) else Policy.load(policy)
-        self._services = Services(loaded, tooling.index(tools), approver, tracer_provider)
+        self._services = Services(loaded, tooling.index(tools), approver, sinks)
         # Not a WeakSet, which cannot be listed while another thread adds to it.
         self._sessions: set[weakref.ref[Session]] = set()
 
@@ -72,6 +90,29 @@ class Gate:
     async def arun(self, code: str, *, on_output: OnOutput | None = None) -> Result:
         """Like `run`. Async tools run on the caller's loop, and cancelling stops the action."""
         return await self._single_use_session().arun(code, on_output=on_output)
+
+    @overload
+    def wrap(self, execute: F, *, confined: bool, on_refusal: OnRefusal | None = None) -> F: ...
+
+    @overload
+    def wrap(self, *, confined: bool, on_refusal: OnRefusal | None = None) -> Callable[[F], F]: ...
+
+    def wrap(
+        self, execute: Any = _NOT_GIVEN, *, confined: bool, on_refusal: OnRefusal | None = None
+    ) -> Any:
+        """Check and record each action before `execute`, sync or async, gets it. Also a decorator.
+
+        This confines nothing. If `execute` is not itself `confined`, file and system facilities are
+        refused too. A refusal raises `Refused`, or returns `on_refusal(verdict)`.
+        """
+        if not isinstance(confined, bool):
+            raise TypeError("confined must be True or False.")
+        if execute is _NOT_GIVEN:
+            return lambda execute: self.wrap(execute, confined=confined, on_refusal=on_refusal)
+        wrapped = wrapping.wrap(self._services, execute, confined, on_refusal)
+        idle = ", ".join(["time and memory limits", *wrapping.unenforced(self.policy)])
+        self._services.tool_names.warn(f"a wrapped executor is not held to: {idle}.")
+        return wrapped
 
     def instructions(self) -> str:
         """Text for a model's prompt: what it may import and do, the limits, and the tools."""

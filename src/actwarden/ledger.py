@@ -13,6 +13,8 @@ from actwarden.runtime_guard.host.tool_broker import Allowance
 class Ledger:
     budgets: Budgets
     session_id: str = field(default_factory=lambda: uuid.uuid4().hex)
+    attempts: int = 0
+    """Actions, with those that came once a budget was spent."""
     actions: int = 0
     tool_calls: int = 0
     denials: int = 0

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from actwarden.findings import Effect, Finding, is_overrun, stops
+from actwarden.findings import Finding, describe, stops
 from actwarden.results import Result, ToolCall
 from actwarden.text import clip
 
@@ -42,14 +42,7 @@ def _describe_all(findings: Sequence[Finding]) -> Iterator[str]:
         if finding.rule == "syntax":  # The traceback has said where and why.
             yield hint.strip()
             continue
-        place = "" if finding.line is None else f", line {finding.line}"
-        yield f"{_label(finding)} ({finding.rule}{place}): {finding.message}{hint}"
+        yield describe(finding) + hint
     if len(findings) > _MOST_FINDINGS:
         names = dict.fromkeys(each.name or each.rule for each in findings[_MOST_FINDINGS:])
         yield clip(f"And {len(findings) - _MOST_FINDINGS} more: {', '.join(names)}.", 1000)
-
-
-def _label(finding: Finding) -> str:
-    if finding.effect is Effect.WARN:
-        return "Warning"
-    return "Stopped" if is_overrun(finding) else "Refused"

@@ -2,6 +2,7 @@
 
 import contextlib
 import inspect
+import logging
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
 from types import MappingProxyType
@@ -10,16 +11,19 @@ from actwarden import runtime_findings
 from actwarden.analyzers import Meaning, Root
 from actwarden.approvals import Approvals
 from actwarden.checking import Checked
+from actwarden.errors import AuditError
 from actwarden.findings import ApprovalRequest, Effect, Finding, Origin, stops
 from actwarden.ledger import Ledger
 from actwarden.policy.violations import Violation
 from actwarden.runtime_guard.host.halt import Halt, Halted, Overrun
-from actwarden.runtime_guard.host.jobs import Pause
+from actwarden.runtime_guard.host.jobs import Note, Pause
 from actwarden.runtime_guard.wire import messages
 from actwarden.services import Services
 
 # A worker can make up any number of names.
 _MOST_FINDINGS = 100
+
+_log = logging.getLogger("actwarden")
 
 _Key = tuple[str, str | None]
 
@@ -61,18 +65,20 @@ class Referee:
         return True
 
     def rule_on_tool(
-        self, tool: str, bound: inspect.BoundArguments, line: int | None
+        self, tool: str, bound: inspect.BoundArguments, line: int | None, note: Note
     ) -> str | None:
         """The refusal, if there is one. Otherwise the call now counts as made."""
         violations = self._services.tool_judge.violations(tool, bound, self._ledger.tools_called)
-        refusal = self._rule_at_boundary(violations, line, lambda f: self._asked(f, tool, bound))
+        refusal = self._rule_at_boundary(
+            violations, line, lambda f: self._asked(f, tool, bound), note
+        )
         if refusal is None:
             self._halt.check()
             self._ledger.tools_called[tool] += 1
         return refusal
 
     def rule_on_destination(
-        self, host: str, port: int, line: int | None, pause: Pause
+        self, host: str, port: int, line: int | None, pause: Pause, note: Note
     ) -> str | None:
         def ask(finding: Finding) -> Finding:
             if finding.effect is not Effect.ASK:
@@ -84,7 +90,7 @@ class Referee:
             return self._settled[key]
 
         violations = self._services.network_judge.destination(host, port, self._ledger.tools_called)
-        return self._rule_at_boundary(violations, line, ask)
+        return self._rule_at_boundary(violations, line, ask, note)
 
     def rule_on_addresses(
         self, host: str, port: int, addresses: list[str], line: int | None
@@ -137,14 +143,27 @@ class Referee:
         return None
 
     def _rule_at_boundary(
-        self, violations: Sequence[Violation], line: int | None, ask: Callable[[Finding], Finding]
+        self,
+        violations: Sequence[Violation],
+        line: int | None,
+        ask: Callable[[Finding], Finding],
+        note: Note | None = None,
     ) -> str | None:
-        refusal = None
+        refusal, findings = None, []
         for violation in _strongest_first(violations):
             finding = violation.finding(Origin.HOST, True, self._line(line))
             if refusal is None:
                 finding = ask(finding)
                 refusal = finding.message if stops(finding) else None
+            findings.append(finding)
+        try:
+            if note is not None:
+                note(findings, refusal is None)
+        except AuditError as error:
+            _log.error("%s A request was refused.", error)
+            findings.append(runtime_findings.not_recorded(self._line(line)))
+            refusal = refusal or findings[-1].message
+        for finding in findings:
             if finding not in self._said_at_boundary and self._has_room(finding):
                 self._said_at_boundary.add(finding)
                 self.findings.append(finding)

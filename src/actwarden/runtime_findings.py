@@ -142,3 +142,13 @@ def refused_file(refusal: RefusedFile, policy: Policy) -> Finding:
         else "There are no files here; keep the data in variables.",
         line=refusal.line,
     )
+
+
+def not_recorded(line: int | None) -> Finding:
+    return Finding(
+        rule="audit",
+        origin=Origin.HOST,
+        message="The audit log cannot be written, so this was not done.",
+        hint="This is no fault of the action's. Try again later.",
+        line=line,
+    )

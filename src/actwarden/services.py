@@ -8,8 +8,6 @@ import threading
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
-from opentelemetry.trace import TracerProvider
-
 from actwarden import forking
 from actwarden.approvals import Approver
 from actwarden.checking import Checker
@@ -22,7 +20,7 @@ from actwarden.runtime_guard.host.background_loop import BackgroundLoop
 from actwarden.runtime_guard.host.grants import Grants
 from actwarden.runtime_guard.host.tools import Tool
 from actwarden.runtime_guard.wire import messages
-from actwarden.telemetry.spans import Tracing
+from actwarden.telemetry.recorder import Recorder, Sinks
 from actwarden.tool_names import ToolNames
 
 if TYPE_CHECKING:
@@ -39,11 +37,11 @@ class Services:
         policy: Policy,
         tools: dict[str, Tool],
         approver: Approver | None,
-        tracer_provider: TracerProvider | None,
+        sinks: Sinks,
     ) -> None:
         self.policy = policy
         self.tools = tools
-        self.grants = Grants(policy)
+        self.grants = Grants(policy, sinks.audit_log)
         self.approver = approver
         self.arbiter = Arbiter(policy)
         self.checker = Checker(policy, self.arbiter)
@@ -51,7 +49,7 @@ class Services:
         self.network_judge = NetworkJudge(policy, self.arbiter)
         self.tool_names = ToolNames(self.tool_judge)
         self.tool_names.vet(tools)
-        self.tracing = Tracing(tracer_provider)
+        self.recorder = Recorder(policy, sinks)
         self.closed = False
         self._lock = threading.Lock()
         self._sandbox: Sandbox | None = None

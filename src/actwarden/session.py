@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, NamedTuple, Self
 from actwarden import forking, outcomes
 from actwarden.analyzers import Bindings
 from actwarden.approvals import Approvals
-from actwarden.checking import Checked
+from actwarden.checking import Checked, require_text
 from actwarden.findings import Verdict
 from actwarden.instructions import instructions
 from actwarden.ledger import Ledger
@@ -28,7 +28,7 @@ from actwarden.runtime_guard.host.network_broker import NetworkBroker
 from actwarden.runtime_guard.host.tool_broker import ToolBroker, ToolSetting
 from actwarden.services import Services
 from actwarden.streaming import OnOutput, Relay, contained
-from actwarden.telemetry.spans import ActionTrace
+from actwarden.telemetry.recorder import ActionRecorder, Circumstances
 from actwarden.turns import Attempt, Turns, inside_an_action
 
 if TYPE_CHECKING:
@@ -142,19 +142,17 @@ class Session:
         self.close()
 
     def _act(self, code: str, attempt: Attempt, caller: _Caller) -> Result:
-        with (
-            self._taking_turn(attempt),
-            self._services.tracing.action(
-                self._ledger.session_id, self._ledger.actions + 1
-            ) as trace,
-        ):
-            result = self._check_and_run(code, attempt, caller, trace)
-            self._ledger.denials += any(map(outcomes.is_refusal, result.findings))
-            trace.record(result)
-            return result
+        require_text(code)
+        with self._taking_turn(attempt):
+            ledger = self._ledger
+            with self._services.recorder.action(ledger.session_id, ledger.attempts + 1) as record:
+                result = self._check_and_run(code, attempt, caller, record)
+                ledger.denials += any(map(outcomes.is_refusal, result.findings))
+                record.conclude(result)
+                return result
 
     def _check_and_run(
-        self, code: str, attempt: Attempt, caller: _Caller, trace: ActionTrace
+        self, code: str, attempt: Attempt, caller: _Caller, record: ActionRecorder
     ) -> Result:
         policy, provisions, halt = self._services.policy, self._provisions, attempt.halt
         if provisions.tools is not self._delivered.tools:
@@ -162,14 +160,19 @@ class Session:
         if self._enclosure is not None:
             self._enclosure.recover()
         earlier = self._claim_losses(attempt)
+        given, fresh = provisions.names_beyond(self._delivered), self._bindings == Bindings()
+        circumstances = Circumstances([*provisions.tools], given, fresh, self._single_use)
+        with record.check(circumstances) as decided:
+            checked = self._check(code, provisions)
+            decided(checked.verdict, checked.source or code)
+        self._ledger.attempts += 1
         if budget := self._ledger.exhausted_budget():
             return outcomes.exhausted(budget, policy, earlier)
-        with trace.check() as record:
-            checked = self._check(code, provisions)
-            record(checked.verdict, checked.source)
         self._ledger.actions += 1
         seconds = policy.budgets.action.approval_time
-        approvals = Approvals(self._services.approver, seconds, halt, caller.event_loop)
+        approvals = Approvals(
+            self._services.approver, seconds, halt, caller.event_loop, record.approval
+        )
         referee = Referee(self._services, self._ledger, checked, provisions.tools, approvals, halt)
         if not referee.admit():
             return outcomes.refused(referee.findings, code, earlier)
@@ -181,21 +184,23 @@ class Session:
             self._services.tool_judge.timeout,
             self._handles,
             caller.event_loop,
-            trace.tool_call,
+            record.tool_call,
         )
         tools = ToolBroker(setting, referee, halt)
         action = provisions.action(self._ledger.actions, checked.source, self._delivered)
+        action.observed = record.observed
         try:
-            with trace.run():
+            with record.run():
                 enclosure = self._enclosed()
                 network = NetworkBroker(
-                    policy, enclosure.connections, referee, halt, trace.connection
+                    policy, enclosure.connections, referee, halt, record.connection
                 )
                 desk = Desk(tools, network, referee, policy.tools.max_concurrent)
                 report = enclosure.run(action, desk, halt, caller.on_output, last=self._single_use)
         finally:
             self._ledger.tool_calls += tools.admitted
             now = self._claim_losses(attempt)
+        record.activity = report.done.activity if report.done else None
         if report.halted is None:
             self._delivered = provisions
             self._bindings = checked.bindings(completed=report.ran_to_its_end)

@@ -26,14 +26,15 @@ class ToolNames:
             raise PolicyError(*problems)
         for problem, advice in self._judge.unknown_tools(tools):
             if advice:
-                self._warn(problem, advice)
+                self.warn(problem, advice)
 
     def warn_of_absent(self, tools: Mapping[str, Tool]) -> None:
         """When an action is about to have just these tools."""
         for problem, advice in self._judge.unknown_tools(tools):
-            self._warn(problem, advice)
+            self.warn(problem, advice)
 
-    def _warn(self, problem: str, advice: str) -> None:
+    def warn(self, problem: str, advice: str = "") -> None:
+        """Once, at the caller's line."""
         if problem in self._said:
             return
         level, frame = 1, sys._getframe()

@@ -1,5 +1,6 @@
 """What the analyzer learns about an action."""
 
+import builtins
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from enum import IntEnum, auto
@@ -77,6 +78,14 @@ class Bindings:
     def with_values(self, *names: str) -> "Bindings":
         """These bindings, with `names` bound to the host's tools and variables."""
         return Bindings({**self.names, **dict.fromkeys(names, OWN_VALUE)}, self.star_imports)
+
+    def perhaps(self, later: "Bindings") -> "Bindings":
+        """What the names may stand for, if it is not known whether `later` came to hold."""
+        names = dict(self.names)
+        for name, meanings in later.names.items():
+            builtin = frozenset([Meaning(Root.BUILTIN, name)] if hasattr(builtins, name) else ())
+            names[name] = meanings | names.get(name, builtin)
+        return Bindings(names, self.star_imports | later.star_imports)
 
 
 OWN_VALUE: Meanings = frozenset({Meaning(Root.UNKNOWN, "?")})

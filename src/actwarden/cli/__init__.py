@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 import actwarden
-from actwarden.cli import agent, check, doctor, explain, init, mcp, run, schema, serve, test, validate
+from actwarden.cli import agent, audit, check, doctor, explain, init, learn, mcp, run, schema, serve, test, validate
 from actwarden.cli.terminal import Exit, UsageError, complain
 
 app = typer.Typer(
@@ -23,6 +23,8 @@ app.command()(validate.validate)
 app.command()(check.check)
 app.command()(run.run)
 app.command("test")(test.run_tests)
+app.add_typer(audit.app, name="audit")
+app.command()(learn.learn)
 app.command()(explain.explain)
 app.command()(schema.schema)
 app.command()(doctor.doctor)
@@ -51,7 +53,7 @@ def main() -> None:
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="actwarden")
-    except (UsageError, actwarden.PolicyError) as error:
+    except (UsageError, actwarden.PolicyError, actwarden.AuditError) as error:
         complain(str(error))
         sys.exit(Exit.BAD_USAGE)
     except actwarden.SandboxUnavailable as error:

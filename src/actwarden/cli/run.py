@@ -8,7 +8,8 @@ from typing import Annotated
 import typer
 
 from actwarden import Artifact, Status
-from actwarden.cli.inputs import FilesArgument, PolicyOption, find_policy, open_gate, read_actions
+from actwarden.cli.inputs import FilesArgument, PolicyOption, find_policy, read_actions
+from actwarden.cli.recording import AuditLogOption, TraceFileOption, recording_gate
 from actwarden.cli.terminal import Exit, Format, FormatOption, UsageError, complain, say, say_json
 from actwarden.text import one_line
 
@@ -29,10 +30,12 @@ def run(
     workspace: WorkspaceOption = None,
     artifacts: ArtifactsOption = None,
     output: FormatOption = Format.TEXT,
+    audit_log: AuditLogOption = None,
+    trace_file: TraceFileOption = None,
 ) -> None:
     """Run the files in order, in one confined session, until one fails."""
-    with open_gate(find_policy(policy)) as gate:
-        actions = read_actions(files)
+    loaded, actions = find_policy(policy), read_actions(files)
+    with recording_gate(loaded, audit_log, trace_file) as gate:
         try:
             session = gate.session(workspace=workspace)
         except (OSError, ValueError) as error:

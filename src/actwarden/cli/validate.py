@@ -40,7 +40,13 @@ def validate(
         for warning in _warnings(loaded):
             complain(f"{loaded.layers[-1].label}: warning: {warning}")
         if output is Format.JSON and not quiet:
-            say_json({"policy": loaded.layers[-1].label, "entries": loaded.entries()})
+            say_json(
+                {
+                    "policy": loaded.layers[-1].label,
+                    "sha256": loaded.digest(),
+                    "entries": loaded.entries(),
+                }
+            )
         elif not quiet:
             _show(loaded)
     if problems:
@@ -75,6 +81,7 @@ def _show(policy: "actwarden.Policy") -> None:
             else:
                 name = f"{key}.{_key(entry.item)}" if entry.item else key
                 say(f"{name} = {_toml(entry.value)}  # {origin}")
+    say(f"# sha256: {policy.digest()}")
     say(f"{policy.layers[-1].label} is valid.")
 
 

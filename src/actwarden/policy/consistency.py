@@ -15,9 +15,12 @@ _Tables = Sequence[tuple[str, dict[str, Any]]]
 
 _LIFTABLE = (
     *("imports.allow", "imports.deny", "calls.allow", "calls.deny"),
-    *("tools.allow", "tools.deny", "tools.max_calls"),
+    *("tools.allow", "tools.deny", "tools.max_calls", "unconfined"),
 )
-_FIXED = ("syntax", "analyzer", "source.", "loops.", "budgets.", "files.", "network.", "kernel.")
+_FIXED = (
+    *("syntax", "analyzer", "audit"),
+    *("source.", "loops.", "budgets.", "files.", "network.", "kernel."),
+)
 _SUBJECTS = ("tool", "network", "import", "call")
 
 
@@ -36,7 +39,7 @@ def problems(tables: _Tables, incomplete: bool) -> Iterator[str]:
 
 
 def _why_not_liftable(rule: str, known: Sequence[str]) -> str:
-    if rule.startswith(_FIXED):
+    if rule in _FIXED or rule.partition(".")[0] + "." in _FIXED:
         return "is a limit or a boundary, which no exception lifts"
     if rule in catalog.bandit_tests():
         return "is not on; [checks] does not name it"
@@ -70,7 +73,7 @@ def _identity(name: object, checks: Sequence[str], defined: dict[str, str]) -> I
         return
     if not ID.fullmatch(name):
         yield f".id: {name!r} may hold only letters, digits, - and _"
-    elif name in checks or name in _FIXED:
+    elif name in checks or name in _FIXED or name in _LIFTABLE:
         yield f".id: {name!r} is the id of a check"
     elif name in defined:
         yield f".id: {name!r} is already the id of {defined[name]}"

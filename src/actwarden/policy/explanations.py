@@ -22,6 +22,8 @@ _FIXED = {
     "source.size": "The action is over the size limit.",
     "source.nesting": "The action nests too deeply to be checked.",
     "analyzer": "The check itself failed, so the action is refused.",
+    "unconfined": "A wrapped executor that is not confined may not use files or the system.",
+    "audit": "The audit log could not be written, so a tool call or a connection was refused.",
 }
 
 

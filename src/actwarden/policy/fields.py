@@ -113,6 +113,13 @@ def _tool_pattern(text: str) -> str:
     return unicodedata.normalize("NFKC", text)
 
 
+def _argument_pattern(text: str) -> str:
+    tool, _, argument = text.partition(".")
+    if not is_pattern(tool) or not all(argument.split(".")):
+        raise ValueError(f'{text!r} is not a tool and its argument, such as "send_email.body"')
+    return unicodedata.normalize("NFKC", text)
+
+
 def _destination(text: str) -> str:
     addresses.destination(text)
     return text
@@ -163,7 +170,7 @@ Seconds = Annotated[
 Size = Annotated[
     int | None,
     BeforeValidator(units.parse_size),
-    _or_unlimited(units.format_size),
+    _or_unlimited(units.write_size),
     _quantity_schema("64KiB", "1GB", "unlimited"),
 ]
 _Limit = Annotated[
@@ -183,6 +190,7 @@ ModuleName = Annotated[StrictStr, AfterValidator(_module_name)]
 ModulePattern = Annotated[StrictStr, AfterValidator(_name_pattern)]
 CallPattern = Annotated[StrictStr, AfterValidator(_call_pattern)]
 ToolPattern = Annotated[StrictStr, AfterValidator(_tool_pattern)]
+ArgumentPattern = Annotated[StrictStr, AfterValidator(_argument_pattern)]
 Destination = Annotated[StrictStr, AfterValidator(_destination)]
 Paths = tuple[Annotated[Path, BeforeValidator(_path)], ...]
 Environment = Annotated[Mapping[str, str], BeforeValidator(_environment), AS_TABLE, FROM_TABLE]

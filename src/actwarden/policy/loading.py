@@ -1,5 +1,7 @@
 """Reads policies from TOML and merges them with their parents."""
 
+import hashlib
+import json
 import os
 import re
 from importlib import resources
@@ -51,6 +53,14 @@ class Policy(Settings):
     def entries(self) -> list[merging.Entry]:
         """Each value of the merged policy, with the file or preset that it came from."""
         return list(merging.entries(self, self.layers))
+
+    def as_table(self) -> dict[str, Any]:
+        """Every setting as it would be written, in one policy with no parents."""
+        return merging.as_table(self)
+
+    def digest(self) -> str:
+        """The SHA-256 by which spans and audit logs name these settings."""
+        return hashlib.sha256(json.dumps(self.as_table(), sort_keys=True).encode()).hexdigest()
 
     def explain(self, rule: str) -> explanations.Explanation:
         """What a finding's `rule` means under this policy. Raises LookupError if it is none."""

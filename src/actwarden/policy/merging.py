@@ -13,6 +13,7 @@ from actwarden.rules.patterns import NamePatterns
 SectionT = TypeVar("SectionT", bound=Section)
 
 BUILT_IN = "built in"
+_LISTED = {"rules", "exceptions"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,6 +68,16 @@ def entries(policy: Settings, layers: Sequence[Layer]) -> Iterator[Entry]:
         yield Entry(key, item, value, origins.get((key, item)) or next(of_key, BUILT_IN))
 
 
+def as_table(policy: Settings) -> dict[str, Any]:
+    table = policy.model_dump(mode="json", include=set(Settings.model_fields) - _LISTED)
+    table["checks"] = {check: effect.value for check, effect in DEFAULT_EFFECTS.items()} | table[
+        "checks"
+    ]
+    if policy.tools.allow is None:
+        del table["tools"]["allow"]
+    return table | {name: [*map(_as_written, getattr(policy, name))] for name in sorted(_LISTED)}
+
+
 def _in_both(old: tuple[str, ...], new: tuple[str, ...]) -> tuple[str, ...]:
     """Two patterns that only overlap are both dropped, which errs on the narrow side."""
     kept = [*filter(NamePatterns(old).match, new), *filter(NamePatterns(new).match, old)]
@@ -81,7 +92,7 @@ def _values(section: Section, prefix: str, *, written_only: bool) -> Iterator[tu
             continue
         if isinstance(value, Section):
             yield from _values(value, f"{key}.", written_only=written_only)
-        elif name in ("rules", "exceptions"):
+        elif name in _LISTED:
             yield from ((key, _label(each), _as_written(each)) for each in value)
         elif (written := section.model_dump(mode="json", include={name})[name]) is None:
             continue

@@ -108,6 +108,14 @@ class Runtime(Section):
     rollback: StrictBool = _key(True, "Whether to keep a checkpoint to go back to.")
 
 
+class Telemetry(Section):
+    mask: tuple[fields.ArgumentPattern, ...] = _key((), "Arguments that are never recorded.")
+    code: Annotated[Literal["full", "hash"], one_of("full", "hash")] = _key(
+        "full", 'With "hash", only the hash of an action is recorded.'
+    )
+    fsync: StrictBool = _key(False, "Whether each audit record is forced to disk.")
+
+
 class Rule(Section):
     id: Text = _key(..., "The name that its findings carry.")
     effect: Annotated[
@@ -192,6 +200,7 @@ class Settings(Section):
     tools: Tools = Tools()
     budgets: Budgets = Budgets()
     runtime: Runtime = Runtime()
+    telemetry: Telemetry = Telemetry()
     rules: tuple[Rule, ...] = _key((), "Your own rules on tools, hosts, imports and calls.")
     exceptions: tuple[Waiver, ...] = _key((), "What is let through despite a rule.")
 

@@ -1,7 +1,7 @@
 """Decides on a tool call, from the arguments that the tool would really get."""
 
 import inspect
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 
 from actwarden.findings import Effect
 from actwarden.policy.matchers import MISSING
@@ -10,6 +10,9 @@ from actwarden.policy.violations import Arbiter, Violation, is_due, of_rule
 from actwarden.records import Record
 from actwarden.rules.patterns import NamePatterns
 from actwarden.text import did_you_mean
+
+WITHHELD = object()
+"""Stands for a recorded argument that was masked, redacted or cut."""
 
 _WITHOUT_IT = "Carry on without this tool."
 _VARIADIC = inspect.Parameter.VAR_KEYWORD
@@ -26,12 +29,21 @@ class ToolJudge:
         self._rules = [(rule, NamePatterns(rule.tool)) for rule in policy.rules if rule.tool]
 
     def violations(
-        self, tool: str, bound: inspect.BoundArguments, counts: Mapping[str, int]
+        self,
+        tool: str,
+        bound: inspect.BoundArguments | None,
+        counts: Mapping[str, int],
+        *,
+        certain: bool = False,
     ) -> list[Violation]:
-        """`counts` are the session's admitted calls, by tool."""
+        """`counts` are the session's admitted calls, by tool.
+
+        A recorded call may lack some arguments, or all. Those make a rule apply, unless only
+        `certain` violations are wanted.
+        """
         found = [*self._listed(tool), *self._over_count(tool, counts)]
         for rule, tools in self._rules:
-            if tools.match(tool) and is_due(rule, counts) and _applies(rule, bound):
+            if tools.match(tool) and is_due(rule, counts) and _applies(rule, bound, certain):
                 found.append(of_rule(rule, tool, tool, "this call of"))
         return self._arbiter.one_cause([*self._arbiter.standing(found)])
 
@@ -57,6 +69,7 @@ class ToolJudge:
             *(("tools.deny", name) for name in tools.deny),
             *(("tools.max_calls", name) for name in tools.max_calls),
             *(("tools.timeout", name) for name in tools.timeout),
+            *(("telemetry.mask", each.partition(".")[0]) for each in self._policy.telemetry.mask),
             *((f"the rule {r.id}", name) for r in self._policy.rules for name in r.tool + r.after),
         ]
         for place, pattern in named:
@@ -65,18 +78,22 @@ class ToolJudge:
                 yield f"{place} names {pattern!r}, and there is no such tool", advice
 
     def unknown_arguments(self, known: Mapping[str, inspect.Signature]) -> Iterator[str]:
-        """Each condition on an argument that none of its rule's tools takes."""
-        for rule, tools in self._rules:
+        """Each condition or mask on an argument that none of its tools takes."""
+        named = [(f"the rule {r.id}", tools, [*r.when, *r.unless]) for r, tools in self._rules]
+        for tool, _, key in (each.partition(".") for each in self._policy.telemetry.mask):
+            if "*" not in tool + key.partition(".")[0]:
+                named.append(("telemetry.mask", NamePatterns([tool]), [key]))
+        for place, tools, keys in named:
             names = [name for name in known if tools.match(name)]
             parameters = {p.name: p for name in names for p in known[name].parameters.values()}
             if not names or any(each.kind is _VARIADIC for each in parameters.values()):
                 continue
-            for key in (*rule.when, *rule.unless):
+            for key in keys:
                 if (argument := key.partition(".")[0]) not in parameters:
                     takes = f"; it takes {', '.join(parameters) or 'none'}"
                     advice = did_you_mean(argument, parameters) or takes
                     subject = " or ".join(names)
-                    yield f"the rule {rule.id}: {subject} has no argument {argument!r}{advice}"
+                    yield f"{place}: {subject} has no argument {argument!r}{advice}"
 
     def _listed(self, tool: str) -> Iterator[Violation]:
         if self._arbiter.match("tools.deny", self._denied, tool):
@@ -97,13 +114,16 @@ class ToolJudge:
                 yield Violation("tools.max_calls", tool, message, hint)
 
 
-def _applies(rule: Rule, bound: inspect.BoundArguments) -> bool:
-    triggered = all(
-        any(map(matcher.may_match, _values(bound, key))) for key, matcher in rule.when.items()
-    )
+def _applies(rule: Rule, bound: inspect.BoundArguments | None, certain: bool) -> bool:
+    def holds(test: Callable[[object], bool], key: str, if_withheld: bool) -> Iterator[bool]:
+        for value in [WITHHELD] if bound is None else _values(bound, key):
+            items = value if isinstance(value, list | tuple) else [value]
+            unknown = value is WITHHELD or (certain and any(each is WITHHELD for each in items))
+            yield if_withheld if unknown else test(value)
+
+    triggered = all(any(holds(m.may_match, key, not certain)) for key, m in rule.when.items())
     excused = bool(rule.unless) and all(
-        all(map(matcher.surely_matches, _values(bound, key)))
-        for key, matcher in rule.unless.items()
+        all(holds(m.surely_matches, key, certain)) for key, m in rule.unless.items()
     )
     return triggered and not excused
 
@@ -128,7 +148,7 @@ def _values(bound: inspect.BoundArguments, key: str) -> list[object]:
 
 def _within(value: object, path: list[str]) -> object:
     for key in path:
-        if value is None or value is MISSING:
+        if value is None or value is MISSING or value is WITHHELD:
             break
         if isinstance(value, dict):
             value = value.get(key, MISSING)

@@ -52,6 +52,11 @@ def format_size(size: int) -> str:
     return f"{size:,} bytes"
 
 
+def write_size(size: int) -> str:
+    """In a form that `parse_size` reads."""
+    return f"{size} B" if (text := format_size(size)).endswith("bytes") else text
+
+
 def _is_unlimited(value: object) -> bool:
     return isinstance(value, str) and value.strip().lower() == "unlimited"
 

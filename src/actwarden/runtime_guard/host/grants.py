@@ -61,8 +61,9 @@ def package_locations() -> list[Path]:
 class Grants:
     """A policy's `[files]`, resolved once so that no later change of a link moves them."""
 
-    def __init__(self, policy: Policy) -> None:
+    def __init__(self, policy: Policy, audit_log: Path | None = None) -> None:
         self._policy_files = policy.sources
+        self._audit_log = audit_log
         self.readable = [_real(path) for path in policy.files.read]
         self.writable = [_real(path) for path in policy.files.write]
         problems = [
@@ -94,14 +95,17 @@ class Grants:
                 "use a narrower path, or set TMPDIR to a folder outside it"
             )
             return
+        if self._audit_log and any(
+            step.is_relative_to(path) for step in _steps(self._audit_log, writable)
+        ):
+            harm = "rewrite" if writable else "read, with every session's code and arguments"
+            yield f"holds the audit log {self._audit_log}, which an action could then {harm}"
         if not writable:
             return
         if any(path.is_relative_to(kernel) for kernel in ("/proc", "/sys")):
             yield "belongs to the kernel, and must not be writable"
         for source in self._policy_files:
-            # Each step counts: a link on the way to the file could be replaced as well.
-            steps = [_real(source), *(_real(folder) for folder in source.parents)]
-            if any(step.is_relative_to(path) for step in steps):
+            if any(step.is_relative_to(path) for step in _steps(source, writable)):
                 yield f"holds the policy file {source}, which an action could then rewrite"
         imported = _existing(entry or "." for entry in sys.path)
         code = [*libraries(), *system_readable(), _real(Path(__file__).parents[2])]
@@ -112,6 +116,11 @@ class Grants:
                 f"overlaps {exposed[0]}, from which the host loads code that an action could then "
                 "rewrite; use a folder that holds only data"
             )
+
+
+def _steps(file: Path, writable: bool) -> list[Path]:
+    """Where there is writing, a link on the way to the file could be replaced as well."""
+    return [_real(file), *(map(_real, file.parents) if writable else ())]
 
 
 def _named_in(policy: Policy, key: str, path: Path) -> str:

@@ -2,16 +2,20 @@
 
 import inspect
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from typing import NamedTuple, Protocol
 
+from actwarden.findings import Finding
 from actwarden.runtime_guard.host.descriptors import Descriptor
 from actwarden.runtime_guard.host.waiting import Pending
 from actwarden.runtime_guard.wire import messages
 
 Pause = Callable[[], AbstractContextManager[None]]
 """Stops the action's wall clock for a while."""
+
+Note = Callable[[Sequence[Finding], bool], None]
+"""Records a decision and whether it admits, or raises AuditError."""
 
 
 class Reply(NamedTuple):
@@ -45,13 +49,13 @@ class Referee(Protocol):
     """Each method gives the text of a refusal, or None."""
 
     def rule_on_tool(
-        self, tool: str, bound: inspect.BoundArguments, line: int | None
+        self, tool: str, bound: inspect.BoundArguments, line: int | None, note: Note
     ) -> str | None: ...
 
     def rule_on_query(self, query: messages.Query, pause: Pause) -> str | None: ...
 
     def rule_on_destination(
-        self, host: str, port: int, line: int | None, pause: Pause
+        self, host: str, port: int, line: int | None, pause: Pause, note: Note
     ) -> str | None: ...
 
     def rule_on_addresses(

@@ -4,9 +4,11 @@ import errno
 import os
 import socket
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
+from typing import Protocol
 
+from actwarden.findings import Finding
 from actwarden.policy import Policy, addresses
 from actwarden.policy.network import Destinations
 from actwarden.results import Connection, ConnectionOutcome
@@ -20,6 +22,12 @@ from actwarden.runtime_guard.wire import messages
 from actwarden.text import one_line
 
 _LONGEST_WAIT_SECONDS = 60.0
+
+
+class ConnectionTrace(Protocol):
+    def decided(self, findings: Sequence[Finding], admitted: bool) -> None: ...
+
+    def end(self, event: Connection) -> None: ...
 
 
 def resolve(host: str, port: int) -> list[str]:
@@ -55,7 +63,7 @@ class NetworkBroker:
         open_now: Connections,
         referee: Referee,
         halt: Halt,
-        trace: Callable[[Connection], None],
+        trace: Callable[[str, int], ConnectionTrace],
     ) -> None:
         self.events: list[Connection] = []
         self.open = open_now
@@ -63,7 +71,7 @@ class NetworkBroker:
         self.listed = Destinations(policy.network.allow)
         self._budgets = policy.budgets
         self._halt = halt
-        self._trace = trace
+        self.trace = trace
         self._attempts = 0
 
     def prepare(self, request: messages.Connect, under_way: int, pause: Pause) -> Job | Reply:
@@ -73,7 +81,9 @@ class NetworkBroker:
             raise Halted
         self._attempts += 1
         job = _ConnectJob(self, request)
-        refusal = self.referee.rule_on_destination(job.host, request.port, request.line, pause)
+        refusal = self.referee.rule_on_destination(
+            job.host, request.port, request.line, pause, job.trace.decided
+        )
         if refusal is not None:
             return job.refused(refusal)
         most = self._budgets.session.open_connections
@@ -86,15 +96,12 @@ class NetworkBroker:
         """Once a tool call is admitted, and before the tool runs."""
         self.open.shut_where(lambda each: self.referee.closes(each.host, each.port, each.since))
 
-    def record(self, event: Connection) -> None:
-        self.events.append(event)
-        self._trace(event)
-
 
 class _ConnectJob(Job):
     def __init__(self, broker: NetworkBroker, request: messages.Connect) -> None:
         self.call, self.pending = request.call, waiting.Pending()
         self.host = addresses.host_name(request.host) or one_line(request.host, 255)
+        self.trace = broker.trace(self.host, request.port)
         self._broker = broker
         self._request = request
         self._since = broker.referee.tools_called()
@@ -144,4 +151,6 @@ class _ConnectJob(Job):
         return Reply(messages.NotConnected(self.call, unresolved, number, reason))
 
     def _record(self, outcome: ConnectionOutcome, address: str | None = None) -> None:
-        self._broker.record(Connection(self.host, self._request.port, address, outcome))
+        event = Connection(self.host, self._request.port, address, outcome)
+        self._broker.events.append(event)
+        self.trace.end(event)

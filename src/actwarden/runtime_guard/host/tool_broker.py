@@ -4,12 +4,13 @@ import asyncio
 import inspect
 import math
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Protocol
 
+from actwarden.findings import Finding
 from actwarden.policy.units import format_duration
 from actwarden.results import ObjectRepr, ToolCall, ToolOutcome
 from actwarden.runtime_guard.host import tool_errors, waiting
@@ -31,6 +32,8 @@ _TOOL_FAILURES = (Exception, SystemExit, asyncio.CancelledError)
 
 
 class CallTrace(Protocol):
+    def decided(self, findings: Sequence[Finding], admitted: bool) -> None: ...
+
     def active(self) -> AbstractContextManager[object]:
         """What starts in here is traced as part of the call."""
 
@@ -54,7 +57,7 @@ class ToolSetting:
     timeout: Callable[[str], float | None]
     handles: Handles
     event_loop: Callable[[], asyncio.AbstractEventLoop]
-    trace: Callable[[str], CallTrace]
+    trace: Callable[[str, inspect.BoundArguments], CallTrace]
 
 
 class ToolBroker:
@@ -104,7 +107,9 @@ class ToolBroker:
         job = ToolJob(self.setting, request, tool, bound, self._recordable(bound, request))
         self._jobs.append(job)
         try:
-            refusal = self._referee.rule_on_tool(request.name, bound, request.line)
+            refusal = self._referee.rule_on_tool(
+                request.name, bound, request.line, job.trace.decided
+            )
         except BaseException:
             job.conclude(ToolOutcome.CANCELLED)
             raise
@@ -141,7 +146,7 @@ class ToolJob(Job):
         self._invoke = partial(tool.function, *bound.args, **bound.kwargs)
         self._recorded = recorded
         self._timeout = setting.timeout(request.name)
-        self._trace = setting.trace(request.name)
+        self.trace = setting.trace(request.name, bound)
         self._started: float | None = None
 
     @property
@@ -157,7 +162,7 @@ class ToolJob(Job):
         """Gives the result for `pending`."""
         self._started = time.monotonic()
         try:
-            with self._trace.active():
+            with self.trace.active():
                 return self._invoke(), None
         except _TOOL_FAILURES as error:
             return None, error
@@ -168,7 +173,7 @@ class ToolJob(Job):
         if self._is_async:
             self.pending.set_result(self.run_here())  # This only makes the coroutine.
             return
-        with self._trace.active():
+        with self.trace.active():
             self.pending = waiting.on_new_thread(self._invoke, f"actwarden-tool-{self._name}")
 
     def finish(self) -> Reply | None:
@@ -177,7 +182,7 @@ class ToolJob(Job):
         except waiting.Cancelled as cancelled:
             result, error = None, cancelled
         if error is None and inspect.isawaitable(result):
-            with self._trace.active():
+            with self.trace.active():
                 self.pending = waiting.on_loop(result, self._setting.event_loop())
             return None
         if error is None:
@@ -209,7 +214,7 @@ class ToolJob(Job):
     def conclude(self, outcome: ToolOutcome, exception: BaseException | None = None) -> None:
         seconds = 0.0 if self._started is None else time.monotonic() - self._started
         self.record = ToolCall(self._name, self._recorded, outcome, exception, seconds)
-        self._trace.end(self.record)
+        self.trace.end(self.record)
         # The broker keeps the job until the action ends, and these may be large.
         self._invoke, self.pending = partial(int), waiting.Pending()
 

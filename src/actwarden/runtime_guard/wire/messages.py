@@ -12,6 +12,7 @@ MAX_TEXT = 2**19
 MAX_REFUSED_FILES = 20
 MAX_NAMES = 64
 MAX_FIGURES = 50
+MAX_REPORTED = 40
 MAX_FIGURE_BYTES = 32 * 2**20
 
 Name = Annotated[str, msgspec.Meta(max_length=MAX_NAME)]
@@ -133,6 +134,8 @@ class Run(Message):
     tools: list[ToolSpec] | None
     """All of the session's tools, or None if they have not changed."""
     variables: dict[str, Value]
+    observed: bool = False
+    """Whether to report its imports and file opens."""
 
 
 class ToolError(Message):
@@ -247,6 +250,13 @@ class RefusedFile(Message):
     line: Line
 
 
+class Activity(Message):
+    imports: Annotated[tuple[Name, ...], msgspec.Meta(max_length=MAX_REPORTED)]
+    files: Annotated[tuple[tuple[Name, bool], ...], msgspec.Meta(max_length=MAX_REPORTED)]
+    """Each path, and whether it was opened for writing."""
+    capped: bool
+
+
 class Done(Message):
     number: int
     value: Value | None = None
@@ -257,6 +267,7 @@ class Done(Message):
         tuple[RefusedFile, ...], msgspec.Meta(max_length=MAX_REFUSED_FILES)
     ] = ()
     figures: Annotated[tuple[bytes, ...], msgspec.Meta(max_length=MAX_FIGURES)] = ()
+    activity: Activity | None = None
 
 
 class Forked(Message):

@@ -16,6 +16,7 @@ from typing import Any
 
 from actwarden.runtime_guard.wire import messages
 from actwarden.runtime_guard.worker import callees
+from actwarden.runtime_guard.worker.activity import Activity
 from actwarden.runtime_guard.worker.exports import sendable
 from actwarden.runtime_guard.worker.host_line import HostLine, ImportRefused, Refused
 from actwarden.runtime_guard.worker.origins import Origins
@@ -24,7 +25,11 @@ _IMPORT_NAME = opcode.opmap["IMPORT_NAME"]
 
 
 class Guardrail:
-    def __init__(self, config: messages.Guardrail, host: HostLine, origins: Origins) -> None:
+    def __init__(
+        self, config: messages.Guardrail, host: HostLine, origins: Origins, activity: Activity
+    ) -> None:
+        self._activity = activity
+        self._watching = False
         self._config = config
         self._host = host
         self._origins = origins
@@ -34,7 +39,7 @@ class Guardrail:
         # What the action has given to `exec` or `eval`, by id, as code compares by value.
         self._adopted: weakref.WeakValueDictionary[int, CodeType] = weakref.WeakValueDictionary()
         if config.imports:
-            self._guard_imports()
+            self.watch_imports()
 
     def events(self) -> list[str]:
         """The audit events that `on_event` needs."""
@@ -67,7 +72,10 @@ class Guardrail:
         if event == "exec" and isinstance(arguments[0], CodeType):
             self._adopted.update((id(code), code) for code in _with_nested(arguments[0]))
 
-    def _guard_imports(self) -> None:
+    def watch_imports(self) -> None:
+        if self._watching:
+            return
+        self._watching = True
         import_module = importlib.import_module
 
         def guarded(original: Callable[..., ModuleType]) -> Callable[..., ModuleType]:
@@ -81,7 +89,7 @@ class Guardrail:
                 try:
                     frame = sys._getframe().f_back
                     if frame and not level and self._asks_for_import(frame, globals, fromlist):
-                        self._judge_import(name, fromlist)
+                        self._on_import(name, fromlist, checked=self._was_checked(frame))
                     return original(name, globals, locals, fromlist, level)
                 except BaseException as error:
                     _leave_out_guard(error)
@@ -95,7 +103,7 @@ class Guardrail:
                 frame = sys._getframe().f_back
                 if frame and self._is_own(frame) and isinstance(name, str):
                     relative = name.startswith(".") and package
-                    self._judge_import(
+                    self._on_import(
                         importlib.util.resolve_name(name, package) if relative else name
                     )
                 return import_module(name, package)
@@ -113,15 +121,25 @@ class Guardrail:
         if not self._is_own(frame):
             return False
         if code.co_code[frame.f_lasti] == _IMPORT_NAME:
-            return self._config.recheck or not self._origins.is_action(code.co_filename)
+            return True
         # Native code has no frame of its own. It imports with just these arguments.
         native = scope is frame.f_globals and type(fromlist) is list and not fromlist
         if native and "__import__" in code.co_names:
             return bool(callees.called_at(frame, ("__import__",)))
         return not native
 
-    def _judge_import(self, module: object, members: object = None) -> None:
-        if isinstance(module, str) and module not in ("", "__main__"):
+    def _was_checked(self, frame: FrameType) -> bool:
+        code = frame.f_code
+        is_statement = code.co_code[frame.f_lasti] == _IMPORT_NAME
+        return (
+            is_statement and not self._config.recheck and self._origins.is_action(code.co_filename)
+        )
+
+    def _on_import(self, module: object, members: object = None, *, checked: bool = False) -> None:
+        if not isinstance(module, str) or module in ("", "__main__"):
+            return
+        self._activity.note_import(module)
+        if self._config.imports and not checked:
             listed = members if isinstance(members, list | tuple) else ()
             named = [each for each in listed if isinstance(each, str) and each != "*"]
             self._judge("import", (module, *named), ImportRefused)

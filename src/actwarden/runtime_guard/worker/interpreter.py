@@ -14,6 +14,7 @@ from typing import Any, NoReturn
 
 from actwarden.runtime_guard.wire import messages, values
 from actwarden.runtime_guard.worker import exports, failures, tools
+from actwarden.runtime_guard.worker.activity import Activity
 from actwarden.runtime_guard.worker.audit import AuditHook
 from actwarden.runtime_guard.worker.compat import figures
 from actwarden.runtime_guard.worker.guardrail import Guardrail
@@ -55,8 +56,9 @@ class Interpreter:
         host.current_line = self._origins.current_line
         most = config.max_iterations
         self._counter = None if most is None else IterationCounter(most, host)
-        guardrail = Guardrail(config, host, self._origins)
-        self._refusals = RefusalWatch(spec, self._origins)
+        self._activity = Activity()
+        self._guardrail = guardrail = Guardrail(config, host, self._origins, self._activity)
+        self._refusals = RefusalWatch(spec, self._origins, self._activity)
         self._network = Network(host) if config.network else None
         self._audit = AuditHook()
         self._audit.subscribe(guardrail.events(), guardrail.on_event)
@@ -101,10 +103,14 @@ class Interpreter:
         with self._audit.paused():
             failure = None if error is None else failures.describe(error, self._origins)
             refused = self._refusals.take(failures.underlying(error, self._origins))
-        return messages.Done(number, value, text, finished, failure, refused, images)
+        activity = self._activity.report()
+        return messages.Done(number, value, text, finished, failure, refused, images, activity)
 
     def _prepare(self, action: messages.Run) -> None:
         self._answer = None
+        self._activity.begin(action.observed)
+        if action.observed:
+            self._guardrail.watch_imports()
         self._streams.restore()
         self._origins.begin(action.number, action.source)
         if action.tools is not None:

@@ -7,12 +7,14 @@ process before the kernel sees them, so that the host does not report those eith
 import contextlib
 import errno
 import os
+import sys
 import threading
 from collections.abc import Callable, Iterable
 from types import FrameType
 from typing import Any
 
 from actwarden.runtime_guard.wire.messages import MAX_NAME, MAX_REFUSED_FILES, RefusedFile, Spawn
+from actwarden.runtime_guard.worker.activity import Activity
 from actwarden.runtime_guard.worker.compat import probes
 from actwarden.runtime_guard.worker.exports import sendable
 from actwarden.runtime_guard.worker.host_line import is_hosts
@@ -22,7 +24,11 @@ _NO_FOLDER_DESCRIPTOR = (None, -1)
 
 
 class RefusalWatch:
-    def __init__(self, spec: Spawn, origins: Origins) -> None:
+    def __init__(self, spec: Spawn, origins: Origins, activity: Activity) -> None:
+        self._activity = activity
+        self._libraries_own = _prefixes(
+            [spec.home, *map(os.fsencode, {sys.prefix, sys.base_prefix})]
+        )
         self._origins = origins
         self._writable = _prefixes(spec.writable)
         self._readable = _prefixes(spec.readable) + self._writable
@@ -72,6 +78,17 @@ class RefusalWatch:
         if not flags & os.O_PATH:
             writing = bool(flags & (os.O_WRONLY | os.O_RDWR | os.O_TRUNC | os.O_CREAT))
             self._consider(path, writing=writing, creating=bool(flags & os.O_CREAT))
+            if self._activity.observed and (resolved := _resolved(path)):
+                self._note_open(resolved, writing)
+
+    def _note_open(self, path: str, writing: bool) -> None:
+        name = path.removeprefix(os.path.join(self._origins.workspace, ""))
+        if (library := self._library_frames()) and (
+            probes.is_library_file(path if name == path else "/", library, self._origins.source)
+            or (name == path and _within(path, self._libraries_own))
+        ):
+            return
+        self._activity.note_open(name, writing)
 
     def _open_database(self, path: object) -> None:
         if isinstance(path, os.PathLike) or not str(path).startswith((":memory:", "file:")):

@@ -1,0 +1,134 @@
+"""An action with all that was recorded of it, and ways to choose among actions."""
+
+import fnmatch
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass, field
+from datetime import datetime
+
+from actwarden.results import Status
+from actwarden.telemetry import entries
+from actwarden.telemetry.evidence import code_digest
+
+STATUSES = (*(status.value for status in Status), "interrupted", "unfinished")
+
+# Beyond this many at one time, the oldest is taken to have died with its host.
+_MOST_UNDER_WAY = 5000
+
+
+@dataclass(slots=True)
+class RecordedAction:
+    """Its parts have the fields of the log's records."""
+
+    start: entries.ActionEntry
+    result: entries.ResultEntry | None = None
+    approvals: list[entries.ApprovalEntry] = field(default_factory=list)
+    calls: list[entries.ToolEntry] = field(default_factory=list)
+    connections: list[entries.ConnectEntry] = field(default_factory=list)
+    tool_results: dict[int, entries.ToolResultEntry] = field(default_factory=dict)
+    connect_results: dict[int, entries.ConnectResultEntry] = field(default_factory=dict)
+
+    @property
+    def status(self) -> str:
+        return "unfinished" if self.result is None else self.result.status
+
+    @property
+    def ran(self) -> bool:
+        """Whether it is known to have been started."""
+        return self.result is not None and self.result.ran
+
+    @property
+    def findings(self) -> list[entries.Noted]:
+        """The host's, and then those that the worker claimed."""
+        if self.result is None or self.result.status == "interrupted":
+            return [*self.start.findings, *(f for each in self.requests for f in each.findings)]
+        return [*self.result.findings, *self.claimed.findings]
+
+    @property
+    def requests(self) -> list[entries.ToolEntry | entries.ConnectEntry]:
+        """Its tool calls and connections, in order."""
+        both: list[entries.ToolEntry | entries.ConnectEntry] = [*self.calls, *self.connections]
+        return sorted(both, key=lambda each: each.call)
+
+    @property
+    def claimed(self) -> entries.Claims:
+        return (self.result and self.result.claimed) or entries.Claims()
+
+    @property
+    def exact_code(self) -> str | None:
+        """None if it was hashed, redacted or cut."""
+        code = self.start.code
+        return code if code is not None and code_digest(code) == self.start.code_sha256 else None
+
+    def outcome(self, request: entries.ToolEntry | entries.ConnectEntry) -> str:
+        result = self.tool_results.get(request.call) or self.connect_results.get(request.call)
+        return result.outcome if result else "unfinished" if request.admitted else "denied"
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Selection:
+    """An action is chosen if it fits one entry of each list that is not empty."""
+
+    statuses: Collection[str] = ()
+    rules: Collection[str] = ()
+    """These and `tools` may have a `*`."""
+    tools: Collection[str] = ()
+    sessions: Collection[str] = ()
+    """The beginnings of ids."""
+    since: datetime | None = None
+    until: datetime | None = None
+
+    def __post_init__(self) -> None:
+        if unknown := [status for status in self.statuses if status not in STATUSES]:
+            raise ValueError(f"{unknown[0]!r} is no status; there are {', '.join(STATUSES)}")
+        if self.since and self.until and self.since > self.until:
+            raise ValueError("the period ends before it starts")
+
+    def __contains__(self, action: RecordedAction) -> bool:
+        start = action.start
+        return (
+            (not self.statuses or action.status in self.statuses)
+            and (not self.sessions or start.session.startswith(tuple(self.sessions)))
+            and (self.since is None or start.time >= self.since)
+            and (self.until is None or start.time < self.until)
+            and (not self.tools or _any_fits((each.tool for each in action.calls), self.tools))
+            and (not self.rules or _any_fits((each.rule for each in action.findings), self.rules))
+        )
+
+
+def gathered(steps: Iterable[entries.Step]) -> Iterator[RecordedAction]:
+    """Each action once it has ended, so those of one session come in order."""
+    under_way: dict[tuple[str, int], RecordedAction] = {}
+    for step in steps:
+        key = step.session, step.action
+        if isinstance(step, entries.ActionEntry):
+            # Only a wrapped executor can have two under way.
+            over = [key, (step.session, step.action - 1)] if step.executor == "own" else [key]
+            yield from (under_way.pop(each) for each in over if each in under_way)
+            if len(under_way) >= _MOST_UNDER_WAY:
+                yield under_way.pop(next(iter(under_way)))
+            under_way[key] = RecordedAction(step)
+        elif key in under_way:  # Otherwise it started in the file before this one.
+            _add(under_way[key], step)
+            if isinstance(step, entries.ResultEntry):
+                yield under_way.pop(key)
+    yield from under_way.values()
+
+
+def _add(action: RecordedAction, step: entries.Step) -> None:
+    match step:
+        case entries.ResultEntry():
+            action.result = step
+        case entries.ToolEntry():
+            action.calls.append(step)
+        case entries.ToolResultEntry():
+            action.tool_results[step.call] = step
+        case entries.ApprovalEntry():
+            action.approvals.append(step)
+        case entries.ConnectEntry():
+            action.connections.append(step)
+        case entries.ConnectResultEntry():
+            action.connect_results[step.call] = step
+
+
+def _any_fits(names: Iterable[str], patterns: Collection[str]) -> bool:
+    return any(fnmatch.fnmatchcase(name, pattern) for name in names for pattern in patterns)

@@ -1,0 +1,79 @@
+"""Turns examples from a history into policy tests. Only those that hold on their own are kept."""
+
+import keyword
+from collections.abc import Iterator
+from typing import Any
+
+from actwarden.analyzers import Bindings
+from actwarden.audit import toml_text
+from actwarden.audit.usage import Usage
+from actwarden.checking import Checker
+from actwarden.findings import Effect, strength
+from actwarden.policy import Policy
+from actwarden.policy.tool_rules import ToolJudge
+from actwarden.policy.violations import Arbiter
+from actwarden.telemetry import arguments
+from actwarden.telemetry.entries import ToolEntry
+
+_Case = dict[str, Any]
+
+
+def test_file(usage: Usage, policy: Policy) -> str:
+    checker = Checker(policy, Arbiter(policy))
+    calls = [each for each in usage.refused_examples.values() if isinstance(each, ToolEntry)]
+    tools = sorted({*usage.calls_in_a_session, *(call.tool for call in calls), *_named_in(policy)})
+    codes = {f"admitted {n}": code for n, code in enumerate(usage.allowed_examples, 1)}
+    cases: list[_Case] = []
+    for (rule, name), example in usage.refused_examples.items():
+        title = f"refused by {rule}" + f": {name}" * bool(name)
+        if isinstance(example, ToolEntry):
+            cases += _call_cases(title, example, ToolJudge(policy, Arbiter(policy)))
+        else:
+            codes[title] = example
+    for position, (title, code) in enumerate(codes.items()):
+        verdict = checker.check(code, Bindings().with_values(*tools), tools).verdict
+        if verdict.effect is Effect.ASK or verdict.allowed == title.startswith("admitted"):
+            rules = (f.rule for f in verdict.findings if f.effect is verdict.effect)
+            case = {"name": title, "code": code, "expect": verdict.effect.value, "run": False}
+            cases.insert(min(position, len(cases)), case | _with_rule(next(rules, None)))
+    stubs: dict[str, Any] = {tool: {"parameters": "**arguments"} for tool in tools}
+    return toml_text.dumps({"policy": "learned.toml", "tools": stubs, "cases": cases})
+
+
+def _call_cases(title: str, call: ToolEntry, judge: ToolJudge) -> Iterator[_Case]:
+    """A stub takes keywords, so each argument that was kept whole is passed by name."""
+    given = dict(call.arguments or {})
+    for name in [name for name in given if name.startswith("**")]:
+        given |= given.pop(name)
+    given = {
+        name: value
+        for name, value in given.items()
+        if name.isidentifier() and not keyword.iskeyword(name) and _is_literal(value)
+    }
+    violations = judge.violations(call.tool, arguments.decode(given), {})
+    strongest = max(violations, key=lambda each: strength(each.effect), default=None)
+    if strongest is not None and strongest.effect is not Effect.WARN:
+        code = f"{call.tool}({', '.join(f'{name}={value!r}' for name, value in given.items())})"
+        yield {
+            "name": title,
+            "code": code,
+            "expect": strongest.effect.value,
+            "rule": strongest.rule,
+        }
+
+
+def _is_literal(value: object) -> bool:
+    if isinstance(value, dict):
+        return "$" not in value and all(map(_is_literal, value.values()))
+    return not isinstance(value, list) or all(map(_is_literal, value))
+
+
+def _named_in(policy: Policy) -> Iterator[str]:
+    in_rules = (name for rule in policy.rules for name in rule.tool + rule.after)
+    return (
+        name for name in (*policy.tools.deny, *policy.tools.max_calls, *in_rules) if "*" not in name
+    )
+
+
+def _with_rule(rule: str | None) -> _Case:
+    return {} if rule is None else {"rule": rule}

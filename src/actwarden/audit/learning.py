@@ -1,0 +1,155 @@
+"""Proposes the narrowest policy that admits what a history shows. It only ever narrows."""
+
+import datetime
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from operator import attrgetter
+from typing import Any
+
+from actwarden.audit import learned_cases, toml_text
+from actwarden.audit.history import History
+from actwarden.audit.usage import Usage, usage_of
+from actwarden.errors import AuditError
+from actwarden.findings import Effect, strength
+from actwarden.policy import Policy, addresses
+from actwarden.policy.network import Destinations, with_clients
+from actwarden.rules.checks import DEFAULT_EFFECTS
+from actwarden.rules.patterns import NamePatterns, is_pattern
+
+# A first import takes a second or two, and far longer on a busy machine.
+_LEAST_SECONDS = {"action.wall_time": 5, "action.cpu_time": 5, "action.total_time": 60}
+
+
+@dataclass(frozen=True, slots=True)
+class Learned:
+    policy: str
+    """TOML."""
+    tests: str
+    """A test file, for that policy saved beside it as `learned.toml`."""
+
+
+def learn(
+    history: History, policy: Policy | None = None, *, headroom: float = 2, calls: bool = False
+) -> Learned:
+    """Narrows `policy`, or else the last one in the log, and keeps all its denials and rules.
+
+    Budgets become `headroom` times the most that was used. With `calls`, only the functions that
+    were called remain allowed.
+    """
+    if not 1 <= headroom <= 1e6:
+        raise ValueError(f"The headroom must be from 1 to 1,000,000, not {headroom}.")
+    usage = usage_of(history)
+    base = policy or _recorded_policy(history)
+    if not usage.admitted:
+        raise AuditError(f"No action in {history.path} was admitted, so there is nothing to learn.")
+    table = base.as_table()
+    table["mode"] = "enforce"
+    # What unknown code needs is unknown, so those lists then stay as they are.
+    if not usage.unreadable:
+        table["imports"]["allow"] = _imports(usage, base)
+        table["checks"] |= _tightened_checks(usage, base)
+        if calls or base.calls.default == "deny":
+            table["calls"] |= {"default": "deny", "allow": _calls(usage, base)}
+    _narrow_tools(table["tools"], usage, base, headroom)
+    listed = Destinations(base.network.allow)
+    table["network"]["allow"] = sorted(
+        addresses.spelled(*each) for each in usage.destinations if _is_listed(listed, *each)
+    )
+    for key, peak in usage.peaks.items():
+        scope, name = key.split(".")
+        wanted = max(math.ceil(peak * headroom), _LEAST_SECONDS.get(key, 0))
+        if (limit := attrgetter(key)(base.budgets)) is None or wanted < limit:
+            table["budgets"][scope][name] = f"{wanted}s" if key in _LEAST_SECONDS else wanted
+    text = toml_text.dumps(_without_defaults(table, Policy().as_table()) | {"version": 1})
+    learned = Policy.loads(text)
+    notes = toml_text.comment(_notes(usage, learned))
+    return Learned(f"{notes}\n{text}", learned_cases.test_file(usage, learned))
+
+
+def _recorded_policy(history: History) -> Policy:
+    if history.last_policy is None:
+        raise AuditError(f"{history.path} records no policy; give the one that is to be narrowed.")
+    table, today = history.last_policy.settings, datetime.date.today().isoformat()
+    current = [each for each in table.get("exceptions", ()) if each.get("expires", today) >= today]
+    return Policy.loads(toml_text.dumps(table | {"exceptions": current}))
+
+
+def _imports(usage: Usage, base: Policy) -> list[str]:
+    allowed = NamePatterns(with_clients(base))
+    granted = set()
+    for module, member in usage.imports:
+        granted.update([name for name in (module, f"{module}.{member}") if allowed.match(name)][:1])
+    # `import os.path` also binds `os`.
+    so_far = NamePatterns(granted)
+    for name in (name for name in usage.reached if not so_far.reaches(name)):
+        granted.update([part for part in _beginnings(name) if allowed.match(part)][:1])
+    return _fewest(granted)
+
+
+def _calls(usage: Usage, base: Policy) -> list[str]:
+    allowed = NamePatterns(base.calls.allow if base.calls.default == "deny" else ["*"])
+    return _fewest(filter(allowed.match, usage.called))
+
+
+def _tightened_checks(usage: Usage, base: Policy) -> dict[str, str]:
+    return {
+        check: max(effect, base.checks.get(check, effect), key=strength).value
+        for check, effect in DEFAULT_EFFECTS.items()
+        if check not in usage.checks and effect is not Effect.ALLOW
+    }
+
+
+def _narrow_tools(table: dict[str, Any], usage: Usage, base: Policy, headroom: float) -> None:
+    allowed = NamePatterns(["*"] if base.tools.allow is None else base.tools.allow)
+    table["allow"] = _fewest(filter(allowed.match, usage.calls_in_a_session))
+    for tool in table["allow"]:
+        wanted = math.ceil(usage.calls_in_a_session[tool] * headroom)
+        limit = base.tools.max_calls.get(tool)
+        table["max_calls"][tool] = wanted if limit is None else min(wanted, limit)
+
+
+def _is_listed(listed: Destinations, host: str, port: int) -> bool:
+    """A `*` lists no private address, and naming one here would."""
+    is_address = ":" in host or host.replace(".", "").isdigit()
+    return bool(listed.covering(host, port) and (not is_address or listed.usable([host], port)))
+
+
+def _beginnings(name: str) -> Iterator[str]:
+    parts = name.split(".")
+    return (".".join(parts[:length]) for length in range(1, len(parts) + 1))
+
+
+def _fewest(names: Iterable[str]) -> list[str]:
+    """A name from an action must not become a pattern."""
+    plain = {name for name in names if "*" not in name and is_pattern(name)}
+    return sorted(name for name in plain if plain.isdisjoint([*_beginnings(name)][:-1]))
+
+
+def _without_defaults(table: dict[str, Any], defaults: dict[str, Any]) -> dict[str, Any]:
+    return {
+        key: _without_defaults(value, defaults[key])
+        if isinstance(value, dict) and isinstance(defaults.get(key), dict)
+        else value
+        for key, value in table.items()
+        if key not in defaults or value != defaults[key]
+    }
+
+
+def _notes(usage: Usage, learned: Policy) -> Iterator[str]:
+    yield (
+        f"Learned from the {usage.admitted:,} of {usage.actions:,} actions that were admitted. "
+        "Read it before you use it: it admits what was seen, wise or not. Files and memory are as "
+        "they were, since no record shows all that an action needs of them."
+    )
+    if usage.unreadable:
+        yield (
+            f"The code of {usage.unreadable:,} is not known, so imports, calls and checks are as "
+            "they were too."
+        )
+    importable = NamePatterns(with_clients(learned))
+    if claimed := sorted(name for name in usage.claimed_imports if not importable.reaches(name)):
+        yield f"Not granted, as only a worker says they were used: {', '.join(claimed[:40])}."
+    if usage.refused:
+        listed = ", ".join(f"{name} ({rule})" if name else rule for rule, name in usage.refused)
+        yield f"Refused, or let through only by audit mode, and so not learned from: {listed}."

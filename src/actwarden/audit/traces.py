@@ -1,0 +1,157 @@
+"""Reads actions back from spans in OTLP JSON lines."""
+
+import contextlib
+import json
+from collections.abc import Iterable, Iterator
+from datetime import UTC, datetime
+from typing import Any
+
+import msgspec
+
+from actwarden.audit.lines import Line
+from actwarden.errors import AuditError
+from actwarden.telemetry import entries
+
+_MOST_AWAITED = 5000
+
+_Fields = dict[str, Any]
+
+
+def is_trace(line: Line) -> bool:
+    return line.data.replace(b" ", b"", 4).startswith(b'{"resource')
+
+
+def steps(lines: Iterable[Line], label: str) -> Iterator[entries.Step]:
+    """A tool's span ends before its action's, and waits here for it."""
+    awaiting: dict[tuple[str, int], list[entries.Step]] = {}
+    found = False
+    for line in lines:
+        try:
+            for span in _spans(json.loads(line.data)):
+                own = _attributes(span)
+                if "actwarden.session.id" not in own:
+                    continue
+                key = own["actwarden.session.id"], own["actwarden.action.number"]
+                place = {
+                    "session": key[0],
+                    "action": key[1],
+                    "time": _time(span["startTimeUnixNano"]),
+                }
+                if "actwarden.admitted" in own:
+                    awaiting.setdefault(key, []).extend(_tool_call(own, place))
+                    if len(awaiting) > _MOST_AWAITED:
+                        del awaiting[next(iter(awaiting))]
+                elif "actwarden.code.sha256" in own and "actwarden.status" in own:
+                    found = True
+                    yield from _action(span, own, place, awaiting.pop(key, []))
+        except (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError):
+            if line.ended or not found:  # Otherwise its writer was cut short.
+                raise AuditError(f"{label}:{line.number} is not OTLP JSON of our spans.") from None
+    if not found:
+        raise AuditError(f"{label} holds no span of an action.")
+
+
+def _spans(request: _Fields) -> Iterator[_Fields]:
+    for resource in request.get("resourceSpans", ()):
+        for scope in resource.get("scopeSpans", ()):
+            if scope.get("scope", {}).get("name") == "actwarden":
+                yield from scope.get("spans", ())
+
+
+def _action(
+    span: _Fields, own: _Fields, place: _Fields, requests: list[entries.Step]
+) -> Iterator[entries.Step]:
+    events = [(each["name"], _attributes(each)) for each in span.get("events", ())]
+
+    def named(*kinds: str) -> list[_Fields]:
+        return [fields for name, fields in events if name.removeprefix("actwarden.") in kinds]
+
+    findings = [_finding(each) for each in named("refusal", "warning")]
+    start = {
+        "policy": own["actwarden.policy.sha256"],
+        "code_sha256": own["actwarden.code.sha256"],
+        "code": own.get("input.value"),
+        "findings": [each for each in findings if each["origin"] == "static"],
+        "trace_id": span.get("traceId"),
+        "span_id": span.get("spanId"),
+        **_under(own, "actwarden.", "verdict", "executor"),
+        **_under(own, "actwarden.session.", "tools", "given", "fresh", "single_use"),
+    }
+    yield msgspec.convert(place | start, entries.ActionEntry)
+    for each in named("approval"):
+        approval = _under(each, "actwarden.", "rule", "name", "approved")
+        yield msgspec.convert(place | approval, entries.ApprovalEntry)
+    for each in named("connection"):
+        call = place | {"call": each["actwarden.call.number"]}
+        admitted = each["actwarden.admitted"]
+        asked = {"host": each["server.address"], "port": each["server.port"], "admitted": admitted}
+        asked["findings"] = _verdict_as_findings(each)
+        requests.append(msgspec.convert(call | asked, entries.ConnectEntry))
+        if admitted:
+            ended = {
+                "outcome": each["actwarden.outcome"],
+                "address": each.get("network.peer.address"),
+            }
+            requests.append(msgspec.convert(call | ended, entries.ConnectResultEntry))
+    yield from sorted(requests, key=lambda each: getattr(each, "call", 0))
+    claimed = {
+        "findings": [each for each in findings if each["origin"] == "worker"],
+        "finished": own["actwarden.finished"],
+        "imports": [each["actwarden.name"] for each in named("import")],
+        "files": [
+            {"path": each["file.path"], "writing": each["actwarden.writing"]}
+            for each in named("file_open")
+        ],
+    }
+    result = {
+        "time": _time(span["endTimeUnixNano"]),
+        "status_from": own["actwarden.status.from"],
+        "findings": [each for each in findings if each["origin"] != "worker"],
+        "claimed": claimed,
+        **_under(own, "actwarden.", "status", "state", "ran"),
+        **_under(own, "actwarden.usage.", "wall_seconds", "cpu_seconds", "peak_memory_bytes"),
+    }
+    yield msgspec.convert(place | result, entries.ResultEntry)
+
+
+def _tool_call(own: _Fields, place: _Fields) -> Iterator[entries.Step]:
+    call = place | {"call": own["actwarden.call.number"]}
+    asked = {"tool": own["gen_ai.tool.name"], "admitted": own["actwarden.admitted"]}
+    asked["findings"] = _verdict_as_findings(own)
+    # An exporter may have cut them short.
+    with contextlib.suppress(KeyError, ValueError):
+        asked["arguments"] = json.loads(own["gen_ai.tool.call.arguments"])
+    yield msgspec.convert(call | asked, entries.ToolEntry)
+    if asked["admitted"]:
+        ended = {"outcome": own["actwarden.outcome"], **_under(own, "actwarden.", "seconds")}
+        yield msgspec.convert(call | ended, entries.ToolResultEntry)
+
+
+def _verdict_as_findings(own: _Fields) -> list[_Fields]:
+    effect = own.get("actwarden.verdict", "deny")
+    enforced = effect == "warn" or not own["actwarden.admitted"]
+    common = {"effect": effect, "enforced": enforced, "origin": "host"}
+    return [{"rule": rule, **common} for rule in own.get("actwarden.rules", ())]
+
+
+def _finding(event: _Fields) -> _Fields:
+    fields = _under(event, "actwarden.", "rule", "name", "effect", "enforced", "origin", "message")
+    return fields | {"line": event.get("code.line.number")}
+
+
+def _under(fields: _Fields, prefix: str, *names: str) -> _Fields:
+    return {name: fields[prefix + name] for name in names if prefix + name in fields}
+
+
+def _attributes(holder: _Fields) -> _Fields:
+    return {each["key"]: _value(each["value"]) for each in holder.get("attributes", ())}
+
+
+def _value(typed: _Fields) -> Any:
+    if "arrayValue" in typed:
+        return [_value(each) for each in typed["arrayValue"].get("values", ())]
+    return int(typed["intValue"]) if "intValue" in typed else next(iter(typed.values()), None)
+
+
+def _time(nanoseconds: str | int) -> datetime:
+    return datetime.fromtimestamp(int(nanoseconds) / 1e9, UTC)

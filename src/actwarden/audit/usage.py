@@ -1,0 +1,144 @@
+"""Sums up what the admitted actions of a history used."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+from actwarden.analyzers import Root
+from actwarden.audit.actions import RecordedAction
+from actwarden.audit.sessions import Past, Sessions
+from actwarden.checking import Checked, Checker
+from actwarden.findings import Effect, Origin
+from actwarden.policy import Policy, addresses
+from actwarden.policy.network import is_public
+from actwarden.policy.violations import Arbiter
+from actwarden.rules.checks import DEFAULT_EFFECTS
+from actwarden.telemetry.entries import ToolEntry
+
+# An action can make up any number of names.
+_MOST_NAMES = 20_000
+_MOST_EXAMPLES = 40
+_LONGEST_EXAMPLE = 2000
+_PROBE = "\n".join(
+    ['extends = "kernel-only"', *(f'checks."{c}" = "warn"' for c in DEFAULT_EFFECTS)]
+)
+
+_T = TypeVar("_T")
+
+
+@dataclass(slots=True)
+class Usage:
+    actions: int = 0
+    admitted: int = 0
+    unreadable: int = 0
+    """Admitted actions whose code is not known."""
+    imports: set[tuple[str, str | None]] = field(default_factory=set)
+    reached: set[str] = field(default_factory=set)
+    """Dotted names within modules."""
+    called: set[str] = field(default_factory=set)
+    checks: set[str] = field(default_factory=set)
+    destinations: set[tuple[str, int]] = field(default_factory=set)
+    calls_in_a_session: Counter[str] = field(default_factory=Counter)
+    peaks: dict[str, float] = field(default_factory=dict)
+    """By the key of the budget."""
+    claimed_imports: set[str] = field(default_factory=set)
+    refused: dict[tuple[str, str], None] = field(default_factory=dict)
+    allowed_examples: list[str] = field(default_factory=list)
+    refused_examples: dict[tuple[str, str], str | ToolEntry] = field(default_factory=dict)
+    """By rule and name."""
+
+
+def usage_of(actions: Iterable[RecordedAction]) -> Usage:
+    usage, sessions = Usage(), Sessions()
+    probe = Policy.loads(_PROBE)
+    checker = Checker(probe, Arbiter(probe))
+    for action in actions:
+        usage.actions += 1
+        past, code = sessions.before(action), action.start.code
+        _note_refusals(usage, action)
+        checked = None
+        if action.ran and code is not None:
+            checked = checker.check(code, past.bindings_for(action), action.start.tools)
+        past.go_on(action, checked)
+        if action.ran and not _only_audit_mode_let_it_run(action):
+            usage.admitted += 1
+            _note_code(usage, action, checked)
+            _note_requests(usage, action, past)
+            _note_peaks(usage, action, past)
+    return usage
+
+
+def _only_audit_mode_let_it_run(action: RecordedAction) -> bool:
+    refusing = (f for f in action.start.findings if f.effect in (Effect.ASK, Effect.DENY))
+    return any(not finding.enforced for finding in refusing)
+
+
+def _note_refusals(usage: Usage, action: RecordedAction) -> None:
+    for finding in action.findings:
+        is_refusal = finding.stops or finding.effect is Effect.DENY
+        if not is_refusal or finding.rule == "syntax" or len(usage.refused) >= _MOST_EXAMPLES:
+            continue
+        key = finding.rule, finding.name or ""
+        usage.refused[key] = None
+        code = action.exact_code
+        if finding.origin is Origin.STATIC and code and len(code) <= _LONGEST_EXAMPLE:
+            usage.refused_examples.setdefault(key, code)
+    for call in action.calls:
+        for finding in () if call.admitted else call.findings:
+            if (finding.rule, call.tool) in usage.refused:
+                usage.refused_examples.setdefault((finding.rule, call.tool), call)
+
+
+def _note_code(usage: Usage, action: RecordedAction, checked: Checked | None) -> None:
+    if checked is None or checked.uses is None:
+        usage.unreadable += 1
+        return
+    known = len(usage.imports)
+    _add(usage.imports, checked.uses.imports)
+    for meanings, called in checked.uses.references:
+        _add(usage.reached, (each.name for each in meanings if each.root is Root.MODULE))
+        if called:
+            certain = [m.name for m in meanings if m.root in (Root.MODULE, Root.BUILTIN)]
+            _add(usage.called, certain or (m.name for m in meanings if m.root is Root.STAR_IMPORT))
+    usage.checks.update(finding.rule for finding in checked.verdict.findings)
+    _add(usage.claimed_imports, action.claimed.imports)
+    brings_news = len(usage.imports) > known or not usage.allowed_examples
+    brings_news |= any(c.admitted and c.tool not in usage.calls_in_a_session for c in action.calls)
+    code, has_room = action.exact_code, len(usage.allowed_examples) < _MOST_EXAMPLES
+    if brings_news and has_room and code and len(code) <= _LONGEST_EXAMPLE:
+        usage.allowed_examples.append(code)
+
+
+def _note_requests(usage: Usage, action: RecordedAction, past: Past) -> None:
+    past.calls.update(call.tool for call in action.calls if call.admitted)
+    past.attempted_calls += len(action.calls)
+    usage.calls_in_a_session |= past.calls
+    for asked in action.connections:
+        result = action.connect_results.get(asked.call)
+        if asked.admitted and result and result.outcome != "denied":
+            inward = result.address and not is_public(result.address)
+            hosts = [asked.host, *([result.address] if inward else [])]
+            names = filter(None, (addresses.host_name(host or "") for host in hosts))
+            _add(usage.destinations, ((name, asked.port) for name in names))
+
+
+def _note_peaks(usage: Usage, action: RecordedAction, past: Past) -> None:
+    result = action.result
+    if result is None or result.status in ("over_budget", "interrupted"):
+        return
+    for key, amount in (
+        ("action.wall_time", result.wall_seconds),
+        ("action.cpu_time", result.cpu_seconds),
+        ("action.total_time", (result.time - action.start.time).total_seconds()),
+        ("action.tool_calls", len(action.calls)),
+        ("action.connections", len(action.connections)),
+        ("session.actions", action.start.action),
+        ("session.tool_calls", past.attempted_calls),
+    ):
+        usage.peaks[key] = max(usage.peaks.get(key, 0), amount)
+
+
+def _add(seen: set[_T], more: Iterable[_T]) -> None:
+    if len(seen) < _MOST_NAMES:
+        seen.update(more)

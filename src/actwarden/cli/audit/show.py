@@ -1,0 +1,120 @@
+"""`actwarden audit show`"""
+
+import json
+from collections import Counter
+from collections.abc import Collection, Iterator
+from datetime import UTC
+from typing import TYPE_CHECKING, Annotated
+
+import msgspec
+import typer
+
+from actwarden.cli import histories
+from actwarden.cli.terminal import Exit, Format, FormatOption, complain, say
+from actwarden.text import lines_of, one_line
+
+if TYPE_CHECKING:
+    from actwarden.audit import RecordedAction
+
+FullOption = Annotated[
+    bool, typer.Option("--full", help="All code, calls and arguments, and the worker's reports.")
+]
+
+_BRIEF_LINES = 5
+_BRIEF_WIDTH = 160
+
+
+def show(
+    log: histories.LogArgument,
+    status: histories.StatusOption = None,
+    rule: histories.RuleOption = None,
+    tool: histories.ToolOption = None,
+    session: histories.SessionOption = None,
+    since: histories.SinceOption = None,
+    until: histories.UntilOption = None,
+    full: FullOption = False,
+    output: FormatOption = Format.TEXT,
+) -> None:
+    """List sessions and actions. A filter may be repeated, and rules and tools may have a *."""
+    chosen = histories.selection(status, rule, tool, session, since, until)
+    statuses: Counter[str] = Counter()
+    total, last_session = 0, None
+    with histories.reading(log, "Reading") as history:
+        for action in history:
+            total += 1
+            if action not in chosen:
+                continue
+            statuses[action.status] += 1
+            if output is Format.JSON:
+                say(json.dumps({"status": action.status, **msgspec.to_builtins(action)}))
+                continue
+            heading = [f"Session {action.start.session}"] * (action.start.session != last_session)
+            last_session = action.start.session
+            # Each on one line, so that no text of an action's can pass for one of ours.
+            width = 10**6 if full else _BRIEF_WIDTH
+            say(
+                "\n".join(
+                    one_line(line, width)
+                    for line in (*heading, *_lines(action, chosen.tools, full))
+                )
+            )
+    counts = ", ".join(f"{count:,} {one_line(name)}" for name, count in statuses.most_common())
+    complain(f"{statuses.total():,} of {total:,} actions" + f": {counts}" * bool(counts))
+    raise typer.Exit(Exit.FINE if histories.is_sound(history) else Exit.REFUSED)
+
+
+def _lines(action: "RecordedAction", tools: Collection[str], full: bool) -> Iterator[str]:
+    start, result, claimed = action.start, action.result, action.claimed
+    details = [
+        claimed.error or (result and result.error),
+        result and result.state not in ("kept", None) and f"variables {result.state}",
+        result and result.ran and f"{result.wall_seconds * 1000:,.0f} ms",
+    ]
+    summary = "  ".join([action.status, *(each for each in details if isinstance(each, str))])
+    yield f"  {start.time.astimezone(UTC):%Y-%m-%d %H:%M:%S}Z  action {start.action}  {summary}"
+    yield from _code(action, full)
+    for finding in action.findings:
+        place = f"line {finding.line}: " if finding.line else ""
+        notes = ["says the worker"] * (finding.origin == "worker") + ["let through"] * (
+            not finding.enforced
+        )
+        noted = "".join(f" ({note})" for note in notes)
+        about = finding.message or finding.name or ""
+        yield f"      {place}{finding.effect} [{finding.rule}]{noted} {about}"
+    for each in action.approvals:
+        answer = "approved" if each.approved else "not approved"
+        yield f"      {answer} [{each.rule}] {each.name or ''}"
+    yield from _requests(action, tools, full)
+    if full and claimed.imports:
+        yield f"      imported, says the worker: {', '.join(claimed.imports)}"
+    for file in claimed.files if full else ():
+        yield f"      tried to {'write' if file.writing else 'read'}, says the worker: {file.path}"
+
+
+def _code(action: "RecordedAction", full: bool) -> Iterator[str]:
+    if action.start.code is None:
+        yield f"      code not recorded; its hash is {action.start.code_sha256}"
+        return
+    lines = lines_of(action.start.code.rstrip())
+    noted = {finding.line for finding in action.findings}
+    shown = [n for n in range(1, len(lines) + 1) if full or n <= _BRIEF_LINES or n in noted]
+    yield from (f"  {number:7} | {lines[number - 1]}" for number in shown)
+    if len(shown) < len(lines):
+        yield f"          ({len(lines) - len(shown):,} more lines)"
+
+
+def _requests(action: "RecordedAction", tools: Collection[str], full: bool) -> Iterator[str]:
+    calls = [
+        call
+        for position, call in enumerate(action.calls)
+        if full or position < _BRIEF_LINES or not call.admitted or call.tool in tools
+    ]
+    for call in calls:
+        yield f"      call {action.outcome(call)}: {histories.call_text(call.tool, call.arguments)}"
+    if len(calls) < len(action.calls):
+        yield f"      ({len(action.calls) - len(calls):,} more calls)"
+    places = Counter(
+        f"{action.outcome(each)}: {each.host}:{each.port}" for each in action.connections
+    )
+    for place, count in places.items():
+        yield f"      connection {place}" + f" ({count:,} times)" * (count > 1)

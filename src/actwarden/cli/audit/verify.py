@@ -1,0 +1,45 @@
+"""`actwarden audit verify`"""
+
+import re
+from typing import Annotated
+
+import typer
+
+from actwarden.cli.histories import LogArgument, reading
+from actwarden.cli.recording import KEY_VARIABLE
+from actwarden.cli.terminal import Exit, Format, FormatOption, UsageError, say, say_json
+from actwarden.text import one_line
+
+ExpectOption = Annotated[
+    str | None,
+    typer.Option(metavar="HASH", help="A record's hash, noted earlier, that must still be there."),
+]
+
+
+def verify(
+    log: LogArgument, expect: ExpectOption = None, output: FormatOption = Format.TEXT
+) -> None:
+    """Name the first record that was changed, removed or reordered."""
+    if expect is not None and not re.fullmatch("[0-9a-f]{64}", expect.lower()):
+        raise UsageError("--expect takes a whole hash, of 64 hexadecimal digits.")
+    with reading(log, "Verifying") as history:
+        found = history.verify(expect and expect.lower())
+    label = one_line(log, 1000)
+    if output is Format.JSON:
+        say_json(found)
+    elif found.fault:
+        say(f"{label}: {found.fault}")
+    else:
+        signed = " and signed" if found.signatures_checked else ""
+        say(f"{label}: {found.records:,} records, intact{signed}. Last hash: {found.last_hash}")
+        if found.torn:
+            say(
+                f"Torn lines, from writes that were cut short: {found.torn:,}. "
+                f"The first is line {found.first_torn_line:,}."
+            )
+    if found.fault:
+        raise typer.Exit(Exit.REFUSED)
+    if found.signed and not found.signatures_checked:
+        raise UsageError(
+            f"Its records are signed, and the signatures were not checked: set {KEY_VARIABLE}."
+        )

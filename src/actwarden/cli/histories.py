@@ -1,0 +1,122 @@
+"""What the commands that read a log have in common."""
+
+import contextlib
+import json
+import re
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from datetime import UTC, datetime, timedelta
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from actwarden.cli.recording import audit_key
+from actwarden.cli.terminal import UsageError, complain, progress_bar
+from actwarden.text import one_line
+
+if TYPE_CHECKING:
+    from actwarden.audit import History, RecordedAction, Selection
+
+LogArgument = Annotated[
+    str, typer.Argument(metavar="LOG", help="An audit log or a trace file; - is standard input.")
+]
+StatusOption = Annotated[list[str] | None, typer.Option(help="Only actions with this status.")]
+RuleOption = Annotated[
+    list[str] | None, typer.Option(help="Only those with a finding of this rule.")
+]
+ToolOption = Annotated[list[str] | None, typer.Option(help="Only those that called this tool.")]
+SessionOption = Annotated[
+    list[str] | None, typer.Option(help="Only this session; a prefix will do.")
+]
+SinceOption = Annotated[
+    str | None, typer.Option(help="An ISO date or time, in UTC unless it says; or an age, as 2h.")
+]
+UntilOption = Annotated[str | None, typer.Option(help="The same. A date includes its day.")]
+
+_UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
+
+
+@contextlib.contextmanager
+def reading(log: str, doing: str) -> Iterator["History"]:
+    from actwarden.audit import History  # It brings the analyzer, which is slow to load.
+
+    with contextlib.ExitStack() as stack:
+        bars: list[Callable[[int], None]] = []
+
+        def advance(done: int, total: int | None) -> None:
+            if not bars:
+                bars.append(stack.enter_context(progress_bar(doing, total or 0, in_bytes=True)))
+            bars[0](done)
+
+        yield History(log, key=audit_key(), on_progress=advance if sys.stderr.isatty() else None)
+
+
+def is_sound(history: "History") -> bool:
+    """Says so if it is not."""
+    integrity = history.integrity
+    if integrity is not None and integrity.torn:
+        complain(
+            f"Torn lines, from writes that were cut short: {integrity.torn:,}. "
+            f"The first is line {integrity.first_torn_line:,}."
+        )
+    if integrity is not None and integrity.fault:
+        complain(f"{one_line(history.path, 1000)} cannot be trusted: {integrity.fault}.")
+    return integrity is None or integrity.fault is None
+
+
+def selection(
+    statuses: list[str] | None,
+    rules: list[str] | None,
+    tools: list[str] | None,
+    sessions: list[str] | None,
+    since: str | None,
+    until: str | None,
+) -> "Selection":
+    from actwarden.audit import Selection
+
+    try:
+        return Selection(
+            statuses=_split(statuses),
+            rules=_split(rules),
+            tools=_split(tools),
+            sessions=_split(sessions),
+            since=_time(since, timedelta()),
+            until=_time(until, timedelta(days=1)),
+        )
+    except ValueError as error:
+        raise UsageError(str(error)) from None
+
+
+def place_of(action: "RecordedAction") -> str:
+    start = action.start
+    return f"session {one_line(start.session[:8])} action {start.action}"
+
+
+def call_text(tool: str, arguments: Mapping[str, object] | None) -> str:
+    if arguments is None:
+        return f"{tool}(not recorded)"
+    shown = {
+        name: "<masked>" if value == {"$": "masked"} else json.dumps(value, ensure_ascii=False)
+        for name, value in arguments.items()
+    }
+    return f"{tool}({', '.join(f'{name}={text}' for name, text in shown.items())})"
+
+
+def _split(given: list[str] | None) -> list[str]:
+    return [part.strip() for each in given or () for part in each.split(",")]
+
+
+def _time(text: str | None, added_to_a_date: timedelta) -> datetime | None:
+    if text is None:
+        return None
+    try:
+        if age := re.fullmatch(r"(\d+) ?([smhdw])", text):
+            return datetime.now(UTC) - timedelta(**{_UNITS[age[2]]: int(age[1])})
+        time = datetime.fromisoformat(text)
+        if len(text) <= len("2030-06-30"):
+            time += added_to_a_date
+    except (ValueError, OverflowError):
+        raise ValueError(
+            f"{text!r} is not a time such as 2030-06-30, 2030-06-30T14:00 or 2h"
+        ) from None
+    return time if time.tzinfo else time.replace(tzinfo=UTC)

@@ -1,0 +1,68 @@
+"""The audit log and the exporters of a command that runs actions."""
+
+import contextlib
+import os
+import threading
+import time
+import warnings
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import actwarden
+from actwarden.cli.terminal import UsageError, complain
+
+KEY_VARIABLE = "ACTWARDEN_AUDIT_KEY"
+
+AuditLogOption = Annotated[
+    Path | None,
+    typer.Option(help=f"Append to this audit log, signed with ${KEY_VARIABLE} if that is set."),
+]
+TraceFileOption = Annotated[
+    Path | None, typer.Option(help="Append spans here, as OTLP JSON lines.")
+]
+
+# How long a command waits at its end for a collector.
+_LAST_EXPORT_SECONDS = 2.0
+
+
+def audit_key() -> str | None:
+    key = os.environ.get(KEY_VARIABLE)
+    if key is not None and len(os.fsencode(key)) < 16:
+        raise UsageError(f"{KEY_VARIABLE} is set, but to fewer than 16 bytes.")
+    return key
+
+
+@contextlib.contextmanager
+def recording_gate(
+    policy: "actwarden.Policy", audit_log: Path | None, trace_file: Path | None, **options: Any
+) -> Iterator["actwarden.Gate"]:
+    """`options` are the gate's."""
+    if "tools" not in options:  # Each rule on a tool would be reported as idle.
+        warnings.filterwarnings("ignore", category=actwarden.PolicyWarning)
+    if audit_log is not None:
+        options |= {"audit_log": audit_log, "audit_key": audit_key()}
+    if audit_log and trace_file and os.path.realpath(audit_log) == os.path.realpath(trace_file):
+        raise UsageError("--audit-log and --trace-file must be different files.")
+    with contextlib.ExitStack() as stack:
+        if trace_file is not None or any(name.startswith("OTEL_") for name in os.environ):
+            from actwarden.cli import exporters  # The SDK is slow to load.
+
+            providers = exporters.providers(trace_file)
+            stack.callback(_within_time, [each.shutdown for each in providers.values()])
+            stack.enter_context(exporters.inherited_parent())
+            options |= providers
+        yield stack.enter_context(actwarden.Gate(policy, **options))
+
+
+def _within_time(shutdowns: list[Callable[[], object]]) -> None:
+    threads = [threading.Thread(target=each, daemon=True) for each in shutdowns]
+    deadline = time.monotonic() + _LAST_EXPORT_SECONDS
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join(max(deadline - time.monotonic(), 0))
+    if any(thread.is_alive() for thread in threads):
+        complain("The telemetry collector did not answer; some spans or metrics were not sent.")

@@ -1,0 +1,160 @@
+"""The records of an audit log. docs/audit-log.md is their reference."""
+
+from collections.abc import Iterable
+from datetime import UTC, datetime
+from typing import Annotated, Any, Literal
+
+import msgspec
+
+from actwarden.findings import Effect, Origin, strength
+
+VERSION = 1
+
+Time = Annotated[datetime, msgspec.Meta(tz=True)]
+
+
+def now() -> datetime:
+    return datetime.now(UTC)
+
+
+class Part(msgspec.Struct, kw_only=True, omit_defaults=True):
+    pass
+
+
+class Noted(Part, kw_only=True):
+    """A finding, without its hint."""
+
+    rule: str
+    name: str | None = None
+    effect: Effect
+    enforced: bool
+    origin: Origin
+    message: str = ""
+    line: int | None = None
+    column: int | None = None
+
+    @property
+    def stops(self) -> bool:
+        return self.enforced and self.effect in (Effect.ASK, Effect.DENY)
+
+
+def effect_of(findings: Iterable[Noted]) -> Effect:
+    """For a tool call or a connection, where only an approver leaves a finding unenforced."""
+    return max((each.effect for each in findings), key=strength, default=Effect.ALLOW)
+
+
+class Opened(Part, kw_only=True):
+    path: str
+    writing: bool
+
+
+class Claims(Part, kw_only=True):
+    """What only the worker says. An action can forge or withhold any of it."""
+
+    findings: tuple[Noted, ...] = ()
+    error: str | None = None
+    finished: bool = False
+    imports: tuple[str, ...] = ()
+    files: tuple[Opened, ...] = ()
+    capped: bool = False
+
+
+class Entry(Part, kw_only=True, tag_field="kind"):
+    time: Time
+
+
+class PolicyEntry(Entry, kw_only=True, tag="policy"):
+    sha256: str
+    name: str
+    settings: dict[str, Any]
+
+
+class TornEntry(Entry, kw_only=True, tag="torn"):
+    """Accounts for what a failed write left just before it."""
+
+    bytes: int
+    sha256: str
+
+
+class Step(Entry, kw_only=True):
+    session: str
+    action: int
+
+
+class ActionEntry(Step, kw_only=True, tag="action"):
+    policy: str
+    verdict: Effect
+    findings: tuple[Noted, ...] = ()
+    code_sha256: str
+    code: str | None = None
+    tools: tuple[str, ...] = ()
+    given: tuple[str, ...] = ()
+    """The tools and variables that the host binds just before it."""
+    fresh: bool = False
+    """Whether nothing is left of earlier actions."""
+    single_use: bool = False
+    executor: Literal["own", "confined", "unconfined"] = "own"
+    trace_id: str | None = None
+    span_id: str | None = None
+
+
+class ApprovalEntry(Step, kw_only=True, tag="approval"):
+    rule: str
+    name: str | None = None
+    approved: bool
+
+
+class ToolEntry(Step, kw_only=True, tag="tool"):
+    call: int
+    tool: str
+    admitted: bool
+    findings: tuple[Noted, ...] = ()
+    arguments: dict[str, Any] | None = None
+
+
+class ToolResultEntry(Step, kw_only=True, tag="tool_result"):
+    call: int
+    outcome: str
+    error: str | None = None
+    seconds: float
+
+
+class ConnectEntry(Step, kw_only=True, tag="connect"):
+    call: int
+    host: str
+    port: int
+    admitted: bool
+    findings: tuple[Noted, ...] = ()
+
+
+class ConnectResultEntry(Step, kw_only=True, tag="connect_result"):
+    call: int
+    outcome: str
+    address: str | None = None
+
+
+class ResultEntry(Step, kw_only=True, tag="result"):
+    status: str
+    status_from: Literal["host", "worker"]
+    state: str | None = None
+    ran: bool
+    error: str | None = None
+    """The class of an exception in the host."""
+    wall_seconds: float = 0.0
+    cpu_seconds: float = 0.0
+    peak_memory_bytes: int = 0
+    findings: tuple[Noted, ...] = ()
+    claimed: Claims | None = None
+
+
+AnyEntry = (
+    PolicyEntry
+    | TornEntry
+    | ActionEntry
+    | ApprovalEntry
+    | ToolEntry
+    | ToolResultEntry
+    | ConnectEntry
+    | ConnectResultEntry
+    | ResultEntry
+)

@@ -1,0 +1,275 @@
+"""Tells the spans, the metrics and the audit log of each step of an action.
+
+A decision that cannot be logged raises AuditError, and the step must not be taken. An outcome that
+cannot be logged is only reported, as raising would lose the result of what has already run.
+"""
+
+import contextlib
+import inspect
+import itertools
+import logging
+import os
+import time
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+from msgspec.structs import replace
+from opentelemetry.metrics import MeterProvider
+from opentelemetry.trace import TracerProvider
+
+from actwarden.errors import AuditError
+from actwarden.findings import Finding, Origin, Verdict, is_overrun, stops
+from actwarden.policy import Policy
+from actwarden.results import Connection, Result, Status, ToolCall, ToolOutcome
+from actwarden.telemetry import entries, evidence
+from actwarden.telemetry.audit_log import AuditLog
+from actwarden.telemetry.metrics import Metrics
+from actwarden.telemetry.spans import ActionTrace, Tracing
+
+_log = logging.getLogger("actwarden")
+
+
+class Sinks(NamedTuple):
+    audit_log: Path | None = None
+    audit_key: bytes | None = None
+    tracer_provider: TracerProvider | None = None
+    meter_provider: MeterProvider | None = None
+
+
+class Circumstances(NamedTuple):
+    """What a verdict depends on, besides the code and the session's earlier actions."""
+
+    tools: Sequence[str]
+    given: Sequence[str]
+    fresh: bool
+    single_use: bool = False
+    executor: Literal["own", "confined", "unconfined"] = "own"
+
+
+class Recorder:
+    def __init__(self, policy: Policy, sinks: Sinks) -> None:
+        self.evidence = evidence.Evidence(policy)
+        self.metrics = Metrics(sinks.meter_provider)
+        self._tracing = Tracing(sinks.tracer_provider)
+        self.log = None
+        if sinks.audit_log is not None:
+            recorded, fsync = self.evidence.policy(), policy.telemetry.fsync
+            self.log = AuditLog(
+                Path(os.path.realpath(sinks.audit_log)), sinks.audit_key, recorded, fsync
+            )
+
+    @contextlib.contextmanager
+    def action(self, session: str, number: int) -> Iterator["ActionRecorder"]:
+        with self._tracing.action(session, number) as trace:
+            action = ActionRecorder(self, trace, session, number)
+            try:
+                yield action
+            except BaseException as error:
+                action.interrupted(error)
+                raise
+
+
+class ActionRecorder:
+    def __init__(self, recorder: Recorder, trace: ActionTrace, session: str, number: int) -> None:
+        self.observed = trace.recording or recorder.log is not None
+        """Whether anything is kept, beyond metrics."""
+        self.activity: evidence.Activity | None = None
+        self.trace = trace
+        self.evidence = recorder.evidence
+        self.metrics = recorder.metrics
+        self.wants_content = trace.has_content or recorder.log is not None
+        self._log = recorder.log
+        self._place = session, number
+        self._calls = itertools.count(1)
+        self._started = time.monotonic()
+        self._decided = self._ran = self._concluded = False
+
+    @contextlib.contextmanager
+    def check(self, circumstances: Circumstances) -> Iterator[Callable[[Verdict, str], None]]:
+        with self.trace.check() as span:
+
+            def record(verdict: Verdict, code: str) -> None:
+                self.metrics.check(verdict.effect.value, time.monotonic() - self._started)
+                if self.observed:
+                    entry = self._action_entry(verdict, code, circumstances)
+                    self.trace.checked(span, entry)
+                    self.write(entry)
+                self._decided = True
+
+            yield record
+
+    def run(self) -> contextlib.AbstractContextManager[object]:
+        self._ran = True
+        return self.trace.run()
+
+    def approval(self, finding: Finding) -> None:
+        name, approved = finding.name and evidence.name(finding.name), not finding.enforced
+        self.write(
+            entries.ApprovalEntry(**self.place(), rule=finding.rule, name=name, approved=approved)
+        )
+        self.trace.event(
+            "approval",
+            {
+                "actwarden.rule": finding.rule,
+                "actwarden.name": name,
+                "actwarden.approved": approved,
+            },
+        )
+
+    def tool_call(self, tool: str, bound: inspect.BoundArguments) -> "CallRecorder":
+        return CallRecorder(self, next(self._calls), tool, bound)
+
+    def connection(self, host: str, port: int) -> "ConnectionRecorder":
+        return ConnectionRecorder(self, next(self._calls), evidence.name(host), port)
+
+    def conclude(self, result: Result) -> None:
+        self._concluded = True
+        self.metrics.action(result.status.value, result.findings, time.monotonic() - self._started)
+        if not self.observed:
+            return
+        seen = (each for each in result.findings if each.origin is not Origin.WORKER)
+        entry = entries.ResultEntry(
+            **self.place(),
+            status=result.status.value,
+            status_from="worker" if self._ran and _rests_on_worker(result) else "host",
+            state=result.state.value,
+            ran=self._ran,
+            wall_seconds=round(result.usage.wall_seconds, 6),
+            cpu_seconds=round(result.usage.cpu_seconds, 6),
+            peak_memory_bytes=result.usage.peak_memory_bytes,
+            findings=self.evidence.findings(seen),
+            claimed=self.evidence.claims(result, self.activity) if self._ran else None,
+        )
+        output = self.evidence.output(result) if self.trace.has_content else None
+        self.trace.concluded(entry, output, self.write_outcome(entry))
+
+    def interrupted(self, error: BaseException) -> None:
+        if self._concluded or not self._decided:
+            return
+        self.metrics.action("interrupted", (), time.monotonic() - self._started)
+        entry = entries.ResultEntry(
+            **self.place(),
+            status="interrupted",
+            status_from="host",
+            ran=self._ran,
+            error=type(error).__name__,
+        )
+        self.trace.concluded(entry, None, self.write_outcome(entry))
+
+    def place(self) -> dict[str, Any]:
+        return {"time": entries.now(), "session": self._place[0], "action": self._place[1]}
+
+    def write(self, entry: entries.Entry) -> str | None:
+        return None if self._log is None else self._log.append(entry)
+
+    def write_outcome(self, entry: entries.Entry) -> str | None:
+        try:
+            return self.write(entry)
+        except AuditError as error:
+            _log.error("%s An outcome is missing from it.", error)
+            return None
+
+    def _action_entry(self, verdict: Verdict, code: str, at: Circumstances) -> entries.ActionEntry:
+        trace_id, span_id = self.trace.identity()
+        return entries.ActionEntry(
+            **self.place(),
+            policy=self.evidence.policy_digest,
+            verdict=verdict.effect,
+            findings=self.evidence.findings(verdict.findings),
+            code_sha256=evidence.code_digest(code),
+            code=self.evidence.code(code) if self.wants_content else None,
+            tools=tuple(at.tools),
+            given=tuple(at.given),
+            fresh=at.fresh,
+            single_use=at.single_use,
+            executor=at.executor,
+            trace_id=trace_id,
+            span_id=span_id,
+        )
+
+
+class CallRecorder:
+    def __init__(
+        self, action: ActionRecorder, number: int, tool: str, bound: inspect.BoundArguments
+    ) -> None:
+        self._action = action
+        self._number = number
+        self._tool = tool
+        # Now, as the tool may change them.
+        self._arguments = (
+            action.evidence.arguments.encode(tool, bound) if action.wants_content else None
+        )
+        self._trace = action.trace.tool_call(tool, number) if action.trace.recording else None
+        self._admitted = False
+
+    def decided(self, findings: Sequence[Finding], admitted: bool) -> None:
+        if not self._action.observed:
+            return
+        entry = entries.ToolEntry(
+            **self._action.place(),
+            call=self._number,
+            tool=self._tool,
+            admitted=admitted,
+            findings=self._action.evidence.findings(findings),
+            arguments=self._arguments,
+        )
+        self._arguments = None
+        if self._trace is not None:
+            self._trace.decided(entry)
+        self._action.write(entry)
+        self._admitted = admitted
+
+    def active(self) -> contextlib.AbstractContextManager[object]:
+        return contextlib.nullcontext() if self._trace is None else self._trace.active()
+
+    def end(self, call: ToolCall) -> None:
+        error = None if call.exception is None else type(call.exception).__name__
+        error_type = None if call.outcome is ToolOutcome.OK else error or call.outcome.value
+        if call.outcome is not ToolOutcome.DENIED:
+            self._action.metrics.tool_call(self._tool, error_type, call.seconds)
+        if self._admitted:
+            self._action.write_outcome(
+                entries.ToolResultEntry(
+                    **self._action.place(),
+                    call=self._number,
+                    outcome=call.outcome.value,
+                    error=error,
+                    seconds=round(call.seconds, 6),
+                )
+            )
+        if self._trace is not None:
+            self._trace.end(call.outcome.value, error_type, call.seconds)
+
+
+class ConnectionRecorder:
+    def __init__(self, action: ActionRecorder, number: int, host: str, port: int) -> None:
+        self._action = action
+        self._entry = entries.ConnectEntry(
+            **action.place(), call=number, host=host, port=port, admitted=False
+        )
+
+    def decided(self, findings: Sequence[Finding], admitted: bool) -> None:
+        self._entry.findings = self._action.evidence.findings(findings)
+        self._action.write(replace(self._entry, time=entries.now(), admitted=admitted))
+        self._entry.admitted = admitted
+
+    def end(self, event: Connection) -> None:
+        outcome = event.outcome.value
+        if self._entry.admitted:
+            self._action.write_outcome(
+                entries.ConnectResultEntry(
+                    **self._action.place(),
+                    call=self._entry.call,
+                    outcome=outcome,
+                    address=event.address,
+                )
+            )
+        self._action.trace.connection(self._entry, outcome, event.address)
+
+
+def _rests_on_worker(result: Result) -> bool:
+    if result.status is Status.OVER_BUDGET:
+        overruns = (each for each in result.findings if is_overrun(each) and stops(each))
+        return all(each.origin is Origin.WORKER for each in overruns)
+    return result.status is not Status.CRASHED
