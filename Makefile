@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 # The frameworks have an environment of their own, so that `make test` stays light.
 VENV_ALL ?= .venv-all
 
-.PHONY: demo test test-all test-integrations test-unprivileged test-install lint format docs conformance soak deadlines values clean
+.PHONY: demo test test-all test-integrations test-unprivileged test-install lint format docs conformance soak deadlines values audit_scale phoenix clean
 
 demo: $(VENV)/.installed
 	$(BIN)/python examples/data_analysis.py
@@ -41,11 +41,15 @@ docs: $(VENV)/.installed
 conformance: $(VENV)/.installed
 	$(BIN)/python benchmarks/conformance.py $(or $(CORPUS),$(error Set CORPUS to the corpus folder)) $(ARGS)
 
-soak deadlines values: $(VENV)/.installed
+soak deadlines values audit_scale: $(VENV)/.installed
 	$(BIN)/python benchmarks/$@.py $(ARGS)
 
+# Exports a run to a real backend and reads it back. Phoenix takes about 700 MB.
+phoenix: $(VENV)/.installed .venv-phoenix/.installed
+	bash scripts/loopback-only $(BIN)/python scripts/phoenix.py .venv-phoenix/bin/phoenix
+
 clean:
-	rm -rf $(VENV) $(VENV_ALL) build dist
+	rm -rf $(VENV) $(VENV_ALL) .venv-phoenix build dist
 
 $(VENV)/.installed: pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: make PYTHON=python3.11")'
@@ -57,4 +61,10 @@ $(VENV_ALL)/.installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV_ALL)
 	$(VENV_ALL)/bin/python -m pip install --quiet -c constraints.txt -e '.[science,test-all]'
 	$(VENV_ALL)/bin/python -m pip install --quiet -c constraints.txt --no-deps langgraph-codeact
+	touch $@
+
+# It does not start with a later SDK.
+.venv-phoenix/.installed:
+	$(PYTHON) -m venv .venv-phoenix
+	.venv-phoenix/bin/python -m pip install --quiet arize-phoenix==20.26.1 opentelemetry-sdk==1.45.2 opentelemetry-instrumentation==0.66b2
 	touch $@

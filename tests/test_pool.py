@@ -83,3 +83,16 @@ def test_a_final_answer_takes_any_name_and_signature(open_gate, name):
         assert result.value == {"answer": "a", "confidence": 0.5}
         session.update(tools=())
         assert session.run("final_answer(3)").value == 3
+
+
+@pytest.mark.parametrize(
+    ("line", "remembered"), [("", False), ("budgets.session.actions = 9", True)]
+)
+def test_old_keys_are_forgotten_only_if_that_gives_nothing_back(
+    open_gate, monkeypatch, line, remembered
+):
+    monkeypatch.setattr("actwarden.pool._MOST_REMEMBERED", 2)
+    with SessionPool(open_gate(line), max_sessions=1) as pool:
+        for key in "abcd":
+            run(pool, key, "")
+        assert ["a" in pool, "b" in pool] == [remembered, True]

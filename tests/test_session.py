@@ -191,3 +191,12 @@ def test_the_policy_sets_the_environment_and_preloads(open_gate):
 def test_a_preload_that_fails_is_named(open_gate):
     with pytest.raises(SandboxUnavailable, match=r"json\.nope"):
         open_gate("runtime.preload = ['json.nope']").run("1")
+
+
+def test_a_tool_that_is_given_again_leaves_a_variable_of_its_name(gate):
+    with gate.session(tools={"price": lambda: 1}) as session:
+        session.run("price = price()")
+        session.update(tools={"price": lambda: 2})
+        assert value_of(session, "price") == 1
+        session.run("del price")
+        assert value_of(session, "price()") == 2

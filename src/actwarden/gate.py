@@ -132,6 +132,10 @@ class Gate:
         """
         return self._tracked(Session(self._services, workspace, variables, tools))
 
+    def start(self) -> None:
+        """Start the processes now, and not at the first action. Raises SandboxUnavailable."""
+        self._services.sandbox().start()
+
     def close(self) -> None:
         """Close every session, and remove the gate's processes and temporary folders.
 

@@ -15,7 +15,10 @@ from actwarden import forking
 from actwarden.errors import PoolFull
 from actwarden.gate import Gate
 from actwarden.ledger import Ledger
+from actwarden.policy import Policy
 from actwarden.session import Session
+
+_MOST_REMEMBERED = 10_000
 
 
 @dataclass(eq=False, slots=True)
@@ -137,6 +140,8 @@ class SessionPool:
     def _evict(self, key: Hashable) -> Session:
         session = self._open.pop(key).session
         self._evicted[key] = session._ledger
+        if len(self._evicted) > _MOST_REMEMBERED and not _depends_on_history(self.gate.policy):
+            del self._evicted[next(iter(self._evicted))]
         return session
 
     def _keep_sweeping(self) -> None:
@@ -153,6 +158,18 @@ class SessionPool:
             sessions = [self._evict(key) for key in keys]
         for session in sessions:
             session.close()
+
+
+def _depends_on_history(policy: Policy) -> bool:
+    """Whether forgetting a conversation would give it something back."""
+    budgets = policy.budgets.session
+    limits = (
+        budgets.actions,
+        budgets.tool_calls,
+        budgets.denials,
+        *policy.tools.max_calls.values(),
+    )
+    return any(each is not None for each in limits) or any(rule.after for rule in policy.rules)
 
 
 def _sweep(pool: "weakref.ref[SessionPool]", closed: threading.Event, interval: float) -> None:

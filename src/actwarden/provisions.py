@@ -34,7 +34,8 @@ class Provisions:
 
     def names_beyond(self, delivered: "Provisions") -> list[str]:
         """The names that a worker holding `delivered` is about to have bound."""
-        tools = self.tools if self.tools is not delivered.tools else {}
+        held = delivered.tools
+        tools = (n for n, tool in self.tools.items() if n not in held or held[n].spec != tool.spec)
         return [*tools, *self._variables_beyond(delivered)]
 
     def action(self, number: int, source: str, delivered: "Provisions") -> messages.Run:

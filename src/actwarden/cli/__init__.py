@@ -8,7 +8,21 @@ from typing import Annotated
 import typer
 
 import actwarden
-from actwarden.cli import agent, audit, check, doctor, explain, init, learn, mcp, run, schema, serve, test, validate
+from actwarden.cli import (
+    agent,
+    audit,
+    check,
+    doctor,
+    explain,
+    init,
+    learn,
+    mcp,
+    run,
+    schema,
+    serve,
+    test,
+    validate,
+)
 from actwarden.cli.terminal import Exit, UsageError, complain
 
 app = typer.Typer(

@@ -2,18 +2,17 @@
 
 import math
 import signal
-import warnings
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, NamedTuple
 
 import typer
 
-import actwarden
 from actwarden.agent import Agent, Ending, ModelError, Step
 from actwarden.cli import agent_display as display
 from actwarden.cli.agent_transcript import Signalled, saving, signals_as_interrupts
 from actwarden.cli.approval import TerminalApprover
 from actwarden.cli.inputs import PolicyOption, find_policy
+from actwarden.cli.recording import AuditLogOption, TraceFileOption, recording_gate
 from actwarden.cli.run import ArtifactsOption, WorkspaceOption, _keep
 from actwarden.cli.terminal import Exit, Format, FormatOption, UsageError, complain
 
@@ -55,6 +54,8 @@ def agent(
         int, typer.Option(min=1, max=86400, help="Seconds to wait for one reply.")
     ] = 600,
     output: FormatOption = Format.TEXT,
+    audit_log: AuditLogOption = None,
+    trace_file: TraceFileOption = None,
 ) -> None:
     """Let a model solve a task by writing Python, which runs in one confined session.
 
@@ -70,7 +71,10 @@ def agent(
     with _chat_model(model, base_url, options, timeout) as chat:
         loaded = find_policy(policy)
         approver = TerminalApprover(loaded.budgets.action.approval_time)
-        with _open_gate(loaded, approver) as gate, signals_as_interrupts():
+        with (
+            recording_gate(loaded, audit_log, trace_file, approver=approver) as gate,
+            signals_as_interrupts(),
+        ):
             try:
                 session = gate.session(workspace=workspace)
             except (OSError, ValueError) as error:
@@ -95,12 +99,6 @@ def _chat_model(
         )
     except (ImportError, ValueError) as error:
         raise UsageError(str(error)) from None
-
-
-def _open_gate(policy: "actwarden.Policy", approver: TerminalApprover) -> "actwarden.Gate":
-    # A command has no tools, so each rule on one would be reported as idle.
-    warnings.filterwarnings("ignore", category=actwarden.PolicyWarning)
-    return actwarden.Gate(policy, approver=approver)
 
 
 def _work(loop: Agent, task: str, approver: TerminalApprover, artifacts: Path | None) -> _End:

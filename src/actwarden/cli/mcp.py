@@ -6,8 +6,8 @@ from typing import Annotated
 
 import typer
 
-import actwarden
 from actwarden.cli.inputs import PolicyOption, find_policy
+from actwarden.cli.recording import AuditLogOption, TraceFileOption, recording_gate
 from actwarden.cli.run import WorkspaceOption
 from actwarden.cli.terminal import UsageError, complain
 
@@ -23,6 +23,8 @@ def mcp(
     servers: ServersOption = None,
     start_seconds: StartOption = 60,
     workspace: WorkspaceOption = None,
+    audit_log: AuditLogOption = None,
+    trace_file: TraceFileOption = None,
 ) -> None:
     """Offer a confined Python tool to an MCP client, over standard input and output."""
     try:
@@ -39,7 +41,7 @@ def mcp(
         async with integration.upstream_tools(entries, start_seconds=start_seconds) as tools:
             if tools:
                 complain(f"Functions: {', '.join(tools)}")
-            with actwarden.Gate(loaded, tools=tools) as gate:
+            with recording_gate(loaded, audit_log, trace_file, tools=tools) as gate:
                 try:
                     session = gate.session(workspace=workspace)
                 except (OSError, ValueError) as error:

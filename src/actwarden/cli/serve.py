@@ -6,7 +6,8 @@ from typing import Annotated
 
 import typer
 
-from actwarden.cli.inputs import PolicyOption, find_policy, open_gate
+from actwarden.cli.inputs import PolicyOption, find_policy
+from actwarden.cli.recording import AuditLogOption, TraceFileOption, recording_gate
 from actwarden.cli.terminal import UsageError, complain
 from actwarden.text import marked_encoding
 
@@ -44,6 +45,8 @@ def serve(
     max_running: RunningOption = 8,
     max_queue: QueueOption = 32,
     idle_seconds: IdleOption = 600,
+    audit_log: AuditLogOption = None,
+    trace_file: TraceFileOption = None,
 ) -> None:
     """Offer confined sessions over HTTP."""
     try:
@@ -52,7 +55,7 @@ def serve(
         raise UsageError(str(error)) from None
 
     token = _token(token_file)
-    with open_gate(find_policy(policy)) as gate:
+    with recording_gate(find_policy(policy), audit_log, trace_file) as gate:
         try:
             limits = http.Limits(
                 max_body=_bytes(max_body),
@@ -70,8 +73,7 @@ def serve(
             raise UsageError(f"Cannot listen on {host}, port {port}: {cause}.") from None
 
         def ready() -> None:
-            with gate.session() as session:
-                _ = session.workspace  # Raises now on a host that cannot confine.
+            gate.start()
             address, bound_port = listener.getsockname()[:2]
             address = f"[{address}]" if ":" in address else address
             needs = "no token" if token is None else "a token"

@@ -75,6 +75,10 @@ class Sandbox:
             self, _shut_down, os.getpid(), self._servers, self.root, (self.clocks, self.resources)
         )
 
+    @starting()
+    def start(self) -> None:
+        self._with_server(lambda _: None)
+
     def spawn(self, workspace: Path, home: Path) -> ProcessGroup:
         """A new worker, confined and proved."""
         own_folders = _encoded([workspace, home]) if self.policy.files.workspace else []

@@ -46,6 +46,7 @@ class Interpreter:
         self._flags = ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
         self._answer: tuple[values.Value, str] | None = None
         self._stubs: dict[str, Any] = {}
+        self._specs: dict[str, messages.ToolSpec] = {}
         # dataclasses, enum and pickle all look for a class in its module.
         self._main = sys.modules["__main__"] = types.ModuleType("__main__")
         self._namespace = vars(self._main)
@@ -114,16 +115,7 @@ class Interpreter:
         self._streams.restore()
         self._origins.begin(action.number, action.source)
         if action.tools is not None:
-            for name, old in self._stubs.items():
-                if self._namespace.get(name) is old:
-                    del self._namespace[name]
-            self._stubs = {
-                spec.name: tools.finisher(self._final_answer, spec)
-                if spec.finishes
-                else tools.stub(self._host, spec)
-                for spec in action.tools
-            }
-            self._namespace.update(self._stubs)
+            self._replace_tools({spec.name: spec for spec in action.tools})
         # An action may take a tool's name for a variable; `del` then gives the tool back.
         for name, function in {"final_answer": self._final_answer, **self._stubs}.items():
             self._namespace.setdefault(name, function)
@@ -131,6 +123,20 @@ class Interpreter:
         finder = sys.path_importer_cache.get(self._origins.workspace)
         if isinstance(finder, importlib.machinery.FileFinder):
             finder.invalidate_caches()
+
+    def _replace_tools(self, specs: dict[str, messages.ToolSpec]) -> None:
+        """One that is given again does not take its name back from a variable."""
+        for name in [name for name in self._specs if self._specs[name] != specs.get(name)]:
+            if self._namespace.get(name) is self._stubs.pop(name):
+                del self._namespace[name]
+        for name, spec in specs.items():
+            if name not in self._stubs:
+                self._namespace[name] = self._stubs[name] = (
+                    tools.finisher(self._final_answer, spec)
+                    if spec.finishes
+                    else tools.stub(self._host, spec)
+                )
+        self._specs = specs
 
     def _make_final_answer(self) -> Callable[..., NoReturn]:
         def final_answer(answer: object = None) -> NoReturn:
