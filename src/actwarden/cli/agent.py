@@ -13,7 +13,7 @@ from actwarden.cli.agent_transcript import Signalled, saving, signals_as_interru
 from actwarden.cli.approval import TerminalApprover
 from actwarden.cli.inputs import PolicyOption, find_policy
 from actwarden.cli.recording import AuditLogOption, TraceFileOption, recording_gate
-from actwarden.cli.run import ArtifactsOption, WorkspaceOption, _keep
+from actwarden.cli.run import ArtifactsOption, WorkspaceOption, keep_artifact
 from actwarden.cli.terminal import Exit, Format, FormatOption, UsageError, complain
 
 if TYPE_CHECKING:
@@ -106,7 +106,7 @@ def _work(loop: Agent, task: str, approver: TerminalApprover, artifacts: Path | 
         approver.withdraw()
         display.show_step(step)
         for artifact in step.result.artifacts if step.result else ():
-            _keep(artifact, artifacts, announce=True)
+            keep_artifact(artifact, artifacts, announce=True)
 
     try:
         outcome = loop.run(

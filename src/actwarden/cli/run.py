@@ -50,7 +50,7 @@ def run(
             else:
                 say(result.observation)
             for artifact in result.artifacts:
-                _keep(artifact, artifacts, announce=output is Format.TEXT)
+                keep_artifact(artifact, artifacts, announce=output is Format.TEXT)
             if result.status is not Status.OK:
                 if skipped := [later.label for later in actions[position:]]:
                     complain(f"Stopped at {action.label}; not run: {', '.join(skipped)}")
@@ -65,7 +65,7 @@ def _encoded(artifact: Artifact) -> dict[str, str]:
     return {"name": artifact.name, "media_type": artifact.media_type, "data": data}
 
 
-def _keep(artifact: Artifact, folder: Path | None, *, announce: bool) -> None:
+def keep_artifact(artifact: Artifact, folder: Path | None, *, announce: bool) -> None:
     if folder is not None:
         try:
             (folder / artifact.name).parent.mkdir(parents=True, exist_ok=True)

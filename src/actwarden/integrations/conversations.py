@@ -3,7 +3,6 @@
 import contextlib
 import contextvars
 import inspect
-import weakref
 from collections.abc import Hashable, Iterator, Mapping
 from typing import Any
 
@@ -11,7 +10,6 @@ from actwarden import Session, SessionPool
 from actwarden.integrations.common import Function
 
 _current: contextvars.ContextVar[Mapping[str, Function]] = contextvars.ContextVar("tools")
-_offered: "weakref.WeakKeyDictionary[Session, object]" = weakref.WeakKeyDictionary()
 
 
 @contextlib.contextmanager
@@ -19,12 +17,8 @@ def session_with(
     pool: SessionPool, key: Hashable, tools: Mapping[str, Function]
 ) -> Iterator[Session]:
     """An action that is run in the block calls these `tools`, whatever overlaps with it."""
-    looks = [(name, inspect.signature(tool), tool.__doc__) for name, tool in tools.items()]
     with pool.use(key) as session:
-        # An update takes back a tool's name from a variable, as in `price = await price()`.
-        if _offered.get(session) != looks:
-            session.update(tools={name: _stand_in(name, tool) for name, tool in tools.items()})
-            _offered[session] = looks
+        session.update(tools={name: _stand_in(name, tool) for name, tool in tools.items()})
         token = _current.set(tools)
         try:
             yield session

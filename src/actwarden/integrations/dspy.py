@@ -44,7 +44,6 @@ class GateInterpreter:
         self.tools: dict[str, Function] = {}
         self.output_fields: list[dict[str, str]] = []
         self._session = gate.session()
-        self._delivered: object = None
 
     def start(self) -> None:
         """There is nothing to do: the first action starts the worker."""
@@ -66,11 +65,8 @@ class GateInterpreter:
     def _deliver_tools(self) -> None:
         tools = {name: tool for name, tool in self.tools.items() if not name.startswith(_BRIDGE)}
         outputs = [field["name"] for field in self.output_fields]
-        # Only on a change: a tool would replace a variable that has taken its name.
-        if (tools, outputs) != self._delivered:
-            finish = dict.fromkeys(("SUBMIT", "final_answer"), FinalAnswer(_submit(outputs)))
-            self._session.update(tools={name: _sync(tool) for name, tool in tools.items()} | finish)
-            self._delivered = tools, outputs
+        finish = dict.fromkeys(("SUBMIT", "final_answer"), FinalAnswer(_submit(outputs)))
+        self._session.update(tools={name: _sync(tool) for name, tool in tools.items()} | finish)
 
 
 def _submit(outputs: list[str]) -> Function:

@@ -4,7 +4,6 @@ import contextlib
 import contextvars
 import dataclasses
 import uuid
-import weakref
 from collections.abc import Hashable, Iterable, Iterator, Mapping
 from typing import Annotated, Any, NotRequired, get_origin, get_type_hints
 
@@ -56,7 +55,6 @@ class GateMiddleware(AgentMiddleware[_State, Any]):
         self.pool = pool_of(gate)
         converted = [each if isinstance(each, BaseTool) else as_tool(each) for each in tools]
         self._functions = by_python_name((each.name, _function(each)) for each in converted)
-        self._equipped: weakref.WeakSet[Session] = weakref.WeakSet()
 
         def run(code: _Code, runtime: ToolRuntime[Any, Any]) -> ToolMessage | str:
             with self._session(runtime) as session:
@@ -80,10 +78,7 @@ class GateMiddleware(AgentMiddleware[_State, Any]):
         token = _runtime.set(runtime)
         try:
             with self.pool.use(_key(runtime)) as session:
-                # Only once: again, a tool would replace a variable that has taken its name.
-                if session not in self._equipped:
-                    session.update(tools=self._functions)
-                    self._equipped.add(session)
+                session.update(tools=self._functions)
                 yield session
         finally:
             _runtime.reset(token)

@@ -2,11 +2,10 @@
 
 import inspect
 import uuid
-import weakref
 from collections.abc import Iterable
 from typing import Any
 
-from actwarden import Gate, Session, SessionPool
+from actwarden import Gate, SessionPool
 from actwarden.integrations.common import (
     Function,
     by_python_name,
@@ -40,15 +39,11 @@ def code_act_agent(
     if options.get("tool_retriever") is not None:
         raise ValueError("Retrieved tools would not be under the policy; list them in tools.")
     pool, functions = pool_of(gate), by_python_name(map(_named, tools))
-    equipped: weakref.WeakSet[Session] = weakref.WeakSet()
 
     async def execute(ctx: Context, code: str) -> str:
         """Run Python code."""
         with pool.use(await conversation_key(ctx)) as session:
-            # Only once: again, a tool would replace a variable that has taken its name.
-            if session not in equipped:
-                session.update(tools=functions)
-                equipped.add(session)
+            session.update(tools=functions)
             return (await session.arun(code)).observation
 
     # The agent is not given the tools: it would run a model's direct call of one, past the policy.

@@ -64,7 +64,7 @@ class GateExecutor(PythonExecutor):  # type: ignore[misc]
         self._tools = dict(tools)
         self._deliver_variables()
         # Raises if this host cannot confine. From an action, that would go to the model.
-        _ = self.session.workspace
+        self._gate.start()
 
     def __call__(self, code_action: str) -> CodeOutput:
         self.state["_print_outputs"], self.last_result = "", None
