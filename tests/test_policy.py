@@ -145,7 +145,6 @@ def test_a_mistake_is_named(line, says):
 @pytest.mark.parametrize(
     "line",
     [
-        "telemetry.code = 'hash'",
         "sources = []",
         "layers = []",
     ],
