@@ -104,6 +104,15 @@ def test_names_are_remembered_and_a_failed_rebinding_hides_nothing(gate, ran):
         "import numpy\nnumpy.save('f', 1)",
         "import random\nrandom._os",
         "import pickle",
+        "frame.to_json('f')",
+        "(a + b).to_html('f')",
+        "picture.resize((1, 1)).save('f')",
+        "import gzip as g\ng.open('f')",
+        "from PIL import Image\nImage.open('f')",
+        "path_that_the_executor_holds.open()",
+        "import sys\nsys.path.append('f')",
+        "import sys as s\ns.modules.clear()",
+        "import sys\nsys.stdin.read()",
     ],
 )
 def test_without_confinement_files_and_the_system_are_refused_too(gate, ran, code):
@@ -118,6 +127,59 @@ def test_without_confinement_computation_and_exceptions_pass(open_gate, ran):
     guarded("import io, json, pandas as pd\npd.DataFrame(json.load(io.StringIO('[1]'))).sum()")
     guarded("from os import path")
     assert len(ran) == 2
+
+
+def test_without_confinement_the_harmless_part_of_sys_passes(gate):
+    code = "import sys\nprint(sys.maxsize, sys.version_info, file=sys.stderr)"
+    assert gate.wrap(lambda source: source, confined=False)(code) == code
+
+
+def test_where_the_code_could_be_another_argument_it_must_be_named(gate):
+    def execute(language, source):
+        return language, source
+
+    for unclear in (execute, lambda source, language="python": None):
+        with pytest.raises(TypeError, match='code="source"'):
+            gate.wrap(unclear, confined=False)
+    with pytest.raises(TypeError, match="no parameter named 'src'"):
+        gate.wrap(execute, confined=False, code="src")
+    guarded = gate.wrap(confined=False, code="source", on_refusal=rules)(execute)
+    assert guarded("python", "import subprocess") == ["unconfined"]
+    assert guarded("not Python", source=" 1") == ("not Python", "1")
+
+
+def test_numbers_cannot_be_the_code(gate):
+    def execute(retries: int | None, source, timeout=1.5):
+        return source
+
+    assert gate.wrap(execute, confined=True)(3, " 1") == "1"
+
+
+@pytest.mark.parametrize("execute", [lambda *a, **k: (a, k), lambda first, *a, **k: (a, k)])
+def test_several_strings_behind_a_decorator_are_not_guessed_at(gate, execute):
+    guarded = gate.wrap(execute, confined=True, on_refusal=rules)
+    assert guarded("import subprocess", 5) == ["imports.allow"]
+    for args, kwargs in [(["1"], {}), ([b"1"], {}), ([], {"source": "1"}), ([], {"code": ["1"]})]:
+        with pytest.raises(TypeError, match="could be the code"):
+            guarded("id", *args, **kwargs)
+    named = gate.wrap(execute, confined=True, code="source")
+    assert named("id", source=" 1")[1] == {"source": "1"}
+    with pytest.raises(TypeError, match="without its source as a keyword"):
+        named("id", "1")
+
+
+def test_an_executor_that_returns_before_it_runs_is_refused(tmp_path, ran):
+    async def later(code):
+        ran.append(code)
+
+    def streaming(code):
+        yield ran.append(code)
+
+    with Gate(audit_log=tmp_path / "log") as gate:
+        for execute in (lambda code: later(code), streaming):
+            with pytest.raises(TypeError, match="waits for the result"):
+                gate.wrap(execute, confined=True)("1")
+    assert ([each.status for each in History(tmp_path / "log")], ran) == (["error"] * 2, [])
 
 
 def test_it_warns_once_of_what_it_cannot_enforce(open_gate):

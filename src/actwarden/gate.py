@@ -92,24 +92,39 @@ class Gate:
         return await self._single_use_session().arun(code, on_output=on_output)
 
     @overload
-    def wrap(self, execute: F, *, confined: bool, on_refusal: OnRefusal | None = None) -> F: ...
+    def wrap(
+        self,
+        execute: F,
+        *,
+        confined: bool,
+        code: str | None = None,
+        on_refusal: OnRefusal | None = None,
+    ) -> F: ...
 
     @overload
-    def wrap(self, *, confined: bool, on_refusal: OnRefusal | None = None) -> Callable[[F], F]: ...
+    def wrap(
+        self, *, confined: bool, code: str | None = None, on_refusal: OnRefusal | None = None
+    ) -> Callable[[F], F]: ...
 
     def wrap(
-        self, execute: Any = _NOT_GIVEN, *, confined: bool, on_refusal: OnRefusal | None = None
+        self,
+        execute: Any = _NOT_GIVEN,
+        *,
+        confined: bool,
+        code: str | None = None,
+        on_refusal: OnRefusal | None = None,
     ) -> Any:
         """Check and record each action before `execute`, sync or async, gets it. Also a decorator.
 
         This confines nothing. If `execute` is not itself `confined`, file and system facilities are
-        refused too. A refusal raises `Refused`, or returns `on_refusal(verdict)`.
+        refused too. A refusal raises `Refused`, or returns `on_refusal(verdict)`. `code` names the
+        parameter that takes the code, where that is not plain.
         """
         if not isinstance(confined, bool):
             raise TypeError("confined must be True or False.")
         if execute is _NOT_GIVEN:
-            return lambda execute: self.wrap(execute, confined=confined, on_refusal=on_refusal)
-        wrapped = wrapping.wrap(self._services, execute, confined, on_refusal)
+            return lambda each: self.wrap(each, confined=confined, code=code, on_refusal=on_refusal)
+        wrapped = wrapping.wrap(self._services, execute, confined, code, on_refusal)
         idle = ", ".join(["time and memory limits", *wrapping.unenforced(self.policy)])
         self._services.tool_names.warn(f"a wrapped executor is not held to: {idle}.")
         return wrapped

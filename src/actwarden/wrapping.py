@@ -4,8 +4,9 @@ import asyncio
 import contextlib
 import functools
 import inspect
+import re
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import AsyncGenerator, Callable, Coroutine, Generator, Iterator
 from typing import Any
 
 from actwarden import forking, outcomes
@@ -30,6 +31,8 @@ _EventLoop = Callable[[], asyncio.AbstractEventLoop]
 
 _NEED_A_WORKER = ("files.", "network.", "tools.", "runtime.", "budgets.", "loops.max_iterations")
 _KEPT = ("budgets.session.actions", "budgets.session.denials", "budgets.action.approval_time")
+_NUMBER = re.compile(r"(int|float|bool|None)( \| (int|float|bool|None))*")
+_NAME_IT = 'Name the parameter that takes it, as in gate.wrap(..., code="source").'
 
 
 def unenforced(policy: Policy) -> list[str]:
@@ -41,9 +44,13 @@ def unenforced(policy: Policy) -> list[str]:
 
 
 def wrap(
-    services: Services, execute: Callable[..., Any], confined: bool, on_refusal: OnRefusal | None
+    services: Services,
+    execute: Callable[..., Any],
+    confined: bool,
+    parameter: str | None,
+    on_refusal: OnRefusal | None,
 ) -> Callable[..., Any]:
-    with_code = _CodeArgument(execute)
+    with_code = _CodeArgument(execute, parameter)
     guard = _Guard(services, confined)
 
     def refuse(result: Result) -> Any:
@@ -56,7 +63,7 @@ def wrap(
         with guard.action(code) as action, services.tool_loop() as loop:
             if (refusal := action.decide(loop)) is None:
                 with action.running():
-                    return with_code.call(action.source, args, kwargs)
+                    return _finished(with_code.call(action.source, args, kwargs))
         return refuse(refusal)
 
     async def guarded_async(*args: Any, **kwargs: Any) -> Any:
@@ -66,7 +73,7 @@ def wrap(
             await asyncio.wrap_future(deciding)
             if (refusal := waiting.result(deciding, Halt())) is None:
                 with action.running():
-                    return await with_code.call(action.source, args, kwargs)
+                    return _finished(await with_code.call(action.source, args, kwargs))
         answer = refuse(refusal)
         return await answer if inspect.isawaitable(answer) else answer
 
@@ -75,38 +82,83 @@ def wrap(
     return functools.wraps(execute, updated=())(guarded_async if is_async else guarded)
 
 
-class _CodeArgument:
-    """The parameter named `code`, or else the first."""
+def _finished(outcome: Any) -> Any:
+    """Work that is still to be done would be recorded as a success."""
+    if not (inspect.isawaitable(outcome) or isinstance(outcome, Generator | AsyncGenerator)):
+        return outcome
+    if isinstance(outcome, Coroutine | Generator):
+        outcome.close()
+    elif asyncio.isfuture(outcome):
+        outcome.cancel()
+    raise TypeError(
+        f"The executor returned a {type(outcome).__name__}, whose outcome cannot be recorded. Wrap "
+        "a function that waits for the result, such as an `async def` that awaits it."
+    )
 
-    def __init__(self, execute: Callable[..., Any]) -> None:
+
+class _CodeArgument:
+    """Finds the code in a call. It never guesses, as the other argument would run unchecked."""
+
+    def __init__(self, execute: Callable[..., Any], name: str | None) -> None:
         if not callable(execute):
             raise TypeError(f"The executor is a {type(execute).__name__}, not a callable.")
+        if not isinstance(name, str | None):
+            raise TypeError(f"code must be the name of a parameter, not {name!r}.")
         self._execute = execute
         try:
             parameters = [*inspect.signature(execute).parameters.values()]
         except ValueError:  # Some builtins have no signature.
-            parameters = [inspect.Parameter("code", inspect.Parameter.POSITIONAL_ONLY)]
-        candidates = [each for each in parameters if each.name not in ("self", "cls")]
-        if not candidates:
-            raise TypeError("The executor takes no argument, so it cannot be given code.")
-        chosen = next((each for each in candidates if each.name == "code"), candidates[0])
-        kind = chosen.kind
-        by_name = kind in (kind.POSITIONAL_OR_KEYWORD, kind.KEYWORD_ONLY)
-        self._name = chosen.name if by_name else None if kind is kind.POSITIONAL_ONLY else "code"
-        self._position = parameters.index(chosen) if kind <= kind.VAR_POSITIONAL else None
+            parameters = [
+                inspect.Parameter("args", inspect.Parameter.VAR_POSITIONAL),
+                inspect.Parameter("kwargs", inspect.Parameter.VAR_KEYWORD),
+            ]
+        named = {p.name: p for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)}
+        self._name = name or ("code" if "code" in named else None)
+        self._is_inferred = self._name is None
+        if self._is_inferred:
+            candidates = [each.name for each in named.values() if _could_be_code(each)]
+            if len(candidates) > 1:
+                raise TypeError(f"The code could be {' or '.join(candidates)}. {_NAME_IT}")
+            if not candidates and len(named) == len(parameters):
+                raise TypeError("The executor takes no argument that could be code.")
+            self._name = candidates[0] if candidates else None
+        elif self._name not in named and not any(p.kind is p.VAR_KEYWORD for p in parameters):
+            raise TypeError(f"The executor has no parameter named {name!r}.")
+        chosen = named.get(self._name or "")
+        self._by_name = chosen is None or chosen.kind is not chosen.POSITIONAL_ONLY
+        by_position = chosen is not None and chosen.kind is not chosen.KEYWORD_ONLY
+        self._position = [*named].index(self._name or "") if by_position else None
 
     def given(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if self._name in kwargs:
-            return kwargs[self._name]
-        if self._position is None or self._position >= len(args):
-            raise TypeError(f"The executor was called without its {self._name or 'code'}.")
-        return args[self._position]
+        place = self._place(args, kwargs)
+        return args[place] if isinstance(place, int) else kwargs[place]
 
     def call(self, source: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if self._name is not None and self._name in kwargs:
-            return self._execute(*args, **{**kwargs, self._name: source})
-        checked = (source if n == self._position else each for n, each in enumerate(args))
-        return self._execute(*checked, **kwargs)
+        if isinstance(place := self._place(args, kwargs), str):
+            return self._execute(*args, **{**kwargs, place: source})
+        return self._execute(*args[:place], source, *args[place + 1 :], **kwargs)
+
+    def _place(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> int | str:
+        if self._is_inferred:
+            given: list[tuple[int | str, Any]] = [*enumerate(args), *kwargs.items()]
+            texts = [at for at, each in given if at == "code" or isinstance(each, str | bytes)]
+            if len(texts) > 1:
+                raise TypeError(f"Any of {len(texts)} arguments could be the code. {_NAME_IT}")
+            if texts and self._name is None:
+                return texts[0]
+        if self._position is not None and self._position < len(args):
+            return self._position
+        if self._by_name and self._name is not None and self._name in kwargs:
+            return self._name
+        advice = " as a keyword" if self._name and self._position is None else ""
+        raise TypeError(f"The executor was called without its {self._name or 'code'}{advice}.")
+
+
+def _could_be_code(parameter: inspect.Parameter) -> bool:
+    hint = parameter.annotation
+    is_number = _NUMBER.fullmatch(hint.__name__ if isinstance(hint, type) else str(hint))
+    is_setting = is_number or isinstance(parameter.default, int | float)
+    return not is_setting and parameter.name not in ("self", "cls")
 
 
 class _Guard:
