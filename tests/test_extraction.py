@@ -7,6 +7,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from actwarden.agent import CodeBlock, code_blocks
+from actwarden.agent.extraction import without_reasoning
 
 from support import python
 
@@ -62,8 +63,7 @@ def test_any_program_comes_out_of_any_form_as_it_went_in(code, form, before, aft
 
 
 @settings(max_examples=200)
-# Here a comment that ends in the closing mark would be taken for the end.
-@given(programs(comments=soup().map("{}.".format)), st.sampled_from(FORMS), prose)
+@given(programs(soup()), st.sampled_from(FORMS), prose)
 def test_a_missing_closing_mark_loses_nothing_and_is_reported(code, form, before):
     assert code_blocks(f"{before}{form[0]}{code}") == [CodeBlock(code, closed=False)]
 
@@ -103,6 +103,19 @@ def test_whatever_the_reply_each_block_is_a_later_slice_of_it(reply):
         ("It prints:\n```\n3\n```\nfrom\n```python\n1 + 2\n```", ["1 + 2\n"]),
         ("```sh\nls\n```\n```python\nf()\n```", ["f()\n"]),
         ("<think>\n```python\ndraft\n```\n</think>\n```python\nf()\n```", ["f()\n"]),
+        ("```python\nf()\n```\nThe </think> tag ends it, as does </think>.", ["f()\n"]),
+        ("```python\nf()\n```\n<think>\n```python\ndraft\n```\n</think>", ["f()\n"]),
+        ("<think>a</think>\n```python\nf()\n```\n</think>", ["f()\n"]),
+        ("With a <think> tag:\n```python\nf()\n```", ["f()\n"]),
+        ("```python copy\nf()\n```", ["f()\n"]),
+        ("```python Copy code\r\nf()\n```", ["f()\n"]),
+        ('```py linenums="1" {2,3}\nf()\n```', ["f()\n"]),
+        ("```{python}\nf()\n```", ["f()\n"]),
+        ("```{.python echo=false}\nf()\n```", ["f()\n"]),
+        ('```python x="a"\nx\n```', [' x="a"\nx\n']),
+        ("```\n2 ** 100\n```", ["2 ** 100\n"]),
+        ("```\nprint('oops\n```", ["print('oops\n"]),
+        ("<execute>\n```\ntotal\n```\n</execute>", ["total\n"]),
         ("Hm.\n```python\ndraft\n```\n</think>\n```python\nf()\n```", ["f()\n"]),
     ],
 )
@@ -120,11 +133,35 @@ def test_forms_that_models_write(reply, codes):
         "```html\n<code>\nf()\n</code>\n```",
         "````markdown\n```python\nf()\n```\n````",
         "```python\n\n```",
+        "Let me see. <think>\n```python\ndraft\n```",
+        "Let me see <think>maybe\n```python\ndraft\n```",
+        "```{r}\nf()\n```",
+        *(
+            f"It is:\n```\n{text}\n```"
+            for text in ("42 apples", "42", "Total: 42", "[1, 2]", "Rio")
+        ),
         "<think>\n```python\ndraft\n```",
     ],
 )
 def test_what_is_not_an_action(reply):
     assert code_blocks(reply) == []
+
+
+def test_a_comment_that_ends_in_a_fence_does_not_close_a_block():
+    code = "a = 1  # as in ```\nb = ("
+    assert code_blocks(f"```python\n{code}") == [CodeBlock(code, closed=False)]
+
+
+@pytest.mark.parametrize(
+    ("reply", "answer"),
+    [
+        ("Hm.</think>It is 42.", "It is 42."),
+        ("It is 42. <think>Is it?</think>Surely.<think>Or", "It is 42. Surely."),
+        ("The </think> tag ends it.", "The </think> tag ends it."),
+    ],
+)
+def test_an_answer_loses_its_reasoning_and_nothing_else(reply, answer):
+    assert without_reasoning(reply) == answer
 
 
 def test_only_the_client_needs_httpx():

@@ -1,21 +1,38 @@
 """Finds the Python in a model's reply. The code is always a slice of the reply, never an edit."""
 
+import ast
+import keyword
 import re
+import textwrap
+import warnings
 from dataclasses import dataclass
 
 _PYTHON = {"python", "python3", "py", "py3", "ipython", "ipython3", "tool_code"}
 
-_REASONING = re.compile(r"\s*<think>.*?(?:</think>|\Z)", re.DOTALL)
 _MARK = re.compile(
     r"""
-      (?P<fence>`{3,}|~{3,}) [ \t]* (?P<language>[\w+-]*)
+      (?P<fence>`{3,}|~{3,}) [ \t]*
+      (?: \{ \.? (?P<braced>[A-Za-z][\w+-]*) (?:[ ,][^{}\n]*)? \} | (?P<language>[\w+-]*) )
       (?: :[\w./-]+ | [ \t]+ (?:title|filename)="[^"\n]*" )?
     | <(?P<tag>execute|code)>
-    | (?P<reasoning_end></think>)
+    | (?P<reasoning><think>)
+    | (?P<reasoning_end></think>) (?! [ \t]+[a-z(] | [.,;:!?)'"] )  # Unless a sentence goes on.
     | `[^`\n]+`(?!`)  # Inline code, in which a tag is only mentioned.
     """,
     re.VERBOSE,
 )
+# What may follow the language on a fence's line, where some models start their code instead.
+_LABELS = re.compile(
+    rf"""(?: [ \t]+ (?: (?:title|filename|linenums|hl_lines)="[^"\n]*" | \{{[^{{}}\n]*\}}
+                     | (?!(?:{"|".join(keyword.kwlist)})\b) [A-Za-z][\w.-]* ) )+ (?=[ \t]*\r?\n)""",
+    re.VERBOSE,
+)
+_STATEMENT = re.compile(
+    r"""^[ \t]* (?: import[ ]\w | from[ ]\S+[ ]import\b | (?:def|class)[ ]\w+[(:]
+                  | (?:for|while|if|with)[ ].*:[ \t\r]*$ | (?:\w+[ ]?=[ ]?)?[a-z_][\w.]*\( )""",
+    re.VERBOSE | re.MULTILINE,
+)
+_ACTIVE = (ast.Call, ast.Await, ast.Attribute, ast.Subscript, ast.comprehension, ast.Pow, ast.Mult)
 _LINE_END = re.compile(r"[ \t]*\r?(?:\n|\Z)")
 _CLOSED_ON_ITS_LINE = re.compile(r"(?:(?!<execute>).)*?</execute>")
 # A quote that is never closed matches nothing here, so it cannot hide the end of its block.
@@ -39,52 +56,73 @@ class CodeBlock:
 def code_blocks(reply: str) -> list[CodeBlock]:
     """The Python in fences, `<execute>` and `<code>`, in order, without a model's reasoning.
 
-    A fence that names no language counts only if there is no other block, as it often holds output.
+    A fence that names no language often holds output, so it counts only if it reads as Python and
+    there is no other block.
     """
-    return _blocks(reply, unwrap=True)
+    return _read(reply, outermost=True)[0]
 
 
 def without_reasoning(reply: str) -> str:
     """What a reply that has no code says to the user."""
-    return reply[_after_reasoning(reply) :].rpartition("</think>")[2].strip()
+    return _read(reply, outermost=True)[1].strip()
 
 
-def _after_reasoning(reply: str) -> int:
-    reasoning = _REASONING.match(reply)
-    return reasoning.end() if reasoning else 0
-
-
-def _blocks(reply: str, *, unwrap: bool) -> list[CodeBlock]:
+def _read(reply: str, *, outermost: bool) -> tuple[list[CodeBlock], str]:
+    """The blocks, and all the text that is not reasoning."""
     named: list[CodeBlock] = []
     unnamed: list[CodeBlock] = []
-    position = _after_reasoning(reply)
+    said: list[str] = []
+    position = said_from = 0
     while mark := _MARK.search(reply, position):
         position = mark.end()
-        if mark["reasoning_end"]:  # Some chat templates put the opening tag in the prompt.
-            named, unnamed = [], []
+        if mark["reasoning"] and (_stands_apart(mark) or reply[position : position + 1].isalnum()):
+            said.append(reply[said_from : mark.start()])
+            found = reply.find("</think>", position)
+            position = said_from = len(reply) if found < 0 else found + len("</think>")
+        # Some chat templates put the first opening tag in the prompt.
+        elif mark["reasoning_end"] and not said_from:
+            named, unnamed, said_from = [], [], position
         if not _opens_a_block(mark):
             continue
-        language = "python" if mark["tag"] else mark["language"].lower()
+        language = "python" if mark["tag"] else (mark["braced"] or mark["language"]).lower()
         if language and language not in _PYTHON:
             end = re.compile(rf"{mark['fence']}{_LINE_END.pattern}").search(reply, position)
             position = end.end() if end else len(reply)
             continue
         block, position = _read_block(mark)
         # A fence inside a tag, or the other way round.
-        if unwrap and block.code.lstrip().startswith(("```", "<execute>", "<code>")):
-            inner = _blocks(block.code, unwrap=False)
+        if outermost and block.code.lstrip().startswith(("```", "<execute>", "<code>")):
+            inner = _read(block.code, outermost=False)[0]
             named += [CodeBlock(each.code, each.closed or block.closed) for each in inner]
-        elif block.code.strip():
+        elif block.code.strip() and (language or not outermost or _reads_as_python(block.code)):
             (named if language else unnamed).append(block)
-    return named or unnamed
+    return named or unnamed, "".join([*said, reply[said_from:]])
+
+
+def _reads_as_python(text: str) -> bool:
+    """Not so `42 apples`, nor `42`, `Rio` or `Total: 42`, which parse but do nothing."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            tree = ast.parse(textwrap.dedent(text))
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return bool(_STATEMENT.search(text))  # The model should learn of its mistake.
+    shown = (
+        isinstance(each, ast.Expr) or (isinstance(each, ast.AnnAssign) and each.value is None)
+        for each in tree.body
+    )
+    return not all(shown) or any(isinstance(each, _ACTIVE) for each in ast.walk(tree))
+
+
+def _stands_apart(mark: re.Match[str]) -> bool:
+    """In the middle of a sentence, a fence or a tag is only mentioned."""
+    before = mark.string[max(0, mark.start() - 80) : mark.start()].rstrip(" \t")
+    return not before or before[-1] in "\n.:!?>" or bool(_LINE_END.match(mark.string, mark.end()))
 
 
 def _opens_a_block(mark: re.Match[str]) -> bool:
-    """In the middle of a sentence, a fence or a tag is only mentioned."""
     if not (mark["fence"] or mark["tag"]):
         return False
-    before = mark.string[max(0, mark.start() - 80) : mark.start()].rstrip(" \t")
-    if not before or before[-1] in "\n.:!?>" or _LINE_END.match(mark.string, mark.end()):
+    if _stands_apart(mark):
         return True
     # Unlike <code>, this tag has no use in prose once it is closed.
     return mark["tag"] == "execute" and bool(_CLOSED_ON_ITS_LINE.match(mark.string, mark.end()))
@@ -93,7 +131,8 @@ def _opens_a_block(mark: re.Match[str]) -> bool:
 def _read_block(mark: re.Match[str]) -> tuple[CodeBlock, int]:
     """The block that `mark` opens, and where the reply goes on."""
     reply = mark.string
-    line_end = _LINE_END.match(reply, mark.end())
+    labels = _LABELS.match(reply, mark.end()) if mark["fence"] else None
+    line_end = _LINE_END.match(reply, (labels or mark).end())
     start = line_end.end() if line_end else mark.end()
     opening, closing = _delimiters(mark)
     pieces = re.compile(
@@ -108,9 +147,9 @@ def _read_block(mark: re.Match[str]) -> tuple[CodeBlock, int]:
         if piece["next"]:
             limit = piece.start()
             break
-        if piece["comment"] and not in_comment:
+        if piece["comment"] and reply.find("\n", mark.end(), piece.start()) < 0:
             in_comment = re.compile(rf"{closing}[ \t\r]*\Z").search(reply, *piece.span())
-    # `f()  # done </execute>` ends the block only if nothing else does.
+    # A comment ends only a one-line block, `<execute>f()  # done </execute>`, as a last resort.
     if not (end := end or in_comment):
         return CodeBlock(reply[start:limit], closed=False), limit
     code = reply[start : end.start()]
@@ -126,4 +165,4 @@ def _delimiters(mark: re.Match[str]) -> tuple[str, str]:
     fence = mark["fence"]
     if fence[0] == "~":  # Unlike a backtick, a tilde is an operator.
         return rf"{fence}python\b", rf"^[ \t]*{fence}+(?=[ \t\r]*$)"
-    return rf"{fence}[a-z]", f"(?<!`){fence}+"
+    return rf"{fence}\{{?[a-z]", f"(?<!`){fence}+"
