@@ -71,8 +71,11 @@ def agent(
     with _chat_model(model, base_url, options, timeout) as chat:
         loaded = find_policy(policy)
         approver = TerminalApprover(loaded.budgets.action.approval_time)
+        folders = {"--workspace": workspace, "--artifacts": artifacts}
         with (
-            recording_gate(loaded, audit_log, trace_file, approver=approver) as gate,
+            recording_gate(
+                loaded, audit_log, trace_file, save=save, folders=folders, approver=approver
+            ) as gate,
             signals_as_interrupts(),
         ):
             try:

@@ -34,14 +34,16 @@ def mcp(
 
     stdio = integration.Stdio()
     warnings.showwarning = lambda message, *_: complain(f"Warning: {message}")
-    loaded = find_policy(policy)
+    loaded, folders = find_policy(policy), {"--workspace": workspace}
 
     async def main() -> None:
         entries = integration.read_servers(servers, complain) if servers else {}
         async with integration.upstream_tools(entries, start_seconds=start_seconds) as tools:
             if tools:
                 complain(f"Functions: {', '.join(tools)}")
-            with recording_gate(loaded, audit_log, trace_file, tools=tools) as gate:
+            with recording_gate(
+                loaded, audit_log, trace_file, folders=folders, tools=tools
+            ) as gate:
                 try:
                     session = gate.session(workspace=workspace)
                 except (OSError, ValueError) as error:

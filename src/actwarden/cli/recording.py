@@ -1,11 +1,12 @@
 """The audit log and the exporters of a command that runs actions."""
 
 import contextlib
+import itertools
 import os
 import threading
 import time
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -37,15 +38,25 @@ def audit_key() -> str | None:
 
 @contextlib.contextmanager
 def recording_gate(
-    policy: "actwarden.Policy", audit_log: Path | None, trace_file: Path | None, **options: Any
+    policy: "actwarden.Policy",
+    audit_log: Path | None,
+    trace_file: Path | None,
+    *,
+    save: Path | None = None,
+    folders: Mapping[str, Path | None] | None = None,
+    **options: Any,
 ) -> Iterator["actwarden.Gate"]:
-    """`options` are the gate's."""
+    """`folders` are those, by option, in which actions name the files. `options` are the gate's."""
+    records = {"--audit-log": audit_log, "--trace-file": trace_file, "--save": save}
+    writable = [*(folders or {}).items(), *(("files.write", path) for path in policy.files.write)]
+    _require_safe(
+        {option: path for option, path in records.items() if path is not None},
+        [(option, path) for option, path in writable if path is not None],
+    )
     if "tools" not in options:  # Each rule on a tool would be reported as idle.
         warnings.filterwarnings("ignore", category=actwarden.PolicyWarning)
     if audit_log is not None:
         options |= {"audit_log": audit_log, "audit_key": audit_key()}
-    if audit_log and trace_file and os.path.realpath(audit_log) == os.path.realpath(trace_file):
-        raise UsageError("--audit-log and --trace-file must be different files.")
     with contextlib.ExitStack() as stack:
         if trace_file is not None or any(name.startswith("OTEL_") for name in os.environ):
             from actwarden.cli import exporters  # The SDK is slow to load.
@@ -55,6 +66,26 @@ def recording_gate(
             stack.enter_context(exporters.inherited_parent())
             options |= providers
         yield stack.enter_context(actwarden.Gate(policy, **options))
+
+
+def _require_safe(records: Mapping[str, Path], writable: list[tuple[str, Path]]) -> None:
+    for (option, path), (other_option, other) in itertools.combinations(records.items(), 2):
+        if _is_same(path, other):
+            raise UsageError(f"{option} and {other_option} must be different files.")
+    for (option, path), (source, folder) in itertools.product(records.items(), writable):
+        # A link on the way to the file could be replaced as well.
+        steps = (Path(os.path.realpath(step)) for step in (path, *path.parents))
+        if any(step.is_relative_to(os.path.realpath(folder)) for step in steps):
+            raise UsageError(
+                f"{option}: {path} is inside {source} ({folder}), where an action could rewrite it."
+            )
+
+
+def _is_same(path: Path, other: Path) -> bool:
+    try:
+        return path.samefile(other)
+    except OSError:
+        return os.path.realpath(path) == os.path.realpath(other)
 
 
 def _within_time(shutdowns: list[Callable[[], object]]) -> None:

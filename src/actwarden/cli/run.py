@@ -35,7 +35,8 @@ def run(
 ) -> None:
     """Run the files in order, in one confined session, until one fails."""
     loaded, actions = find_policy(policy), read_actions(files)
-    with recording_gate(loaded, audit_log, trace_file) as gate:
+    folders = {"--workspace": workspace, "--artifacts": artifacts}
+    with recording_gate(loaded, audit_log, trace_file, folders=folders) as gate:
         try:
             session = gate.session(workspace=workspace)
         except (OSError, ValueError) as error:

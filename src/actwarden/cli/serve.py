@@ -51,26 +51,30 @@ def serve(
     """Offer confined sessions over HTTP."""
     try:
         from actwarden.integrations import http
+        from actwarden.integrations.http.access import Access
     except ImportError as error:
         raise UsageError(str(error)) from None
 
-    token = _token(token_file)
-    with recording_gate(find_policy(policy), audit_log, trace_file) as gate:
-        try:
-            limits = http.Limits(
-                max_body=_bytes(max_body),
-                max_sessions=max_sessions,
-                max_running=max_running,
-                max_queue=max_queue,
-                idle_seconds=idle_seconds,
-            )
-            app = http.create_app(gate, token=token, allowed_hosts=allow_host or (), limits=limits)
-            listener = http.bind(host, port, has_token=token is not None)
-        except ValueError as error:
-            raise UsageError(str(error)) from None
-        except OSError as error:
-            cause = os.strerror(error.errno) if error.errno else error
-            raise UsageError(f"Cannot listen on {host}, port {port}: {cause}.") from None
+    token, loaded = _token(token_file), find_policy(policy)
+    # Before the gate, so that a server that cannot start leaves no log behind.
+    try:
+        limits = http.Limits(
+            max_body=_bytes(max_body),
+            max_sessions=max_sessions,
+            max_running=max_running,
+            max_queue=max_queue,
+            idle_seconds=idle_seconds,
+        )
+        Access(token, allow_host or ())  # Raises for a bad token or name.
+        listener = http.bind(host, port, has_token=token is not None)
+    except ValueError as error:
+        raise UsageError(str(error)) from None
+    except OSError as error:
+        cause = os.strerror(error.errno) if error.errno else error
+        raise UsageError(f"Cannot listen on {host}, port {port}: {cause}.") from None
+
+    with listener, recording_gate(loaded, audit_log, trace_file) as gate:
+        app = http.create_app(gate, token=token, allowed_hosts=allow_host or (), limits=limits)
 
         def ready() -> None:
             gate.start()
@@ -79,8 +83,7 @@ def serve(
             needs = "no token" if token is None else "a token"
             complain(f"Listening on http://{address}:{bound_port} with {needs}")
 
-        with listener:
-            http.run_until_signalled(app, listener, ready)
+        http.run_until_signalled(app, listener, ready)
 
 
 def _token(file: Path | None) -> str | None:
