@@ -264,7 +264,21 @@ def test_files_go_in_and_out(client, url):
     assert client.get(f"{url}/files/in").status_code == 409
     assert client.delete(f"{url}/files/out.html").status_code == 204
     assert client.get(f"{url}/files/out.html").status_code == 404
-    assert client.get(f"{url}/files").json()["files"] == [{"path": "in/é 1.bin", "size": len(data)}]
+    listed = {"path": "in/é 1.bin", "url_path": "in/%C3%A9%201.bin", "size": len(data)}
+    assert client.get(f"{url}/files").json()["files"] == [listed]
+
+
+@pytest.mark.parametrize("name", [b"\xff.txt", b"a\nb", b"a\n", b"%ff?#", b"\xe9/\xe9"])
+def test_a_file_of_any_name_can_be_fetched_replaced_and_removed(client, url, name):
+    folder = os.path.dirname(name) or "."
+    make = f"import os\nos.makedirs({folder!r}, exist_ok=True)\nopen({name!r}, 'w').write('hi')"
+    assert run(client, url, make)["status"] == "ok"
+    (listed,) = client.get(f"{url}/files").json()["files"]
+    file = f"{url}/files/{listed['url_path']}"
+    assert client.get(file).text == "hi"
+    assert client.put(file, content="ho").status_code == 204
+    assert run(client, url, f"open({name!r}).read()")["value"] == "ho"
+    assert [client.delete(file).status_code for _ in range(2)] == [204, 404]
 
 
 @pytest.mark.parametrize(
@@ -390,7 +404,8 @@ def test_the_body_cap_holds_however_the_body_comes(gate):
         start = f"PUT {url}/files/a HTTP/1.1\r\nHost: localhost\r\nContent-Length: "
         assert " 413 " in raw(client, f"{start}1001\r\n\r\n")
         assert " 408 " in raw(client, f"{start}10\r\n\r\nhalf")
-        assert client.get(f"{url}/files").json()["files"] == [{"path": "fits", "size": 1000}]
+        (listed,) = client.get(f"{url}/files").json()["files"]
+        assert (listed["path"], listed["size"]) == ("fits", 1000)
 
 
 def test_a_full_server_refuses_a_session_and_evicts_none(gate):

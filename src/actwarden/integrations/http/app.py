@@ -2,14 +2,17 @@
 
 import contextlib
 import logging
+import os
 from collections.abc import AsyncIterator, Iterable
-from typing import Any
+from typing import Annotated, Any
+from urllib.parse import quote, unquote_to_bytes
 
 from fastapi import APIRouter, Depends, FastAPI, Request, Response
 from fastapi.concurrency import run_in_threadpool
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import StreamingResponse
 from fastapi.security import HTTPBearer
+from starlette.convertors import PathConvertor, register_url_convertor
 
 import actwarden
 from actwarden.integrations.http import bodies, codeact, files
@@ -21,6 +24,7 @@ from actwarden.text import one_line, printable
 
 _log = logging.getLogger("actwarden")
 
+_FILE = "/{path:actwarden_path}"
 _BYTES = {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}
 # An action chose the contents, so a browser must never take them for a page of this server's.
 _DOWNLOAD_HEADERS = {
@@ -35,6 +39,24 @@ _PROBLEMS: dict[int | str, dict[str, Any]] = {
     429: {"model": bodies.Problem, "description": "The sessions or the queue are full"},
     "default": {"model": bodies.Problem, "description": "Any other refusal"},
 }
+
+
+class _AnyPath(PathConvertor):
+    regex = "(?s:.*)"  # A file's name may hold a newline.
+
+
+register_url_convertor("actwarden_path", _AnyPath())
+
+
+async def _exact_path(path: str, request: Request) -> str:
+    """In `path`, the server has replaced the bytes that are not UTF-8."""
+    if (raw := request.scope.get("raw_path")) is None:
+        return path
+    parts = os.fsdecode(unquote_to_bytes(raw.partition(b"?")[0])).split("/")
+    return "/".join(parts[-1 - path.count("/") :])
+
+
+_FilePath = Annotated[str, Depends(_exact_path)]
 
 
 def create_app(
@@ -124,24 +146,28 @@ def _file_routes(sessions: Sessions) -> APIRouter:
     async def list_files(session_id: str) -> Response:
         """The files in the workspace."""
         sizes = await sessions.with_files(session_id, files.Files.sizes)
-        return bodies.answer({"files": [{"path": p, "size": sizes[p]} for p in sorted(sizes)]})
+        listed = [
+            {"path": path, "url_path": quote(os.fsencode(path)), "size": size}
+            for path, size in sorted(sizes.items())
+        ]
+        return bodies.answer({"files": listed})
 
-    @router.put("/{path:path}", status_code=204, openapi_extra={"requestBody": {"content": _BYTES}})
-    async def upload(session_id: str, path: str, request: Request) -> None:
+    @router.put(_FILE, status_code=204, openapi_extra={"requestBody": {"content": _BYTES}})
+    async def upload(session_id: str, file: _FilePath, request: Request) -> None:
         """Make or replace a file, and the folders above it."""
         data = await request.body()
-        await sessions.with_files(session_id, lambda each: each.write(path, data))
+        await sessions.with_files(session_id, lambda each: each.write(file, data))
 
-    @router.get("/{path:path}", response_class=Response, responses={200: {"content": _BYTES}})
-    async def download(session_id: str, path: str) -> Response:
+    @router.get(_FILE, response_class=Response, responses={200: {"content": _BYTES}})
+    async def download(session_id: str, file: _FilePath) -> Response:
         """A file's contents."""
-        file = await sessions.with_files(session_id, lambda each: each.opened(path))
-        return StreamingResponse(files.pieces(file), headers=_DOWNLOAD_HEADERS)
+        opened = await sessions.with_files(session_id, lambda each: each.opened(file))
+        return StreamingResponse(files.pieces(opened), headers=_DOWNLOAD_HEADERS)
 
-    @router.delete("/{path:path}", status_code=204)
-    async def remove(session_id: str, path: str) -> None:
+    @router.delete(_FILE, status_code=204)
+    async def remove(session_id: str, file: _FilePath) -> None:
         """Remove a file."""
-        await sessions.with_files(session_id, lambda each: each.remove(path))
+        await sessions.with_files(session_id, lambda each: each.remove(file))
 
     return router
 

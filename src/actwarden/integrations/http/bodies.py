@@ -66,6 +66,7 @@ class Opened(BaseModel):
 
 class File(BaseModel):
     path: str
+    url_path: str = Field(description="The path's exact bytes, percent-encoded for a URL.")
     size: int
 
 
