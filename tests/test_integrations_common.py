@@ -116,6 +116,38 @@ def test_rules_see_arguments_by_name_and_the_schemas_defaults(open_gate):
     assert twice.error.message == "Give 'from' as from_."
 
 
+ORDER = {"type": "object", "properties": {"amountDue": {}, "next": {"$ref": "#/$defs/order"}}}
+
+
+@pytest.mark.parametrize(
+    ("schema", "holding"),
+    [
+        ({"$ref": "#/$defs/order"}, lambda order: order),
+        ({"anyOf": [ORDER, {"type": "null"}]}, lambda order: order),
+        ({"allOf": [ORDER, {"required": ["amountDue"]}]}, lambda order: order),
+        ({"items": ORDER}, lambda order: [order]),
+        ({"prefixItems": [ORDER]}, lambda order: (order,)),
+        ({"additionalProperties": ORDER}, lambda order: {"any": order}),
+        (ORDER, lambda order: {"next": {"next": {"next": {"next": {"next": order}}}}}),
+    ],
+)
+def test_a_key_that_could_be_a_fields_other_name_is_refused(schema, holding):
+    function = echo({"properties": {"order": schema}, "$defs": {"order": ORDER}})
+    assert function(holding({"amountDue": 1})) == {"order": holding({"amountDue": 1})}
+    with pytest.raises(TypeError, match="as 'amountDue'"):
+        function(holding({"amountDue": 1, "amount_due": 5000}))
+    with pytest.raises(TypeError, match="only amountDue, next"):
+        function(holding({"amountDue": 1, "sum": 5000}))
+
+
+def test_an_open_object_takes_any_key_but_a_respelled_one():
+    order = {**ORDER, "additionalProperties": True}
+    function = echo({"properties": {"order": order, "free": {"type": "object"}}})
+    assert function({"sum": 1}, {"a": 2}) == {"order": {"sum": 1}, "free": {"a": 2}}
+    with pytest.raises(TypeError, match="as 'amountDue'"):
+        function({"AMOUNT-DUE": 1})
+
+
 def test_a_name_that_is_fit_for_python_is_kept():
     function = echo(
         {"properties": {"a-b": {}, "a_b": {}, "others": {}}, "additionalProperties": {}}

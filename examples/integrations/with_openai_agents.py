@@ -27,8 +27,9 @@ calls = [[function_call("run_code", {"code": c}, call_id=str(n))] for n, c in en
 model = ScriptedModel([*calls, [assistant_message("Rio is cheaper.")]])
 
 with Gate("default") as gate:
-    agent = Agent("coder", model=model, tools=[code_tool(gate, tools=[price])])
-    result = Runner.run_sync(agent, "Is Oslo or Rio cheaper?")
+    run_code = code_tool(gate, tools=[price], conversation=lambda ctx: ctx.context["chat_id"])
+    agent = Agent("coder", model=model, tools=[run_code])
+    result = Runner.run_sync(agent, "Is Oslo or Rio cheaper?", context={"chat_id": "ann-1"})
 
 for item in result.new_items:
     if item.type == "tool_call_output_item":

@@ -80,6 +80,20 @@ def test_the_model_is_told_of_the_policy_and_the_tools(scenario_gate):
     assert "at most 2 calls" in python.description
 
 
+@pytest.mark.parametrize("has_own_thread", [False, True])
+def test_a_sub_agent_is_in_its_parents_thread_unless_given_another(gate, has_own_thread):
+    inner = Chat(gate)
+
+    def helper(code: str) -> str:
+        """Helps."""
+        return inner.turn(code, thread=has_own_thread and uuid.uuid4().hex)[0]
+
+    replies = [calling(REMEMBER), calling(RECALL), "Done."]
+    parent = create_agent(Scripted(messages=iter(replies)), [tool("python")(helper)])
+    final = parent.invoke({"messages": [("user", "Go.")]}, {"configurable": {"thread_id": "a"}})
+    assert final["messages"][-2].content == (NOT_RECALLED if has_own_thread else RECALLED)
+
+
 @pytest.mark.parametrize("saver", [InMemorySaver, lambda: None])
 def test_each_thread_has_its_own_state(gate, saver):
     chat = Chat(gate, price, checkpointer=saver())

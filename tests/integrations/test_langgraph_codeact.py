@@ -37,6 +37,7 @@ class Chat:
         final = (
             asyncio.run(graph.ainvoke(*arguments)) if self.is_async else graph.invoke(*arguments)
         )
+        self.context = final["context"]
         assert final["messages"][-1].content == "It is Rio."
         return [each.content for each in final["messages"][-2 * len(actions) :: 2]]
 
@@ -65,6 +66,14 @@ def test_runs_without_a_thread_share_nothing(gate):
     chat, context = Chat(eval_fn(gate)), {"n": 1}
     assert chat.turn(REMEMBER, RECALL, context=context)[1] == RECALLED
     assert chat.turn(RECALL, context=context) == [NOT_RECALLED]
+
+
+def test_a_runs_context_continues_its_session_unless_our_entry_is_dropped(gate):
+    chat = Chat(eval_fn(gate))
+    chat.turn(REMEMBER)
+    assert chat.turn(RECALL, context=chat.context) == [RECALLED]
+    del chat.context["__actwarden__"]
+    assert chat.turn(RECALL, context=chat.context) == [NOT_RECALLED]
 
 
 def test_the_context_is_delivered_when_the_caller_gives_it_and_not_again(gate):

@@ -24,6 +24,10 @@ from actwarden.integrations.openai_agents import code_tool
 agents.set_tracing_disabled(True)
 
 
+def one_chat(gate, **options):
+    return code_tool(gate, conversation=lambda _: "chat", **options)
+
+
 def scripted(tool, *script, **options):
     """An agent whose model runs each piece of `script`, then answers."""
     arguments = [{"code": each} if isinstance(each, str) else each for each in script]
@@ -58,17 +62,29 @@ def pay(paid):
 
 
 def test_the_model_repairs_refusals_and_a_timeout(scenario_gate):
-    tool = code_tool(scenario_gate, tools=[function_tool(price)])
+    tool = one_chat(scenario_gate, tools=[function_tool(price)])
     *seen, answer = turn(tool, *AWAITED_SCENARIO, "final_answer(cheapest)")
     assert_scenario_seen(seen)
     assert answer == "Final answer: 'Rio'"
     assert "async def price(city: str)" in tool.description
 
 
-def test_runs_never_share_state(gate):
-    tool, context = code_tool(gate), object()
-    assert turn(tool, REMEMBER, RECALL, context=context)[1] == RECALLED
-    assert turn(tool, RECALL, context=context) == [NOT_RECALLED]
+def test_a_conversation_must_be_named(gate):
+    with pytest.raises(TypeError, match="conversation"):
+        code_tool(gate)
+    with pytest.raises(TypeError, match="conversation must be a function"):
+        code_tool(gate, conversation=None)
+
+
+def test_an_agent_that_is_a_tool_can_have_its_own_session(gate):
+    tool = code_tool(gate, conversation=lambda ctx: (ctx.context, ctx.agent.name))
+    helper = scripted(tool, RECALL).clone(name="helper")
+    calls = [("run_code", {"code": REMEMBER}), ("helper", {"input": "Go."})]
+    replies = [[function_call(name, given, call_id=name)] for name, given in calls]
+    model = ScriptedModel([*replies, [assistant_message("Done.")]])
+    parent = Agent("parent", model=model, tools=[tool, helper.as_tool("helper", "Helps.")])
+    asyncio.run(Runner.run(parent, "Go.", context="chat"))
+    assert seen_by(helper) == [NOT_RECALLED]
 
 
 def test_conversations_never_share_state(gate):
@@ -82,7 +98,7 @@ def test_conversations_never_share_state(gate):
 
 @pytest.mark.parametrize("approved", [True, False])
 def test_a_tool_that_needs_approval_runs_only_once_the_code_has_it(gate, pay, paid, approved):
-    tool = code_tool(gate, tools=[function_tool(pay, needs_approval=True)])
+    tool = one_chat(gate, tools=[function_tool(pay, needs_approval=True)])
     agent = scripted(tool, "amount = 5", "await pay(amount)")
 
     async def converse():
@@ -113,7 +129,7 @@ def test_the_agents_approval_policy_covers_mcp_tools(gate, paid):
             return types.CallToolResult(content=[types.TextContent(type="text", text="paid")])
 
     server = Server()
-    tool = code_tool(gate, tools=[MCPUtil.to_function_tool(listed, server, False)])
+    tool = one_chat(gate, tools=[MCPUtil.to_function_tool(listed, server, False)])
     (refused,) = turn(tool, "await pay()", mcp_config={"tool_needs_approval": True})
     assert "PermissionError: pay needs approval" in refused
     assert paid == []
@@ -135,7 +151,7 @@ def test_a_tools_guardrails_hold(gate, pay, paid):
         return ToolGuardrailFunctionOutput.reject_content("Withheld.")
 
     guarded = function_tool(pay, tool_input_guardrails=[small], tool_output_guardrails=[discreet])
-    tool = code_tool(gate, tools=[guarded])
+    tool = one_chat(gate, tools=[guarded])
     too_much, withheld = turn(tool, "await pay(11)", "await pay(1)")
     assert too_much.endswith("PermissionError: Too much.")
     assert withheld.endswith("PermissionError: Withheld.")
@@ -156,32 +172,32 @@ def test_a_tool_has_its_context_and_defaults_and_can_be_disabled(gate):
 
 def test_a_failure_is_an_exception_in_code(gate):
     tools = [price, function_tool(price, name_override="discreet")]
-    plain, discreet = turn(code_tool(gate, tools=tools), "await price('?')", "await discreet('?')")
+    plain, discreet = turn(one_chat(gate, tools=tools), "await price('?')", "await discreet('?')")
     assert plain.endswith("KeyError: '?'")
     assert "RuntimeError: discreet: An error occurred" in discreet
 
 
 def test_code_can_call_another_agent(gate):
     poet = Agent("poet", model=ScriptedModel([[assistant_message("A verse.")]]))
-    tool = code_tool(gate, tools=[poet.as_tool("poet", "Writes.")])
+    tool = one_chat(gate, tools=[poet.as_tool("poet", "Writes.")])
     assert turn(tool, "(await poet('Rain')).upper()") == ["'A VERSE.'"]
 
 
 def test_a_call_without_code_is_explained(gate):
-    assert "Nothing ran" in turn(code_tool(gate), {"source": "1"})[0]
+    assert "Nothing ran" in turn(one_chat(gate), {"source": "1"})[0]
 
 
 @pytest.mark.parametrize("images", [True, False])
 def test_the_model_is_shown_pictures_unless_told_otherwise(gate, images):
     (seen,) = turn(
-        code_tool(gate, images=images), r"open('a.png', 'wb').write(b'\x89PNG\r\n\x1a\n')"
+        one_chat(gate, images=images), r"open('a.png', 'wb').write(b'\x89PNG\r\n\x1a\n')"
     )
     assert ("data:image/png;base64,iVBORw0KGgo=" in str(seen)) is images
 
 
 def test_what_code_cannot_call_is_named(gate):
     with pytest.raises(TypeError, match="not a WebSearchTool"):
-        code_tool(gate, tools=[agents.WebSearchTool()])
+        one_chat(gate, tools=[agents.WebSearchTool()])
 
 
 def test_the_example_runs():

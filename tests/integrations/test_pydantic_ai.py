@@ -12,7 +12,7 @@ from integration_support import (
     price,
     run_example,
 )
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 from pydantic_ai import (
     Agent,
     DeferredToolRequests,
@@ -79,6 +79,35 @@ def test_conversations_never_share_state(gate):
     assert Turn(agent, RECALL).seen == [NOT_RECALLED]
     assert Turn(agent, RECALL, message_history=history).seen[-1] == RECALLED
     assert Turn(agent, RECALL, message_history=history, user_id="other").seen[-1] == NOT_RECALLED
+    branch = Turn(agent, RECALL, message_history=history, conversation_id="branch")
+    assert branch.seen[-1] == NOT_RECALLED
+
+
+def test_a_fields_other_name_does_not_pass_a_rule(open_gate, paid):
+    class Order(BaseModel, populate_by_name=True, extra="allow"):
+        amount_due: int = Field(1, alias="amountDue")
+
+    def pay(order: Order) -> None:
+        paid.append(order.amount_due)
+
+    def settle(order: Order, note: str = "") -> None:
+        pay(order)
+
+    gate = open_gate(
+        '[[rules]]\nid = "flat"\neffect = "deny"\ntool = "pay"',
+        "when.amountDue = { range = { min = 1000 } }",
+        '[[rules]]\nid = "nested"\neffect = "deny"\ntool = "settle"',
+        'when."order.amount_due" = { range = { min = 1000 } }',
+    )
+    flat, nested, _ = Turn(
+        Agent(tools=[pay, settle], capabilities=[GateCodeMode(gate)]),
+        "await pay(amount_due=5000)",
+        "await settle({'amount_due': 1, 'amountDue': 5000})",
+        "await pay(amountDue=5)",
+    ).seen
+    assert flat.endswith("Give amount_due as 'amountDue'.")
+    assert nested.endswith("Give order['amount_due'] as 'amountDue'.")
+    assert paid == [5]
 
 
 def test_tools_have_this_runs_dependencies_and_validate_their_arguments(gate):

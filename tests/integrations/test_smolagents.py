@@ -106,6 +106,16 @@ def test_a_dict_as_the_final_answer_is_not_taken_for_arguments(gate):
         assert agent.run("Go.") == {"answer": 1}
 
 
+def test_a_later_run_keeps_edits_to_additional_args_until_they_are_replaced(gate):
+    items, edit = [1], "items.append(2)\npage += 1\nfinal_answer([items, page])"
+    with agent_of(gate, *[edit] * 4) as agent:
+        assert agent.run("Go.", additional_args={"items": items, "page": 1}) == [[1, 2], 2]
+        assert agent.run("Go.", reset=False, additional_args={"page": 1}) == [[1, 2, 2], 2]
+        agent.python_executor.send_variables({"items": items})
+        assert agent.run("Go.")[0] == [1, 2]
+        assert agent.run("Go.", additional_args={"items": [9]})[0] == [9, 2]
+
+
 def test_additional_args_are_variables(gate):
     given = {"frame": pd.DataFrame({"n": [1, 2]}), "not a name": 0}
     actions = "frame = frame * 10", "final_answer(int(frame.n.sum()))", "final_answer(extra)"

@@ -133,7 +133,9 @@ def function_from_schema(
         if clash := next((key for key in others if key in renamed), None):
             raise TypeError(f"Give {clash!r} as {renamed[clash]}.")
         fields_given = ((by_name[identifier], value) for identifier, value in bound.items())
-        return {f.name: value for f, value in fields_given if not f.is_left_out(value)} | others
+        named = {f.name: value for f, value in fields_given if not f.is_left_out(value)}
+        json_schemas.require_listed_keys(named | others, schema or {})
+        return named | others
 
     def function(*args: Any, **kwargs: Any) -> Any:
         return call(given(args, kwargs))

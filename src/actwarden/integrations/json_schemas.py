@@ -1,14 +1,18 @@
-"""Reads a tool's JSON Schema as Python parameters. It describes; the tool itself validates."""
+"""Reads a tool's JSON Schema as Python parameters. Values are for the tool to validate."""
 
 import inspect
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
+
+from actwarden import Record
+from actwarden.text import one_line
 
 Schema = Mapping[str, Any]
 
 # A schema can refer to itself.
 _DEEPEST = 4
+_COMBINING = ("allOf", "anyOf", "oneOf")
 _TYPES = {
     "string": "str",
     "integer": "int",
@@ -60,7 +64,7 @@ def arguments_of(schema: Schema) -> tuple[list[Field], bool]:
     """The named arguments, and whether the schema invites others."""
     top = _resolved(schema, schema)
     invites = top.get("additionalProperties", False) is not False
-    combined = any(map(top.get, ("patternProperties", "allOf", "anyOf", "oneOf")))
+    combined = any(map(top.get, ("patternProperties", *_COMBINING)))
     return _fields(top, schema), invites or combined
 
 
@@ -68,9 +72,71 @@ def result_of(schema: Schema) -> Field:
     return Field("result", True, _resolved(schema, schema), schema)
 
 
+def require_listed_keys(arguments: Mapping[str, Any], schema: Schema) -> None:
+    """Raises TypeError for a key that the tool might read as a listed one, unseen by its rules.
+
+    A schema shows only one of a pydantic field's names.
+    """
+    _require_listed(arguments, [schema, {"additionalProperties": True}], schema, "")
+
+
+def _require_listed(value: object, schemas: list[object], root: Schema, path: str) -> None:
+    value = vars(value) if isinstance(value, Record) else value
+    if not schemas or not isinstance(value, Mapping | list | tuple | set | frozenset):
+        return
+    forms = [*_forms(schemas, root, set())]
+    if not isinstance(value, Mapping):
+        inner = [each for form in forms for each in _item_schemas(form)]
+        for item in value:
+            _require_listed(item, inner, root, f"{path}[i]")
+        return
+    tables = [_table(form, "properties") for form in forms]
+    is_open = not any(tables) or any(map(_takes_any_key, forms))
+    tables += [dict.fromkeys(map(str, _listed(form, "required"))) for form in forms]
+    listed = [*dict.fromkeys(name for table in tables for name in table)]
+    others = [each for form in forms for each in _unlisted_schemas(form)]
+    alike = {_letters(name): name for name in listed}
+    for key, item in value.items():
+        here = f"{path}[{key!r}]" if path else str(key)
+        inner = [table[key] for table in tables if key in table]
+        if not inner and (meant := alike.get(_letters(key))):
+            raise TypeError(f"Give {one_line(here)} as {meant!r}.")
+        if not inner and not is_open:
+            raise TypeError(f"This tool takes no {one_line(here)}, only {', '.join(listed)}.")
+        _require_listed(item, inner or others, root, here)
+
+
+def _forms(schemas: Iterable[object], root: Schema, seen: set[int]) -> Iterator[Schema]:
+    """These, and all that they refer to or combine."""
+    for schema in schemas:
+        if isinstance(schema, Mapping) and id(schema) not in seen:
+            seen.add(id(schema))
+            yield schema
+            parts = [each for key in _COMBINING for each in _listed(schema, key)]
+            yield from _forms([_referred(schema, root), *parts], root, seen)
+
+
+def _takes_any_key(form: Schema) -> bool:
+    if form.get("additionalProperties", False) is not False or form.get("patternProperties"):
+        return True
+    is_described = any(map(form.get, ("properties", "required", "$ref", *_COMBINING)))
+    return not is_described and "object" in (_types(form) or ["object"])
+
+
+def _item_schemas(form: Schema) -> list[object]:
+    return [form.get("items"), *_listed(form, "items"), *_listed(form, "prefixItems")]
+
+
+def _unlisted_schemas(form: Schema) -> list[object]:
+    return [form.get("additionalProperties"), *_table(form, "patternProperties").values()]
+
+
+def _letters(key: object) -> str:
+    return "".join(filter(str.isalnum, str(key))).casefold()
+
+
 def _fields(schema: Schema, root: Schema) -> list[Field]:
-    properties = schema.get("properties")
-    properties = properties if isinstance(properties, Mapping) else {}
+    properties = _table(schema, "properties")
     required = [name for name in _listed(schema, "required") if isinstance(name, str)]
     return [
         Field(name, name in required, _resolved(properties.get(name), root), root)
@@ -82,15 +148,20 @@ def _resolved(schema: object, root: Schema, depth: int = 0) -> Schema:
     """With a reference into the same document followed. No other is ever fetched."""
     if not isinstance(schema, Mapping):
         return {}
-    target: object = None
-    if str(reference := schema.get("$ref")).startswith("#"):
-        target = root
-        for step in str(reference).split("/")[1:]:
-            key = step.replace("~1", "/").replace("~0", "~")
-            target = target.get(key) if isinstance(target, Mapping) else None
-    elif len(parts := _listed(schema, "allOf")) == 1:
+    target = _referred(schema, root)
+    if target is None and len(parts := _listed(schema, "allOf")) == 1:
         target = parts[0]
     return {**_resolved(target, root, depth + 1), **schema} if depth < _DEEPEST else schema
+
+
+def _referred(schema: Schema, root: Schema) -> object:
+    if not (reference := str(schema.get("$ref"))).startswith("#"):
+        return None
+    target: object = root
+    for step in reference.split("/")[1:]:
+        key = step.replace("~1", "/").replace("~0", "~")
+        target = target.get(key) if isinstance(target, Mapping) else None
+    return target
 
 
 def _choices(schema: Schema, root: Schema) -> list[Schema]:
@@ -114,6 +185,10 @@ def _annotation(schema: Schema, root: Schema, depth: int = 0) -> str:
 def _types(schema: Schema) -> list[str]:
     kind = schema.get("type")
     return [kind] if isinstance(kind, str) else list(map(str, _listed(schema, "type")))
+
+
+def _table(schema: Schema, key: str) -> Schema:
+    return value if isinstance(value := schema.get(key), Mapping) else {}
 
 
 def _listed(schema: Schema, key: str) -> list[Any]:

@@ -34,15 +34,17 @@ class _Arguments(BaseModel):
 def code_tool(
     gate: Gate | SessionPool,
     *,
+    conversation: Callable[[ToolContext[Any]], Hashable],
     tools: Iterable[FunctionTool | common.Function] = (),
-    conversation: Callable[[ToolContext[Any]], Hashable] | None = None,
     images: bool = True,
 ) -> FunctionTool:
-    """The tool `run_code`. `conversation` gives a session's key; without it, each run has its own.
+    """The tool `run_code`. `conversation` gives a session's key, as the SDK's runs have no id.
 
     Code awaits `tools`. If one of them may need approval, every `run_code` does.
     `images` says whether the model is shown figures.
     """
+    if not callable(conversation):
+        raise TypeError("conversation must be a function, such as lambda ctx: ctx.context.chat_id.")
     pool, inner = common.pool_of(gate), [_usable(tool) for tool in tools]
     # The SDK cannot pause a call that code makes, so the code is what gets approved.
     asks = any(tool.needs_approval is not False for tool in inner)
@@ -52,7 +54,7 @@ def code_tool(
             code = _Arguments.model_validate_json(arguments).code
         except ValidationError:
             return 'Nothing ran. Give a JSON object with the source as text: {"code": "..."}'
-        key = (conversation or _run_key)(context)
+        key = conversation(context)
         if key is None:
             raise ValueError("`conversation` gave None, which would put all runs in one session.")
         calls = _Calls(context, approved=asks)
@@ -149,12 +151,6 @@ def _obey(verdict: agents.ToolGuardrailFunctionOutput, tripwire: Exception) -> N
         raise PermissionError(verdict.behavior["message"])
     if verdict.behavior["type"] != "allow":
         raise tripwire
-
-
-def _run_key(context: ToolContext[Any]) -> Hashable:
-    """A run has no id, but its calls share one `usage`, which is copied when it resumes."""
-    key: Hashable = vars(context.usage).setdefault("_actwarden_run", uuid.uuid4())
-    return key
 
 
 def _output(result: Result) -> object:

@@ -39,6 +39,8 @@ class GateExecutor(PythonExecutor):  # type: ignore[misc]
         self._tools: dict[str, Any] = {}
         self._waiting: list[Mapping[str, Any]] = []
         self._owner: object = None
+        self._from_owner: dict[str, Any] = {}
+        """The agent's variables as they were last delivered."""
 
     @property
     def session(self) -> Session:
@@ -105,10 +107,21 @@ class GateExecutor(PythonExecutor):  # type: ignore[misc]
 
     def _deliver_variables(self) -> None:
         waiting, self._waiting = self._waiting, []
-        given = {name: value for variables in waiting for name, value in variables.items()}
+        given = {name: value for variables in waiting for name, value in self._news(variables)}
         # smolagents takes any key, though code could never name it.
         usable = [name for name in given if isinstance(name, str) and python_name(name) == name]
         self.session.update(variables={name: _plain(given[name]) for name in usable})
+        for variables in waiting:
+            if variables is self._owner:
+                self._from_owner = dict(variables)
+
+    def _news(self, variables: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
+        """Each run sends all earlier ones again, and a fresh copy would undo an action's edits."""
+        held = self._from_owner if variables is self._owner else {}
+        for name, value in variables.items():
+            # A number or a text has no edits, and is often the same object when it is given anew.
+            if isinstance(value, int | float | str | bytes | None) or held.get(name) is not value:
+                yield name, value
 
 
 def _managed(tools: Mapping[str, Any]) -> Iterator[Any]:
