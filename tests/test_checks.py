@@ -7,10 +7,11 @@ import io
 import sys
 import textwrap
 
+import libcst
 import pytest
 
 from actwarden import Check, Gate, Policy, PolicyError
-from actwarden.analyzers import Bindings, bandit_scan
+from actwarden.analyzers import Bindings, bandit_scan, nodes
 from actwarden.rules.checks import BUILT_IN, DEFAULT_EFFECTS
 from actwarden.testing import Suite
 
@@ -106,7 +107,9 @@ def test_two_gates_keep_their_own_bandit_tests():
 
 def test_a_bandit_test_that_crashes_refuses(monkeypatch):
     monkeypatch.setattr(bandit_scan.blacklisting, "blacklist", lambda *_, **__: 1 / 0)
-    assert rules(Gate(policy("mode = 'audit'", extends="default")).check("f()")) == ["analyzer"]
+    assert rules(Gate(policy("mode = 'audit'", extends="default")).check("f(verify=True)")) == [
+        "analyzer"
+    ]
 
 
 def test_bandit_loads_quietly_where_warnings_are_errors():
@@ -114,9 +117,29 @@ def test_bandit_loads_quietly_where_warnings_are_errors():
         import logging, sys, warnings
         logging.basicConfig(); warnings.simplefilter("error"); sys.modules["sarif_om"] = None
         from actwarden import Gate
-        print(Gate().check("1").allowed)
+        print(Gate().check("1").allowed, "bandit" in sys.modules)
+        print(Gate().check("f(verify=1)").allowed, "bandit" in sys.modules)
     """)
-    assert (ran.stdout, ran.stderr) == ("True\n", "")
+    assert (ran.stdout, ran.stderr) == ("True False\nTrue True\n", "")
+
+
+@pytest.mark.parametrize(
+    "actions",
+    [
+        ["import ssl\nssl._create_unverified_context()"],
+        ["from ssl import _create_unverified_context as make", "make()"],
+        ["import ssl\nssl._create_unverified_\uff43ontext()"],
+        ["import requests as r", "r.get(url, verify=False)"],
+        ["import httpx\nhttpx.Client(\uff56erify=False)"],
+        ["x = 1  # \u202e"],
+    ],
+)
+def test_bandit_is_skipped_only_where_it_would_find_nothing(monkeypatch, actions):
+    gate = Gate(policy(*(f"checks.bandit.{test} = 'warn'" for test in ("B323", "B501", "B613"))))
+    quick = list(gate.check_each([NOISE, *actions]))
+    monkeypatch.setattr("actwarden.policy.static.could_match", lambda *_: True)
+    assert quick == list(gate.check_each([NOISE, *actions]))
+    assert quick[-1].findings
 
 
 @pytest.mark.parametrize("source", [NOISE, inspect.getsource(argparse), inspect.getsource(python)])
@@ -241,3 +264,15 @@ def test_a_check_that_could_not_work_cannot_be_declared(change):
     Check(**sound)
     with pytest.raises((TypeError, ValueError)):
         Check(**sound | change)
+
+
+def test_the_walk_knows_every_class_of_node():
+    pending = [libcst.CSTNode]
+    while pending:
+        kind = pending.pop()
+        pending += kind.__subclasses__()
+        # libcst makes each class twice, and its module has the one that is used.
+        used = getattr(sys.modules[kind.__module__], kind.__name__, None)
+        assert (
+            used is not kind or kind in nodes._NODES or kind.__name__.lstrip("_").startswith("Base")
+        )

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from typing import TypeVar
+from typing import TypeVar, cast
 
 import libcst as cst
 
@@ -25,7 +25,8 @@ class Code:
 
     def nodes(self, kind: type[NodeT]) -> list[NodeT]:
         """Every node of that class, outer ones first."""
-        return [node for node in self._homes if isinstance(node, kind)]
+        kinds = {each for each in set(map(type, self._homes)) if issubclass(each, kind)}
+        return [cast(NodeT, node) for node in self._homes if type(node) in kinds]
 
     def names(self, expression: cst.CSTNode) -> frozenset[str]:
         """The dotted names that it may stand for, such as `os.system` or `eval`.
@@ -33,6 +34,12 @@ class Code:
         Empty for the action's own values and functions, and for tools.
         """
         meanings = self._meanings.get(expression, ())
+        return frozenset(each.name for each in meanings if each.root is not Root.UNKNOWN)
+
+    @cached_property
+    def all_names(self) -> frozenset[str]:
+        """Everything that `names` gives for any expression. A quick test for whether to search."""
+        meanings = frozenset().union(*self._meanings.values())
         return frozenset(each.name for each in meanings if each.root is not Root.UNKNOWN)
 
     def site(self, node: cst.CSTNode) -> Site:
@@ -52,5 +59,5 @@ class Code:
             while pending:
                 node = pending.pop()
                 homes[node] = statement
-                pending.extend(reversed([*children(node)]))
+                pending.extend(reversed(children(node)))
         return homes

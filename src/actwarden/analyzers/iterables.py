@@ -12,6 +12,7 @@ NamesOf = Callable[[cst.CSTNode], frozenset[str]]
 
 _SAME_LENGTH = frozenset({"enumerate", "reversed", "iter", "tqdm.tqdm"})
 _ENDLESS = frozenset({"itertools.count()", "itertools.cycle()"})
+ENDLESS_SOURCES = _ENDLESS | {"itertools.repeat"}
 _DEEPEST = 10
 _MOST_REPEATS = 1000
 PLENTY = 10**30

@@ -14,7 +14,9 @@ from actwarden.analyzers.nodes import children, identifier
 _EXITS = frozenset({"exit", "quit", "sys.exit", "os._exit", "os.abort"})
 # These run a generator expression to its end.
 _CONSUMERS = frozenset({"sum", "list", "tuple", "set", "frozenset", "dict", "sorted", "min", "max"})
-_BRANCHES = (cst.If, cst.IfExp, cst.Match, cst.BooleanOperation, cst.ExceptHandler, cst.Else)
+_BRANCHES = {cst.If, cst.IfExp, cst.Match, cst.BooleanOperation, cst.ExceptHandler, cst.Else}
+_COMPREHENSIONS = {cst.ListComp, cst.SetComp, cst.DictComp, cst.GeneratorExp}
+_WITHOUT_CODE = {cst.Name, cst.Integer, cst.Float, cst.SimpleString}
 _DIVISIONS = (
     *(cst.Divide, cst.FloorDivide, cst.Modulo),
     *(cst.DivideAssign, cst.FloorDivideAssign, cst.ModuloAssign),
@@ -76,19 +78,21 @@ class _Finder:
         self._consumed: set[cst.CSTNode] = set()
 
     def visit(self, node: cst.CSTNode, context: _Context) -> _Steps:
-        if isinstance(node, cst.For | cst.While):
+        if type(node) in _WITHOUT_CODE:
+            return iter(())
+        if type(node) is cst.For or type(node) is cst.While:
             return self._statement(node, context)
-        if isinstance(node, cst.BaseComp):
+        if type(node) in _COMPREHENSIONS and isinstance(node, cst.BaseComp):
             return self._comprehension(node, context)
-        if isinstance(node, cst.FunctionDef | cst.Lambda):
+        if type(node) is cst.FunctionDef or type(node) is cst.Lambda:
             return ((c, _Context() if c is node.body else context) for c in children(node))
-        if isinstance(node, cst.Call) and node.args and self._names(node.func) & _CONSUMERS:
+        if type(node) is cst.Call and node.args and self._names(node.func) & _CONSUMERS:
             self._consumed.add(node.args[0].value)
         if context.loop is not None:
             self._note_ways_out(node, context.loop)
-        if isinstance(node, _BRANCHES):
+        if type(node) in _BRANCHES:
             context = context._replace(conditional=True)
-        elif isinstance(node, cst.Try | cst.TryStar) and node.handlers:
+        elif (type(node) is cst.Try or type(node) is cst.TryStar) and node.handlers:
             context = context._replace(in_try=True)
         return ((child, context) for child in children(node))
 

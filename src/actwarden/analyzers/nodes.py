@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import unicodedata
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 
 import libcst as cst
 
@@ -11,16 +11,22 @@ _LAYOUT_FIELDS = frozenset(
     {"lpar", "rpar", "lbracket", "rbracket", "lbrace", "rbrace", "comma", "semicolon", "equal"}
     | {"dot", "colon", "operator", "header", "footer", "leading_lines", "lines_after_decorators"}
 )
+# libcst's classes are abstract base classes, for which `isinstance` is slow to say no.
+_NODES = frozenset(
+    each for each in vars(cst).values() if isinstance(each, type) and issubclass(each, cst.CSTNode)
+)
 
 
-def children(node: cst.CSTNode, skip: Collection[str] = ()) -> Iterator[cst.CSTNode]:
+def children(node: cst.CSTNode, skip: Collection[str] = ()) -> list[cst.CSTNode]:
     """Much quicker than libcst's own `children`, which rebuilds the node."""
+    found: list[cst.CSTNode] = []
     for name in _fields(type(node)):
-        if name not in skip:
-            value = getattr(node, name)
-            for child in value if isinstance(value, list | tuple) else (value,):
-                if isinstance(child, cst.CSTNode):
-                    yield child
+        if name not in skip and (value := getattr(node, name)):
+            if isinstance(value, (list, tuple)):
+                found += value
+            elif type(value) in _NODES:
+                found.append(value)
+    return found
 
 
 @functools.cache
@@ -38,7 +44,7 @@ def identifier(name: cst.Name) -> str:
 def chain(node: cst.BaseExpression) -> tuple[cst.BaseExpression, list[str]]:
     """Split `base.a.b` into `base` and `["a", "b"]`."""
     path = []
-    while isinstance(node, cst.Attribute):
+    while type(node) is cst.Attribute:
         path.append(identifier(node.attr))
         node = node.value
     return node, path[::-1]

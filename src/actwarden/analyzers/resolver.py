@@ -22,6 +22,11 @@ Evaluation = Generator[cst.BaseExpression, Meanings, Meanings]
 
 _LONGEST_NAME = 300
 _BUILTINS = Meaning(Root.BUILTIN, "builtins")
+# The last part of each name that `_result` knows.
+_LOOKUPS = frozenset(
+    {"getattr", "getattr_static", "vars", "__import__", "import_module", "get", "__getitem__"}
+    | {"__getattribute__", "attrgetter", "methodcaller"}
+)
 _CLASSES_IN_LOWER_CASE = ("itertools.count", "itertools.cycle")
 
 
@@ -39,6 +44,8 @@ class Resolver:
     def value_of(self, site: Site, scope: Scope) -> Meanings:
         if (result := self.known.get(site.node)) is not None:
             return result
+        if type(site.node) is cst.Name:
+            return self._name(site.node, site, scope)
         stack = [(site.node, self._evaluate(site, scope))]
         while stack:
             node, evaluation = stack[-1]
@@ -49,27 +56,38 @@ class Resolver:
                 stack.pop()
             else:
                 if (result := self.known.get(operand)) is None:
-                    stack.append((operand, self._evaluate(Site(site.statement, operand), scope)))
+                    place = Site(site.statement, operand)
+                    if type(operand) is cst.Name:
+                        result = self._name(operand, place, scope)
+                    else:
+                        stack.append((operand, self._evaluate(place, scope)))
         return self.known[site.node]
 
     def member(self, owners: Meanings, name: str, site: Site) -> Meanings:
         """The meanings of `owner.name`."""
         return frozenset(self._member(owner, name, site) for owner in sorted(owners))
 
+    def _name(self, node: cst.Name, site: Site, scope: Scope) -> Meanings:
+        meanings = self._names.look_up(scope, identifier(node))
+        for guess in meanings if self._names.star_imports else ():
+            if guess.root is Root.STAR_IMPORT:
+                module, _, name = guess.name.rpartition(".")
+                meanings = meanings - {guess} | {self._other_module(module, name, site) or guess}
+        self.known[node] = meanings = meanings or OWN_VALUE
+        return meanings
+
     def _evaluate(self, site: Site, scope: Scope) -> Evaluation:
         node = site.node
         meanings: Meanings = frozenset()
-        if isinstance(node, cst.Name):
-            meanings = self._names.look_up(scope, identifier(node))
-            for guess in [each for each in meanings if each.root is Root.STAR_IMPORT]:
-                module, _, name = guess.name.rpartition(".")
-                meanings = meanings - {guess} | {self._other_module(module, name, site) or guess}
-        elif isinstance(node, cst.Attribute):
+        if type(node) is cst.Attribute:
             meanings = self.member((yield node.value), identifier(node.attr), site)
-        elif isinstance(node, cst.Call):
+        elif type(node) is cst.Call:
             for callee in sorted((yield node.func)):
-                meanings |= yield from self._result(callee, node, site)
-        elif isinstance(node, cst.Subscript) and (key := _constant_key(node)) is not None:
+                is_plain = callee.name.rpartition(".")[2] not in _LOOKUPS
+                meanings |= (
+                    _made_by(callee) if is_plain else (yield from self._result(callee, node, site))
+                )
+        elif type(node) is cst.Subscript and (key := _constant_key(node)) is not None:
             for table in sorted((yield node.value)):
                 meanings |= self._item(table, key, site)
         else:
@@ -124,9 +142,6 @@ class Resolver:
         if callee.name in ("operator.attrgetter", "operator.methodcaller"):
             names = filter(None, (_name_in(each.value) for each in call.args))
             return frozenset(Meaning(Root.UNKNOWN, f"?.{name}") for name in names)
-        is_class = method[:1].isupper() or callee.name in _CLASSES_IN_LOWER_CASE
-        if is_class and callee.root in (Root.MODULE, Root.STAR_IMPORT):
-            return frozenset({Meaning(Root.INSTANCE, f"{callee.name}()")})
         return OWN_VALUE
 
     def _dunder_import(self, call: cst.Call, site: Site) -> Meanings:
@@ -141,6 +156,14 @@ class Resolver:
             return OWN_VALUE
         self._on_import(Import(module, None, site))
         return frozenset({Meaning(Root.MODULE, module)})
+
+
+def _made_by(callee: Meaning) -> Meanings:
+    if callee.root is Root.MODULE or callee.root is Root.STAR_IMPORT:
+        name = callee.name.rpartition(".")[2]
+        if name[:1].isupper() or callee.name in _CLASSES_IN_LOWER_CASE:
+            return frozenset({Meaning(Root.INSTANCE, f"{callee.name}()")})
+    return OWN_VALUE
 
 
 def _is_name(text: str) -> bool:
@@ -168,8 +191,8 @@ def _constant_key(node: cst.Subscript) -> str | None:
 
 def _choices(node: cst.CSTNode) -> tuple[cst.BaseExpression, ...]:
     """The operands of an expression whose value is one of them."""
-    if isinstance(node, cst.IfExp):
+    if type(node) is cst.IfExp:
         return node.body, node.orelse
-    if isinstance(node, cst.BooleanOperation):
+    if type(node) is cst.BooleanOperation:
         return node.left, node.right
-    return (node.value,) if isinstance(node, cst.NamedExpr) else ()
+    return (node.value,) if type(node) is cst.NamedExpr else ()

@@ -31,14 +31,11 @@ class Scope:
     """All that each name has meant, for code that runs at some other time."""
     outer_names: dict[str, "Scope"] = field(default_factory=dict)
     """Names declared `global` or `nonlocal`, with the scope that holds them."""
+    runs_later: bool = field(init=False)
+    """Whether this code is inside a function, and so runs when it is called."""
 
-    @property
-    def runs_later(self) -> bool:
-        """Whether this code is inside a function, and so runs when it is called."""
-        scope: Scope | None = self
-        while scope is not None and scope.kind is not Kind.FUNCTION:
-            scope = scope.parent
-        return scope is not None
+    def __post_init__(self) -> None:
+        self.runs_later = self.kind is Kind.FUNCTION or bool(self.parent and self.parent.runs_later)
 
 
 class Names:
@@ -52,7 +49,8 @@ class Names:
         """Record a binding. Unless it is `certain` to happen, earlier meanings stay possible."""
         scope = scope.outer_names.get(name, scope)
         for table in (scope.now, scope.ever):
-            table[name] = _fewest(table.get(name, frozenset()) | meanings)
+            earlier = table.get(name, meanings)
+            table[name] = _fewest(meanings if earlier is meanings else earlier | meanings)
         if certain:
             scope.now[name] = _fewest(meanings)
 
@@ -93,6 +91,8 @@ class Names:
 
 def storable(meanings: Meanings) -> Meanings:
     """What a name means once it is assigned these. A value's attribute is just a value."""
+    if meanings is OWN_VALUE:
+        return meanings
     known = frozenset(
         meaning
         for meaning in meanings

@@ -6,6 +6,7 @@ import io
 import re
 import tokenize
 import warnings
+from collections.abc import Iterator
 from typing import Any
 
 from actwarden import forking
@@ -72,7 +73,7 @@ def parse(source: str) -> ast.Module:
     _silence_compiler_warnings()
     try:
         tree: ast.Module = _compile(source, ast.PyCF_ONLY_AST)
-        _refuse_deep_tree(tree)
+        _refuse_deep_tree(tree, source)
         _refuse_long_string_run(source)
         # Some mistakes, such as `return` outside a function, show only in the compiler.
         _compile(tree, ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)
@@ -101,8 +102,8 @@ def _silence_compiler_warnings() -> None:
         warnings.filterwarnings("ignore", module=_FILENAME)
 
 
-def _refuse_deep_tree(tree: ast.Module) -> None:
-    pending: list[tuple[ast.AST, int]] = [(tree, 0)]
+def _refuse_deep_tree(tree: ast.Module, source: str) -> None:
+    pending: list[tuple[ast.AST, int]] = [(each, 0) for each in _long_statements(tree, source)]
     while pending:
         node, depth = pending.pop()
         if isinstance(node, ast.expr | ast.stmt | ast.pattern):
@@ -110,6 +111,16 @@ def _refuse_deep_tree(tree: ast.Module) -> None:
             if depth > MAX_NESTING:
                 raise _too_deep(node.lineno)
         pending.extend((child, depth) for child in ast.iter_child_nodes(node))
+
+
+def _long_statements(tree: ast.Module, source: str) -> Iterator[ast.stmt]:
+    """Nearly every level takes a character of its own, so no other can be too deep."""
+    lines, first = source.split("\n"), 0
+    for statement in tree.body:
+        last = statement.end_lineno or len(lines)
+        if sum(map(len, lines[first:last])) > MAX_NESTING // 2:
+            yield statement
+        first = last - 1
 
 
 def _levels(node: ast.AST) -> int:

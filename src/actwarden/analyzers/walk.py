@@ -4,8 +4,8 @@ libcst's own scope and name providers cost many times the parse, and know nothin
 or of earlier actions.
 """
 
-from collections import ChainMap
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import repeat
 from typing import Any
 
 import libcst as cst
@@ -30,6 +30,8 @@ from actwarden.analyzers.scopes import Kind, Names, Scope, storable
 Steps = Iterator[tuple[cst.CSTNode | None, Scope]]
 
 _NO_MEANINGS: Meanings = frozenset()
+_UNCONDITIONAL = frozenset({cst.SimpleStatementLine, cst.FunctionDef, cst.ClassDef})
+_WITHOUT_NAMES = frozenset({cst.Integer, cst.Float, cst.SimpleString, cst.FormattedStringText})
 # What a star import is known to put in the place of a builtin that policies name.
 _SHADOWED_BUILTINS = {
     "re": ("compile",),
@@ -52,22 +54,23 @@ class Walk:
     def statement(self, statement: Statement) -> None:
         """Take in the next top-level statement."""
         self._statement = statement
-        self._straight_line = isinstance(
-            statement.node, cst.SimpleStatementLine | cst.FunctionDef | cst.ClassDef
-        )
+        self._straight_line = type(statement.node) in _UNCONDITIONAL
         stack: list[Steps] = [iter([(statement.node, self.names.module)])]
         while stack:
-            step = next(stack[-1], None)
-            if step is None:
+            for node, scope in stack[-1]:
+                if type(node) is cst.Name:
+                    self._note(node, scope, False)
+                elif node is not None and type(node) not in _WITHOUT_NAMES:
+                    stack.append(_HANDLERS.get(type(node), Walk._children)(self, node, scope))
+                    break
+            else:
                 stack.pop()
-            elif step[0] is not None:
-                stack.append(_HANDLERS.get(type(step[0]), Walk._children)(self, *step))
 
     def finish(self) -> Mapping[cst.CSTNode, Meanings]:
         """Complete `imports` and `references`, and give what each expression may mean."""
         for site, scope, called in self._in_functions:
-            self._resolve(self._later, site, scope, called)
-        return ChainMap(self._later.known, self._now.known)
+            self._refer(self._later.value_of(site, scope), called, site)
+        return self._now.known | self._later.known
 
     def _site(self, node: cst.CSTNode) -> Site:
         assert self._statement is not None
@@ -82,19 +85,22 @@ class Walk:
         self.names.bind(scope, name, meanings, certain=certain)
 
     def _children(self, node: cst.CSTNode, scope: Scope, *, skip: Sequence[str] = ()) -> Steps:
-        return ((child, scope) for child in children(node, skip))
+        return zip(children(node, skip), repeat(scope))
 
     # Names in use
 
     def _use(self, node: cst.BaseExpression, scope: Scope, *, called: bool = False) -> Steps:
         base, _ = chain(node)
-        if not isinstance(base, cst.Name):
+        if type(base) is not cst.Name:
             yield base, scope
         self._note(node, scope, called)
 
     def _call(self, node: cst.Call, scope: Scope) -> Steps:
-        yield from self._use(node.func, scope, called=True)
-        yield from self._children(node, scope, skip=["func"])
+        if type(base := chain(node.func)[0]) is not cst.Name:
+            yield base, scope
+        self._note(node.func, scope, True)
+        for each in node.args:
+            yield each.value, scope
         self._note(node, scope, False)
 
     def _subscript(self, node: cst.Subscript, scope: Scope) -> Steps:
@@ -104,11 +110,8 @@ class Walk:
     def _note(self, node: cst.BaseExpression, scope: Scope, called: bool) -> None:
         if scope.runs_later:
             self._in_functions.append((self._site(node), scope, called))
-        else:
-            self._resolve(self._now, self._site(node), scope, called)
-
-    def _resolve(self, resolver: Resolver, site: Site, scope: Scope, called: bool) -> None:
-        self._refer(resolver.value_of(site, scope), called, site)
+        elif (meanings := self._now.value_of(site := self._site(node), scope)) != OWN_VALUE:
+            self._refer(meanings, called, site)
 
     def _value_of(self, node: cst.BaseExpression, scope: Scope) -> Meanings:
         return self._now.value_of(self._site(node), scope)
@@ -154,9 +157,9 @@ class Walk:
         pending = [(target, meanings)]
         while pending:
             node, meanings = pending.pop()
-            if isinstance(node, cst.Name) and meanings:
+            if type(node) is cst.Name and meanings:
                 self._bind(scope, identifier(node), meanings)
-            elif isinstance(node, cst.Name):
+            elif type(node) is cst.Name:
                 self.names.unbind(scope, identifier(node))
             elif isinstance(node, cst.Tuple | cst.List):
                 each = meanings and OWN_VALUE
@@ -264,7 +267,6 @@ class Walk:
 
 
 _HANDLERS: dict[type[cst.CSTNode], Callable[[Walk, Any, Scope], Steps]] = {
-    cst.Name: Walk._use,
     cst.Attribute: Walk._use,
     cst.Call: Walk._call,
     cst.Subscript: Walk._subscript,
@@ -301,7 +303,11 @@ def _paired(
     target: cst.BaseExpression, value: cst.BaseExpression
 ) -> list[tuple[cst.BaseExpression, cst.BaseExpression]]:
     """Match `a, b = x, y` up, element by element."""
-    if isinstance(target, cst.Tuple | cst.List) and isinstance(value, cst.Tuple | cst.List):
+    if (
+        type(target) is not cst.Name
+        and isinstance(target, cst.Tuple | cst.List)
+        and isinstance(value, cst.Tuple | cst.List)
+    ):
         elements = [*target.elements, *value.elements]
         starred = any(isinstance(element, cst.StarredElement) for element in elements)
         if len(target.elements) == len(value.elements) and not starred:

@@ -1,9 +1,6 @@
 """`actwarden doctor`"""
 
 import typer
-from rich.console import Console
-from rich.table import Table
-from rich.text import Text
 
 import actwarden
 from actwarden.cli.terminal import Exit, Format, FormatOption, say_json
@@ -12,6 +9,10 @@ from actwarden.text import printable
 
 def doctor(output: FormatOption = Format.TEXT) -> None:
     """Try each protection on this host, and say how to mend what does not hold."""
+    from rich.console import Console  # Slow to load, for every other command.
+    from rich.table import Table
+    from rich.text import Text
+
     found = actwarden.diagnose()
     usable = all(each.holds for each in found if each.essential)
     if output is Format.JSON:

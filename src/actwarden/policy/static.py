@@ -3,10 +3,11 @@
 import ast
 import builtins
 from collections.abc import Collection, Iterator
-from functools import cache, cached_property, partial
+from functools import cache, cached_property, lru_cache, partial
 from typing import TYPE_CHECKING, NamedTuple
 
 from actwarden.analyzers import Bindings, Code, Facts, Root, Site
+from actwarden.analyzers.bandit_triggers import could_match
 from actwarden.findings import Effect
 from actwarden.policy import catalog
 from actwarden.policy.decisions import Judge, reached_through
@@ -42,6 +43,9 @@ class StaticJudge:
             for check, effect in self._effects.items()
             if not check.startswith(catalog.BANDIT)
         ]
+        self._bandit_tests = [
+            c.removeprefix(catalog.BANDIT) for c in self._effects if c.startswith(catalog.BANDIT)
+        ]
         self.names = Judge(policy, self._checks, arbiter)
 
     def violations(
@@ -57,8 +61,10 @@ class StaticJudge:
             for violation in self.names.importing(each.module, each.member, called, tools)
         ]
         # Where an import is refused, each use of the module would only repeat that.
-        refused = NamePatterns(
-            violation.name or "" for violation, *_ in imports if violation.effect is Effect.DENY
+        refused = _patterns(
+            frozenset(
+                violation.name or "" for violation, *_ in imports if violation.effect is Effect.DENY
+            )
         )
         uses = [
             *self._references(facts, called, imports, refused),
@@ -120,7 +126,7 @@ class StaticJudge:
                 yield Placed(found, code.site(loop.node), found.rule)
 
     def _bandit(self, facts: Facts, bindings: Bindings, refused: NamePatterns) -> Iterator[Placed]:
-        if self._scanner is None:
+        if not could_match(self._bandit_tests, facts.code.text, bindings):
             return
         is_rebound = cache(partial(_is_rebound, facts=facts, bindings=bindings))
         for issue in self._scanner.scan(facts.code.text, facts.syntax, bindings):
@@ -134,13 +140,13 @@ class StaticJudge:
                     yield Placed(each, (issue.line, issue.column), issue.name or rule)
 
     @cached_property
-    def _scanner(self) -> "Scanner | None":
-        prefix = catalog.BANDIT
-        if not (tests := [c.removeprefix(prefix) for c in self._effects if c.startswith(prefix)]):
-            return None
+    def _scanner(self) -> "Scanner":
         from actwarden.analyzers.bandit_scan import Scanner  # Slow to load.
 
-        return Scanner(tests)
+        return Scanner(self._bandit_tests)
+
+
+_patterns = lru_cache(64)(NamePatterns)
 
 
 def _is_rebound(name: str, facts: Facts, bindings: Bindings) -> bool:

@@ -8,11 +8,12 @@ from actwarden.rules.check import Check, Match
 
 _MESSAGE = "{name} can run code that is hidden in the data."
 _SAFE_LOADERS = ("SafeLoader", "BaseLoader")
+_LOADERS = frozenset({"numpy.load", "torch.load", "yaml.load", "yaml.load_all"})
 _KEYWORD_ONLY = 99
 
 
 def _unsafe_arguments(code: Code) -> Iterator[Match]:
-    for call in code.nodes(cst.Call):
+    for call in code.nodes(cst.Call) if code.all_names & _LOADERS else ():
         for name in sorted(code.names(call.func)):
             if _is_unsafe(name, call, code):
                 yield Match(call, _MESSAGE.format(name=name), name)

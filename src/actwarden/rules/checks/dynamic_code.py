@@ -9,7 +9,7 @@ from actwarden.rules.check import Check, Match
 
 
 def _computed_imports(code: Code) -> Iterator[Match]:
-    for call in code.nodes(cst.Call):
+    for call in code.nodes(cst.Call) if "__import__" in code.all_names else ():
         if "__import__" in code.names(call.func) and not literals.text(argument(call, 0, "name")):
             yield Match(
                 call, "__import__ is given a name that the check cannot read.", "__import__"

@@ -1,10 +1,13 @@
 from collections.abc import Iterator
 
 from actwarden.analyzers import Code, WayOut
+from actwarden.analyzers.iterables import ENDLESS_SOURCES
 from actwarden.rules.check import Check, Match
 
 
 def _endless_loops(code: Code) -> Iterator[Match]:
+    if "while" not in code.text and not code.all_names & ENDLESS_SOURCES:
+        return
     for loop in code.loops:
         if loop.endless and loop.way_out is WayOut.NONE:
             yield Match(loop.node, "This loop has no way out, so it can never end.")
