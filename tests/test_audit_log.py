@@ -224,10 +224,22 @@ def test_the_first_fault_is_named(log, tamper, fault):
     assert History(log).verify().fault.startswith(fault)
 
 
+@pytest.mark.parametrize("ending", [b"", b"!"])
+def test_edited_records_do_not_pass_for_a_torn_write(log, ending):
+    refuse(log, audit_key=KEY)
+    lines = log.read_bytes().splitlines()
+    for kept in (1, 6):
+        edited = [line.replace(b'"hash":', b'"hash": ') for line in lines[kept:]]
+        log.write_bytes(b"\n".join([*lines[:kept], *edited]) + ending)
+        assert History(log, key=KEY).verify().fault.startswith(f"record {kept + 1},")
+        with pytest.raises(AuditError, match="does not end in an audit record"):
+            Gate(audit_log=log, audit_key=KEY)
+
+
 def test_any_changed_byte_is_found(log):
     refuse(log, 1, audit_key=KEY)
     whole = log.read_bytes()
-    for position in range(whole.index(b"\n") - 200, len(whole) - 1):
+    for position in range(whole.index(b"\n") - 200, len(whole)):
         log.write_bytes(whole[:position] + bytes([whole[position] ^ 1]) + whole[position + 1 :])
         assert History(log, key=KEY).verify().fault, position
 
@@ -320,15 +332,18 @@ def test_masked_arguments_and_credentials_stay_out(open_gate, log):
         "careless": lambda *args, **kwargs: None,
         "order": lambda: Order(5, "hidden"),
     }
-    masks = '["send.body", "send.order.card", "*.pin", "careless.body"]'
+    masks = '["send.body", "send.order.card", "*.pin", "careless.body", "send.more.iban"]'
     gate = open_gate(f"telemetry.mask = {masks}", tools=tools, audit_log=log)
-    gate.run(f"h = 'hid' + 'den'\nsend('{TOKEN}', h, order(), pin=h, n=1)\ncareless(h, body=h)")
+    gate.run(
+        f"h = 'hid' + 'den'\nsend('{TOKEN}', h, order(), pin=h, iban=h, n=1)\n"
+        "careless(password=[h], pairs=[('Cookie', h)], d={b'id_token': h})\ncareless(h, body=h)"
+    )
     assert "hidden" not in log.read_text()
     assert TOKEN not in log.read_text()
     arguments = records(log, "tool")[1]["arguments"]
     assert arguments["to"] == {"$": "redacted", "text": "[redacted]"}
     assert arguments["order"]["fields"]["total"] == 5
-    assert arguments["**more"] == {"pin": {"$": "masked"}, "n": 1}
+    assert arguments["**more"] == {"pin": {"$": "masked"}, "iban": {"$": "masked"}, "n": 1}
 
 
 def test_a_mask_that_would_hide_nothing_is_reported():
@@ -373,6 +388,13 @@ def test_no_text_of_an_actions_forges_a_line(open_gate, log):
     "template",
     [
         "sk-proj-{0}{0}",
+        "SERVICE_TOKEN   = r'{0}'",
+        'password = """correct {0} horse"""',
+        "'Authorization': 'Token {0}'",
+        "a%20ghp_{0}{0}",
+        "postgres://u:p@{0}@db",
+        "settings:\n  db_password: {0}\n",
+        "['-----BEGIN PGP PRIVATE KEY BLOCK-----', 'Version: 2', '{0}']",
         "key = 'ghp_{0}{0}'",
         "headers = {{'Authorization': 'Bearer {0}'}}",
         "postgres://ann:{0}@db/shop",
@@ -397,6 +419,11 @@ def test_recognisable_credentials_are_redacted(template):
         "token = tokens[0]\nsecret = secret2",
         "task-" + "a" * 30,
         "print('Basic characterization')",
+        's = "password="+user_pw+"&a"',
+        "connect(password=password1, token=token_1234)",
+        "{token: count_1+1 for token in x}",
+        "pwd = '/tmp/work'",
+        "eos_token = '<end_of_turn_1>'\ntoken = 'word'",
         "a = 'password='; evil(); b = 'x'",
     ],
 )

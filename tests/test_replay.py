@@ -159,6 +159,48 @@ def test_connections_and_budgets_are_judged_too(record):
     assert Policy.loads(learn(history, policy('network.allow = ["*"]')).policy).network.allow == ()
 
 
+def test_an_address_that_was_refused_can_be_newly_allowed(record):
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        port = server.getsockname()[1]
+        connect = f"import socket\nsocket.create_connection(('localhost', {port}))"
+        history = record(policy(f'network.allow = ["localhost:{port}"]'), [connect])
+    assert changes(history, f'network.allow = ["localhost:{port}"]') == []
+    both = f'network.allow = ["localhost:{port}", "127.0.0.1:{port}"]'
+    assert changes(history, both) == [(1, 1, "newly allowed")]
+
+
+def test_events_that_a_trace_dropped_are_unknown(record):
+    code = (
+        "import socket\nfor _ in range(140):\n"
+        "    try: socket.create_connection(('127.0.0.1', 1))\n    except OSError: pass"
+    )
+    allow = 'network.allow = ["127.0.0.1:2"]'
+    history = record(policy(allow), [code])
+    found = changes(history, allow)
+    assert found == ([] if history.integrity else [(1, 0, "unknown")])
+
+
+def test_calls_after_a_rotation_are_judged(tmp_path):
+    log = tmp_path / "log"
+    with Gate(tools={**TOOLS, "rotate": log.unlink}, audit_log=log) as gate:
+        gate.run("read()\nrotate()\nsend('a')\nsearch('a')")
+    closed = rule("deny", 'tool = "search"', 'after = "read"')
+    expected = [(1, 0, "unknown"), (1, 3, "newly refused"), (1, 4, "unknown")]
+    assert changes(History(log), 'tools.deny = ["send"]', closed) == expected
+
+
+def test_denials_and_wrong_calls_count_against_new_budgets(record):
+    wrong = "try: read(1)\nexcept TypeError: read()"
+    old = "budgets.session.denials = 2"
+    history = record(policy(old, extends="default"), ["eval('1')", wrong, "import socket", "1"])
+    assert changes(history, old) == []
+    assert changes(history, "budgets.session.denials = 3") == [(4, 0, "newly allowed")]
+    assert changes(history, "budgets.session.denials = 1") == [(2, 0, "newly refused")]
+    assert changes(history, old, "budgets.action.tool_calls = 1") == [(2, 0, "newly refused")]
+    learned = Policy.loads(learn(history, Policy.load("default"), headroom=1).policy)
+    assert learned.budgets.action.tool_calls == 2
+
+
 MATCHERS = [
     'equals = "a"', "equals = 1", "equals = true", "one_of = [1.5, 'a']", 'glob = "/a*"',
     'regex = "a"', "range.min = 1", "length.max = 1", "items.max = 1", 'path_under = "/a"',
@@ -284,6 +326,24 @@ def test_the_logs_own_policy_is_narrowed_and_unused_checks_come_on(tmp_path):
         False,
     ]
     assert learned.tests.isascii()
+
+
+def test_a_function_that_is_only_named_stays_callable(record):
+    code = "import os\nfor each in (os.mkdir, os.rmdir): each('q')\nos"
+    new = Policy.loads(learn(record("default", [code]), Policy.load("default"), calls=True).policy)
+    assert new.calls.allow == ("os.mkdir", "os.rmdir")
+
+
+@pytest.mark.parametrize(
+    ("policies", "cause"),
+    [(["", "mode = 'audit'"], "2 policies"), (["runtime.env.API_KEY = 'a'"], "only in part")],
+)
+def test_learning_does_not_guess_the_policy(tmp_path, policies, cause):
+    for line in policies:
+        with Gate(policy(line), audit_log=tmp_path / "log") as gate:
+            gate.run("1")
+    with pytest.raises(AuditError, match=cause):
+        learn(History(tmp_path / "log"))
 
 
 def test_there_is_nothing_to_learn_from_refusals_alone(record):

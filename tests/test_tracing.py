@@ -174,7 +174,7 @@ def test_content_is_opt_in_and_still_masked_and_redacted(open_traced, monkeypatc
         return
     assert json.loads(call["gen_ai.tool.call.arguments"]) == {"to": "ann", "body": {"$": "masked"}}
     assert json.loads(action["gen_ai.tool.call.arguments"]) == {"code": action["input.value"]}
-    assert action["output.value"] == action["gen_ai.tool.call.result"] == "shown [redacted]"
+    assert action["output.value"] == action["gen_ai.tool.call.result"] == "shown [redacted]\n"
 
 
 def test_metrics_count_actions_and_refusals_and_time_each_step(open_gate):

@@ -199,6 +199,7 @@ class Session:
                 report = enclosure.run(action, desk, halt, caller.on_output, last=self._single_use)
         finally:
             self._ledger.tool_calls += tools.admitted
+            record.tool_attempts = tools.admitted
             now = self._claim_losses(attempt)
         record.activity = report.done.activity if report.done else None
         if report.halted is None:

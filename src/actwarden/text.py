@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable
 
 # Terminal controls, bidirectional overrides and lone surrogates; tab and newline stay.
-_UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 # UTF-32 comes first, as its little-endian mark begins with UTF-16's.
 _BYTE_ORDER_MARKS = (

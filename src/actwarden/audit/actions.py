@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from datetime import datetime
 
+from actwarden.findings import Effect
 from actwarden.results import Status
 from actwarden.telemetry import entries
 from actwarden.telemetry.evidence import code_digest
@@ -30,6 +31,21 @@ class RecordedAction:
     @property
     def status(self) -> str:
         return "unfinished" if self.result is None else self.result.status
+
+    @property
+    def began_elsewhere(self) -> bool:
+        """Whether its first records are in an earlier file, so that `start` says nothing."""
+        return not self.start.code_sha256
+
+    @property
+    def lacks_requests(self) -> bool:
+        return self.result is not None and self.result.requests > len(self.calls) + len(
+            self.connections
+        )
+
+    @property
+    def tool_attempts(self) -> int:
+        return max(len(self.calls), self.result.tool_attempts if self.result else 0)
 
     @property
     def ran(self) -> bool:
@@ -104,14 +120,27 @@ def gathered(steps: Iterable[entries.Step]) -> Iterator[RecordedAction]:
             # Only a wrapped executor can have two under way.
             over = [key, (step.session, step.action - 1)] if step.executor == "own" else [key]
             yield from (under_way.pop(each) for each in over if each in under_way)
-            if len(under_way) >= _MOST_UNDER_WAY:
-                yield under_way.pop(next(iter(under_way)))
             under_way[key] = RecordedAction(step)
-        elif key in under_way:  # Otherwise it started in the file before this one.
-            _add(under_way[key], step)
+        elif key in under_way or isinstance(step, entries.ToolEntry | entries.ConnectEntry):
+            _add(under_way.get(key) or under_way.setdefault(key, _begun_elsewhere(step)), step)
             if isinstance(step, entries.ResultEntry):
                 yield under_way.pop(key)
+        if len(under_way) > _MOST_UNDER_WAY:
+            yield under_way.pop(next(iter(under_way)))
     yield from under_way.values()
+
+
+def _begun_elsewhere(step: entries.Step) -> RecordedAction:
+    """For an action during which the log was rotated."""
+    start = entries.ActionEntry(
+        time=step.time,
+        session=step.session,
+        action=step.action,
+        policy="",
+        verdict=Effect.ALLOW,
+        code_sha256="",
+    )
+    return RecordedAction(start)
 
 
 def _add(action: RecordedAction, step: entries.Step) -> None:

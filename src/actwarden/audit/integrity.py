@@ -122,7 +122,7 @@ class Follower:
     def _note_stray(self, line: Line) -> None:
         self._stray = self._stray or line
         self._stray_digest.update(line.data)
-        self._stray_could_be_torn &= chain.could_be_torn(line.data)
+        self._stray_could_be_torn &= chain.could_be_torn(line.data, self._last)
 
     def _settle_stray(self, is_torn: bool, following: chain.Envelope | None) -> None:
         assert self._stray is not None

@@ -16,6 +16,7 @@ from actwarden.policy import Policy, addresses
 from actwarden.policy.network import Destinations, with_clients
 from actwarden.rules.checks import DEFAULT_EFFECTS
 from actwarden.rules.patterns import NamePatterns, is_pattern
+from actwarden.telemetry.redaction import REDACTED
 
 # A first import takes a second or two, and far longer on a busy machine.
 _LEAST_SECONDS = {"action.wall_time": 5, "action.cpu_time": 5, "action.total_time": 60}
@@ -32,7 +33,7 @@ class Learned:
 def learn(
     history: History, policy: Policy | None = None, *, headroom: float = 2, calls: bool = False
 ) -> Learned:
-    """Narrows `policy`, or else the last one in the log, and keeps all its denials and rules.
+    """Narrows `policy`, or else the one in the log, and keeps all its denials and rules.
 
     Budgets become `headroom` times the most that was used. With `calls`, only the functions that
     were called remain allowed.
@@ -40,7 +41,7 @@ def learn(
     if not 1 <= headroom <= 1e6:
         raise ValueError(f"The headroom must be from 1 to 1,000,000, not {headroom}.")
     usage = usage_of(history)
-    base = policy or _recorded_policy(history)
+    base = policy or _recorded_policy(history, usage)
     if not usage.admitted:
         raise AuditError(f"No action in {history.path} was admitted, so there is nothing to learn.")
     table = base.as_table()
@@ -67,10 +68,19 @@ def learn(
     return Learned(f"{notes}\n{text}", learned_cases.test_file(usage, learned))
 
 
-def _recorded_policy(history: History) -> Policy:
+def _recorded_policy(history: History, usage: Usage) -> Policy:
+    if len(usage.policies) > 1:
+        raise AuditError(
+            f"The actions in {history.path} ran under {len(usage.policies)} policies; give the one "
+            "that is to be narrowed."
+        )
     if history.last_policy is None:
         raise AuditError(f"{history.path} records no policy; give the one that is to be narrowed.")
     table, today = history.last_policy.settings, datetime.date.today().isoformat()
+    if any(REDACTED in value for value in table["runtime"]["env"].values()):
+        raise AuditError(
+            f"{history.path} holds its policy's runtime.env only in part; give the policy itself."
+        )
     current = [each for each in table.get("exceptions", ()) if each.get("expires", today) >= today]
     return Policy.loads(toml_text.dumps(table | {"exceptions": current}))
 
@@ -89,7 +99,10 @@ def _imports(usage: Usage, base: Policy) -> list[str]:
 
 def _calls(usage: Usage, base: Policy) -> list[str]:
     allowed = NamePatterns(base.calls.allow if base.calls.default == "deny" else ["*"])
-    return _fewest(filter(allowed.match, usage.called))
+    # Naming a module, or a class that has members in use, must not grant all that is in it.
+    owners = {part for name in usage.reached for part in [*_beginnings(name)][:-1]}
+    owners |= {part for module, _ in usage.imports for part in _beginnings(module)}
+    return _fewest(filter(allowed.match, usage.called | (usage.named - owners)))
 
 
 def _tightened_checks(usage: Usage, base: Policy) -> dict[str, str]:
@@ -148,8 +161,11 @@ def _notes(usage: Usage, learned: Policy) -> Iterator[str]:
             "they were too."
         )
     importable = NamePatterns(with_clients(learned))
-    if claimed := sorted(name for name in usage.claimed_imports if not importable.reaches(name)):
+    written = {module for module, _ in usage.imports}
+    if barred := sorted(name for name in written if not importable.reaches(name)):
+        yield f"Not granted, as the given policy does not allow them: {', '.join(barred[:40])}."
+    if claimed := sorted(n for n in usage.claimed_imports - written if not importable.reaches(n)):
         yield f"Not granted, as only a worker says they were used: {', '.join(claimed[:40])}."
     if usage.refused:
         listed = ", ".join(f"{name} ({rule})" if name else rule for rule, name in usage.refused)
-        yield f"Refused, or let through only by audit mode, and so not learned from: {listed}."
+        yield f"Refused when recorded, or let through only by audit mode: {listed}."

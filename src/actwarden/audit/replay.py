@@ -1,14 +1,17 @@
 """Judges recorded actions, tool calls and connections again. Nothing is run."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
+from operator import attrgetter
 from typing import Literal, NamedTuple
 
 from actwarden.audit.actions import RecordedAction
+from actwarden.audit.budgets import amounts_used
 from actwarden.audit.sessions import Past, Sessions
 from actwarden.checking import Checked, Checker, unconfined_checker
 from actwarden.findings import Effect, Finding, Origin, stops, strength
+from actwarden.outcomes import is_refusal
 from actwarden.policy import Policy
 from actwarden.policy.network import NetworkJudge
 from actwarden.policy.tool_rules import ToolJudge
@@ -19,6 +22,7 @@ from actwarden.telemetry.entries import ConnectEntry, ToolEntry, effect_of
 from actwarden.telemetry.redaction import REDACTED
 
 _ANY_NUMBER = 2**62
+_OVERRUNS = ("budgets.", "loops.max_iterations")
 _GAP = "an earlier part of its session is missing or unknown"
 
 
@@ -74,33 +78,45 @@ class _Judge:
         self._unconfined_checker = unconfined_checker(policy)
         self._tools = ToolJudge(policy, arbiter)
         self._network = NetworkJudge(policy, arbiter)
+        awaited = [*policy.tools.max_calls, *(name for rule in policy.rules for name in rule.after)]
+        self._awaited_tools = [name.replace("*", "_") for name in awaited]
         self._code_awaits_tools = any(r.after and (r.import_ or r.call) for r in policy.rules)
 
-    def judgements(self, action: RecordedAction, past: Past) -> Iterator[Judgement]:
+    def judgements(self, action: RecordedAction, past: Past) -> list[Judgement]:
         if not past.complete:
-            past.possible_calls.update(dict.fromkeys(action.start.tools, _ANY_NUMBER))
-        past.attempted_calls += len(action.calls)
-        yield self._action(action, past)
+            unseen = {*action.start.tools, *self._awaited_tools}
+            past.possible_calls.update(dict.fromkeys(unseen, _ANY_NUMBER))
+        past.attempted_calls += action.tool_attempts
+        judged = [self._action(action, past)]
         for request in action.requests:
             if isinstance(request, ToolEntry):
-                yield self._tool_call(action, request, past)
+                judged.append(self._tool_call(action, request, past))
             else:
-                yield self._connection(action, request, past)
+                judged.append(self._connection(action, request, past))
+        if action.lacks_requests and not action.began_elsewhere:
+            doubt = "some of its tool calls or connections are missing from the file"
+            judged.append(Judgement(action, "action", None, judged[0].before, None, doubt=doubt))
+        past.denials += any(map(_meets_refusal, judged)) or any(
+            each.stops
+            and each.origin in (Origin.KERNEL, Origin.WORKER)
+            and not each.rule.startswith(_OVERRUNS)
+            for each in action.findings
+        )
+        return judged
 
     def _action(self, action: RecordedAction, past: Past) -> Judgement:
-        start = action.start
         overruns = {f.rule.removeprefix("budgets.") for f in action.findings if f.stops}
         spent = overruns & {"session.actions", "session.denials"}
-        before = Effect.DENY if spent else _plain(start.verdict)
+        before = Effect.DENY if spent else _plain(action.start.verdict)
         checked, doubt = self._checked(action, past)
         past.go_on(action, checked)
-        if "session.denials" in spent and self._policy.budgets.session.denials is not None:
-            return Judgement(action, "action", None, before, before)
         if over := [
-            each for each in self._exceeded(action, past) if each in spent or each not in overruns
+            key for key in self._exceeded(action, past) if key in spent or key not in overruns
         ]:
             findings = tuple(over_budget(each, self._policy) for each in over)
             return Judgement(action, "action", None, before, Effect.DENY, findings)
+        if not past.complete and self._policy.budgets.session.denials is not None:
+            doubt = doubt or _GAP
         if checked is None or doubt is not None:
             return Judgement(action, "action", None, before, None, doubt=doubt)
         findings = tuple(filter(stops, checked.verdict.findings))
@@ -127,29 +143,11 @@ class _Judge:
         return checked, None
 
     def _exceeded(self, action: RecordedAction, past: Past) -> Iterator[str]:
-        result, limits = action.result, self._policy.budgets
-        # The usage of a wrapped executor is not limited.
-        own = result is not None and action.start.executor == "own"
-        used = (
-            (
-                "action.wall_time",
-                result.wall_seconds if result and own else 0,
-                limits.action.wall_time,
-            ),
-            (
-                "action.cpu_time",
-                result.cpu_seconds if result and own else 0,
-                limits.action.cpu_time,
-            ),
-            ("action.tool_calls", len(action.calls), limits.action.tool_calls),
-            ("session.actions", action.start.action, limits.session.actions),
-            (
-                "session.tool_calls",
-                action.calls and past.attempted_calls,
-                limits.session.tool_calls,
-            ),
-        )
-        return (key for key, amount, most in used if amount and most is not None and amount > most)
+        # That budget forbids the action after the last refusal that it allows.
+        used = amounts_used(action, past) | {"session.denials": past.denials + 1}
+        for key, amount in used.items():
+            if (most := attrgetter(key)(self._policy.budgets)) is not None and amount > most:
+                yield key
 
     def _tool_call(self, action: RecordedAction, call: ToolEntry, past: Past) -> Judgement:
         bound = None if call.arguments is None else arguments.decode(call.arguments)
@@ -172,8 +170,9 @@ class _Judge:
     def _connection(self, action: RecordedAction, asked: ConnectEntry, past: Past) -> Judgement:
         host, port = asked.host, asked.port
         result = action.connect_results.get(asked.call)
-        reached = result and result.address
-        inward = self._network.resolution(host, port, [reached]) if reached else []
+        refused = result.refused_addresses if result else ()
+        resolved = [result.address] if result and result.address else refused
+        inward = self._network.resolution(host, port, resolved) if resolved else []
         found = _Range(
             *(
                 [*self._network.destination(host, port, called), *inward]
@@ -182,7 +181,16 @@ class _Judge:
         )
         if REDACTED in host:
             found = _Range([], found.most)
-        return _judgement(action, asked, found, "it depends on what was not recorded")
+        judgement = _judgement(action, asked, found, "it depends on what was not recorded")
+        return replace(judgement, before=Effect.DENY) if refused else judgement
+
+
+def _meets_refusal(judgement: Judgement) -> bool:
+    """As `budgets.session.denials` counts. A question is taken to get the answer that it got."""
+    if judgement.after is Effect.ASK:
+        admitted = judgement.request.admitted if judgement.request else judgement.action.ran
+        return judgement.before is Effect.ASK and not admitted
+    return any(map(is_refusal, judgement.findings))
 
 
 def _judgement(

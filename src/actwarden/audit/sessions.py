@@ -23,6 +23,7 @@ class Past:
     possible_calls: Counter[str] = field(default_factory=Counter)
     """`calls`, and those that may or may not have been admitted."""
     attempted_calls: int = 0
+    denials: int = 0
 
     def bindings_for(self, action: RecordedAction) -> Bindings:
         return (self.bindings or Bindings()).with_values(*action.start.given)
@@ -48,8 +49,9 @@ class Sessions:
     def before(self, action: RecordedAction) -> Past:
         start = action.start
         past = self._pasts.pop(start.session, None) or Past()
-        if start.action != past.number + 1:
+        if start.action != past.number + 1 or action.began_elsewhere:
             past.complete, past.bindings = False, None
+        past.complete &= not action.lacks_requests
         if start.fresh:
             past.bindings = Bindings()
         past.number = start.action

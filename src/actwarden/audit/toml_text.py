@@ -10,7 +10,7 @@ import tomli_w
 from actwarden.text import one_line
 
 # What a terminal acts on and TOML lets through. They can only stand in strings.
-_UNPRINTABLE = re.compile("[\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+_UNPRINTABLE = re.compile("[\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 
 
 def dumps(table: dict[str, Any]) -> str:

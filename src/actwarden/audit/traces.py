@@ -91,6 +91,7 @@ def _action(
             ended = {
                 "outcome": each["actwarden.outcome"],
                 "address": each.get("network.peer.address"),
+                **_under(each, "actwarden.", "refused_addresses"),
             }
             requests.append(msgspec.convert(call | ended, entries.ConnectResultEntry))
     yield from sorted(requests, key=lambda each: getattr(each, "call", 0))
@@ -110,6 +111,7 @@ def _action(
         "claimed": claimed,
         **_under(own, "actwarden.", "status", "state", "ran"),
         **_under(own, "actwarden.usage.", "wall_seconds", "cpu_seconds", "peak_memory_bytes"),
+        **_under(own, "actwarden.usage.", "tool_attempts", "requests"),
     }
     yield msgspec.convert(place | result, entries.ResultEntry)
 

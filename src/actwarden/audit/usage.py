@@ -7,6 +7,7 @@ from typing import TypeVar
 
 from actwarden.analyzers import Root
 from actwarden.audit.actions import RecordedAction
+from actwarden.audit.budgets import amounts_used
 from actwarden.audit.sessions import Past, Sessions
 from actwarden.checking import Checked, Checker
 from actwarden.findings import Effect, Origin
@@ -37,6 +38,9 @@ class Usage:
     reached: set[str] = field(default_factory=set)
     """Dotted names within modules."""
     called: set[str] = field(default_factory=set)
+    named: set[str] = field(default_factory=set)
+    """What is mentioned without a call, and may be called through another name."""
+    policies: set[str] = field(default_factory=set)
     checks: set[str] = field(default_factory=set)
     destinations: set[tuple[str, int]] = field(default_factory=set)
     calls_in_a_session: Counter[str] = field(default_factory=Counter)
@@ -54,7 +58,10 @@ def usage_of(actions: Iterable[RecordedAction]) -> Usage:
     probe = Policy.loads(_PROBE)
     checker = Checker(probe, Arbiter(probe))
     for action in actions:
+        if action.began_elsewhere:
+            continue
         usage.actions += 1
+        _add(usage.policies, [action.start.policy])
         past, code = sessions.before(action), action.start.code
         _note_refusals(usage, action)
         checked = None
@@ -98,9 +105,11 @@ def _note_code(usage: Usage, action: RecordedAction, checked: Checked | None) ->
     _add(usage.imports, checked.uses.imports)
     for meanings, called in checked.uses.references:
         _add(usage.reached, (each.name for each in meanings if each.root is Root.MODULE))
-        if called:
-            certain = [m.name for m in meanings if m.root in (Root.MODULE, Root.BUILTIN)]
-            _add(usage.called, certain or (m.name for m in meanings if m.root is Root.STAR_IMPORT))
+        certain = [m.name for m in meanings if m.root in (Root.MODULE, Root.BUILTIN)]
+        _add(
+            usage.called if called else usage.named,
+            certain or (m.name for m in meanings if m.root is Root.STAR_IMPORT),
+        )
     usage.checks.update(finding.rule for finding in checked.verdict.findings)
     _add(usage.claimed_imports, action.claimed.imports)
     brings_news = len(usage.imports) > known or not usage.allowed_examples
@@ -112,7 +121,7 @@ def _note_code(usage: Usage, action: RecordedAction, checked: Checked | None) ->
 
 def _note_requests(usage: Usage, action: RecordedAction, past: Past) -> None:
     past.calls.update(call.tool for call in action.calls if call.admitted)
-    past.attempted_calls += len(action.calls)
+    past.attempted_calls += action.tool_attempts
     usage.calls_in_a_session |= past.calls
     for asked in action.connections:
         result = action.connect_results.get(asked.call)
@@ -124,19 +133,9 @@ def _note_requests(usage: Usage, action: RecordedAction, past: Past) -> None:
 
 
 def _note_peaks(usage: Usage, action: RecordedAction, past: Past) -> None:
-    result = action.result
-    if result is None or result.status in ("over_budget", "interrupted"):
-        return
-    for key, amount in (
-        ("action.wall_time", result.wall_seconds),
-        ("action.cpu_time", result.cpu_seconds),
-        ("action.total_time", (result.time - action.start.time).total_seconds()),
-        ("action.tool_calls", len(action.calls)),
-        ("action.connections", len(action.connections)),
-        ("session.actions", action.start.action),
-        ("session.tool_calls", past.attempted_calls),
-    ):
-        usage.peaks[key] = max(usage.peaks.get(key, 0), amount)
+    if action.status not in ("over_budget", "interrupted"):
+        for key, amount in amounts_used(action, past).items():
+            usage.peaks[key] = max(usage.peaks.get(key, 0), amount)
 
 
 def _add(seen: set[_T], more: Iterable[_T]) -> None:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from actwarden.cli.recording import audit_key
+from actwarden.cli.recording import KEY_VARIABLE, audit_key
 from actwarden.cli.terminal import UsageError, complain, progress_bar
 from actwarden.text import one_line
 
@@ -59,6 +59,8 @@ def is_sound(history: "History") -> bool:
             f"Torn lines, from writes that were cut short: {integrity.torn:,}. "
             f"The first is line {integrity.first_torn_line:,}."
         )
+    if integrity is not None and integrity.signed and not integrity.signatures_checked:
+        complain(f"The log's signatures were not checked, as {KEY_VARIABLE} is not set.")
     if integrity is not None and integrity.fault:
         complain(f"{one_line(history.path, 1000)} cannot be trusted: {integrity.fault}.")
     return integrity is None or integrity.fault is None

@@ -13,7 +13,7 @@ from actwarden.cli.terminal import Exit, UsageError, complain, say
 
 BaseOption = Annotated[
     str | None,
-    typer.Option(help="The policy to narrow. Default: the last one that the log records."),
+    typer.Option(help="The policy to narrow. Default: the one that the log records."),
 ]
 HeadroomOption = Annotated[
     float, typer.Option(min=1, max=1e6, help="Budgets are this many times the most that was used.")

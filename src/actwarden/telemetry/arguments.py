@@ -61,7 +61,11 @@ class Arguments:
             return _MASKED
         if len(given) > _MOST_KEYWORDS or not all(map(_is_plain_key, given)):
             return _CUT
-        return {key: _Walk(self._mask).named(tool, key, each) for key, each in given.items()}
+        # As in a rule, `tool.key` and `tool.kwargs.key` are the same argument.
+        mask = NamePatterns(
+            [*self._mask.patterns, *(p.replace(f".{name}.", ".", 1) for p in self._mask.patterns)]
+        )
+        return {key: _Walk(mask).named(tool, key, each) for key, each in given.items()}
 
 
 class _Walk:
@@ -71,7 +75,7 @@ class _Walk:
 
     def named(self, owner: str, name: str, value: object, depth: int = 0) -> Any:
         path = f"{owner}.{name}"
-        if self._mask.match(path) or (isinstance(value, str | bytes) and names_a_secret(name)):
+        if self._mask.match(path) or (names_a_secret(name) and not isinstance(value, bool | None)):
             return _MASKED
         self._room -= len(name)
         return self._value(path, value, depth)
@@ -105,6 +109,8 @@ class _Walk:
         if isinstance(value, dict):
             return self._mapping(path, value, depth)
         if isinstance(value, list | tuple | set | frozenset):
+            if isinstance(value, list | tuple) and len(value) == 2 and _is_secrets_name(value[0]):
+                return [self._value(path, value[0], depth + 1), _MASKED]  # A header.
             items = [self._value(path, each, depth + 1) for each in self._while_room(value)]
             return items if len(items) == len(value) else _partly(items, value)
         # Never a repr: behind a handle is an object of the host's, which may hold anything.
@@ -124,7 +130,7 @@ class _Walk:
             if isinstance(key, str) and len(key) <= 200:
                 encoded = _MASKED if value is WITHHELD else self.named(path, key, value, depth + 1)
             else:
-                encoded = self._value(path, value, depth + 1)
+                encoded = _MASKED if _is_secrets_name(key) else self._value(path, value, depth + 1)
             pairs.append([self._value(path, key, depth + 1), encoded])
         if len(pairs) < len(given):
             return _partly(pairs, given)
@@ -141,6 +147,11 @@ class _Walk:
 
 def _partly(items: list[Any], whole: Any) -> dict[str, Any]:
     return {**_CUT, "items": items, "length": len(whole)}
+
+
+def _is_secrets_name(key: object) -> bool:
+    text = key[:200].decode("latin-1") if isinstance(key, bytes) else key
+    return isinstance(text, str) and len(text) < 40 and " " not in text and names_a_secret(text)
 
 
 def _is_plain_key(key: str) -> bool:

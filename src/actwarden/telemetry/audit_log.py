@@ -15,6 +15,7 @@ from actwarden.telemetry import chain
 from actwarden.telemetry.entries import VERSION, Entry, PolicyEntry, TornEntry, now
 
 _LOCK_SECONDS = 30.0
+_MOST_TORN_LINES = 1000
 _CHUNK = 2**16
 
 _log = logging.getLogger("actwarden")
@@ -72,15 +73,22 @@ class AuditLog:
 
     def _tail(self, file: int, size: int) -> tuple[chain.Link, bytes]:
         """The last record, and what a failed write has left after it."""
-        torn = b""
-        for line in _lines_backwards(file, size):
+        last, torn = chain.START, []
+        for line in filter(None, _lines_backwards(file, size)):
             if envelope := chain.unseal(line):
                 self._require_compatible(envelope)
-                return envelope.link, torn
-            if not chain.could_be_torn(line):
-                raise self._failure("it does not end in an audit record; give another file")
-            torn = line + torn
-        return chain.START, torn
+                last = envelope.link
+                break
+            torn.append(line)
+            if len(torn) > _MOST_TORN_LINES:
+                break
+        if len(torn) > _MOST_TORN_LINES or not all(
+            chain.could_be_torn(line, last) for line in torn
+        ):
+            raise self._failure(
+                "it does not end in an audit record; verify it, or give another file"
+            )
+        return last, b"".join(reversed(torn))
 
     def _require_compatible(self, envelope: chain.Envelope) -> None:
         if envelope.version > VERSION:

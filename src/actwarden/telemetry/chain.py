@@ -10,7 +10,6 @@ import msgspec
 
 from actwarden.telemetry.entries import VERSION, Entry
 
-OPENING = b'{"v":'
 _HEAD = re.compile(rb'\{"v":(\d{1,9}),"seq":(\d{1,18}),"prev":"([0-9a-f]{64})",')
 _TAIL = re.compile(rb',"hash":"([0-9a-f]{64})"(?:,"hmac":"([0-9a-f]{64})")?\}\Z')
 _LONGEST_TAIL = 149
@@ -50,7 +49,7 @@ def body_of(entry: Entry) -> bytes:
 
 
 def seal(body: bytes, after: Link, key: bytes | None) -> tuple[bytes, Link]:
-    hashed = f'{{"v":{VERSION},"seq":{after.seq + 1},"prev":"{after.hash}",'.encode() + body
+    hashed = _head(after) + body
     digest = hashlib.sha256(hashed).hexdigest()
     link = Link(after.seq + 1, digest, None if key is None else _signature(digest, key))
     signed = f',"hmac":"{link.hmac}"' if link.hmac else ""
@@ -71,9 +70,20 @@ def is_signed(link: Link, key: bytes) -> bool:
     return hmac.compare_digest(link.hmac or "", _signature(link.hash, key))
 
 
-def could_be_torn(line: bytes) -> bool:
-    """Whether a write that was cut short could have left it. A loss of power leaves zeros."""
-    return OPENING.startswith(line.strip(b"\0")[: len(OPENING)])
+def could_be_torn(line: bytes, after: Link) -> bool:
+    """Whether it is the start of the record that was due. A loss of power leaves zeros."""
+    line, due = line.strip(b"\0"), _head(after)
+    if not due.startswith(line[: len(due)]):
+        return False
+    try:
+        json.JSONDecoder().raw_decode(line.decode("latin-1"))
+    except (ValueError, RecursionError):
+        return True
+    return False
+
+
+def _head(after: Link) -> bytes:
+    return f'{{"v":{VERSION},"seq":{after.seq + 1},"prev":"{after.hash}",'.encode()
 
 
 def _signature(digest: str, key: bytes) -> str:

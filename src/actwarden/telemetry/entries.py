@@ -131,6 +131,7 @@ class ConnectResultEntry(Step, kw_only=True, tag="connect_result"):
     call: int
     outcome: str
     address: str | None = None
+    refused_addresses: tuple[str, ...] = ()
 
 
 class ResultEntry(Step, kw_only=True, tag="result"):
@@ -143,6 +144,10 @@ class ResultEntry(Step, kw_only=True, tag="result"):
     wall_seconds: float = 0.0
     cpu_seconds: float = 0.0
     peak_memory_bytes: int = 0
+    tool_attempts: int = 0
+    """As the budgets count them, with the calls that did not fit the signature."""
+    requests: int = 0
+    """How many `tool` and `connect` records it has."""
     findings: tuple[Noted, ...] = ()
     claimed: Claims | None = None
 

@@ -42,7 +42,7 @@ class Evidence:
     def policy(self) -> PolicyEntry:
         settings: dict[str, Any] = self._policy.as_table()
         settings["runtime"]["env"] = {
-            name: REDACTED if names_a_secret(name) else redact(value)
+            name: REDACTED if names_a_secret(name) and name != "PWD" else redact(value)
             for name, value in self._policy.runtime.env.items()
         }
         name = self._policy.layers[-1].label if self._policy.layers else ""
@@ -52,8 +52,9 @@ class Evidence:
         return shortened(code, _LONGEST_CODE) if self._keeps_code else None
 
     def output(self, result: Result) -> str | None:
-        """A traceback quotes the code."""
-        text = result.observation if self._keeps_code else result.stdout
+        """A traceback quotes the code, and a tool's exception may quote a masked argument."""
+        is_open = self._keeps_code and not self._policy.telemetry.mask
+        text = result.observation if is_open else result.stdout
         return shortened(text, _LONGEST_CODE)
 
     def findings(self, findings: Iterable[Finding]) -> tuple[Noted, ...]:

@@ -75,6 +75,7 @@ class ActionRecorder:
         self.observed = trace.recording or recorder.log is not None
         """Whether anything is kept, beyond metrics."""
         self.activity: evidence.Activity | None = None
+        self.tool_attempts = self.requests = 0
         self.trace = trace
         self.evidence = recorder.evidence
         self.metrics = recorder.metrics
@@ -138,6 +139,8 @@ class ActionRecorder:
             wall_seconds=round(result.usage.wall_seconds, 6),
             cpu_seconds=round(result.usage.cpu_seconds, 6),
             peak_memory_bytes=result.usage.peak_memory_bytes,
+            tool_attempts=self.tool_attempts,
+            requests=self.requests,
             findings=self.evidence.findings(seen),
             claimed=self.evidence.claims(result, self.activity) if self._ran else None,
         )
@@ -215,6 +218,7 @@ class CallRecorder:
             arguments=self._arguments,
         )
         self._arguments = None
+        self._action.requests += 1
         if self._trace is not None:
             self._trace.decided(entry)
         self._action.write(entry)
@@ -250,22 +254,22 @@ class ConnectionRecorder:
         )
 
     def decided(self, findings: Sequence[Finding], admitted: bool) -> None:
+        self._action.requests += 1
         self._entry.findings = self._action.evidence.findings(findings)
         self._action.write(replace(self._entry, time=entries.now(), admitted=admitted))
         self._entry.admitted = admitted
 
-    def end(self, event: Connection) -> None:
-        outcome = event.outcome.value
+    def end(self, event: Connection, refused_addresses: Sequence[str]) -> None:
+        result = entries.ConnectResultEntry(
+            **self._action.place(),
+            call=self._entry.call,
+            outcome=event.outcome.value,
+            address=event.address,
+            refused_addresses=tuple(refused_addresses),
+        )
         if self._entry.admitted:
-            self._action.write_outcome(
-                entries.ConnectResultEntry(
-                    **self._action.place(),
-                    call=self._entry.call,
-                    outcome=outcome,
-                    address=event.address,
-                )
-            )
-        self._action.trace.connection(self._entry, outcome, event.address)
+            self._action.write_outcome(result)
+        self._action.trace.connection(self._entry, result)
 
 
 def _rests_on_worker(result: Result) -> bool:

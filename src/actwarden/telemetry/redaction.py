@@ -9,11 +9,11 @@ import re
 REDACTED = "[redacted]"
 
 _NAME = (
-    r"pass(?:word|wd|phrase)|secret|credentials?|(?:api|access|private|secret|account)[_-]?key"
-    r"|(?:access|api|auth|bearer|bot|github|hf|refresh|secret|session|slack)[_-]?token"
-    r"|(?<![a-z0-9_])(?:token|pwd)"
+    r"pass(?:word|wd|phrase)|pwd|secret|credentials?|(?:api|access|private|secret|account)[_-]?key"
 )
-_SECRET_NAME = re.compile(rf"(?:{_NAME}|authorization|cookie)\Z", re.IGNORECASE)
+# Tokens of a language model, a parser or a listing are no secrets.
+_TOKEN = r"(?<!page.)(?<!page)(?<!next.)(?<!continuation.)(?<!pad.)(?<![be]os.)(?<!unk.)token"
+_SECRET_NAME = re.compile(rf"(?:{_NAME}|{_TOKEN}|authorization|cookie)\Z", re.IGNORECASE)
 
 _KNOWN_SHAPES = (
     r"sk-[\w-]{20,}",
@@ -24,27 +24,28 @@ _KNOWN_SHAPES = (
     r"(?:AIza|ya29\.)[\w-]{30,}",
     r"eyJ[\w-]{8,}+\.eyJ[\w-]++\.[\w-]*",
 )
-_PLAIN = r"""[^\s"'`()\[\]{};\\]"""
-_ASSIGNED = rf"""(?i:{_NAME})\\?["']?\]?(?:: ?str)? ?[:=] ?"""
-# Each keeps its first group. The hint is a cheap test for whether to try it at all.
+_WORD_START = r"(?:(?<![\w-])|(?<=\\[nrt])|(?<=%[0-9A-F]{2}))"
+_HAS_DIGIT = r"(?=[\w.:~+/-]{0,60}[\d=])"
+_OPENS_TEXT = r"""\\?["']?\]?(?:: ?str)? {0,30}+[:=] {0,30}+[bfru]{0,2}(?:\\?["']){1,3}"""
+# If it starts as an operator does, the quote before it may have closed a string.
+_TEXT = r"""(?![ +%,./])[^\n\r"'`()\[\]{};\\]{4,500}+(?=\\?["'])"""
+# Each keeps its first group.
 _PATTERNS = [
-    (hint, re.compile(pattern, re.ASCII))
-    for hint, pattern in (
-        ("", rf"()(?:(?<![\w-])|(?<=\\n))(?:{'|'.join(_KNOWN_SHAPES)})"),
-        ("@", r"""(://[^\s/:@"']{0,200}+:)[^\s/@"'(){}\[\];]{1,200}+(?=@)"""),
-        (" ", r"(\b(?:[Bb]earer|Basic) )(?=[\w.~+/-]{0,60}[\d=])[\w.~+/=-]{12,}"),
-        ("", rf"""({_ASSIGNED}b?\\?["']){_PLAIN}{{4,500}}+(?=\\?["'])"""),
-        # Without quotes it is often a variable, unless it has a digit.
-        (
-            "",
-            rf"((?i:{_NAME})(?:=|: ))(?=[\w+/-]{{0,60}}\d)[\w+/=!@#$%*~-]{{7,500}}+(?![\w.(\[])",
-        ),
+    re.compile(pattern, re.ASCII | re.MULTILINE)
+    for pattern in (
+        rf"(){_WORD_START}(?:{'|'.join(_KNOWN_SHAPES)})",
+        r"(hooks\.slack\.com/services/)[\w/]{20,}",
+        r"""(://[^\s/:@"']{0,200}+:)[^\s/"'(){}\[\];]{1,200}(?=@)""",
+        rf"(\b(?:[Bb]earer |Basic {_HAS_DIGIT}|Token {_HAS_DIGIT}))[\w.~+/=-]{{16,}}",
+        rf"((?i:{_NAME}){_OPENS_TEXT}){_TEXT}",
+        rf"((?i:{_TOKEN}){_OPENS_TEXT}){_HAS_DIGIT}(?=\S{{12}}){_TEXT}",
+        # Without quotes: in an address, a connection string or a file of settings.
+        rf"((?:(?i:{_NAME}|{_TOKEN})=|^ {{0,30}}+\w{{0,30}}?(?i:{_NAME}): )){_HAS_DIGIT}"
+        r"[\w+/=!@#$%*~-]{7,500}+(?![\w.,()\[])",
     )
 ]
-_MAY_HOLD_ONE = re.compile(r"[\w-]{20}|://|[Bb]earer |Basic |(?i:pass|secret|cred|key|token|pwd)")
-_PRIVATE_KEY = re.compile(
-    r"""(-----BEGIN [A-Z ]{0,30}PRIVATE KEY-----)([\w+/=\s\\"']*)""", re.ASCII
-)
+_MAY_HOLD_ONE = re.compile(r"[\w-]{20}|://|(?i:bearer|basic|pass|secret|cred|key|token|pwd)")
+_PRIVATE_KEY = re.compile(r"(-----BEGIN [A-Z ]{0,30}PRIVATE KEY)(.*?)(?=-----END|\Z)", re.DOTALL)
 _KEY_LINE = re.compile(r"(?<!\\)[A-Za-z0-9+/=]{16,}")
 
 
@@ -55,9 +56,8 @@ def redact(text: str) -> str:
     if not _MAY_HOLD_ONE.search(text):
         return text
     text = _PRIVATE_KEY.sub(lambda key: key[1] + _KEY_LINE.sub(REDACTED, key[2]), text)
-    for hint, pattern in _PATTERNS:
-        if hint in text:
-            text = pattern.sub(rf"\1{REDACTED}", text)
+    for pattern in _PATTERNS:
+        text = pattern.sub(rf"\1{REDACTED}", text)
     return text
 
 

@@ -15,6 +15,7 @@ from actwarden.findings import Effect, Origin
 from actwarden.telemetry.entries import (
     ActionEntry,
     ConnectEntry,
+    ConnectResultEntry,
     Noted,
     ResultEntry,
     ToolEntry,
@@ -96,14 +97,15 @@ class ActionTrace:
         span = self._tracer.start_span(f"execute_tool {name}", parent, attributes=attributes)
         return ToolTrace(span, self.has_content)
 
-    def connection(self, entry: ConnectEntry, outcome: str, address: str | None) -> None:
+    def connection(self, entry: ConnectEntry, result: ConnectResultEntry) -> None:
         attributes = {
             "server.address": entry.host,
             "server.port": entry.port,
-            "network.peer.address": address,
+            "network.peer.address": result.address,
+            "actwarden.refused_addresses": result.refused_addresses or None,
             "actwarden.call.number": entry.call,
             "actwarden.admitted": entry.admitted,
-            "actwarden.outcome": outcome,
+            "actwarden.outcome": result.outcome,
         }
         self.event("connection", attributes | _judged(effect_of(entry.findings), entry.findings))
 
@@ -124,6 +126,8 @@ class ActionTrace:
             "actwarden.usage.wall_seconds": entry.wall_seconds,
             "actwarden.usage.cpu_seconds": entry.cpu_seconds,
             "actwarden.usage.peak_memory_bytes": entry.peak_memory_bytes,
+            "actwarden.usage.tool_attempts": entry.tool_attempts,
+            "actwarden.usage.requests": entry.requests,
             "actwarden.audit.hash": audit_hash,
             "output.value": output,
             "output.mime_type": output and "text/plain",

@@ -92,6 +92,9 @@ def _lines(action: "RecordedAction", tools: Collection[str], full: bool) -> Iter
 
 
 def _code(action: "RecordedAction", full: bool) -> Iterator[str]:
+    if action.began_elsewhere:
+        yield "      it began in an earlier file"
+        return
     if action.start.code is None:
         yield f"      code not recorded; its hash is {action.start.code_sha256}"
         return

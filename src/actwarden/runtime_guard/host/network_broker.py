@@ -27,7 +27,7 @@ _LONGEST_WAIT_SECONDS = 60.0
 class ConnectionTrace(Protocol):
     def decided(self, findings: Sequence[Finding], admitted: bool) -> None: ...
 
-    def end(self, event: Connection) -> None: ...
+    def end(self, event: Connection, refused_addresses: Sequence[str]) -> None: ...
 
 
 def resolve(host: str, port: int) -> list[str]:
@@ -106,6 +106,7 @@ class _ConnectJob(Job):
         self._request = request
         self._since = broker.referee.tools_called()
         self._resolved = False
+        self._refused_addresses: list[str] = []
 
     def start(self) -> None:
         asked = self._request.seconds
@@ -126,6 +127,7 @@ class _ConnectJob(Job):
             self._resolved = True
             refusal = broker.referee.rule_on_addresses(self.host, port, result, self._request.line)
             if refusal is not None:
+                self._refused_addresses = result
                 return self.refused(refusal)
             work = partial(connect, broker.listed.usable(result, port), port, self.deadline)
             self.pending = waiting.on_new_thread(work, "actwarden-connect")
@@ -153,4 +155,4 @@ class _ConnectJob(Job):
     def _record(self, outcome: ConnectionOutcome, address: str | None = None) -> None:
         event = Connection(self.host, self._request.port, address, outcome)
         self._broker.events.append(event)
-        self.trace.end(event)
+        self.trace.end(event, self._refused_addresses)
