@@ -149,7 +149,7 @@ class Gate:
 
     def start(self) -> None:
         """Start the processes now, and not at the first action. Raises SandboxUnavailable."""
-        self._services.sandbox().start()
+        self._services.enclosures().start()
 
     def close(self) -> None:
         """Close every session, and remove the gate's processes and temporary folders.

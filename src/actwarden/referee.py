@@ -150,7 +150,7 @@ class Referee:
         note: Note | None = None,
     ) -> str | None:
         refusal, findings = None, []
-        for violation in _strongest_first(violations):
+        for violation in violations and _strongest_first(violations):
             finding = violation.finding(Origin.HOST, True, self._line(line))
             if refusal is None:
                 finding = ask(finding)

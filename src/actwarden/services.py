@@ -24,7 +24,7 @@ from actwarden.telemetry.recorder import Recorder, Sinks
 from actwarden.tool_names import ToolNames
 
 if TYPE_CHECKING:
-    from actwarden.runtime_guard.host.sandbox import Sandbox
+    from actwarden.runtime_guard.host.enclosures import Enclosures
 
 _blocked_loops = contextvars.ContextVar("actwarden_blocked_loops", default=0)
 
@@ -52,19 +52,22 @@ class Services:
         self.recorder = Recorder(policy, sinks)
         self.closed = False
         self._lock = threading.Lock()
-        self._sandbox: Sandbox | None = None
+        self._enclosures: Enclosures | None = None
         self._backgrounds: list[BackgroundLoop] = []
         forking.in_forked_child(self._after_fork)
 
-    def sandbox(self) -> "Sandbox":
+    def enclosures(self) -> "Enclosures":
         require_linux()
         # Imported here, as checking must work where these modules cannot load.
+        from actwarden.runtime_guard.host.enclosures import Enclosures
         from actwarden.runtime_guard.host.sandbox import Sandbox
 
         with self._lock:
             self.require_open()
-            self._sandbox = self._sandbox or Sandbox(self.policy, self.grants, self._guardrail())
-            return self._sandbox
+            if self._enclosures is None:
+                sandbox = Sandbox(self.policy, self.grants, self._guardrail())
+                self._enclosures = Enclosures(sandbox, self.grants)
+            return self._enclosures
 
     @contextlib.contextmanager
     def tool_loop(self) -> Iterator[Callable[[], asyncio.AbstractEventLoop]]:
@@ -86,6 +89,10 @@ class Services:
         finally:
             _blocked_loops.reset(token)
 
+    def restock(self) -> None:
+        if self._enclosures is not None:
+            self._enclosures.restock()
+
     def require_open(self) -> None:
         if self.closed:
             raise RuntimeError("This gate is closed.")
@@ -93,8 +100,8 @@ class Services:
     def close(self) -> None:
         with self._lock:
             self.closed = True
-        if self._sandbox is not None:
-            self._sandbox.close()
+        if self._enclosures is not None:
+            self._enclosures.close()
         for background in self._backgrounds:
             background.close()
 
@@ -108,7 +115,7 @@ class Services:
     def _after_fork(self) -> None:
         for background in self._backgrounds:
             background.close.detach()
-        self._lock, self._sandbox, self._backgrounds = threading.Lock(), None, []
+        self._lock, self._enclosures, self._backgrounds = threading.Lock(), None, []
 
 
 def require_linux() -> None:

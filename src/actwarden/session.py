@@ -149,7 +149,8 @@ class Session:
                 result = self._check_and_run(code, attempt, caller, record)
                 ledger.denials += any(map(outcomes.is_refusal, result.findings))
                 record.conclude(result)
-                return result
+        self._services.restock()  # Not earlier, when it would slow this action down.
+        return result
 
     def _check_and_run(
         self, code: str, attempt: Attempt, caller: _Caller, record: ActionRecorder
@@ -231,13 +232,13 @@ class Session:
         self._delivered = Provisions()
 
     def _enclosed(self) -> "Enclosure":
-        sandbox = self._services.sandbox()
-        from actwarden.runtime_guard.host.enclosure import Enclosure  # Loads on Linux only.
-
+        if self._enclosure is not None:
+            return self._enclosure
+        enclosures = self._services.enclosures()
         with self._lock.held():
             if self._enclosure is None:
                 self._require_open()
-                self._enclosure = Enclosure(sandbox, self._given_workspace)
+                self._enclosure = enclosures.open(self._given_workspace)
             return self._enclosure
 
     @contextlib.contextmanager

@@ -44,15 +44,11 @@ LIES = {
     "half a frame, then death": ("send(b'\\0\\0\\1'); os._exit(0)", "crashed"),
     "a closed channel": ("os.close(3); spin()", "crashed"),
     "a message of the host's": ("send(messages.Spawned(1))", "crashed"),
-    "an answer out of turn": ("send(messages.Forked(True))", "crashed"),
+    "an answer out of turn": ("send(messages.Forked(1))", "crashed"),
     "done for another action": ("send(messages.Done(7))", "crashed"),
     "done twice": ("send(messages.Done(2))", "crashed"),
     "done, then carrying on": ("send(messages.Done(2)); spin()", "over_budget"),
     "done, then a tool call": ("send(messages.Done(2)); tool()", "crashed"),
-    "a checkpoint that is not there": (
-        "send(messages.Done(2), messages.Forked(True)); spin()",
-        "over_budget",
-    ),
     "a checkpoint that hides": (
         "send(messages.Done(2)); await_checkpoint_request(); os.fork(); spin()",
         "over_budget",
@@ -74,7 +70,7 @@ LIES = {
     ),
     "a main thread that leaves": (
         "threading.Thread(target=lambda: (time.sleep(0.1), send(messages.Done(2), "
-        "messages.Forked(False)), spin())).start()\n"
+        "messages.Forked(None)), spin())).start()\n"
         "ctypes.CDLL(None).syscall({'x86_64': 60, 'aarch64': 93}[os.uname().machine], 0)",
         "over_budget",
     ),
@@ -98,18 +94,25 @@ def test_a_lying_worker_harms_only_its_own_action(open_gate, name):
     assert (value_of(session, "x"), value_of(bystander, "y")) == ("good", "untouched")
 
 
-def test_a_forged_done_buys_no_time_and_no_process(open_gate):
-    session = open_gate("budgets.action.wall_time = '1s'").session()
+@pytest.mark.parametrize(
+    "claimed", ["None", "1", "os.getppid()", "os.getpid()", "{earlier}", "{other}"]
+)
+def test_a_forged_done_buys_no_time_and_no_process(open_gate, claimed):
+    gate = open_gate("budgets.action.wall_time = '1s'")
+    session, bystander = gate.session(), gate.session()
+    other = value_of(bystander, "import os\nos.getpid()")
     worker = value_of(session, FORGER + "os.getpid()")
+    claimed = claimed.format(earlier=checkpoint_of(worker, worker), other=other)
     result = session.run(
         "send(messages.Done(2)); await_checkpoint_request()\n"
-        "if os.fork(): send(messages.Forked(False))\nspin()"
+        f"if os.fork(): send(messages.Forked({claimed}))\nspin()"
     )
     assert result.status == "ok"
     eventually(lambda: members(worker) == {worker: "T"})
     after = session.run("1")
     assert after.state == "lost"
     assert members(worker) == {}
+    assert value_of(bystander, "os.getpid()") == other
 
 
 def test_the_checkpoints_turn_gives_one_fork_and_only_to_the_main_thread(open_gate):

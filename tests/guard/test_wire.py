@@ -23,7 +23,7 @@ ENCODED = PLAIN.map(values.encode)
 MESSAGES = st.one_of(
     st.builds(messages.ToolRequest, st.integers(0, 2**32), st.text(max_size=9), ENCODED),
     st.builds(messages.Done, st.integers(0, 99), ENCODED, st.text(), st.booleans()),
-    st.builds(messages.Forked, st.booleans()),
+    st.builds(messages.Forked, st.none() | st.integers(1, 9)),
 )
 MESSAGEPACK = st.recursive(
     st.sampled_from(["Done", "ToolRequest", "Forked", "Failure", "RefusedFile", None, True, b""])

@@ -1,5 +1,6 @@
 """Decides on a tool call, from the arguments that the tool would really get."""
 
+import functools
 import inspect
 from collections.abc import Callable, Collection, Iterator, Mapping
 
@@ -27,6 +28,8 @@ class ToolJudge:
         self._denied = NamePatterns(tools.deny)
         self._limits = [(n, NamePatterns([n]), most) for n, most in tools.max_calls.items()]
         self._rules = [(rule, NamePatterns(rule.tool)) for rule in policy.rules if rule.tool]
+        self._has_nothing_to_say = not (self._allowed or tools.deny or self._limits or self._rules)
+        self.timeout = functools.lru_cache(1024)(self._timeout)
 
     def violations(
         self,
@@ -41,6 +44,8 @@ class ToolJudge:
         A recorded call may lack some arguments, or all. Those make a rule apply, unless only
         `certain` violations are wanted.
         """
+        if self._has_nothing_to_say:
+            return []
         found = [*self._listed(tool), *self._over_count(tool, counts)]
         for rule, tools in self._rules:
             if tools.match(tool) and is_due(rule, counts) and _applies(rule, bound, certain):
@@ -55,7 +60,7 @@ class ToolJudge:
                 found.append(of_rule(rule, tool, tool, "this call of"))
         return all(each.effect is not Effect.DENY for each in self._arbiter.standing(found))
 
-    def timeout(self, tool: str) -> float | None:
+    def _timeout(self, tool: str) -> float | None:
         """That of its own name, or else the shortest of the patterns that cover it."""
         timeouts = self._policy.tools.timeout
         covering = (limit for name, limit in timeouts.items() if NamePatterns([name]).match(tool))

@@ -28,6 +28,7 @@ from actwarden.telemetry.metrics import Metrics
 from actwarden.telemetry.spans import ActionTrace, Tracing
 
 _log = logging.getLogger("actwarden")
+_UNTRACED = contextlib.nullcontext()
 
 
 class Sinks(NamedTuple):
@@ -225,7 +226,7 @@ class CallRecorder:
         self._admitted = admitted
 
     def active(self) -> contextlib.AbstractContextManager[object]:
-        return contextlib.nullcontext() if self._trace is None else self._trace.active()
+        return _UNTRACED if self._trace is None else self._trace.active()
 
     def end(self, call: ToolCall) -> None:
         error = None if call.exception is None else type(call.exception).__name__

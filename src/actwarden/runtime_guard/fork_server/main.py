@@ -12,6 +12,7 @@ import sys
 
 from actwarden.runtime_guard import folders
 from actwarden.runtime_guard.fork_server.server import Server
+from actwarden.runtime_guard.kernel import memory
 from actwarden.runtime_guard.wire import messages
 from actwarden.runtime_guard.wire.channel import Channel, adopt_socket
 from actwarden.runtime_guard.worker import compat
@@ -51,3 +52,5 @@ def _warm_up(config: messages.Configure) -> None:
     # Workers then share these pages, where a collection would write to each and copy it.
     gc.collect()
     gc.freeze()
+    if config.preload:  # A small process would lose more by splitting them than it gains.
+        memory.gather_into_huge_pages()

@@ -9,6 +9,7 @@ import select
 from collections.abc import Callable
 
 from actwarden.aside import Aside
+from actwarden.runtime_guard.host import waiting
 from actwarden.runtime_guard.host.desk import Desk
 from actwarden.runtime_guard.host.halt import Cancellation, Halt
 from actwarden.runtime_guard.host.link import Link
@@ -45,24 +46,25 @@ class Conversation:
         self._halt.check()
         if desk.replies and not link.has_unsent:
             link.send(*desk.replies.popleft())
-            return
+            if desk.unanswered:
+                return
         listening = not link.has_unsent and not desk.is_full
-        message = link.pop() if listening else None
+        if (message := link.pop() if listening else None) is None:
+            event = select.POLLOUT if link.has_unsent else select.POLLIN if listening else 0
+            bell = desk.bell.descriptor.number if desk.bell.descriptor else None
+            if self._wait(link.socket.fileno(), event, bell, desk.seconds_to_next_deadline):
+                link.transfer()
+                message = link.pop() if listening else None
         if isinstance(message, messages.Request):
             desk.take(message, self._meter)
         elif message is not None and desk.unanswered:
             raise ProtocolError("a message came out of turn")
         elif message is not None:
             self._last = message
-        else:
-            event = select.POLLOUT if link.has_unsent else select.POLLIN if listening else 0
-            bell = desk.bell.descriptor.number if desk.bell.descriptor else None
-            if self._wait(link.socket.fileno(), event, bell, desk.seconds_to_next_deadline):
-                link.transfer()
 
     def _run_here(self, job: ToolJob, alone: bool) -> None:
         if alone and not self._link.has_unsent:
-            job.pending.set_result(job.run_here())
+            self._desk.ran_here(job, job.run_here(), self._meter)
             return
         self._desk.bell.install()
         self._relieved = False
@@ -77,7 +79,7 @@ class Conversation:
             self._relieved = True
             self._desk.bell.ring()
             failure = stand_in.result_despite_interrupts()
-        job.pending.set_result(outcome)
+        job.pending = waiting.settled(outcome)
         if failure is not None:
             raise failure
 

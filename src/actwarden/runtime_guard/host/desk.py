@@ -67,13 +67,17 @@ class Desk:
     @property
     def is_full(self) -> bool:
         """Whether to read no more requests for now, as a worker could fill the host's memory."""
+        if not self.unanswered:
+            return False
         held = sum(each.arguments.size for each in self._tool_requests)
         held += sum(job.size for job in self._running)
         return self.unanswered >= _MOST_QUEUED or held >= MAX_BYTES
 
     @property
     def seconds_to_next_deadline(self) -> float:
-        return min((job.deadline for job in self._running), default=math.inf) - time.monotonic()
+        if not self._running:
+            return math.inf
+        return min(job.deadline for job in self._running) - time.monotonic()
 
     def decode(self, value: values.Value, meter: "Meter") -> Any:
         return values.decode(value, self._tools.setting.handles, meter.check_in, meter.waiting)
@@ -93,10 +97,9 @@ class Desk:
 
     def advance(self, meter: "Meter", *, on_callers_thread: bool) -> tuple[ToolJob, bool] | None:
         """Do what needs no waiting. Gives a job for this thread, and whether it is `alone`."""
-        now = time.monotonic()
         for job in list(self._running):
             if not job.pending.done():
-                if now >= job.deadline:
+                if time.monotonic() >= job.deadline:
                     self._retire(job, job.give_up(timed_out=True), meter)
             elif (reply := job.finish()) is not None:
                 self._retire(job, reply, meter)
@@ -116,6 +119,14 @@ class Desk:
             self._begin(admitted)
         return None
 
+    def ran_here(
+        self, job: ToolJob, outcome: tuple[Any, BaseException | None], meter: "Meter"
+    ) -> None:
+        if (reply := job.finish_with(*outcome)) is None:
+            self._watch(job)
+        else:
+            self._retire(job, reply, meter)
+
     def close(self) -> None:
         """Async tools are cancelled. A sync one on a thread runs on, and nobody hears of it."""
         while self._running:
@@ -128,7 +139,7 @@ class Desk:
 
     @property
     def _calling(self) -> int:
-        return sum(isinstance(job, ToolJob) for job in self._running)
+        return len(self._running) and sum(isinstance(job, ToolJob) for job in self._running)
 
     @property
     def _connecting(self) -> int:

@@ -51,6 +51,11 @@ class Enclosure:
         """Whether a worker holds the result of an earlier action."""
         self._losses = Losses()
 
+    @starting()
+    def start(self) -> None:
+        if not self._groups:
+            self._groups.append(self._sandbox.spawn(self.workspace, self._home))
+
     def recover(self) -> None:
         """Make good a worker or a checkpoint that has died since the last action."""
         if self._groups and self._groups[0].worker.has_exited():
@@ -72,9 +77,8 @@ class Enclosure:
         last: bool,
     ) -> Report:
         """Unless the action completes, the session goes back to where it was, if it can."""
+        self.start()
         with starting():
-            if not self._groups:
-                self._groups.append(self._sandbox.spawn(self.workspace, self._home))
             if halt.reason is not None:
                 return Report(halt.reason)
             group, budgets = self._groups[0], self._sandbox.policy.budgets

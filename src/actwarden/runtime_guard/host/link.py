@@ -1,7 +1,6 @@
 """The host's end of a worker's channel. It never blocks, whatever the worker does."""
 
 import socket
-import struct
 
 from actwarden import forking
 from actwarden.runtime_guard.host.descriptors import Descriptor
@@ -9,7 +8,8 @@ from actwarden.runtime_guard.wire import messages
 from actwarden.runtime_guard.wire.channel import CHUNK_BYTES, send_with_descriptors
 from actwarden.runtime_guard.wire.frames import MAX_WORKER_FRAME, FrameReader, frame
 
-_CREDENTIALS = struct.Struct("=iII")
+# Python allocates what it is asked for before it reads, and most messages are small.
+_FIRST_READ = 4096
 
 
 class Link:
@@ -43,7 +43,9 @@ class Link:
             return
         try:
             # With no room given for descriptors, the kernel discards any that come.
-            data = self.socket.recv(CHUNK_BYTES * 4)
+            data = self.socket.recv(
+                CHUNK_BYTES * 4 if self._reader.is_within_a_frame else _FIRST_READ
+            )
         except BlockingIOError:
             return
         if not data:
@@ -52,18 +54,6 @@ class Link:
 
     def pop(self) -> messages.FromWorker | None:
         return None if self.has_unsent else self._reader.pop()
-
-    def expect_greeting(self) -> None:
-        self.socket.setsockopt(socket.SOL_SOCKET, socket.SO_PASSCRED, True)
-
-    def read_greeting(self) -> int | None:
-        """The pid of whoever sent the first byte, on the kernel's word. None if nobody did."""
-        data, ancillary, _, _ = self.socket.recvmsg(1, socket.CMSG_SPACE(_CREDENTIALS.size))
-        self.socket.setsockopt(socket.SOL_SOCKET, socket.SO_PASSCRED, False)
-        if not data or not ancillary or ancillary[0][1] != socket.SCM_CREDENTIALS:
-            return None
-        pid: int = _CREDENTIALS.unpack(ancillary[0][2])[0]
-        return pid
 
     def close(self) -> None:
         self.socket.close()

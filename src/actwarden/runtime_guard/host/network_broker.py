@@ -94,7 +94,8 @@ class NetworkBroker:
 
     def apply_rules(self) -> None:
         """Once a tool call is admitted, and before the tool runs."""
-        self.open.shut_where(lambda each: self.referee.closes(each.host, each.port, each.since))
+        if len(self.open):
+            self.open.shut_where(lambda each: self.referee.closes(each.host, each.port, each.since))
 
 
 class _ConnectJob(Job):

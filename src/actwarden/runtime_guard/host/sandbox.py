@@ -75,10 +75,6 @@ class Sandbox:
             self, _shut_down, os.getpid(), self._servers, self.root, (self.clocks, self.resources)
         )
 
-    @starting()
-    def start(self) -> None:
-        self._with_server(lambda _: None)
-
     def spawn(self, workspace: Path, home: Path) -> ProcessGroup:
         """A new worker, confined and proved."""
         own_folders = _encoded([workspace, home]) if self.policy.files.workspace else []
@@ -91,7 +87,8 @@ class Sandbox:
             budgets.memory,
             budgets.open_files,
         )
-        return self._with_server(lambda server: _spawn(server, spec))
+        # Only the fork holds up other sessions; the worker confines itself meanwhile.
+        return _confined(*self._with_server(lambda server: _fork(server, spec)))
 
     def arm(self, process: Process) -> None:
         """Give `process` a timer that kills it from outside, however busy the host is."""
@@ -138,7 +135,7 @@ class Sandbox:
             raise
 
 
-def _spawn(server: ServerClient, spec: messages.Spawn) -> ProcessGroup:
+def _fork(server: ServerClient, spec: messages.Spawn) -> tuple[Process, Descriptor, Descriptor]:
     with contextlib.ExitStack() as on_failure:
         link = on_failure.enter_context(contextlib.closing(Link()))
         (stdout, far_stdout), (stderr, far_stderr) = pipe(), pipe()
@@ -151,9 +148,14 @@ def _spawn(server: ServerClient, spec: messages.Spawn) -> ProcessGroup:
         pidfd = server.take_descriptor()
         if pidfd is None or not isinstance(reply, messages.Spawned):
             raise _cannot_start("the host has run out of file descriptors")
-        worker = Process(reply.pid, pidfd, link)
+        on_failure.pop_all()
+        return Process(reply.pid, pidfd, link), stdout, stderr
+
+
+def _confined(worker: Process, stdout: Descriptor, stderr: Descriptor) -> ProcessGroup:
+    with contextlib.ExitStack() as on_failure:
         on_failure.callback(worker.discard)
-        listener = _await_confinement(link.socket)
+        listener = _await_confinement(worker.link.socket)
         if worker.snapshot() is None:
             raise _cannot_start("it does not show in /proc, which must be mounted without hidepid")
         group = ProcessGroup(worker, stdout, stderr, listener)

@@ -83,6 +83,8 @@ class Supervision:
             for name, pipe in (("stdout", group.stdout), ("stderr", group.stderr))
         )
         self._open_streams = [self._stdout, self._stderr]
+        self._poll = select.poll()
+        self._polled: tuple[int, int, int | None] | None = None
         self._new_checkpoint: Process | None = None
         self._done: messages.Done | None = None
         self._desk: Desk | None = None
@@ -181,15 +183,15 @@ class Supervision:
         """Leaves a stopped copy of the worker in `_new_checkpoint`, unless it cannot fork."""
         link = Link()
         try:
-            link.expect_greeting()
             self._gatekeeper.fork_permitted = True
             self._worker.link.send(messages.TakeCheckpoint(), link.far_end)
             reply = self._receive()
             self._gatekeeper.fork_permitted = False
             if not isinstance(reply, messages.Forked):
                 raise ProtocolError("a message came out of turn")
-            if reply.succeeded:
-                self._identify_checkpoint(link)
+            self._worker.pause()  # Now, so that the two come to a stop side by side.
+            if reply.pid is not None and (pidfd := self._group.open_member(reply.pid)):
+                self._new_checkpoint = Process(reply.pid, pidfd, link)
         finally:
             if self._new_checkpoint is None:
                 link.close()
@@ -200,13 +202,6 @@ class Supervision:
         )
         if not self._freeze(self._new_checkpoint):
             self._discard_new_checkpoint()
-
-    def _identify_checkpoint(self, link: Link) -> None:
-        while not self._wait(link.socket.fileno(), select.POLLIN):
-            pass
-        pid = link.read_greeting()
-        if pid is not None and (pidfd := self._group.open_member(pid)):
-            self._new_checkpoint = Process(pid, pidfd, link)
 
     def _receive(self) -> messages.FromWorker:
         link = self._worker.link
@@ -220,17 +215,13 @@ class Supervision:
         self, descriptor: int, event: int, bell: int | None = None, seconds: float = math.inf
     ) -> bool:
         """Serve output and system calls until anything happens; say if `descriptor` is ready."""
-        poll, listener = select.poll(), self._group.listener
-        poll.register(descriptor, event)
-        poll.register(self._worker.pidfd.number, select.POLLIN)
-        for stream in self._open_streams:
-            poll.register(stream.descriptor, select.POLLIN)
-        if listener is not None:
-            poll.register(listener.number, select.POLLIN)
-        if bell is not None:
-            poll.register(bell, select.POLLIN)
+        poll, listener = self._poll, self._group.listener
+        if self._polled != (descriptor, event, bell):
+            poll = self._poll_for(descriptor, event, bell)
         ready = dict(poll.poll(None if seconds == math.inf else min(max(seconds, 0), 3600) * 1000))
         self._halt.check()
+        if len(ready) == 1 and descriptor in ready:
+            return True
         if bell is not None and bell in ready:
             os.eventfd_read(bell)
         if self._worker.pidfd.number in ready:
@@ -238,9 +229,20 @@ class Supervision:
         for stream in list(self._open_streams):
             if stream.descriptor in ready and stream.read() == 0:
                 self._open_streams.remove(stream)
+                self._polled = None
         if listener is not None and ready.get(listener.number, 0) & select.POLLIN:
             self._gatekeeper.answer(listener.number)
         return descriptor in ready
+
+    def _poll_for(self, descriptor: int, event: int, bell: int | None) -> "select.poll":
+        self._poll, self._polled = select.poll(), (descriptor, event, bell)
+        self._poll.register(descriptor, event)
+        listener = None if self._group.listener is None else self._group.listener.number
+        streams = (stream.descriptor for stream in self._open_streams)
+        for each in (self._worker.pidfd.number, *streams, listener, bell):
+            if each is not None:
+                self._poll.register(each, select.POLLIN)
+        return self._poll
 
     def _freeze_worker(self) -> None:
         if not self._freeze(self._worker):

@@ -27,6 +27,8 @@ Arguments = tuple[tuple[Any, ...], dict[str, Any]]
 # An action could otherwise fill the host's memory with the record of its own arguments.
 _RECORDED_BYTES = 64 * 2**20
 _NOT_RECORDED = ObjectRepr("object", "<not recorded: this action's arguments are over 64 MiB>")
+_PLAIN = frozenset({str, int, float, bool, dict, list, type(None)})
+_NOTHING = partial(int)
 # A tool built on argparse exits when an action passes it something odd.
 _TOOL_FAILURES = (Exception, SystemExit, asyncio.CancelledError)
 
@@ -99,12 +101,13 @@ class ToolBroker:
         if tool is None or tool.spec.finishes:
             return _failed(request.call, NameError(f"there is no tool named {request.name!r} now"))
         try:
-            bound = tool.signature.bind(*args, **kwargs)
+            bound = tool.bind(args, kwargs)
         except TypeError as error:
             shown = tool.spec.signature.build()
             return _failed(request.call, TypeError(f"{request.name}{shown}: {error}"))
         self._halt.check()
-        job = ToolJob(self.setting, request, tool, bound, self._recordable(bound, request))
+        given = (bound.args, bound.kwargs) if kwargs else arguments
+        job = ToolJob(self.setting, request, tool, bound, given, self._recordable(bound, request))
         self._jobs.append(job)
         try:
             refusal = self._referee.rule_on_tool(
@@ -134,16 +137,17 @@ class ToolJob(Job):
         request: messages.ToolRequest,
         tool: Tool,
         bound: inspect.BoundArguments,
+        given: Arguments,
         recorded: Mapping[str, Any],
     ) -> None:
         self.call, self.size = request.call, request.arguments.size
-        self.pending = waiting.Pending()
+        self.pending = waiting.NOT_STARTED
         self.record: ToolCall | None = None
         self._setting = setting
         self._name, self._is_async = request.name, tool.spec.is_async
         # A sync tool would run on, and an action could then pass the cap by cancelling.
         self.cancellable = tool.spec.is_async
-        self._invoke = partial(tool.function, *bound.args, **bound.kwargs)
+        self._invoke = partial(tool.function, *given[0], **given[1])
         self._recorded = recorded
         self._timeout = setting.timeout(request.name)
         self.trace = setting.trace(request.name, bound)
@@ -159,7 +163,7 @@ class ToolJob(Job):
         return done and not inspect.isawaitable(self.pending.result()[0])
 
     def run_here(self) -> tuple[object, BaseException | None]:
-        """Gives the result for `pending`."""
+        """Gives what `finish_with` takes."""
         self._started = time.monotonic()
         try:
             with self.trace.active():
@@ -171,7 +175,7 @@ class ToolJob(Job):
         self._started = time.monotonic()
         self.deadline = self._started + (self._timeout or math.inf)
         if self._is_async:
-            self.pending.set_result(self.run_here())  # This only makes the coroutine.
+            self.pending = waiting.settled(self.run_here())  # This only makes the coroutine.
             return
         with self.trace.active():
             self.pending = waiting.on_new_thread(self._invoke, f"actwarden-tool-{self._name}")
@@ -181,7 +185,10 @@ class ToolJob(Job):
             result, error = self.pending.result()
         except waiting.Cancelled as cancelled:
             result, error = None, cancelled
-        if error is None and inspect.isawaitable(result):
+        return self.finish_with(result, error)
+
+    def finish_with(self, result: Any, error: BaseException | None) -> Reply | None:
+        if error is None and type(result) not in _PLAIN and inspect.isawaitable(result):
             with self.trace.active():
                 self.pending = waiting.on_loop(result, self._setting.event_loop())
             return None
@@ -199,7 +206,11 @@ class ToolJob(Job):
         return Reply(messages.ToolReply(self.call, None, tool_errors.describe(error, given)))
 
     def give_up(self, *, timed_out: bool) -> Reply:
-        if not self.pending.cancel() and asyncio.iscoroutine(made := self.pending.result()[0]):
+        if (
+            self.pending is not waiting.NOT_STARTED
+            and not self.pending.cancel()
+            and asyncio.iscoroutine(made := self.pending.result()[0])
+        ):
             made.close()
         if not timed_out:
             self.conclude(ToolOutcome.CANCELLED)
@@ -216,13 +227,13 @@ class ToolJob(Job):
         self.record = ToolCall(self._name, self._recorded, outcome, exception, seconds)
         self.trace.end(self.record)
         # The broker keeps the job until the action ends, and these may be large.
-        self._invoke, self.pending = partial(int), waiting.Pending()
+        self._invoke, self.pending = _NOTHING, waiting.NOT_STARTED
 
 
 def _unpacked(arguments: object) -> Arguments:
-    if type(arguments) is tuple and [*map(type, arguments)] == [tuple, dict]:
+    if type(arguments) is tuple and len(arguments) == 2:
         args, kwargs = arguments
-        if all(type(key) is str for key in kwargs):
+        if type(args) is tuple and type(kwargs) is dict and all(type(key) is str for key in kwargs):
             return args, kwargs
     raise ProtocolError("a tool call is malformed")
 

@@ -22,6 +22,15 @@ class Tool:
     function: Callable[..., Any]
     signature: inspect.Signature
     spec: messages.ToolSpec
+    positional: tuple[str, ...] | None
+    """Its parameters, if all can be given by position."""
+
+    def bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> inspect.BoundArguments:
+        if self.positional is not None and len(args) == len(self.positional) and not kwargs:
+            return inspect.BoundArguments(
+                self.signature, dict(zip(self.positional, args, strict=True))
+            )
+        return self.signature.bind(*args, **kwargs)
 
 
 def index(tools: Tools) -> dict[str, Tool]:
@@ -45,7 +54,10 @@ def index(tools: Tools) -> dict[str, Tool]:
         shown = signatures.describe(function, signature)
         errors = tool_errors.named_by(function)
         spec = messages.ToolSpec(name, doc, is_async and not finishes, shown, errors, finishes)
-        indexed[name] = Tool(given, signature, spec)
+        by_position = all(p.kind < p.VAR_POSITIONAL for p in signature.parameters.values())
+        indexed[name] = Tool(
+            given, signature, spec, (*signature.parameters,) if by_position else None
+        )
     return indexed
 
 

@@ -14,10 +14,18 @@ from actwarden.runtime_guard.host.halt import Halt
 # A value or an error. SystemExit from a task would stop the whole loop, so it travels as data.
 Pending = futures.Future[tuple[Any, BaseException | None]]
 Cancelled = futures.CancelledError
+NOT_STARTED = Pending()
+"""Shared, and so never settled or cancelled."""
 
 
 class TimedOut(Exception):
     pass
+
+
+def settled(outcome: tuple[Any, BaseException | None]) -> Pending:
+    pending = Pending()
+    pending.set_result(outcome)
+    return pending
 
 
 def on_new_thread(work: Callable[[], object], name: str) -> Pending:

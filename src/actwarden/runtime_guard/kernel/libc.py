@@ -2,6 +2,8 @@
 
 import ctypes
 import os
+from collections.abc import Callable
+from typing import Any
 
 # PyDLL keeps the GIL, so that a kill does not have to queue for it again on a busy host.
 _libc = ctypes.PyDLL(None, use_errno=True)
@@ -10,9 +12,8 @@ _libc.syscall.restype = ctypes.c_long
 # Each architecture's numbers for the calls that were added before numbering was unified.
 _NUMBERS = {
     "x86_64": {"prctl": 157, "capget": 125, "capset": 126, "seccomp": 317}
-    | {"timerfd_create": 283, "timerfd_settime": 286},
-    "aarch64": {"prctl": 167, "capget": 90, "capset": 91, "seccomp": 277}
-    | {"timerfd_create": 85, "timerfd_settime": 86},
+    | {"timerfd_create": 283},
+    "aarch64": {"prctl": 167, "capget": 90, "capset": 91, "seccomp": 277} | {"timerfd_create": 85},
 }
 _EVERYWHERE = {
     "pidfd_send_signal": 424,
@@ -33,9 +34,26 @@ def call(name: str, *arguments: object) -> int:
     words = [ctypes.c_long(each) if isinstance(each, int) else each for each in arguments]
     result: int = _libc.syscall(ctypes.c_long(_numbers[name]), *words)
     if result == -1:
-        number = ctypes.get_errno()
-        raise OSError(number, f"{name}: {os.strerror(number)}")
+        raise _failure(name)
     return result
+
+
+def function(name: str, *argument_types: Any) -> Callable[..., int]:
+    """Quicker than `call`, for one that libc wraps and that is made all the time."""
+
+    def raise_on_failure(result: Any, *_: object) -> Any:
+        if result == -1:
+            raise _failure(name)
+        return result
+
+    wrapped = _libc[name]
+    wrapped.argtypes, wrapped.errcheck = argument_types, raise_on_failure
+    return wrapped
+
+
+def _failure(name: str) -> OSError:
+    number = ctypes.get_errno()
+    return OSError(number, f"{name}: {os.strerror(number)}")
 
 
 def prctl(option: int, argument: int = 0) -> int:

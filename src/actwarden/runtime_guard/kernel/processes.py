@@ -5,6 +5,7 @@ import math
 import os
 import struct
 import time
+from ctypes import c_char_p, c_int
 from typing import NamedTuple
 
 from actwarden.runtime_guard.kernel import libc
@@ -12,6 +13,8 @@ from actwarden.runtime_guard.kernel import libc
 _SET_CHILD_SUBREAPER = 36
 _ABSOLUTE_TIME = 1
 _SCHEDULER_CLOCK = 2
+_SETTING = struct.Struct("=4q")
+_set_time = libc.function("timerfd_settime", c_int, c_int, c_char_p, c_char_p)
 
 
 class Snapshot(NamedTuple):
@@ -41,8 +44,7 @@ def create_timer() -> int:
 def set_timer(timer: int, deadline: float) -> None:
     """Make `timer` readable at a `time.monotonic` time, and never before. Infinity disarms it."""
     nanoseconds = 0 if deadline == math.inf else math.ceil(deadline * 1e9) + 1000
-    setting = struct.pack("=4q", 0, 0, *divmod(nanoseconds, 10**9))
-    libc.call("timerfd_settime", timer, _ABSOLUTE_TIME, setting, None)
+    _set_time(timer, _ABSOLUTE_TIME, _SETTING.pack(0, 0, *divmod(nanoseconds, 10**9)), None)
 
 
 def cpu_seconds(pid: int) -> float:
@@ -52,8 +54,11 @@ def cpu_seconds(pid: int) -> float:
 
 def snapshot(pid: int | str) -> Snapshot:
     """Raises OSError once the process is gone."""
-    with open(f"/proc/{pid}/status", "rb", buffering=0) as file:
-        status = file.read()
+    file = os.open(f"/proc/{pid}/status", os.O_RDONLY)
+    try:
+        status = b"".join(iter(lambda: os.read(file, 2**14), b""))
+    finally:
+        os.close(file)
 
     def field(name: bytes) -> bytes:
         # A process that has exited has no memory fields.

@@ -1,5 +1,6 @@
 """Length-prefixed frames of typed MessagePack."""
 
+import functools
 import struct
 from typing import Any, Generic, TypeVar
 
@@ -13,6 +14,9 @@ MAX_HOST_FRAME = 2**32 - 1
 
 _HEADER = struct.Struct(">I")
 _encode_into = msgspec.msgpack.Encoder().encode_into
+
+
+_decoder_of = functools.cache(msgspec.msgpack.Decoder)
 
 
 class ProtocolError(Exception):
@@ -30,9 +34,13 @@ class FrameReader(Generic[T]):
     """Turns bytes into messages. It does no I/O, and allocates nothing on a peer's say-so."""
 
     def __init__(self, message_type: Any, limit: int) -> None:
-        self._decode = msgspec.msgpack.Decoder(message_type).decode
+        self._decode = _decoder_of(message_type).decode
         self._limit = limit
         self._buffer = bytearray()
+
+    @property
+    def is_within_a_frame(self) -> bool:
+        return bool(self._buffer)
 
     def feed(self, data: bytes | bytearray) -> None:
         self._buffer += data

@@ -177,7 +177,7 @@ class NotConnected(Message):
 
 
 class TakeCheckpoint(Message):
-    """Comes with the checkpoint's channel, on which the checkpoint sends one byte."""
+    """Comes with the checkpoint's channel."""
 
 
 Answer = ToolReply | Ruling | Connected | NotConnected
@@ -271,7 +271,8 @@ class Done(Message):
 
 
 class Forked(Message):
-    succeeded: bool
+    pid: Annotated[int, msgspec.Meta(ge=1, lt=2**31)] | None
+    """The host asks the kernel whether that is the one process which it let the worker fork."""
     other_threads: Annotated[int, msgspec.Meta(ge=0)] = 0
     written_files: Annotated[int, msgspec.Meta(ge=0)] = 0
     """These two only word a note to the model, should the checkpoint take over."""

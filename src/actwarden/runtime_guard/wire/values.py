@@ -13,7 +13,7 @@ from typing import Any
 
 import msgspec
 
-from actwarden.runtime_guard.wire import kinds
+from actwarden.runtime_guard.wire import kinds, small_values
 from actwarden.runtime_guard.wire.crossing import (
     MAX_DEPTH,
     MAX_ITEMS,
@@ -50,6 +50,7 @@ _FROM_BYTES: dict[int, Callable[[bytes], object]] = {
 _ARRAY_32 = 0xDD
 _ITEMS_BETWEEN_CHECKS = 64
 _NO_END = End()
+_NO_BULK = memoryview(b"")
 _decode_scalars = msgspec.msgpack.Decoder(list[bool | int | float | bytes | None]).decode
 
 
@@ -66,6 +67,8 @@ class Value(msgspec.Struct, array_like=True, frozen=True, forbid_unknown_fields=
 
 def encode(value: object, end: End = _NO_END) -> Value:
     """Raises ValueError for a value that is cyclic or over a limit."""
+    if small := small_values.encoded(value):
+        return Value(small[0], memoryview(small[1]), _NO_BULK)
     encoder = _Encoder(end)
     encoder.add(value, 0)
     if encoder.crossing.originals:
@@ -85,6 +88,15 @@ def decode(
     Keys can be chosen to collide, so that a dict takes hours to build. `check_in` is called
     often, and may raise to end the work. `off_the_clock` surrounds the import of a library.
     """
+    try:
+        if (
+            len(value.scalars) <= small_values.MOST_BYTES
+            and value.tags in small_values.DECODERS
+            and not value.bulk
+        ):
+            return small_values.DECODERS[value.tags](value.scalars)
+    except (msgspec.DecodeError, ValueError):
+        raise ProtocolError("a value is malformed") from None
     declared = int.from_bytes(value.scalars[1:5]) if value.scalars[:1] == bytes([_ARRAY_32]) else 0
     if max(len(value.tags), declared) > MAX_ITEMS:
         raise ProtocolError("a value has too many items")

@@ -34,13 +34,13 @@ class Checkpoints:
         for descriptor in received:
             os.close(descriptor)
         written_files = sum(file.version is not None for file in files)
-        self._host.channel.send(messages.Forked(pid is not None, other_threads, written_files))
+        self._host.channel.send(messages.Forked(pid, other_threads, written_files))
 
     def _wait(self, descriptor: int) -> None:
+        # The host stops this process at any point on the way here, and it goes on when needed.
         # The old channel may be left holding half a frame.
         self._host.channel.socket.close()
         self._host.channel = Channel(adopt_socket(descriptor), messages.ToWorker)
-        self._host.channel.socket.sendall(b"\0")
         self._host.channel.fill()
 
 

@@ -51,6 +51,8 @@ def _settle_in(spec: messages.Spawn) -> None:
 def _serve(host: HostLine, spec: messages.Spawn, guardrail: messages.Guardrail) -> None:
     interpreter = Interpreter(host, spec, guardrail)
     checkpoints = Checkpoints(host)
+    # A spare worker thus copies the pages that any action writes to before it is needed.
+    frame(interpreter.run(messages.Run(0, "[0]", None, {})))
     # Held between actions, so that a leftover thread's tool call waits for the next one.
     host.hold()
     while True:
