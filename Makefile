@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 # The frameworks have an environment of their own, so that `make test` stays light.
 VENV_ALL ?= .venv-all
 
-.PHONY: demo test test-all test-integrations test-unprivileged test-install lint format docs conformance soak deadlines values audit_scale phoenix clean
+.PHONY: demo test test-all test-integrations test-unprivileged test-install lint format docs conformance soak deadlines values audit_scale bench throughput phoenix clean
 
 demo: $(VENV)/.installed
 	$(BIN)/python examples/data_analysis.py
@@ -14,9 +14,10 @@ test: $(VENV)/.installed
 
 test-all: test-integrations test
 
-# The frameworks, the servers and the report's page. Needs Chromium.
+# The frameworks, the servers, the report's page and Ray. Needs Chromium, `unshare` and `ip`.
 test-integrations: $(VENV_ALL)/.installed
 	$(VENV_ALL)/bin/python -m pytest -n auto --maxprocesses 4 --dist loadfile tests/integrations tests/browser
+	bash scripts/loopback-only $(VENV_ALL)/bin/python -m pytest tests/cluster
 
 # Repeats the guard tests as `nobody`, with the system's Python. Needs root.
 test-unprivileged:
@@ -44,12 +45,18 @@ conformance: $(VENV)/.installed
 soak deadlines values audit_scale: $(VENV)/.installed
 	$(BIN)/python benchmarks/$@.py $(ARGS)
 
+bench: .venv-bench/.installed
+	.venv-bench/bin/python benchmarks/bench $(ARGS)
+
+throughput: $(VENV_ALL)/.installed
+	PYTHONPATH=benchmarks/bench:tests bash scripts/loopback-only $(VENV_ALL)/bin/python benchmarks/throughput.py
+
 # Exports a run to a real backend and reads it back. Phoenix takes about 700 MB.
 phoenix: $(VENV)/.installed .venv-phoenix/.installed
 	bash scripts/loopback-only $(BIN)/python scripts/phoenix.py .venv-phoenix/bin/phoenix
 
 clean:
-	rm -rf $(VENV) $(VENV_ALL) .venv-phoenix build dist
+	rm -rf $(VENV) $(VENV_ALL) .venv-bench .venv-phoenix build dist
 
 $(VENV)/.installed: pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: make PYTHON=python3.11")'
@@ -67,4 +74,9 @@ $(VENV_ALL)/.installed: pyproject.toml constraints.txt
 .venv-phoenix/.installed:
 	$(PYTHON) -m venv .venv-phoenix
 	.venv-phoenix/bin/python -m pip install --quiet arize-phoenix==20.26.1 opentelemetry-sdk==1.45.2 opentelemetry-instrumentation==0.66b2
+	touch $@
+
+.venv-bench/.installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv-bench
+	.venv-bench/bin/python -m pip install --quiet -c constraints.txt -e '.[science,smolagents]' pydantic-monty==1.7.0 sandlock==0.9.0
 	touch $@

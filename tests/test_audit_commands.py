@@ -37,7 +37,7 @@ def test_run_appends_and_verify_finds_a_change(actwarden, log, monkeypatch):
         ["audit", "show"],
         ["audit", "replay"],
         ["audit", "report", "-o", "p"],
-        ["learn"],
+        ["learn", "--policy", "default"],
     ):
         ran = actwarden(*command, log)
         assert (ran.returncode, "cannot be trusted: record 9" in ran.stderr) == (1, True)

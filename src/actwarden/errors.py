@@ -38,7 +38,7 @@ class SandboxUnavailable(ActwardenError):
 
 
 class PoolFull(ActwardenError):
-    """Every session of a `SessionPool` is in use, so there is no place for another."""
+    """Every place for a session, in a `SessionPool` or on a cluster, is in use."""
 
 
 class AuditError(ActwardenError):

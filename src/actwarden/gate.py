@@ -4,14 +4,14 @@ import contextvars
 import os
 import threading
 import weakref
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self, TypeVar, overload
 
 from opentelemetry.metrics import MeterProvider
 from opentelemetry.trace import TracerProvider
 
-from actwarden import wrapping
+from actwarden import batch, wrapping
 from actwarden.analyzers import Bindings
 from actwarden.approvals import Approver
 from actwarden.findings import Effect, Verdict
@@ -129,6 +129,42 @@ class Gate:
         self._services.tool_names.warn(f"a wrapped executor is not held to: {idle}.")
         return wrapped
 
+    @overload
+    def run_many(  # type: ignore[overload-overlap]
+        self, programs: Iterable[str], *, concurrency: int | None = None, progress: bool = False
+    ) -> Iterator[Result]: ...
+
+    @overload
+    def run_many(
+        self,
+        programs: Iterable[Sequence[str]],
+        *,
+        concurrency: int | None = None,
+        progress: bool = False,
+    ) -> Iterator[list[Result]]: ...
+
+    def run_many(
+        self,
+        programs: Iterable[batch.Program],
+        *,
+        concurrency: int | None = None,
+        progress: bool = False,
+    ) -> Iterator[Result | list[Result]]:
+        """Run each program in a session of its own, as the results are asked for, and in order.
+
+        A program is an action, which gives a result, or a list of them, which gives a list. By
+        default, one runs for each of this machine's CPUs. `progress` shows a bar on a terminal.
+        """
+        if isinstance(programs, str):
+            raise TypeError("run_many takes a list of programs; for one, use run.")
+        if concurrency is not None and concurrency < 1:
+            raise ValueError(f"concurrency must be at least 1, not {concurrency}.")
+
+        def open_session(single_use: bool) -> Session:
+            return self._single_use_session() if single_use else self.session()
+
+        return batch.run_many(open_session, programs, concurrency or _usable_cpus(), progress)
+
     def instructions(self) -> str:
         """Text for a model's prompt: what it may import and do, the limits, and the tools."""
         return instructions(self._services, self._services.tools)
@@ -149,7 +185,7 @@ class Gate:
 
     def start(self) -> None:
         """Start the processes now, and not at the first action. Raises SandboxUnavailable."""
-        self._services.enclosures().start()
+        self._services.places().start()
 
     def close(self) -> None:
         """Close every session, and remove the gate's processes and temporary folders.
@@ -184,3 +220,7 @@ class Gate:
     def _tracked(self, session: Session) -> Session:
         self._sessions.add(weakref.ref(session, self._sessions.discard))
         return session
+
+
+def _usable_cpus() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else 1

@@ -116,6 +116,8 @@ def _state(earlier: Losses, otherwise: State = State.KEPT) -> State:
 
 
 def _earlier_losses(losses: Losses) -> Iterator[str]:
+    if losses.node:
+        yield "The node that held this session was lost."
     if losses.state:
         yield f"The session was restarted before this action: {_FORGOTTEN}."
     if losses.workspace:
@@ -125,7 +127,8 @@ def _earlier_losses(losses: Losses) -> Iterator[str]:
 
 def _rollback_notes(losses: Losses, calls: Sequence[ToolCall]) -> Iterator[str]:
     if losses.state:
-        yield f"There was no checkpoint to go back to, so {_FORGOTTEN}. Files remain."
+        files = "So are its files." if losses.workspace else "Files remain."
+        yield f"There was no checkpoint to go back to, so {_FORGOTTEN}. {files}"
     else:
         yield "Variables are back as they were before this action; changes to files remain."
     yield from _partial_losses(losses)

@@ -6,7 +6,6 @@ import contextvars
 import sys
 import threading
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING
 
 from actwarden import forking
 from actwarden.approvals import Approver
@@ -18,13 +17,11 @@ from actwarden.policy.tool_rules import ToolJudge
 from actwarden.policy.violations import Arbiter
 from actwarden.runtime_guard.host.background_loop import BackgroundLoop
 from actwarden.runtime_guard.host.grants import Grants
+from actwarden.runtime_guard.host.places import Places
 from actwarden.runtime_guard.host.tools import Tool
 from actwarden.runtime_guard.wire import messages
 from actwarden.telemetry.recorder import Recorder, Sinks
 from actwarden.tool_names import ToolNames
-
-if TYPE_CHECKING:
-    from actwarden.runtime_guard.host.enclosures import Enclosures
 
 _blocked_loops = contextvars.ContextVar("actwarden_blocked_loops", default=0)
 
@@ -50,24 +47,20 @@ class Services:
         self.tool_names = ToolNames(self.tool_judge)
         self.tool_names.vet(tools)
         self.recorder = Recorder(policy, sinks)
+        self.make_places: Callable[[Policy, Grants, messages.Guardrail], Places] = on_this_machine
         self.closed = False
         self._lock = threading.Lock()
-        self._enclosures: Enclosures | None = None
+        self._places: Places | None = None
         self._backgrounds: list[BackgroundLoop] = []
         forking.in_forked_child(self._after_fork)
 
-    def enclosures(self) -> "Enclosures":
+    def places(self) -> Places:
         require_linux()
-        # Imported here, as checking must work where these modules cannot load.
-        from actwarden.runtime_guard.host.enclosures import Enclosures
-        from actwarden.runtime_guard.host.sandbox import Sandbox
-
         with self._lock:
             self.require_open()
-            if self._enclosures is None:
-                sandbox = Sandbox(self.policy, self.grants, self._guardrail())
-                self._enclosures = Enclosures(sandbox, self.grants)
-            return self._enclosures
+            if self._places is None:
+                self._places = self.make_places(self.policy, self.grants, self._guardrail())
+            return self._places
 
     @contextlib.contextmanager
     def tool_loop(self) -> Iterator[Callable[[], asyncio.AbstractEventLoop]]:
@@ -90,8 +83,8 @@ class Services:
             _blocked_loops.reset(token)
 
     def restock(self) -> None:
-        if self._enclosures is not None:
-            self._enclosures.restock()
+        if self._places is not None:
+            self._places.restock()
 
     def require_open(self) -> None:
         if self.closed:
@@ -100,8 +93,8 @@ class Services:
     def close(self) -> None:
         with self._lock:
             self.closed = True
-        if self._enclosures is not None:
-            self._enclosures.close()
+        if self._places is not None:
+            self._places.close()
         for background in self._backgrounds:
             background.close()
 
@@ -115,7 +108,15 @@ class Services:
     def _after_fork(self) -> None:
         for background in self._backgrounds:
             background.close.detach()
-        self._lock, self._enclosures, self._backgrounds = threading.Lock(), None, []
+        self._lock, self._places, self._backgrounds = threading.Lock(), None, []
+
+
+def on_this_machine(policy: Policy, grants: Grants, guardrail: messages.Guardrail) -> Places:
+    # Imported here, as checking must work where these modules cannot load.
+    from actwarden.runtime_guard.host.enclosures import Enclosures
+    from actwarden.runtime_guard.host.sandbox import Sandbox
+
+    return Enclosures(Sandbox(policy, grants, guardrail), grants)
 
 
 def require_linux() -> None:

@@ -6,7 +6,7 @@ import inspect
 import os
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple, Self
+from typing import NamedTuple, Self
 
 from actwarden import forking, outcomes
 from actwarden.analyzers import Bindings
@@ -25,14 +25,12 @@ from actwarden.runtime_guard.host.halt import Halt
 from actwarden.runtime_guard.host.handles import Handles
 from actwarden.runtime_guard.host.losses import Losses
 from actwarden.runtime_guard.host.network_broker import NetworkBroker
+from actwarden.runtime_guard.host.places import Place
 from actwarden.runtime_guard.host.tool_broker import ToolBroker, ToolSetting
 from actwarden.services import Services
 from actwarden.streaming import OnOutput, Relay, contained
 from actwarden.telemetry.recorder import ActionRecorder, Circumstances
 from actwarden.turns import Attempt, Turns, inside_an_action
-
-if TYPE_CHECKING:
-    from actwarden.runtime_guard.host.enclosure import Enclosure
 
 
 class _Caller(NamedTuple):
@@ -58,7 +56,7 @@ class Session:
         self._turns = Turns()
         self._lock = forking.Lock()
         """Held briefly, for what may change during an action."""
-        self._enclosure: Enclosure | None = None
+        self._enclosure: Place | None = None
         self._provisions = Provisions()
         self._delivered = Provisions()
         """The provisions that the worker holds."""
@@ -231,14 +229,14 @@ class Session:
         self._bindings = Bindings()
         self._delivered = Provisions()
 
-    def _enclosed(self) -> "Enclosure":
+    def _enclosed(self) -> Place:
         if self._enclosure is not None:
             return self._enclosure
-        enclosures = self._services.enclosures()
+        places = self._services.places()
         with self._lock.held():
             if self._enclosure is None:
                 self._require_open()
-                self._enclosure = enclosures.open(self._given_workspace)
+                self._enclosure = places.open(self._given_workspace)
             return self._enclosure
 
     @contextlib.contextmanager

@@ -11,6 +11,8 @@ from pathlib import Path
 
 import pytest
 
+from actwarden.runtime_guard.host import enclosure
+
 from support import (
     SEGFAULT,
     checkpoint_of,
@@ -42,7 +44,7 @@ LIES = {
     "a huge length": ("send(b'\\xff\\xff\\xff\\xff')", "crashed"),
     "half a frame": ("send(bytes(frames.frame(messages.Done(2))[:7])); spin()", "over_budget"),
     "half a frame, then death": ("send(b'\\0\\0\\1'); os._exit(0)", "crashed"),
-    "a closed channel": ("os.close(3); spin()", "crashed"),
+    "a closed channel": ("ctypes.CDLL(None).shutdown(3, 2); spin()", "crashed"),
     "a message of the host's": ("send(messages.Spawned(1))", "crashed"),
     "an answer out of turn": ("send(messages.Forked(1))", "crashed"),
     "done for another action": ("send(messages.Done(7))", "crashed"),
@@ -97,7 +99,9 @@ def test_a_lying_worker_harms_only_its_own_action(open_gate, name):
 @pytest.mark.parametrize(
     "claimed", ["None", "1", "os.getppid()", "os.getpid()", "{earlier}", "{other}"]
 )
-def test_a_forged_done_buys_no_time_and_no_process(open_gate, claimed):
+def test_a_forged_done_buys_no_time_and_no_process(open_gate, monkeypatch, claimed):
+    recovery = enclosure._RECOVERY.model_copy(update={"cpu_time": 0.3})
+    monkeypatch.setattr(enclosure, "_RECOVERY", recovery)
     gate = open_gate("budgets.action.wall_time = '1s'")
     session, bystander = gate.session(), gate.session()
     other = value_of(bystander, "import os\nos.getpid()")
@@ -278,14 +282,14 @@ def test_no_descriptor_is_left_open(open_gate):
         return len(list(Path("/proc/self/fd").iterdir()))
 
     gate = open_gate()
-    gate.run("1")
+    gate.start()
     before = open_now()
     with gate.session() as session:
         for code in ("1", SEGFAULT, "2", "bytearray(2**40)"):
             session.run(code)
             gate.run(code)
-        assert open_now() <= before + 10
-    assert open_now() <= before
+        eventually(lambda: open_now() <= before + 10)
+    eventually(lambda: open_now() <= before)
 
 
 def test_running_out_of_descriptors_is_a_clear_error_and_passes():

@@ -67,7 +67,7 @@ def main() -> None:
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="actwarden")
-    except (UsageError, actwarden.PolicyError, actwarden.AuditError) as error:
+    except (UsageError, actwarden.PolicyError, actwarden.AuditError, actwarden.PoolFull) as error:
         complain(str(error))
         sys.exit(Exit.BAD_USAGE)
     except actwarden.SandboxUnavailable as error:

@@ -20,7 +20,7 @@ def read_conversations(names: list[str], all_are_lines: bool) -> list[list[Actio
     problems: list[str] = []
     for name in names:
         try:
-            if all_are_lines or name.lower().endswith(_SUFFIXES):
+            if all_are_lines or holds_lines(name):
                 conversations += _records(name, problems)
             else:
                 conversations.append(read_actions([name]))
@@ -36,6 +36,10 @@ def read_conversations(names: list[str], all_are_lines: bool) -> list[list[Actio
     if problems:
         raise UsageError("\n".join(problems))
     return conversations
+
+
+def holds_lines(name: str) -> bool:
+    return name.lower().endswith(_SUFFIXES)
 
 
 def _records(name: str, problems: list[str]) -> Iterator[list[Action]]:

@@ -11,7 +11,8 @@ from actwarden.cli.action_lines import read_conversations
 from actwarden.cli.diagnostics import diagnostic
 from actwarden.cli.inputs import Action, FilesArgument, PolicyOption, find_policy, open_gate
 from actwarden.cli.sarif import Sarif
-from actwarden.cli.terminal import Exit, complain, progress, say, say_json
+from actwarden.cli.terminal import Exit, complain, say, say_json
+from actwarden.progress import progress
 
 
 class Report(StrEnum):

@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from actwarden.cli.recording import KEY_VARIABLE, audit_key
-from actwarden.cli.terminal import UsageError, complain, progress_bar
+from actwarden.cli.terminal import UsageError, complain
+from actwarden.progress import progress_bar
 from actwarden.text import one_line
 
 if TYPE_CHECKING:

@@ -44,6 +44,7 @@ def recording_gate(
     *,
     save: Path | None = None,
     folders: Mapping[str, Path | None] | None = None,
+    kind: "type[actwarden.Gate] | None" = None,
     **options: Any,
 ) -> Iterator["actwarden.Gate"]:
     """`folders` are those, by option, in which actions name the files. `options` are the gate's."""
@@ -65,7 +66,7 @@ def recording_gate(
             stack.callback(_within_time, [each.shutdown for each in providers.values()])
             stack.enter_context(exporters.inherited_parent())
             options |= providers
-        yield stack.enter_context(actwarden.Gate(policy, **options))
+        yield stack.enter_context((kind or actwarden.Gate)(policy, **options))
 
 
 def _require_safe(records: Mapping[str, Path], writable: list[tuple[str, Path]]) -> None:

@@ -2,13 +2,18 @@
 
 import base64
 import dataclasses
+from collections import Counter
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from actwarden import Artifact, Status
-from actwarden.cli.inputs import FilesArgument, PolicyOption, find_policy, read_actions
+import actwarden
+from actwarden import Artifact, Result, Status
+from actwarden.cli.action_lines import holds_lines, read_conversations
+from actwarden.cli.check import LinesOption
+from actwarden.cli.inputs import Action, FilesArgument, PolicyOption, find_policy, read_actions
+from actwarden.cli.ray_cluster import gate_class
 from actwarden.cli.recording import AuditLogOption, TraceFileOption, recording_gate
 from actwarden.cli.terminal import Exit, Format, FormatOption, UsageError, complain, say, say_json
 from actwarden.text import one_line
@@ -22,6 +27,12 @@ WorkspaceOption = Annotated[
 ArtifactsOption = Annotated[
     Path | None, typer.Option(help="A folder in which to save figures and the files written.")
 ]
+ConcurrencyOption = Annotated[
+    int | None, typer.Option(min=1, help="Programs to run at a time. Default: one for each CPU.")
+]
+RayOption = Annotated[
+    str | None, typer.Option(metavar="ADDRESS", help='Run on this Ray cluster, such as "auto".')
+]
 
 
 def run(
@@ -30,35 +41,92 @@ def run(
     workspace: WorkspaceOption = None,
     artifacts: ArtifactsOption = None,
     output: FormatOption = Format.TEXT,
+    jsonl: LinesOption = False,
+    concurrency: ConcurrencyOption = None,
+    ray: RayOption = None,
     audit_log: AuditLogOption = None,
     trace_file: TraceFileOption = None,
 ) -> None:
-    """Run the files in order, in one confined session, until one fails."""
-    loaded, actions = find_policy(policy), read_actions(files)
+    """Run the files in order, in one confined session, until one fails.
+
+    With JSON Lines, each record is a program with a session of its own, and all are run.
+    """
+    is_batch = jsonl or any(map(holds_lines, files))
+    if is_batch and workspace is not None:
+        raise UsageError(
+            "--workspace is for one session, and each record of JSON Lines has its own."
+        )
+    if concurrency is not None and not is_batch:
+        raise UsageError("--concurrency is for JSON Lines; files run in one session, in order.")
+    loaded = find_policy(policy)
+    programs = read_conversations(files, jsonl) if is_batch else [read_actions(files)]
     folders = {"--workspace": workspace, "--artifacts": artifacts}
-    with recording_gate(loaded, audit_log, trace_file, folders=folders) as gate:
+    with (
+        gate_class(ray) as kind,
+        recording_gate(loaded, audit_log, trace_file, folders=folders, kind=kind) as gate,
+    ):
+        if is_batch:
+            raise typer.Exit(_run_batch(gate, programs, concurrency, artifacts, output))
         try:
             session = gate.session(workspace=workspace)
         except (OSError, ValueError) as error:
             raise UsageError(f"--workspace: {error}") from None
-        for position, action in enumerate(actions, 1):
-            result = session.run(action.code)
-            if output is Format.JSON:
-                fields = {f.name: getattr(result, f.name) for f in dataclasses.fields(result)}
-                say_json(
-                    {"file": action.file, **fields, "artifacts": [*map(_encoded, result.artifacts)]}
-                )
-            else:
-                say(result.observation)
-            for artifact in result.artifacts:
-                keep_artifact(artifact, artifacts, announce=output is Format.TEXT)
+        for position, action in enumerate(programs[0], 1):
+            _show(action, result := session.run(action.code), artifacts, output)
             if result.status is not Status.OK:
-                if skipped := [later.label for later in actions[position:]]:
+                if skipped := [later.label for later in programs[0][position:]]:
                     complain(f"Stopped at {action.label}; not run: {', '.join(skipped)}")
-                refused = result.status is Status.DENIED or any(
-                    finding.rule == "syntax" for finding in result.findings
-                )
-                raise typer.Exit(Exit.REFUSED if refused else Exit.ACTION_FAILED)
+                raise typer.Exit(_exit_status(result))
+
+
+def _run_batch(
+    gate: "actwarden.Gate",
+    programs: list[list[Action]],
+    concurrency: int | None,
+    artifacts: Path | None,
+    output: Format,
+) -> Exit:
+    statuses: Counter[str] = Counter()
+    exits = set()
+    codes = [[action.code for action in program] for program in programs]
+    finished = gate.run_many(codes, concurrency=concurrency, progress=True)
+    for number, (program, results) in enumerate(zip(programs, finished, strict=True), 1):
+        for action, result in zip(program, results, strict=True):
+            if output is Format.TEXT:
+                say(f"{action.label}: {result.status}")
+            _show(action, result, artifacts and artifacts / str(number), output, indent="    ")
+            statuses[result.status.value] += 1
+            exits.add(_exit_status(result))
+    counts = ", ".join(f"{count:,} {status}" for status, count in statuses.most_common())
+    complain(f"{statuses.total():,} actions in {len(programs):,} sessions: {counts}")
+    return min(exits - {Exit.FINE}, default=Exit.FINE)
+
+
+def _show(
+    action: Action, result: Result, artifacts: Path | None, output: Format, indent: str = ""
+) -> None:
+    if output is Format.JSON:
+        fields = {f.name: getattr(result, f.name) for f in dataclasses.fields(result)}
+        record = action.record._asdict() if action.record else {}
+        say_json(
+            {
+                "file": action.file,
+                **record,
+                **fields,
+                "artifacts": [*map(_encoded, result.artifacts)],
+            }
+        )
+    else:
+        say(indent + result.observation.replace("\n", "\n" + indent))
+    for artifact in result.artifacts:
+        keep_artifact(artifact, artifacts, announce=output is Format.TEXT)
+
+
+def _exit_status(result: Result) -> Exit:
+    if result.status is Status.OK:
+        return Exit.FINE
+    is_invalid = any(finding.rule == "syntax" for finding in result.findings)
+    return Exit.REFUSED if result.status is Status.DENIED or is_invalid else Exit.ACTION_FAILED
 
 
 def _encoded(artifact: Artifact) -> dict[str, str]:

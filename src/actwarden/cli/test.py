@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 import actwarden
-from actwarden.cli.terminal import Exit, UsageError, complain, progress, say, shown_origin
+from actwarden.cli.terminal import Exit, UsageError, complain, say, shown_origin
 from actwarden.discovery import SUFFIX, is_test_file
+from actwarden.progress import progress
 from actwarden.text import one_line
 
 if TYPE_CHECKING:

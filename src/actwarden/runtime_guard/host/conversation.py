@@ -7,13 +7,14 @@ has nothing else going on, another thread stands in for it meanwhile.
 import contextvars
 import select
 from collections.abc import Callable
+from typing import Protocol
 
 from actwarden.aside import Aside
 from actwarden.runtime_guard.host import waiting
-from actwarden.runtime_guard.host.desk import Desk
+from actwarden.runtime_guard.host.descriptors import Descriptor
+from actwarden.runtime_guard.host.desk import Service
 from actwarden.runtime_guard.host.halt import Cancellation, Halt
-from actwarden.runtime_guard.host.link import Link
-from actwarden.runtime_guard.host.meter import Meter
+from actwarden.runtime_guard.host.jobs import Clock
 from actwarden.runtime_guard.host.tool_broker import ToolJob
 from actwarden.runtime_guard.wire import messages
 from actwarden.runtime_guard.wire.frames import ProtocolError
@@ -22,8 +23,23 @@ Wait = Callable[[int, int, int | None, float], bool]
 """Given the channel, an event, the bell and a time limit, says whether the channel is ready."""
 
 
+class Line(Protocol):
+    """As `Link` has them."""
+
+    @property
+    def has_unsent(self) -> bool: ...
+
+    def fileno(self) -> int: ...
+
+    def send(self, message: messages.ToWorker, descriptor: Descriptor | None = None) -> None: ...
+
+    def transfer(self) -> None: ...
+
+    def pop(self) -> messages.FromWorker | None: ...
+
+
 class Conversation:
-    def __init__(self, link: Link, desk: Desk, meter: Meter, halt: Halt, wait: Wait) -> None:
+    def __init__(self, link: Line, desk: Service, meter: Clock, halt: Halt, wait: Wait) -> None:
         self._link = link
         self._desk = desk
         self._meter = meter
@@ -52,7 +68,7 @@ class Conversation:
         if (message := link.pop() if listening else None) is None:
             event = select.POLLOUT if link.has_unsent else select.POLLIN if listening else 0
             bell = desk.bell.descriptor.number if desk.bell.descriptor else None
-            if self._wait(link.socket.fileno(), event, bell, desk.seconds_to_next_deadline):
+            if self._wait(link.fileno(), event, bell, desk.seconds_to_next_deadline):
                 link.transfer()
                 message = link.pop() if listening else None
         if isinstance(message, messages.Request):

@@ -5,19 +5,18 @@ import os
 import threading
 import time
 from collections import deque
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from actwarden.runtime_guard.host.descriptors import Descriptor
-from actwarden.runtime_guard.host.jobs import Job, Referee, Reply
+from actwarden.runtime_guard.host.jobs import Clock, Job, Referee, Reply
 from actwarden.runtime_guard.host.network_broker import NetworkBroker
 from actwarden.runtime_guard.host.tool_broker import ToolBroker, ToolJob
 from actwarden.runtime_guard.wire import messages, values
 from actwarden.runtime_guard.wire.crossing import MAX_BYTES
 
-if TYPE_CHECKING:
-    from actwarden.runtime_guard.host.meter import Meter  # Loads on Linux only.
+Outcome = tuple[Any, BaseException | None]
 
-_MOST_QUEUED = 2000
+MOST_QUEUED = 2000
 _MOST_CONNECTING = 32
 
 
@@ -41,6 +40,32 @@ class Bell:
         with self._lock:
             if self.descriptor is not None:
                 self.descriptor.close()
+
+
+class Service(Protocol):
+    """Whatever answers an action's requests: a desk, or a relay to one on another machine."""
+
+    replies: deque[Reply]
+    bell: Bell
+
+    @property
+    def unanswered(self) -> int: ...
+
+    @property
+    def is_full(self) -> bool: ...
+
+    @property
+    def seconds_to_next_deadline(self) -> float: ...
+
+    def decode(self, value: values.Value, meter: Clock) -> Any: ...
+
+    def take(self, request: messages.Request, meter: Clock) -> None: ...
+
+    def advance(self, meter: Clock, *, on_callers_thread: bool) -> tuple[ToolJob, bool] | None: ...
+
+    def ran_here(self, job: ToolJob, outcome: Outcome, meter: Clock) -> None: ...
+
+    def close(self) -> None: ...
 
 
 class Desk:
@@ -71,7 +96,7 @@ class Desk:
             return False
         held = sum(each.arguments.size for each in self._tool_requests)
         held += sum(job.size for job in self._running)
-        return self.unanswered >= _MOST_QUEUED or held >= MAX_BYTES
+        return self.unanswered >= MOST_QUEUED or held >= MAX_BYTES
 
     @property
     def seconds_to_next_deadline(self) -> float:
@@ -79,10 +104,10 @@ class Desk:
             return math.inf
         return min(job.deadline for job in self._running) - time.monotonic()
 
-    def decode(self, value: values.Value, meter: "Meter") -> Any:
+    def decode(self, value: values.Value, meter: Clock) -> Any:
         return values.decode(value, self._tools.setting.handles, meter.check_in, meter.waiting)
 
-    def take(self, request: messages.Request, meter: "Meter") -> None:
+    def take(self, request: messages.Request, meter: Clock) -> None:
         if isinstance(request, messages.ToolRequest):
             self._tool_requests.append(request)
         elif isinstance(request, messages.Connect):
@@ -95,7 +120,7 @@ class Desk:
         else:
             self._cancel(request.call, meter)
 
-    def advance(self, meter: "Meter", *, on_callers_thread: bool) -> tuple[ToolJob, bool] | None:
+    def advance(self, meter: Clock, *, on_callers_thread: bool) -> tuple[ToolJob, bool] | None:
         """Do what needs no waiting. Gives a job for this thread, and whether it is `alone`."""
         for job in list(self._running):
             if not job.pending.done():
@@ -119,9 +144,7 @@ class Desk:
             self._begin(admitted)
         return None
 
-    def ran_here(
-        self, job: ToolJob, outcome: tuple[Any, BaseException | None], meter: "Meter"
-    ) -> None:
+    def ran_here(self, job: ToolJob, outcome: Outcome, meter: Clock) -> None:
         if (reply := job.finish_with(*outcome)) is None:
             self._watch(job)
         else:
@@ -145,7 +168,7 @@ class Desk:
     def _connecting(self) -> int:
         return len(self._running) - self._calling
 
-    def _admit(self, request: messages.ToolRequest, meter: "Meter") -> ToolJob | Reply:
+    def _admit(self, request: messages.ToolRequest, meter: Clock) -> ToolJob | Reply:
         arguments = self._tools.read(request, lambda value: self.decode(value, meter))
         meter.begin_wait()
         admitted = self._tools.prepare(request, arguments)
@@ -167,13 +190,13 @@ class Desk:
         self.bell.install()
         job.pending.add_done_callback(self.bell.ring)
 
-    def _retire(self, job: Job, reply: Reply, meter: "Meter") -> None:
+    def _retire(self, job: Job, reply: Reply, meter: Clock) -> None:
         self._running.remove(job)
         self.replies.append(reply)
         if isinstance(job, ToolJob):
             meter.end_wait()
 
-    def _cancel(self, call: int, meter: "Meter") -> None:
+    def _cancel(self, call: int, meter: Clock) -> None:
         for job in [each for each in self._running if each.call == call and each.cancellable]:
             self._retire(job, job.give_up(timed_out=False), meter)
         queues: list[deque[Any]] = [self._tool_requests, self._connect_requests]

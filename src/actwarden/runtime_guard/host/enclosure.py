@@ -15,7 +15,7 @@ from actwarden.results import Output
 from actwarden.runtime_guard import folders
 from actwarden.runtime_guard.host.artifacts import Collector
 from actwarden.runtime_guard.host.connections import Connections
-from actwarden.runtime_guard.host.desk import Desk
+from actwarden.runtime_guard.host.desk import Service
 from actwarden.runtime_guard.host.disk import DiskAccount
 from actwarden.runtime_guard.host.group import ProcessGroup
 from actwarden.runtime_guard.host.halt import Halt
@@ -70,7 +70,7 @@ class Enclosure:
     def run(
         self,
         action: messages.Run,
-        desk: Desk,
+        desk: Service,
         halt: Halt,
         on_output: Callable[[Output], object] | None,
         *,

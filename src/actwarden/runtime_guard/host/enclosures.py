@@ -36,6 +36,7 @@ class Enclosures:
             if spare is not None:
                 # Landlock holds a file itself, not its name, and this one may have been replaced.
                 if spare[1] == self._identities():
+                    spare[0].recover()
                     return spare[0]
                 spare[0].close()
         return Enclosure(self._sandbox, workspace)

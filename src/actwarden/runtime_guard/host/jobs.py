@@ -23,6 +23,19 @@ class Reply(NamedTuple):
     descriptor: Descriptor | None = None
 
 
+class Clock(Protocol):
+    """The running action's."""
+
+    def begin_wait(self) -> None: ...
+
+    def end_wait(self) -> None: ...
+
+    def waiting(self) -> AbstractContextManager[None]: ...
+
+    def check_in(self) -> None:
+        """Raises Halted if the action is over."""
+
+
 class Job:
     """Its methods are called by whichever thread is supervising."""
 

@@ -29,6 +29,9 @@ class Link:
     def has_unsent(self) -> bool:
         return len(self._unsent) > 0
 
+    def fileno(self) -> int:
+        return self.socket.fileno()
+
     def send(self, message: messages.ToWorker, descriptor: Descriptor | None = None) -> None:
         """Send what fits now; `transfer` sends the rest. `descriptor` is closed once passed."""
         # Nothing is read while anything is unsent, so no worker can make replies pile up.

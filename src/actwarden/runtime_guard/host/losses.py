@@ -9,6 +9,8 @@ class Losses:
     """All of it: the worker is gone and no checkpoint took over."""
     workspace: bool = False
     """The temporary workspace, which stays with the parent when the host forks."""
+    node: bool = False
+    """The machine of a cluster that held the session."""
     threads: int = 0
     """Background threads, which a checkpoint does not have."""
     written_files: int = 0
@@ -16,7 +18,7 @@ class Losses:
 
     def __or__(self, other: "Losses") -> "Losses":
         if self.state or other.state:
-            return Losses(state=True, workspace=self.workspace or other.workspace)
+            return Losses(True, self.workspace or other.workspace, self.node or other.node)
         return Losses(
             threads=self.threads + other.threads,
             written_files=max(self.written_files, other.written_files),

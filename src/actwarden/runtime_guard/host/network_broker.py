@@ -15,7 +15,6 @@ from actwarden.results import Connection, ConnectionOutcome
 from actwarden.rules import remedies
 from actwarden.runtime_guard.host import waiting
 from actwarden.runtime_guard.host.connections import Connections, Open
-from actwarden.runtime_guard.host.descriptors import Descriptor
 from actwarden.runtime_guard.host.halt import Halt, Halted, Overrun
 from actwarden.runtime_guard.host.jobs import Job, Pause, Referee, Reply
 from actwarden.runtime_guard.wire import messages
@@ -28,30 +27,6 @@ class ConnectionTrace(Protocol):
     def decided(self, findings: Sequence[Finding], admitted: bool) -> None: ...
 
     def end(self, event: Connection, refused_addresses: Sequence[str]) -> None: ...
-
-
-def resolve(host: str, port: int) -> list[str]:
-    found = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
-    return list(dict.fromkeys(str(address[0]) for *_, address in found))
-
-
-def connect(candidates: list[str], port: int, deadline: float) -> tuple[Descriptor, str]:
-    """`candidates` are IP addresses, so nothing is resolved a second time."""
-    failure: OSError = TimeoutError()
-    for position, address in enumerate(candidates):
-        family = socket.AF_INET6 if ":" in address else socket.AF_INET
-        # One address that drops packets must leave time for the others.
-        if (seconds := (deadline - time.monotonic()) / (len(candidates) - position)) <= 0:
-            break
-        try:
-            with socket.socket(family, socket.SOCK_STREAM) as connection:
-                connection.settimeout(seconds)
-                connection.connect((address, port))
-                connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-                return Descriptor(connection.detach()), address
-        except OSError as error:
-            failure = error
-    raise failure
 
 
 class NetworkBroker:
@@ -113,7 +88,7 @@ class _ConnectJob(Job):
         asked = self._request.seconds
         seconds = asked if asked and asked < _LONGEST_WAIT_SECONDS else _LONGEST_WAIT_SECONDS
         self.deadline = time.monotonic() + seconds
-        work = partial(resolve, self.host, self._request.port)
+        work = partial(self._broker.open.resolve, self.host, self._request.port)
         self.pending = waiting.on_new_thread(work, "actwarden-connect")
 
     def finish(self) -> Reply | None:
@@ -130,13 +105,15 @@ class _ConnectJob(Job):
             if refusal is not None:
                 self._refused_addresses = result
                 return self.refused(refusal)
-            work = partial(connect, broker.listed.usable(result, port), port, self.deadline)
+            work = partial(
+                broker.open.connect, broker.listed.usable(result, port), port, self.deadline
+            )
             self.pending = waiting.on_new_thread(work, "actwarden-connect")
             return None
         descriptor, address = result
         number = broker.open.add(Open(descriptor, self.host, port, self._since))
         self._record(ConnectionOutcome.CONNECTED, address)
-        return Reply(messages.Connected(self.call, number), Descriptor(os.dup(descriptor.number)))
+        return Reply(messages.Connected(self.call, number), broker.open.lend(number))
 
     def give_up(self, *, timed_out: bool) -> Reply:
         self.pending.cancel()

@@ -115,7 +115,7 @@ class _ByIdentity(End):
 
 
 def _on_wire(value: object) -> tuple[bytes, bytes, bytes]:
-    encoded = values.encode(value, _ByIdentity())
+    encoded = values.encode([value], _ByIdentity())  # A lone scalar has a form of its own.
     return encoded.tags, bytes(encoded.scalars), bytes(encoded.bulk)
 
 

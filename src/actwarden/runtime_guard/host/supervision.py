@@ -20,7 +20,7 @@ from actwarden.results import ObjectRepr, Output, Usage
 from actwarden.runtime_guard.host import output
 from actwarden.runtime_guard.host.artifacts import Gathered
 from actwarden.runtime_guard.host.conversation import Conversation
-from actwarden.runtime_guard.host.desk import Desk
+from actwarden.runtime_guard.host.desk import Service
 from actwarden.runtime_guard.host.disk import DiskAccount
 from actwarden.runtime_guard.host.gatekeeper import Gatekeeper
 from actwarden.runtime_guard.host.group import ProcessGroup
@@ -87,7 +87,7 @@ class Supervision:
         self._polled: tuple[int, int, int | None] | None = None
         self._new_checkpoint: Process | None = None
         self._done: messages.Done | None = None
-        self._desk: Desk | None = None
+        self._desk: Service | None = None
         self._value: Any = None
         sandbox.arm(self._worker)
         if (file_size := disk.open()) is not None:
@@ -95,7 +95,7 @@ class Supervision:
         self._meter = Meter(budgets, self._worker, disk, halt)
         self._gatekeeper = Gatekeeper(sandbox.syscall_names, group, self._meter)
 
-    def run(self, action: messages.Run, desk: Desk, *, checkpoint: bool) -> Report:
+    def run(self, action: messages.Run, desk: Service, *, checkpoint: bool) -> Report:
         """Run `action`, and then take a checkpoint if asked."""
 
         def steps() -> None:
@@ -152,7 +152,7 @@ class Supervision:
             except OSError as error:
                 self._stop(Fault(f"could not be supervised ({error.strerror})"))
 
-    def _converse(self, action: messages.Run, desk: Desk) -> None:
+    def _converse(self, action: messages.Run, desk: Service) -> None:
         self._worker.link.send(action)
         try:
             message = Conversation(

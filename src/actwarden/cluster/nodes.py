@@ -1,0 +1,117 @@
+"""The caller's hold on the actors, and the choice of one for a session."""
+
+import contextlib
+import threading
+import time
+from typing import Any
+
+import ray
+from ray.exceptions import RayError, RayTaskError
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+from actwarden.cluster.actor import Warden
+from actwarden.errors import PoolFull, SandboxUnavailable
+from actwarden.policy import Policy
+from actwarden.runtime_guard.wire.messages import Guardrail
+
+_Actor: Any = ray.remote(num_cpus=0)(Warden)
+# The longest that any call but a wait for an action takes: that of a fork server's start.
+_PATIENCE_SECONDS = 330.0
+_SURVEY_SECONDS = 10.0
+
+
+class NodeLost(Exception):
+    pass
+
+
+class Node:
+    """One actor. Once a call to it has failed, it is never used again."""
+
+    def __init__(self, identity: str, policy: Policy, guardrail: Guardrail) -> None:
+        self.identity = identity
+        self.sessions = 0
+        self.lost = False
+        there = NodeAffinitySchedulingStrategy(identity, soft=False)
+        self._actor = _Actor.options(scheduling_strategy=there).remote(policy, guardrail)
+
+    def tell(self, method: str, *arguments: object) -> Any:
+        return getattr(self._actor, method).remote(*arguments)
+
+    def ask(self, method: str, *arguments: object) -> Any:
+        """Raises what the method raised, or NodeLost."""
+        if self.lost:
+            raise NodeLost
+        return self.answer(self.tell(method, *arguments))
+
+    def answer(self, reference: Any) -> Any:
+        try:
+            return ray.get(reference, timeout=_PATIENCE_SECONDS)
+        except RayTaskError as error:
+            raise error.cause from None
+        except RayError:
+            self.give_up()
+            raise NodeLost from None
+
+    def give_up(self) -> None:
+        """If it is only out of reach, its workers must not run on."""
+        self.lost = True
+        ray.kill(self._actor)
+
+
+class Nodes:
+    """Thread-safe."""
+
+    def __init__(self, per_node: int, places: int, policy: Policy, guardrail: Guardrail) -> None:
+        self._per_node = per_node
+        self._places = places
+        self._setting = policy, guardrail
+        self._lock = threading.RLock()  # The garbage collector can release a place at any point.
+        self._nodes: list[Node] = []
+        self._next_survey = 0.0
+
+    def alive(self) -> list[Node]:
+        with self._lock:
+            self._survey()
+            return list(self._nodes)
+
+    def reserve(self) -> Node:
+        """The one with the fewest sessions."""
+        with self._lock:
+            if time.monotonic() >= self._next_survey or not self._with_room():
+                self._survey()
+            if not (candidates := self._with_room()):
+                raise PoolFull(
+                    f"All {len(self._nodes) * self._places} places on the cluster are taken."
+                )
+            node = min(candidates, key=lambda each: each.sessions)
+            node.sessions += 1
+            return node
+
+    def release(self, node: Node) -> None:
+        with self._lock:
+            node.sessions -= 1
+
+    def close(self) -> None:
+        with self._lock:
+            nodes, self._nodes = [each for each in self._nodes if not each.lost], []
+        for node, closing in [(node, node.tell("close")) for node in nodes if ray.is_initialized()]:
+            with contextlib.suppress(NodeLost):
+                node.answer(closing)
+                node.give_up()
+
+    def _with_room(self) -> list[Node]:
+        return [each for each in self._nodes if not each.lost and each.sessions < self._places]
+
+    def _survey(self) -> None:
+        """Nodes come and go, and an actor can die on one that lives."""
+        self._next_survey = time.monotonic() + _SURVEY_SECONDS
+        known = ray.nodes()  # type: ignore[no-untyped-call]
+        usable = [n["NodeID"] for n in known if n["Alive"] and n["Resources"].get("CPU")]
+        for node in self._nodes:
+            node.lost |= node.identity not in usable
+        self._nodes = [each for each in self._nodes if not each.lost]
+        for identity in usable:
+            missing = self._per_node - sum(each.identity == identity for each in self._nodes)
+            self._nodes += [Node(identity, *self._setting) for _ in range(missing)]
+        if not self._nodes:
+            raise SandboxUnavailable("The Ray cluster has no live node with a CPU.", "Add one.")

@@ -1,0 +1,231 @@
+"""A session's place on a node, as the session sees it."""
+
+import contextlib
+import os
+import time
+import uuid
+import weakref
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import ray
+
+from actwarden.cluster.nodes import Node, NodeLost, Nodes
+from actwarden.cluster.relay import Ending
+from actwarden.cluster.remote_action import NODE_LOST, RemoteAction, RemoteSocket
+from actwarden.errors import SandboxUnavailable
+from actwarden.policy import Policy
+from actwarden.results import ObjectRepr, Output
+from actwarden.runtime_guard.host.connections import Connections
+from actwarden.runtime_guard.host.conversation import Conversation
+from actwarden.runtime_guard.host.descriptors import Descriptor
+from actwarden.runtime_guard.host.desk import Desk
+from actwarden.runtime_guard.host.grants import Grants
+from actwarden.runtime_guard.host.halt import Cancellation, Fault, Halt, Halted
+from actwarden.runtime_guard.host.losses import Losses
+from actwarden.runtime_guard.host.supervision import Report
+from actwarden.runtime_guard.wire import messages
+from actwarden.runtime_guard.wire.crossing import Unreadable
+from actwarden.runtime_guard.wire.frames import ProtocolError, unframed
+
+_MOST_TRIES = 5
+
+
+class Cluster:
+    def __init__(
+        self, per_node: int, places: int, policy: Policy, _: Grants, guardrail: messages.Guardrail
+    ) -> None:
+        self._policy = policy
+        self._nodes = Nodes(per_node, places, policy, guardrail)
+
+    def open(self, workspace: Path | None) -> "RemotePlace":
+        return RemotePlace(self._nodes, self._policy, workspace)
+
+    def start(self) -> None:
+        for node, starting in [(node, node.tell("start")) for node in self._nodes.alive()]:
+            with contextlib.suppress(NodeLost):
+                node.answer(starting)
+
+    def restock(self) -> None:
+        """Each node does that for itself."""
+
+    def close(self) -> None:
+        self._nodes.close()
+
+
+class RemotePlace:
+    """It takes a node when an action needs one, and another if that is lost."""
+
+    def __init__(self, nodes: Nodes, policy: Policy, workspace: Path | None) -> None:
+        self.has_state = False
+        self.connections = _RemoteConnections(weakref.proxy(self))
+        self.turn = 0
+        self.id = uuid.uuid4().hex
+        self._nodes = nodes
+        self._limits = policy.budgets.action
+        self._given_workspace = workspace
+        self._losses = Losses()
+        self._held: list[Node] = []
+        """Its node, if any; a list, so that the finalizer can share it."""
+        self._finalizer = weakref.finalize(self, _leave, os.getpid(), nodes, self._held, self.id)
+        self._finalizer.atexit = False
+
+    @property
+    def workspace(self) -> Path:
+        raise RuntimeError("This session's folder is on a node; its files come back as artifacts.")
+
+    def close(self) -> None:
+        if leaving := self._finalizer():
+            with contextlib.suppress(NodeLost):
+                leaving[0].answer(leaving[1])
+
+    def ask(self, method: str, *arguments: object) -> Any:
+        if not self._held:
+            raise NodeLost
+        return self._held[0].ask(method, self.id, *arguments)
+
+    def recover(self) -> None:
+        if self._held:
+            try:
+                losses, still_open = self.ask("recover")
+            except NodeLost:
+                self._lose_node()
+                return
+            self._losses |= losses
+            self.has_state &= not losses.state
+            if not still_open:
+                self.connections.forget()
+
+    def take_losses(self) -> Losses:
+        losses, self._losses = self._losses, Losses()
+        return losses
+
+    def run(
+        self,
+        action: messages.Run,
+        desk: Desk,
+        halt: Halt,
+        on_output: Callable[[Output], object] | None,
+        *,
+        last: bool,
+    ) -> Report:
+        node = self._node()
+        if halt.reason is not None:
+            return Report(halt.reason)
+        self.turn += 1
+        remote = RemoteAction(node, (self.id, self.turn), self._limits, halt, on_output)
+        remote.begin(action, last=last)
+        try:
+            _converse(remote, desk, halt)
+        finally:
+            ending = self._ending(remote)
+        return Report(NODE_LOST) if ending is None else _with_value(ending, desk, remote)
+
+    def reset(self) -> None:
+        with contextlib.suppress(NodeLost):
+            self.ask("reset")
+        self.has_state, self._losses = False, Losses()
+        self.connections.forget()
+
+    def _node(self) -> Node:
+        for _ in range(_MOST_TRIES):
+            if self._held:
+                return self._held[0]
+            self._held.append(self._nodes.reserve())
+            try:
+                self.ask("open", self._given_workspace)
+            except BaseException as error:
+                _leave(os.getpid(), self._nodes, self._held, self.id)
+                if not isinstance(error, NodeLost):
+                    raise
+        raise SandboxUnavailable(
+            "No actor could be started on the Ray cluster.",
+            "Install the same actwarden on every node, and see Ray's logs.",
+        )
+
+    def _ending(self, remote: RemoteAction) -> Ending | None:
+        try:
+            ending = remote.end()
+        except NodeLost:
+            self._lose_node()
+            return None
+        self._losses |= ending.losses
+        self.has_state = ending.has_state
+        if ending.report.halted is not None:
+            self.connections.forget()
+        return ending
+
+    def _lose_node(self) -> None:
+        _leave(os.getpid(), self._nodes, self._held, self.id)
+        self.has_state, self._losses = False, Losses(True, self._given_workspace is None, node=True)
+        self.connections.forget()
+
+
+class _RemoteConnections(Connections):
+    """The caller decides, and the node resolves and connects."""
+
+    def __init__(self, place: RemotePlace) -> None:
+        super().__init__()
+        self._place = place
+
+    def resolve(self, host: str, port: int) -> list[str]:
+        return list(self._place.ask("resolve", host, port))
+
+    def connect(self, candidates: list[str], port: int, deadline: float) -> tuple[Descriptor, str]:
+        seconds = deadline - time.monotonic()
+        number, address = self._place.ask("connect", self._place.turn, candidates, port, seconds)
+        return RemoteSocket(number), address
+
+    def lend(self, number: int) -> Descriptor:
+        return self._open[number].descriptor
+
+    def forget(self) -> None:
+        """For when the node has shut them all."""
+        self._open.clear()
+
+    def _end(self, descriptor: Descriptor) -> None:
+        """Returns only once it is shut, as a tool may be waiting for that."""
+        assert isinstance(descriptor, RemoteSocket)
+        self._place.ask("shut", descriptor.connection)
+
+
+def _converse(remote: RemoteAction, desk: Desk, halt: Halt) -> None:
+    try:
+        with halt.calling(remote.stop):
+            Conversation(remote, desk, remote, halt, remote.wait).hold()
+            return
+    except Halted:
+        pass
+    except NodeLost:
+        halt.stop(NODE_LOST)
+    except ProtocolError as error:
+        halt.stop(Fault(f"broke the protocol: {error}"))
+    except BaseException:
+        halt.stop(Cancellation())
+        raise
+    finally:
+        if halt.reason is not None:
+            remote.stop()
+        desk.close()
+
+
+def _with_value(ending: Ending, desk: Desk, remote: RemoteAction) -> Report:
+    """The node has kept the action by now, so a value that cannot be built is only described."""
+    done = None if ending.done is None else unframed(ending.done, messages.Done)
+    value = None
+    if done is not None and done.value is not None and ending.report.halted is None:
+        try:
+            value = desk.decode(done.value, remote.afterwards())
+        except (Unreadable, ProtocolError, Halted):
+            value = ObjectRepr("object", done.value_text or "")
+    return replace(ending.report, done=done, value=value)
+
+
+def _leave(owner: int, nodes: Nodes, held: list[Node], session: str) -> tuple[Node, Any] | None:
+    """Waits for nothing, as the garbage collector may call it."""
+    if os.getpid() != owner or not held:
+        return None
+    nodes.release(node := held.pop())
+    return None if node.lost or not ray.is_initialized() else (node, node.tell("release", session))
