@@ -9,6 +9,7 @@ import statistics
 from functools import partial
 
 import rows
+import steps
 
 # Each has its title, its measurement, what it is held against, and the ratio to stay within.
 ROWS = {
@@ -59,7 +60,9 @@ def draw(measured: dict[str, rows.Samples], path: str) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("rows", nargs="*", metavar="ROW", help=", ".join([*ROWS, "memory"]))
+    parser.add_argument(
+        "rows", nargs="*", metavar="ROW", help=", ".join([*ROWS, "memory", "steps"])
+    )
     parser.add_argument("--rounds", type=int, default=160, help="slow rows take a part of them")
     parser.add_argument("--chart")
     given = parser.parse_args()
@@ -84,6 +87,8 @@ def main() -> None:
         print(
             f"\nAn idle session, of 500: {rows.idle_memory():.1f} MiB of PSS. Target: {MOST_MIB}."
         )
+    if "steps" in (given.rows or ["steps"]):
+        steps.profile(given.rounds)
     if given.chart:
         draw(measured, given.chart)
 

@@ -69,10 +69,10 @@ class ActionTrace:
         return trace.format_trace_id(context.trace_id), trace.format_span_id(context.span_id)
 
     def check(self) -> contextlib.AbstractContextManager[Span]:
-        return _span(self._tracer, "actwarden.check", self._span, {_KIND: "GUARDRAIL"})
+        return self._step("actwarden.check", "GUARDRAIL")
 
     def run(self) -> contextlib.AbstractContextManager[Span]:
-        return _span(self._tracer, "actwarden.run", self._span, {_KIND: "CHAIN"})
+        return self._step("actwarden.run", "CHAIN")
 
     def checked(self, check: Span, entry: ActionEntry) -> None:
         verdict = _judged(entry.verdict, entry.findings) | {"actwarden.policy.sha256": entry.policy}
@@ -151,6 +151,11 @@ class ActionTrace:
     def add_events(self) -> None:
         for kind, attributes, at in sorted(self._events, key=lambda e: _BY_WEIGHT.index(e[0])):
             self._span.add_event(f"actwarden.{kind}", _present(attributes), at)
+
+    def _step(self, name: str, kind: str) -> contextlib.AbstractContextManager[Span]:
+        if not self.recording:
+            return contextlib.nullcontext(trace.INVALID_SPAN)
+        return _span(self._tracer, name, self._span, {_KIND: kind})
 
     def _was_asked(self, finding: Noted) -> bool:
         approvals = (each for kind, each, _ in self._events if kind == "approval")

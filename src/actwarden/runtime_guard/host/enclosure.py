@@ -55,6 +55,7 @@ class Enclosure:
     def start(self) -> None:
         if not self._groups:
             self._groups.append(self._sandbox.spawn(self.workspace, self._home))
+            self._sandbox.arm(self._groups[0].worker)
 
     def recover(self) -> None:
         """Make good a worker or a checkpoint that has died since the last action."""

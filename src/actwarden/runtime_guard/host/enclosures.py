@@ -6,6 +6,7 @@ import threading
 import time
 from pathlib import Path
 
+from actwarden.aside import Aside
 from actwarden.errors import SandboxUnavailable
 from actwarden.runtime_guard.host.enclosure import Enclosure
 from actwarden.runtime_guard.host.grants import Grants
@@ -25,7 +26,7 @@ class Enclosures:
         self._granted = [*granted.readable, *granted.writable]
         self._lock = threading.Lock()
         self._spare: tuple[Enclosure, _Identities] | None = None
-        self._maker: threading.Thread | None = None
+        self._maker: Aside[None] | None = None
         self._taken = 0
         self._closed = False
 
@@ -49,16 +50,14 @@ class Enclosures:
         """In the background, and only for a gate that has had more than one session."""
         with self._lock:
             if self._taken > 1 and not (self._spare or self._maker or self._closed):
-                maker = threading.Thread(target=self._restock, name="actwarden-spare", daemon=True)
                 with contextlib.suppress(RuntimeError):  # No thread can be started just now.
-                    maker.start()
-                    self._maker = maker
+                    self._maker = Aside(self._restock)
 
     def close(self) -> None:
         with self._lock:
-            self._closed, maker = True, self._maker
+            self._closed, maker, self._maker = True, self._maker, None
         if maker is not None:
-            maker.join()
+            maker.result()
         if self._spare is not None:
             self._spare[0].close()
         self._sandbox.close()

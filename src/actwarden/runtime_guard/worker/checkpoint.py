@@ -5,6 +5,7 @@ import random
 import signal
 import sys
 import warnings
+from contextlib import nullcontext
 
 from actwarden.runtime_guard.wire import messages
 from actwarden.runtime_guard.wire.channel import Channel, adopt_socket
@@ -17,6 +18,7 @@ class Checkpoints:
     def __init__(self, host: HostLine) -> None:
         self._host = host
         self._open_files = OpenFiles()
+        self._open_files.now(), random.getstate()  # The first time is slow, so a spare does it.
 
     def take(self) -> None:
         """Returns at once in the worker, and in the checkpoint when it takes over."""
@@ -46,7 +48,8 @@ class Checkpoints:
 
 def _fork() -> int | None:
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
-    with warnings.catch_warnings(action="ignore"):  # Python 3.12 warns of other threads.
+    # Python 3.12 warns of other threads.
+    with warnings.catch_warnings(action="ignore") if sys.version_info >= (3, 12) else nullcontext():
         try:
             return os.fork()
         except OSError:

@@ -34,9 +34,9 @@ class OpenFiles:
             self._poll.register(descriptor, 0)
 
     def now(self) -> list[OpenFile]:
-        closed = {each for each, events in self._poll.poll(0) if events & select.POLLNVAL}
+        closed = [each for each, events in self._poll.poll(0) if events & select.POLLNVAL]
         files = []
-        for descriptor in self._searched - closed:
+        for descriptor in self._searched.difference(closed):
             with contextlib.suppress(OSError):
                 if stat.S_ISREG((status := os.fstat(descriptor)).st_mode):
                     writable = fcntl.fcntl(descriptor, fcntl.F_GETFL) & os.O_ACCMODE != os.O_RDONLY
