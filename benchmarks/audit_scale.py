@@ -54,7 +54,7 @@ def measure(arguments: list[str], folder: str) -> tuple[float, float]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--records", type=int, nargs="+", default=[200_000, 1_000_000])
+    parser.add_argument("--records", type=int, nargs="+", default=[100_000, 1_000_000])
     with tempfile.TemporaryDirectory() as folder:
         subprocess.run(
             [sys.executable, EXAMPLE, "seed"], cwd=folder, check=True, capture_output=True

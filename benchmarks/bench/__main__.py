@@ -51,7 +51,7 @@ def draw(measured: dict[str, rows.Samples], path: str) -> None:
                 milliseconds(seconds), (seconds * 1000, place), (6, -3), textcoords="offset points"
             )
         panel.set(title=title, xscale="log", xlabel="ms, median", ylim=(len(PEERS) - 0.5, -0.5))
-        panel.set_xlim(min(medians.values()) * 400, max(medians.values()) * 15_000)
+        panel.set_xlim(min(medians.values()) * 400, max(medians.values()) * 30_000)
         panel.set_yticks(range(len(PEERS)), PEERS)
         panel.grid(axis="y", color="#eee")
     figure.tight_layout()

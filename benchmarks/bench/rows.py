@@ -8,7 +8,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from functools import partial
 from pathlib import Path
 
@@ -25,13 +25,15 @@ PAUSE_SECONDS = 0.02
 Samples = dict[str, list[float]]
 
 
-def interleaved(trials: dict[str, Callable[[], float]], rounds: int) -> Samples:
+def interleaved(
+    trials: dict[str, Callable[[], float]], rounds: int, seldom: Collection[str] = ()
+) -> Samples:
     """Each trial gives its own seconds. The first round only warms up."""
     samples: Samples = {name: [] for name in trials}
     order, shuffler = [*trials], random.Random(0)
-    for _ in range(rounds + 1):
+    for number in range(rounds + 1):
         shuffler.shuffle(order)
-        for name in order:
+        for name in (name for name in order if name not in seldom or number % 8 < 1):
             time.sleep(PAUSE_SECONDS)
             samples[name].append(trials[name]())
     return {name: seconds[1:] for name, seconds in samples.items()}
@@ -118,7 +120,9 @@ def computation(rounds: int) -> Samples:
         # smolagents stops at its limit on operations, so it does a hundredth.
         part = partial(work.computation, count // 100)
         trials["smolagents"] = lambda: 100 * timed(runs["smolagents"], part)
-        return interleaved(trials, rounds // 16)
+        # A second varies by a fifth here, so the two that are compared take more turns.
+        others = [name for name in trials if name not in (US, "exec")]
+        return interleaved(trials, rounds // 4, seldom=others)
 
 
 def tool_call(rounds: int) -> Samples:

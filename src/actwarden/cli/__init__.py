@@ -1,50 +1,44 @@
 """The `actwarden` command."""
 
+import atexit
+import gc
 import io
 import sys
 import traceback
+from importlib import import_module
 from typing import Annotated
 
 import typer
 
 import actwarden
-from actwarden.cli import (
-    agent,
-    audit,
-    check,
-    doctor,
-    explain,
-    init,
-    learn,
-    mcp,
-    run,
-    schema,
-    serve,
-    test,
-    validate,
-)
 from actwarden.cli.terminal import Exit, UsageError, complain
 
-app = typer.Typer(
-    help="Check model-written Python against a policy, and run it confined.",
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
-)
-app.command()(init.init)
-app.command()(validate.validate)
-app.command()(check.check)
-app.command()(run.run)
-app.command("test")(test.run_tests)
-app.add_typer(audit.app, name="audit")
-app.command()(learn.learn)
-app.command()(explain.explain)
-app.command()(schema.schema)
-app.command()(doctor.doctor)
-app.command()(serve.serve)
-app.command()(mcp.mcp)
-app.command()(agent.agent)
+# Each is a module, and these are the names of their functions.
+_COMMANDS = {
+    **{name: name for name in ("init", "validate", "check", "run")},
+    "test": "run_tests",
+    "audit": "app",
+    **{name: name for name in ("learn", "explain", "schema", "doctor", "serve", "mcp", "agent")},
+}
+
+
+def _app(wanted: str | None) -> typer.Typer:
+    """With only the command that is wanted, if there is one, as each is slow to load."""
+    app = typer.Typer(
+        help="Check model-written Python against a policy, and run it confined.",
+        no_args_is_help=True,
+        add_completion=False,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+    )
+    app.callback()(_options)
+    for name in [wanted] if wanted in _COMMANDS else _COMMANDS:
+        command = getattr(import_module(f"{__name__}.{name}"), _COMMANDS[name])
+        if isinstance(command, typer.Typer):
+            app.add_typer(command, name=name)
+        else:
+            app.command(name)(command)
+    return app
 
 
 def _show_version(asked: bool) -> None:
@@ -53,7 +47,6 @@ def _show_version(asked: bool) -> None:
         raise typer.Exit
 
 
-@app.callback()
 def _options(
     version: Annotated[
         bool, typer.Option("--version", help="Show the version.", callback=_show_version)
@@ -63,10 +56,13 @@ def _options(
 
 
 def main() -> None:
+    # Collecting during the imports, and once more at the end, took a fifth of a short command.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        app(prog_name="actwarden")
+        _app(next(iter(sys.argv[1:]), None))(prog_name="actwarden")
     except (UsageError, actwarden.PolicyError, actwarden.AuditError, actwarden.PoolFull) as error:
         complain(str(error))
         sys.exit(Exit.BAD_USAGE)
