@@ -1,10 +1,15 @@
+import contextlib
 import itertools
 import json
+import os
+import sqlite3
+import subprocess
+import sys
 import threading
 
 import pytest
 
-from support import is_alive
+from support import eventually, is_alive
 
 
 def test_results_come_in_order_from_separate_sessions(gate):
@@ -49,6 +54,51 @@ def test_an_endless_source_is_read_as_needed_and_leaving_stops_the_rest(open_gat
     assert not any(map(is_alive, workers))
 
 
+def test_nothing_starts_while_the_caller_is_away(open_gate):
+    noted = []
+    gate = open_gate(tools={"note": noted.append})
+    results = gate.run_many((f"note({n})" for n in range(50)), concurrency=1)
+    next(results)
+    eventually(lambda: all(each.name != "actwarden-batch" for each in threading.enumerate()))
+    assert noted in ([0], [0, 1])
+
+
+def test_a_source_that_fails_loses_no_result(gate):
+    def source():
+        yield from "123"
+        raise OSError("the disk is gone")
+
+    results = gate.run_many(source(), concurrency=2)
+    assert [next(results).value for _ in range(3)] == [1, 2, 3]
+    with pytest.raises(OSError, match="the disk is gone"):
+        next(results)
+
+
+def test_a_source_is_read_on_the_callers_thread(gate):
+    with contextlib.closing(sqlite3.connect(":memory:")) as database:
+        rows = database.execute("values ('x = 1', 'x'), ('x = 2', 'x')")
+        assert [results[1].value for results in gate.run_many(rows)] == [1, 2]
+
+
+def test_an_unfinished_batch_does_not_hold_up_the_exit(tmp_path):
+    program = (
+        "from actwarden import Gate\n"
+        "slow = 'import time\\ntime.sleep(25)'\n"
+        "results = Gate().run_many(['1', *[slow] * 30], concurrency=2)\n"
+        "print(next(results).value)"
+    )
+    ran = subprocess.run(
+        [sys.executable, "-c", program],
+        env=os.environ | {"TMPDIR": str(tmp_path)},
+        capture_output=True,
+        text=True,
+        timeout=120,
+        check=True,
+    )
+    assert (ran.stdout, ran.stderr) == ("1\n", "")
+    eventually(lambda: not list(tmp_path.iterdir()))
+
+
 def test_wrong_use_is_named(gate):
     with pytest.raises(TypeError, match="list of programs"):
         gate.run_many("1")
@@ -56,6 +106,9 @@ def test_wrong_use_is_named(gate):
         gate.run_many([], concurrency=0)
     with pytest.raises(TypeError, match="must be a str, not int"):
         list(gate.run_many([["1", 2]]))
+    for wrong in ({"code": "1"}, b"1", None):
+        with pytest.raises(TypeError, match=f"a list of them, not {type(wrong).__name__}"):
+            list(gate.run_many([wrong]))
 
 
 def test_the_command_runs_every_record(actwarden, tmp_path):

@@ -160,8 +160,12 @@ class Gate:
         if concurrency is not None and concurrency < 1:
             raise ValueError(f"concurrency must be at least 1, not {concurrency}.")
 
-        def open_session(single_use: bool) -> Session:
-            return self._single_use_session() if single_use else self.session()
+        def open_session(single_use: bool, await_place: Callable[[], bool]) -> Session:
+            return self._tracked(
+                Session(
+                    self._services, None, None, (), single_use=single_use, await_place=await_place
+                )
+            )
 
         return batch.run_many(open_session, programs, concurrency or _usable_cpus(), progress)
 

@@ -49,9 +49,11 @@ class Session:
         tools: tooling.Tools,
         *,
         single_use: bool = False,
+        await_place: Callable[[], bool] = lambda: False,
     ) -> None:
         self._services = services
         self._single_use = single_use
+        self._await_place = await_place
         self._ledger = Ledger(services.policy.budgets)
         self._turns = Turns()
         self._lock = forking.Lock()
@@ -236,7 +238,7 @@ class Session:
         with self._lock.held():
             if self._enclosure is None:
                 self._require_open()
-                self._enclosure = places.open(self._given_workspace)
+                self._enclosure = places.open(self._given_workspace, self._await_place)
             return self._enclosure
 
     @contextlib.contextmanager

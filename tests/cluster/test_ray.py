@@ -2,7 +2,10 @@ import asyncio
 import contextlib
 import json
 import os
+import signal
 import socket
+import subprocess
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -173,6 +176,55 @@ def test_the_command_runs_json_lines_on_the_cluster(cluster, actwarden, tmp_path
     values = [json.loads(line)["value"] for line in ran.stdout.splitlines()][1::2]
     assert [x for x, _ in values] == [*range(6)]
     assert len({server for _, server in values}) == 2
+
+
+def test_a_batch_waits_for_its_own_places_and_for_no_others(open_ray_gate):
+    gate = open_ray_gate(sessions_per_actor=1)
+    programs = [[f"x = {n}", "x"] for n in range(12)]
+    assert [each[1].value for each in gate.run_many(programs, concurrency=7)] == [*range(12)]
+    holders = [gate.session(), gate.session()]
+    assert [each.run("1").value for each in holders] == [1, 1]
+    with pytest.raises(PoolFull):
+        list(gate.run_many(["1"] * 5, concurrency=3))
+
+
+def test_a_reset_makes_good_the_loss_of_an_actor(open_ray_gate):
+    session = open_ray_gate().session()
+    actor = int(stat_fields(value_of(session, "import os\nos.getppid()"))[1])
+    os.kill(actor, signal.SIGKILL)
+    session.reset()
+    result = session.run("1")
+    assert (result.value, result.state) == (1, "kept")
+
+
+def drive(cluster, program):
+    """Runs `program` as another of the cluster's callers, with a `session`."""
+    opening = (
+        "import ray, threading\nfrom actwarden.cluster import RayGate\n"
+        f"ray.init({cluster.address!r}, _node_ip_address='127.0.0.1', log_to_driver=False)\n"
+        "started = threading.Event()\n"
+        "gate = RayGate(tools={'started': started.set})\nsession = gate.session()\n"
+    )
+    ran = subprocess.run(
+        [sys.executable, "-c", opening + program], capture_output=True, text=True, timeout=200
+    )
+    assert ran.returncode == 0, ran.stderr
+    return ran.stdout.strip()
+
+
+def test_a_caller_that_exits_without_closing_leaves_no_folder(cluster):
+    folder = drive(cluster, "print(session.run('import os; os.getcwd()').value)")
+    assert "actwarden-" in folder
+    assert not Path(folder).parents[1].exists()
+
+
+def test_shutting_ray_down_ends_the_action_and_starts_no_other_ray(cluster):
+    program = (
+        "threading.Thread(target=lambda: started.wait() and ray.shutdown()).start()\n"
+        "result = session.run('import time; started(); time.sleep(25)')\n"
+        "gate.close()\nprint(result.status, result.state, ray.is_initialized())"
+    )
+    assert drive(cluster, program) == "crashed lost False"
 
 
 def test_losing_a_node_fails_only_its_sessions(cluster, open_ray_gate):

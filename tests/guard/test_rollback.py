@@ -261,6 +261,14 @@ def test_an_arun_that_is_cancelled_in_the_queue_spends_nothing(open_gate):
     assert asyncio.run(main()).value == 2
 
 
+def test_a_copy_that_hangs_does_not_replace_the_checkpoint(open_gate):
+    session = open_gate("budgets.action.wall_time = '1s'").session()
+    session.run("import os, time\nx = 1")
+    result = session.run("x = 2\nos.register_at_fork(after_in_child=lambda: time.sleep(99))")
+    assert (result.status, result.state) == ("over_budget", "rolled_back")
+    assert session.run("x").value == 1
+
+
 def test_ctrl_c_while_a_checkpoint_takes_over_loses_nothing(open_gate):
     session = open_gate().session()
     # Makes the checkpoint's own fork slow, once the marker is there.

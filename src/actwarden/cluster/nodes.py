@@ -6,7 +6,7 @@ import time
 from typing import Any
 
 import ray
-from ray.exceptions import RayError, RayTaskError
+from ray.exceptions import GetTimeoutError, RayTaskError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from actwarden.cluster.actor import Warden
@@ -17,6 +17,7 @@ from actwarden.runtime_guard.wire.messages import Guardrail
 _Actor: Any = ray.remote(num_cpus=0)(Warden)
 # The longest that any call but a wait for an action takes: that of a fork server's start.
 _PATIENCE_SECONDS = 330.0
+_SLICE_SECONDS = 1.0
 _SURVEY_SECONDS = 10.0
 
 
@@ -35,27 +36,42 @@ class Node:
         self._actor = _Actor.options(scheduling_strategy=there).remote(policy, guardrail)
 
     def tell(self, method: str, *arguments: object) -> Any:
-        return getattr(self._actor, method).remote(*arguments)
+        """Gives what `answer` takes. Without Ray running, a call would start a new one."""
+        if not self.lost and ray.is_initialized():
+            with contextlib.suppress(Exception):  # An actor of an earlier Ray, for one.
+                return getattr(self._actor, method).remote(*arguments)
+        self.give_up()
+        return None
 
     def ask(self, method: str, *arguments: object) -> Any:
         """Raises what the method raised, or NodeLost."""
-        if self.lost:
-            raise NodeLost
         return self.answer(self.tell(method, *arguments))
 
     def answer(self, reference: Any) -> Any:
-        try:
-            return ray.get(reference, timeout=_PATIENCE_SECONDS)
-        except RayTaskError as error:
-            raise error.cause from None
-        except RayError:
-            self.give_up()
-            raise NodeLost from None
+        deadline = time.monotonic() + _PATIENCE_SECONDS
+        # In slices, as `ray.shutdown` may not end a wait.
+        while reference is not None and ray.is_initialized() and time.monotonic() < deadline:
+            try:
+                return ray.get(reference, timeout=_SLICE_SECONDS)
+            except RayTaskError as error:
+                raise error.cause from None
+            except GetTimeoutError:
+                continue
+            except Exception:
+                break
+            except SystemExit:  # From `ray.shutdown`, unless it is from a signal handler.
+                if threading.current_thread() is threading.main_thread() and ray.is_initialized():
+                    raise
+                break
+        self.give_up()
+        raise NodeLost
 
     def give_up(self) -> None:
         """If it is only out of reach, its workers must not run on."""
-        self.lost = True
-        ray.kill(self._actor)
+        was_lost, self.lost = self.lost, True
+        if not was_lost and ray.is_initialized():
+            with contextlib.suppress(Exception):
+                ray.kill(self._actor)
 
 
 class Nodes:
@@ -94,7 +110,7 @@ class Nodes:
     def close(self) -> None:
         with self._lock:
             nodes, self._nodes = [each for each in self._nodes if not each.lost], []
-        for node, closing in [(node, node.tell("close")) for node in nodes if ray.is_initialized()]:
+        for node, closing in [(node, node.tell("close")) for node in nodes]:
             with contextlib.suppress(NodeLost):
                 node.answer(closing)
                 node.give_up()
@@ -104,6 +120,8 @@ class Nodes:
 
     def _survey(self) -> None:
         """Nodes come and go, and an actor can die on one that lives."""
+        if not ray.is_initialized():
+            raise SandboxUnavailable("Ray has been shut down.", "Call ray.init() again.")
         self._next_survey = time.monotonic() + _SURVEY_SECONDS
         known = ray.nodes()  # type: ignore[no-untyped-call]
         usable = [n["NodeID"] for n in known if n["Alive"] and n["Resources"].get("CPU")]

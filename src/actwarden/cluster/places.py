@@ -1,5 +1,6 @@
 """A session's place on a node, as the session sees it."""
 
+import atexit
 import contextlib
 import os
 import time
@@ -7,15 +8,14 @@ import uuid
 import weakref
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
-
-import ray
 
 from actwarden.cluster.nodes import Node, NodeLost, Nodes
 from actwarden.cluster.relay import Ending
 from actwarden.cluster.remote_action import NODE_LOST, RemoteAction, RemoteSocket
-from actwarden.errors import SandboxUnavailable
+from actwarden.errors import PoolFull, SandboxUnavailable
 from actwarden.policy import Policy
 from actwarden.results import ObjectRepr, Output
 from actwarden.runtime_guard.host.connections import Connections
@@ -39,9 +39,11 @@ class Cluster:
     ) -> None:
         self._policy = policy
         self._nodes = Nodes(per_node, places, policy, guardrail)
+        # Before Ray's own hook, which kills the actors and so leaves their folders.
+        self._at_exit = atexit.register(partial(_close, os.getpid(), weakref.ref(self._nodes)))
 
-    def open(self, workspace: Path | None) -> "RemotePlace":
-        return RemotePlace(self._nodes, self._policy, workspace)
+    def open(self, workspace: Path | None, await_place: Callable[[], bool]) -> "RemotePlace":
+        return RemotePlace(self._nodes, self._policy, workspace, await_place)
 
     def start(self) -> None:
         for node, starting in [(node, node.tell("start")) for node in self._nodes.alive()]:
@@ -52,13 +54,16 @@ class Cluster:
         """Each node does that for itself."""
 
     def close(self) -> None:
+        atexit.unregister(self._at_exit)
         self._nodes.close()
 
 
 class RemotePlace:
     """It takes a node when an action needs one, and another if that is lost."""
 
-    def __init__(self, nodes: Nodes, policy: Policy, workspace: Path | None) -> None:
+    def __init__(
+        self, nodes: Nodes, policy: Policy, workspace: Path | None, await_place: Callable[[], bool]
+    ) -> None:
         self.has_state = False
         self.connections = _RemoteConnections(weakref.proxy(self))
         self.turn = 0
@@ -66,6 +71,7 @@ class RemotePlace:
         self._nodes = nodes
         self._limits = policy.budgets.action
         self._given_workspace = workspace
+        self._await_place = await_place
         self._losses = Losses()
         self._held: list[Node] = []
         """Its node, if any; a list, so that the finalizer can share it."""
@@ -124,8 +130,11 @@ class RemotePlace:
         return Report(NODE_LOST) if ending is None else _with_value(ending, desk, remote)
 
     def reset(self) -> None:
-        with contextlib.suppress(NodeLost):
-            self.ask("reset")
+        try:
+            if self._held:
+                self.ask("reset")
+        except NodeLost:
+            self._lose_node()
         self.has_state, self._losses = False, Losses()
         self.connections.forget()
 
@@ -133,7 +142,7 @@ class RemotePlace:
         for _ in range(_MOST_TRIES):
             if self._held:
                 return self._held[0]
-            self._held.append(self._nodes.reserve())
+            self._held.append(self._reserve())
             try:
                 self.ask("open", self._given_workspace)
             except BaseException as error:
@@ -144,6 +153,14 @@ class RemotePlace:
             "No actor could be started on the Ray cluster.",
             "Install the same actwarden on every node, and see Ray's logs.",
         )
+
+    def _reserve(self) -> Node:
+        while True:
+            try:
+                return self._nodes.reserve()
+            except PoolFull:
+                if not self._await_place():
+                    raise
 
     def _ending(self, remote: RemoteAction) -> Ending | None:
         try:
@@ -223,9 +240,14 @@ def _with_value(ending: Ending, desk: Desk, remote: RemoteAction) -> Report:
     return replace(ending.report, done=done, value=value)
 
 
+def _close(owner: int, reference: "weakref.ref[Nodes]") -> None:
+    if os.getpid() == owner and (nodes := reference()):
+        nodes.close()
+
+
 def _leave(owner: int, nodes: Nodes, held: list[Node], session: str) -> tuple[Node, Any] | None:
     """Waits for nothing, as the garbage collector may call it."""
     if os.getpid() != owner or not held:
         return None
     nodes.release(node := held.pop())
-    return None if node.lost or not ray.is_initialized() else (node, node.tell("release", session))
+    return node, node.tell("release", session)

@@ -30,7 +30,8 @@ class Enclosures:
         self._taken = 0
         self._closed = False
 
-    def open(self, workspace: Path | None) -> Enclosure:
+    def open(self, workspace: Path | None, _: object = None, /) -> Enclosure:
+        """This machine has no fixed number of places, so none is waited for."""
         if workspace is None:
             with self._lock:
                 spare, self._spare, self._taken = self._spare, None, self._taken + 1

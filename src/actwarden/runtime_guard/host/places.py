@@ -49,7 +49,8 @@ class Place(Protocol):
 class Places(Protocol):
     """As `Enclosures` has them."""
 
-    def open(self, workspace: Path | None) -> Place: ...
+    def open(self, workspace: Path | None, await_place: Callable[[], bool], /) -> Place:
+        """`await_place` is called when all places are taken, and says whether to try again."""
 
     def start(self) -> None: ...
 

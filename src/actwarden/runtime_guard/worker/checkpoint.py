@@ -1,11 +1,14 @@
 """Forks a copy of the worker that waits, in case the next action has to be killed."""
 
 import os
+import posix
 import random
 import signal
 import sys
 import warnings
-from contextlib import nullcontext
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from typing import Any
 
 from actwarden.runtime_guard.wire import messages
 from actwarden.runtime_guard.wire.channel import Channel, adopt_socket
@@ -19,13 +22,18 @@ class Checkpoints:
         self._host = host
         self._open_files = OpenFiles()
         self._open_files.now(), random.getstate()  # The first time is slow, so a spare does it.
+        self._has_fork_hooks = False
+        self._register_at_fork = os.register_at_fork
+        os.register_at_fork = posix.register_at_fork = self._note_fork_hook
 
     def take(self) -> None:
         """Returns at once in the worker, and in the checkpoint when it takes over."""
         received = self._host.channel.take_descriptors(1)
         files, generator_state = self._open_files.now(), random.getstate()
         other_threads = len(sys._current_frames()) - 1
-        pid = _fork() if received else None
+        may_hang = self._has_fork_hooks or other_threads > 0
+        with _child_started() if may_hang else nullcontext():
+            pid = _fork() if received else None
         if pid == 0:
             self._wait(received[0])
             random.setstate(generator_state)  # It reseeds itself in a child.
@@ -38,12 +46,37 @@ class Checkpoints:
         written_files = sum(file.version is not None for file in files)
         self._host.channel.send(messages.Forked(pid, other_threads, written_files))
 
+    def _note_fork_hook(self, **hooks: Any) -> None:
+        self._has_fork_hooks = True
+        self._register_at_fork(**hooks)
+
     def _wait(self, descriptor: int) -> None:
         # The host stops this process at any point on the way here, and it goes on when needed.
         # The old channel may be left holding half a frame.
         self._host.channel.socket.close()
         self._host.channel = Channel(adopt_socket(descriptor), messages.ToWorker)
         self._host.channel.fill()
+
+
+@contextmanager
+def _child_started() -> Iterator[None]:
+    """Holds the parent until `fork` has returned in the child.
+
+    A copy that hangs then costs this action, and does not replace a checkpoint that works.
+    """
+    parent = os.getpid()
+    try:
+        near, far = os.pipe()
+    except OSError:  # The action holds every descriptor.
+        yield
+        return
+    try:
+        yield
+    finally:
+        os.close(far)
+        if os.getpid() == parent:
+            os.read(near, 1)
+        os.close(near)
 
 
 def _fork() -> int | None:
