@@ -20,10 +20,7 @@ endpoint = test_agent_loop_client.endpoint
 QUESTION = "Allow it? [y/N] "
 # A session leader's first terminal becomes its own, so that a typed Ctrl-C is a signal.
 ON_A_TERMINAL = "import os; os.close(os.open(os.ttyname(0), os.O_RDWR)); "
-MAIN = (
-    "import signal; signal.signal(signal.SIGINT, signal.default_int_handler); "
-    "signal.signal(signal.SIGHUP, signal.SIG_DFL); from actwarden.cli import main; main()"
-)
+MAIN = "from actwarden.cli import main; main()"
 
 
 def code(text):
