@@ -4,7 +4,7 @@ import pytest
 
 from actwarden import Gate
 from actwarden.policy.network import Destinations
-from actwarden.runtime_guard.host import network_broker
+from actwarden.runtime_guard.host.connections import Connections
 
 from support import policy, rules
 
@@ -39,16 +39,16 @@ def attempt(monkeypatch):
     """Runs a connection as far as the host's choice of address, and gives what was asked."""
     asked = []
 
-    def resolve(host, _port):
+    def resolve(_self, host, _port):
         asked.append(host)
         return ["10.0.0.1"] if host.startswith("inner") or asked.count(host) > 1 else [PUBLIC]
 
-    def connect(candidates, port, _deadline):
+    def connect(_self, candidates, port, _deadline):
         asked.append((candidates, port))
         raise ConnectionRefusedError(111, "not really tried")
 
-    monkeypatch.setattr(network_broker, "resolve", resolve)
-    monkeypatch.setattr(network_broker, "connect", connect)
+    monkeypatch.setattr(Connections, "resolve", resolve)
+    monkeypatch.setattr(Connections, "connect", connect)
     lines = (
         "mode = 'audit'\nnetwork.allow = ['api.example.com:8443', "
         "'*.example.org', 'xn--bcher-kva.example']"
