@@ -68,7 +68,7 @@ class Box:
 
 class Login(pydantic.BaseModel):
     name: str
-    password: typing.Annotated[str, pydantic.AfterValidator("hash({})".format)]
+    password: typing.Annotated[str, pydantic.AfterValidator(lambda text: f"hash({text})")]
 
 
 class Encoded(pydantic.BaseModel):
