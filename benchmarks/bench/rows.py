@@ -33,7 +33,7 @@ def interleaved(
     order, shuffler = [*trials], random.Random(0)
     for number in range(rounds + 1):
         shuffler.shuffle(order)
-        for name in (name for name in order if name not in seldom or number % 8 < 1):
+        for name in (name for name in order if name not in seldom or number % 8 == 0):
             time.sleep(PAUSE_SECONDS)
             samples[name].append(trials[name]())
     return {name: seconds[1:] for name, seconds in samples.items()}

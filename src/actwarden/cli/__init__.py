@@ -13,13 +13,12 @@ import typer
 import actwarden
 from actwarden.cli.terminal import Exit, UsageError, complain
 
-# Each is a module, and these are the names of their functions.
-_COMMANDS = {
-    **{name: name for name in ("init", "validate", "check", "run")},
-    "test": "run_tests",
-    "audit": "app",
-    **{name: name for name in ("learn", "explain", "schema", "doctor", "serve", "mcp", "agent")},
-}
+# Each is a module. Its function has the same name, unless `_ENTRY_POINTS` gives another.
+_COMMANDS = (
+    *("init", "validate", "check", "run", "test", "audit", "learn"),
+    *("explain", "schema", "doctor", "serve", "mcp", "agent"),
+)
+_ENTRY_POINTS = {"test": "run_tests", "audit": "app"}
 
 
 def _app(wanted: str | None) -> typer.Typer:
@@ -33,7 +32,7 @@ def _app(wanted: str | None) -> typer.Typer:
     )
     app.callback()(_options)
     for name in [wanted] if wanted in _COMMANDS else _COMMANDS:
-        command = getattr(import_module(f"{__name__}.{name}"), _COMMANDS[name])
+        command = getattr(import_module(f"{__name__}.{name}"), _ENTRY_POINTS.get(name, name))
         if isinstance(command, typer.Typer):
             app.add_typer(command, name=name)
         else:
