@@ -8,6 +8,7 @@ import site
 import sys
 import sysconfig
 import tempfile
+import types
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -107,15 +108,32 @@ class Grants:
         for source in self._policy_files:
             if any(step.is_relative_to(path) for step in _steps(source, writable)):
                 yield f"holds the policy file {source}, which an action could then rewrite"
-        imported = _existing(entry or "." for entry in sys.path)
-        code = [*libraries(), *system_readable(), _real(Path(__file__).parents[2])]
-        exposed = [each for each in (*imported, *code) if each.is_relative_to(path)]
-        exposed += [each for each in code if path.is_relative_to(each)]
-        if exposed:
+        if exposed := next(_code_in_reach(path), None):
             yield (
-                f"overlaps {exposed[0]}, from which the host loads code that an action could then "
+                f"overlaps {exposed}, from which the host loads code that an action could then "
                 "rewrite; use a folder that holds only data"
             )
+
+
+def _code_in_reach(writable: Path) -> Iterator[Path]:
+    """The files and folders that decide what this Python runs. Some need not exist yet."""
+    base = {"base": sys.base_prefix, "platbase": sys.base_exec_prefix}
+    programs = [sysconfig.get_path("scripts"), sysconfig.get_path("scripts", vars=base)]
+    programs += [os.path.dirname(each) for each in (sys.executable, _real(sys.executable))]
+    whole = [*libraries(), *system_readable(), *map(_real, (*programs, Path(__file__).parents[2]))]
+    yield from (each for each in whole if each.is_relative_to(writable))
+    yield from (each for each in whole if writable.is_relative_to(each))
+    searched = [*(entry or "." for entry in sys.path), os.path.join(sys.prefix, "pyvenv.cfg")]
+    searched += [site.getusersitepackages()] if site.ENABLE_USER_SITE else []
+    yield from (each for each in map(_real, searched) if each.is_relative_to(writable))
+    # A package of the application's own, or one that is installed as editable.
+    inside = os.path.join(writable, "")
+    for module in sys.modules.copy().values():
+        # Not by getattr, which would load a lazy one.
+        is_module = issubclass(type(module), types.ModuleType)
+        file = object.__getattribute__(module, "__dict__").get("__file__") if is_module else None
+        if isinstance(file, str) and f"{file}/".startswith(inside):
+            yield Path(file)
 
 
 def _steps(file: Path, writable: bool) -> list[Path]:
