@@ -12,7 +12,7 @@ from typing import NamedTuple
 StrPath = str | os.PathLike[str]
 
 # So that a flood of empty files costs something too.
-_LEAST_ENTRY_BYTES = 4096
+LEAST_ENTRY_BYTES = 4096
 # Any other failure, such as having no descriptor left, must not pass for an empty folder.
 _OUT_OF_REACH = (FileNotFoundError, NotADirectoryError, PermissionError)
 
@@ -28,12 +28,20 @@ def measure(*roots: StrPath) -> Footprint:
     seen = set()
     for root in roots:
         for *_, status, _ in walk(root):
-            if (status.st_dev, status.st_ino) in seen:
+            if identity(status) in seen:
                 continue
-            seen.add((status.st_dev, status.st_ino))
-            total += max(status.st_size, status.st_blocks * 512, _LEAST_ENTRY_BYTES)
+            seen.add(identity(status))
+            total += size(status)
             largest = max(largest, status.st_size)
     return Footprint(total, largest)
+
+
+def identity(status: os.stat_result) -> tuple[int, int]:
+    return status.st_dev, status.st_ino
+
+
+def size(status: os.stat_result) -> int:
+    return max(status.st_size, status.st_blocks * 512, LEAST_ENTRY_BYTES)
 
 
 def remove(root: StrPath) -> None:
@@ -49,6 +57,8 @@ class _Level(NamedTuple):
     name: str
     status: os.stat_result
     unvisited: list[str]
+    path_length: int
+    """Of its path from the root, with a slash after it."""
 
 
 class Entry(NamedTuple):
@@ -64,13 +74,18 @@ class Entry(NamedTuple):
         """From the root of the walk."""
         return "/".join([*(level.name for level in self.above[1:]), self.name])
 
+    @property
+    def path_length(self) -> int:
+        """Known without making the path, which may be megabytes long."""
+        return self.above[-1].path_length + len(self.name)
+
 
 def walk(root: StrPath) -> Iterator[Entry]:
     """Each entry, contents before their folder.
 
     Ends early if a folder is moved while the walk is inside it.
     """
-    entered = _enter(os.fspath(root), None)
+    entered = _enter(os.fspath(root), None, 0)
     if entered is None:
         return
     current, levels = entered[0], [entered[1]]
@@ -82,7 +97,8 @@ def walk(root: StrPath) -> Iterator[Entry]:
                     status = os.lstat(name, dir_fd=current)
                 except OSError:
                     continue
-                if stat.S_ISDIR(status.st_mode) and (entered := _enter(name, current)):
+                length = levels[-1].path_length + len(name) + 1
+                if stat.S_ISDIR(status.st_mode) and (entered := _enter(name, current, length)):
                     os.close(current)
                     current = entered[0]
                     levels.append(entered[1])
@@ -103,7 +119,7 @@ def walk(root: StrPath) -> Iterator[Entry]:
         os.close(current)
 
 
-def _enter(name: str, parent: int | None) -> tuple[int, _Level] | None:
+def _enter(name: str, parent: int | None, path_length: int) -> tuple[int, _Level] | None:
     try:
         folder = _open_folder(name, parent)
     except _OUT_OF_REACH:
@@ -111,7 +127,7 @@ def _enter(name: str, parent: int | None) -> tuple[int, _Level] | None:
     try:
         # Fails without search permission, which the way back up needs as well.
         status = os.lstat(".", dir_fd=folder)
-        return folder, _Level(name, status, os.listdir(folder))
+        return folder, _Level(name, status, os.listdir(folder), path_length)
     except OSError as error:
         os.close(folder)
         if isinstance(error, _OUT_OF_REACH):

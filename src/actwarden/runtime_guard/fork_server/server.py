@@ -54,7 +54,7 @@ class Server:
 
     def _handle(self, request: messages.ToForkServer) -> None:
         if isinstance(request, messages.Spawn):
-            self._spawn(request, self._control.take_descriptors(3))
+            self._spawn(self._control.take_descriptors(3))
         elif isinstance(request, messages.KillOnTimer):
             timer, pidfd = self._control.take_descriptors(2)
             for descriptor in (timer, pidfd):
@@ -64,11 +64,11 @@ class Server:
             self._reap()
             self._control.send(messages.Exited(self._exit_codes.pop(request.pid, None)))
 
-    def _spawn(self, request: messages.Spawn, descriptors: list[int]) -> None:
+    def _spawn(self, descriptors: list[int]) -> None:
         try:
             pid = os.fork()
             if pid == 0:
-                become_worker(self._config, request, *descriptors)
+                become_worker(self._config, *descriptors)
             descriptors.append(processes.open_pidfd(pid))
         except OSError as error:
             self._control.send(messages.CannotStart(f"cannot fork: {error}"))

@@ -12,6 +12,9 @@ from actwarden.results import Artifact
 from actwarden.runtime_guard import folders
 
 MOST_ARTIFACTS = 200
+# A name is the action's choice too, so what it has beyond this is charged like the contents.
+_FREE_NAME_LENGTH = 255
+_MAX_NAME_LENGTH = 4096
 
 _PNG = b"\x89PNG\r\n\x1a\n"
 _MEDIA_TYPES = {
@@ -62,12 +65,15 @@ class Collector:
         for entry in folders.walk(self._workspace):
             if not stat.S_ISREG(entry.status.st_mode) or _version(entry.status) in self._before:
                 continue
-            fits = entry.status.st_size <= room and len(taken) + len(files) < MOST_ARTIFACTS
-            if fits and (contents := _read(entry)) is not None:
-                room -= len(contents)
+            size = entry.status.st_size + max(entry.path_length - _FREE_NAME_LENGTH, 0)
+            fits = size <= room and entry.path_length <= _MAX_NAME_LENGTH
+            has_place = len(taken) + len(files) < MOST_ARTIFACTS
+            if fits and has_place and (contents := _read(entry)) is not None:
+                room -= size
                 files.append(Artifact(entry.path, _media_type(entry.name), contents))
             elif len(left_out) < MOST_ARTIFACTS:
-                left_out.append(entry.path)
+                is_short = entry.path_length <= _FREE_NAME_LENGTH
+                left_out.append(entry.path if is_short else f".../{entry.name}")
         files.sort(key=lambda each: each.name)
         return Gathered((*taken, *files), len(taken), tuple(sorted(left_out)))
 

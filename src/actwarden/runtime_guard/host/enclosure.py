@@ -45,7 +45,8 @@ class Enclosure:
         self._home.mkdir()
         self.workspace = workspace or folder / "workspace"
         self.workspace.mkdir(exist_ok=True)
-        self._disk = DiskAccount([self.workspace, self._home], sandbox.policy.budgets.session.disk)
+        disk = sandbox.policy.budgets.session.disk
+        self._disk = None if disk is None else DiskAccount([self.workspace, self._home], disk)
         self._collector = Collector(self.workspace, sandbox.policy.budgets.action.artifacts)
         self.has_state = False
         """Whether a worker holds the result of an earlier action."""
@@ -130,7 +131,7 @@ class Enclosure:
         # Not on an action's clock, which may be too short for a fork: state would be lost.
         budgets = self._sandbox.policy.budgets.model_copy(update={"action": _RECOVERY})
         try:
-            supervision = Supervision(self._sandbox, group, budgets, DiskAccount([], None), Halt())
+            supervision = Supervision(self._sandbox, group, budgets, self._disk, Halt())
         except (OSError, EOFError, SandboxUnavailable):
             return  # The worker has not been woken, so it keeps its state; `recover` tries again.
         report = None

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from actwarden.aside import Aside
 from actwarden.errors import SandboxUnavailable
+from actwarden.runtime_guard import folders
 from actwarden.runtime_guard.host.enclosure import Enclosure
 from actwarden.runtime_guard.host.grants import Grants
 from actwarden.runtime_guard.host.sandbox import Sandbox
@@ -92,7 +93,6 @@ class Enclosures:
 
 def _identity(path: Path) -> tuple[int, int] | None:
     try:
-        status = os.stat(path)
+        return folders.identity(os.stat(path))
     except OSError:
         return None
-    return status.st_dev, status.st_ino

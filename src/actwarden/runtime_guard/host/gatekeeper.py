@@ -17,7 +17,7 @@ _NAME_CACHE_SOCKET = (
 
 
 class Gatekeeper:
-    """Refuses all but the worker's threads and one fork for each checkpoint."""
+    """Refuses all but the worker's threads and watches, and one fork for each checkpoint."""
 
     def __init__(self, names: Mapping[int, str], group: ProcessGroup, meter: Meter) -> None:
         self._names = names
@@ -41,6 +41,8 @@ class Gatekeeper:
 
     def _permit(self, listener: int, call: seccomp.Notification) -> bool:
         name, first = self._names.get(call.number, "unknown"), call.arguments[0]
+        if name == "epoll_ctl":
+            return self._meter.admit_watch() and seccomp.permit(listener, call)
         if name == "clone" and first == syscalls.THREAD_FLAGS:
             # Only the worker's threads are counted, so a checkpoint may have none.
             in_worker = os.path.exists(f"/proc/{self._worker_pid}/task/{call.thread}")

@@ -6,6 +6,7 @@ import os
 import signal
 
 from actwarden.runtime_guard.host.descriptors import Descriptor, pipe
+from actwarden.runtime_guard.host.kernel_memory import KernelMemory
 from actwarden.runtime_guard.host.process import EXIT_SECONDS, Process, has_exited
 from actwarden.runtime_guard.kernel import processes
 
@@ -14,7 +15,12 @@ class ProcessGroup:
     """Between actions, every process in it is stopped."""
 
     def __init__(
-        self, worker: Process, stdout: Descriptor, stderr: Descriptor, listener: Descriptor | None
+        self,
+        worker: Process,
+        stdout: Descriptor,
+        stderr: Descriptor,
+        listener: Descriptor | None,
+        kernel_memory: KernelMemory | None,
     ) -> None:
         self.id = worker.pid
         self.worker = worker
@@ -24,6 +30,8 @@ class ProcessGroup:
         self.stdout = stdout
         self.stderr = stderr
         self.listener = listener
+        self.kernel_memory = kernel_memory
+        """None if memory is unlimited."""
         # A stopped process cannot notice that its host has died. When either end of this pipe
         # closes, the other's signal goes off, and the kernel kills the group.
         self._lifeline = pipe()

@@ -4,30 +4,27 @@ import contextlib
 import math
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 from actwarden.policy.schema import Budgets
 from actwarden.results import Usage
-from actwarden.runtime_guard.host.disk import DiskAccount
+from actwarden.runtime_guard.host.group import ProcessGroup
 from actwarden.runtime_guard.host.halt import Fault, Halt, Overrun
-from actwarden.runtime_guard.host.process import Process
 from actwarden.runtime_guard.kernel import processes
 
-# A large workspace is walked less often, so that sampling takes at most a fifth of a thread.
-_REST_PER_WALK = 4
 _THREAD_EXIT_SECONDS = 0.1
 
 
 class Meter:
     """The `sample_` methods are for the watchdogs, and do nothing once it has finished."""
 
-    def __init__(self, budgets: Budgets, process: Process, disk: DiskAccount, halt: Halt) -> None:
+    def __init__(self, budgets: Budgets, group: ProcessGroup, halt: Halt) -> None:
         self._budgets = budgets
-        self._process = process
-        self._disk = disk
+        self._process = group.worker
+        self._kernel_memory = group.kernel_memory
         self._halt = halt
         self._lock = threading.Lock()
-        self._started = self._next_walk = time.monotonic()
+        self._started = time.monotonic()
         self._ended: float | None = None
         self._waited, self._waits = 0.0, 0
         self._waiting_since: float | None = None
@@ -42,14 +39,11 @@ class Meter:
 
     def begin_wait(self) -> None:
         """Pause the wall clock, until as many ends. Raises Halted if the action is already over."""
-        self._waits += 1
-        self._mark_waiting(True)
+        self._count_waits(1)
         self.check_in()
 
     def end_wait(self) -> None:
-        self._waits -= 1
-        if not self._waits:
-            self._mark_waiting(False)
+        self._count_waits(-1)
 
     @contextlib.contextmanager
     def waiting(self) -> Iterator[None]:
@@ -70,10 +64,27 @@ class Meter:
 
     def sample_resources(self) -> None:
         if self._ended is None:
-            self._fail_closed(self._judge_process)
-            if (began := time.monotonic()) >= self._next_walk:
-                self._fail_closed(self._judge_disk)
-                self._next_walk = time.monotonic() + (time.monotonic() - began) * _REST_PER_WALK
+            self._judge_process()
+
+    def sample_locks(self) -> None:
+        memory = self._kernel_memory if self._ended is None else None
+        with self.failing_closed():
+            if memory and memory.has_too_many_locks(self._process.pid, self._cpu):
+                self._halt.stop(Overrun("session.memory"))
+
+    @contextlib.contextmanager
+    def failing_closed(self) -> Iterator[None]:
+        """Surrounds a measurement. If that fails, the action is stopped."""
+        try:
+            yield
+        except Exception as error:
+            self._halt.stop(Fault(f"could not be measured ({error})"))
+
+    def admit_watch(self) -> bool:
+        """Whether the worker has room for one more epoll watch. If not, the action is stopped."""
+        if self._kernel_memory and not self._kernel_memory.admit_watch():
+            self._halt.stop(Overrun("session.memory"))
+        return self._halt.reason is None
 
     def admit_thread(self) -> bool:
         """Whether the worker has room for one more thread. If not, the action is stopped."""
@@ -96,11 +107,14 @@ class Meter:
             self._set_timer()
             self._ended = time.monotonic()
             self._judge_clocks(self._ended)
-        self._fail_closed(self._judge_process)
+        self._judge_process()
 
-    def _mark_waiting(self, waiting: bool) -> None:
+    def _count_waits(self, change: int) -> None:
         with self._lock:
-            now = time.monotonic()
+            self._waits += change
+            waiting, now = self._waits > 0, time.monotonic()
+            if self._ended is not None or waiting == (self._waiting_since is not None):
+                return
             if self._waiting_since is not None:
                 self._waited += now - self._waiting_since
             self._waiting_since = now if waiting else None
@@ -135,26 +149,19 @@ class Meter:
                 self._halt.stop(Overrun(budget))
 
     def _judge_process(self) -> None:
-        if self._sample_room_for_threads() < 0:
-            self._halt.stop(Overrun("session.threads"))
+        with self.failing_closed():
+            if self._sample_room_for_threads() < 0:
+                self._halt.stop(Overrun("session.threads"))
 
     def _sample_room_for_threads(self) -> float:
-        """How many more the budget allows. The same reading gives the peak memory."""
+        """How many more the budget allows. The same reading gives the memory in use."""
         snapshot = self._process.snapshot()
         if snapshot is None:
             return math.inf
         self._peak_memory = max(self._peak_memory, snapshot.peak_resident_bytes)
+        if self._kernel_memory and self._kernel_memory.has_too_many_page_tables(snapshot):
+            self._halt.stop(Overrun("session.memory"))
         return (self._budgets.session.threads or math.inf) - snapshot.threads
-
-    def _judge_disk(self) -> None:
-        if self._disk.is_overdrawn() and self._ended is None:
-            self._halt.stop(Overrun("session.disk"))
-
-    def _fail_closed(self, judge: Callable[[], None]) -> None:
-        try:
-            judge()
-        except Exception as error:
-            self._halt.stop(Fault(f"could not be measured ({error})"))
 
     def _read_cpu(self, last: float) -> float:
         try:

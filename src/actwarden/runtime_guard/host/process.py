@@ -4,6 +4,8 @@ import contextlib
 import resource
 import select
 import signal
+import threading
+from collections.abc import Iterator
 
 from actwarden.runtime_guard.host.descriptors import Descriptor
 from actwarden.runtime_guard.host.link import Link
@@ -25,15 +27,32 @@ class Process:
         """The fork server that has been given the timer."""
         self.leaves_behind = Losses()
         """For a checkpoint, what the session loses if it takes over."""
+        self._should_run = False
+        self._lock = threading.Lock()
 
     def kill(self) -> None:
         self._signal(signal.SIGKILL)
 
     def pause(self) -> None:
-        self._signal(signal.SIGSTOP)
+        with self._lock:
+            self._should_run = False
+            self._signal(signal.SIGSTOP)
 
     def resume(self) -> None:
-        self._signal(signal.SIGCONT)
+        with self._lock:
+            self._should_run = True
+            self._signal(signal.SIGCONT)
+
+    @contextlib.contextmanager
+    def suspended(self) -> Iterator[None]:
+        """Stops it for a while, from any thread. It stays stopped if it is paused meanwhile."""
+        self._signal(signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            with self._lock:
+                if self._should_run:
+                    self._signal(signal.SIGCONT)
 
     def has_exited(self, within: float = 0) -> bool:
         return has_exited(self.pidfd, within)
@@ -41,9 +60,17 @@ class Process:
     def snapshot(self) -> processes.Snapshot | None:
         """None once it is gone."""
         try:
-            return processes.snapshot(self.pid)
+            found = processes.snapshot(self.pid)
+            if not found.mapped_bytes and found.threads > 1:
+                # The main thread has ended, and only the others show the memory.
+                other = next(iter(processes.live_threads(self.pid)), self.pid)
+                return processes.snapshot(other)._replace(stopped=False)
+            return found
         except (FileNotFoundError, ProcessLookupError):
             return None
+
+    def running_threads(self) -> list[int]:
+        return [each for each, stopped in processes.live_threads(self.pid).items() if not stopped]
 
     def limit_file_size(self, most: int) -> None:
         """The soft limit is enough, as the filter lets no worker change a limit."""

@@ -1,4 +1,4 @@
-"""What a gate's sessions share: a fork server, a temporary folder and two watchdogs."""
+"""What a gate's sessions share: a fork server, a temporary folder and the watchdogs."""
 
 import contextlib
 import os
@@ -16,19 +16,20 @@ from actwarden.runtime_guard import folders
 from actwarden.runtime_guard.host import grants, support
 from actwarden.runtime_guard.host.descriptors import Descriptor, pipe
 from actwarden.runtime_guard.host.group import ProcessGroup
+from actwarden.runtime_guard.host.kernel_memory import KernelMemory
 from actwarden.runtime_guard.host.link import Link
 from actwarden.runtime_guard.host.process import Process
 from actwarden.runtime_guard.host.server_client import ServerClient
 from actwarden.runtime_guard.host.ticker import Ticker
-from actwarden.runtime_guard.kernel import processes
+from actwarden.runtime_guard.kernel import holdings, processes
 from actwarden.runtime_guard.wire import messages
 from actwarden.runtime_guard.wire.channel import Channel
 from actwarden.text import one_line
 
 T = TypeVar("T")
 
-CLOCK_SAMPLE_SECONDS = 0.01
-RESOURCE_SAMPLE_SECONDS = 0.02
+_SAMPLE_SECONDS = 0.01
+_WALK_SECONDS = 0.02
 _CONFINEMENT_SECONDS = 30
 
 
@@ -68,18 +69,20 @@ class Sandbox:
         self._lock = threading.Lock()
         self._servers: list[ServerClient] = []
         """The current one, if any; a list, so that the finalizer can share it."""
-        # Two threads, so that a slow walk of a workspace never delays a deadline.
-        self.clocks = Ticker("actwarden-clocks", CLOCK_SAMPLE_SECONDS)
-        self.resources = Ticker("actwarden-resources", RESOURCE_SAMPLE_SECONDS)
+        # A thread each, so that a slow file system or a large workspace delays nothing else.
+        self.clocks = Ticker("actwarden-clocks", _SAMPLE_SECONDS)
+        self.resources = Ticker("actwarden-resources", _SAMPLE_SECONDS)
+        self.walks = Ticker("actwarden-walks", _WALK_SECONDS)
+        tickers = self.clocks, self.resources, self.walks
         self._finalizer = weakref.finalize(
-            self, _shut_down, os.getpid(), self._servers, self.root, (self.clocks, self.resources)
+            self, _shut_down, os.getpid(), self._servers, self.root, tickers
         )
 
     def spawn(self, workspace: Path, home: Path) -> ProcessGroup:
         """A new worker, confined and proved."""
         own_folders = _encoded([workspace, home]) if self.policy.files.workspace else []
         budgets = self.policy.budgets.session
-        spec = messages.Spawn(
+        spec = messages.WorkerSpec(
             os.fsencode(workspace),
             os.fsencode(home),
             self._readable,
@@ -88,7 +91,7 @@ class Sandbox:
             budgets.open_files,
         )
         # Only the fork holds up other sessions; the worker confines itself meanwhile.
-        return _confined(*self._with_server(lambda server: _fork(server, spec)))
+        return _confined(*self._with_server(_fork), spec)
 
     def arm(self, process: Process) -> None:
         """Give `process` a timer that kills it from outside, however busy the host is."""
@@ -135,12 +138,12 @@ class Sandbox:
             raise
 
 
-def _fork(server: ServerClient, spec: messages.Spawn) -> tuple[Process, Descriptor, Descriptor]:
+def _fork(server: ServerClient) -> tuple[Process, Descriptor, Descriptor]:
     with contextlib.ExitStack() as on_failure:
         link = on_failure.enter_context(contextlib.closing(Link()))
         (stdout, far_stdout), (stderr, far_stderr) = pipe(), pipe()
         far_ends = [link.far_end, far_stdout, far_stderr]
-        reply = server.ask(spec, far_ends)
+        reply = server.ask(messages.Spawn(), far_ends)
         for end in far_ends:
             end.close()
         if isinstance(reply, messages.CannotStart):
@@ -152,22 +155,28 @@ def _fork(server: ServerClient, spec: messages.Spawn) -> tuple[Process, Descript
         return Process(reply.pid, pidfd, link), stdout, stderr
 
 
-def _confined(worker: Process, stdout: Descriptor, stderr: Descriptor) -> ProcessGroup:
+def _confined(
+    worker: Process, stdout: Descriptor, stderr: Descriptor, spec: messages.WorkerSpec
+) -> ProcessGroup:
     with contextlib.ExitStack() as on_failure:
         on_failure.callback(worker.discard)
-        listener = _await_confinement(worker.link.socket)
-        if worker.snapshot() is None:
+        listener = _await_confinement(worker.link.socket, spec)
+        if (snapshot := worker.snapshot()) is None:
             raise _cannot_start("it does not show in /proc, which must be mounted without hidepid")
-        group = ProcessGroup(worker, stdout, stderr, listener)
+        if not any(holdings.open_files(worker.pid)):
+            raise _cannot_start("the host may not see its open files in /proc")
+        kernel_memory = None if spec.memory is None else KernelMemory(spec.memory, snapshot)
+        group = ProcessGroup(worker, stdout, stderr, listener, kernel_memory)
         on_failure.pop_all()
         return group
 
 
-def _await_confinement(connection: socket.socket) -> Descriptor | None:
+def _await_confinement(connection: socket.socket, spec: messages.WorkerSpec) -> Descriptor | None:
     """Returns the listener. No action has run yet, so this much can be believed."""
     channel: Channel[messages.Confined | messages.CannotStart]
     channel = Channel(connection, messages.Confined | messages.CannotStart)
     connection.settimeout(_CONFINEMENT_SECONDS)
+    channel.send(spec)
     listener = None
     for _ in range(2):
         message = channel.receive()

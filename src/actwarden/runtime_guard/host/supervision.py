@@ -22,6 +22,7 @@ from actwarden.runtime_guard.host.artifacts import Gathered
 from actwarden.runtime_guard.host.conversation import Conversation
 from actwarden.runtime_guard.host.desk import Service
 from actwarden.runtime_guard.host.disk import DiskAccount
+from actwarden.runtime_guard.host.disk_watch import DiskWatch
 from actwarden.runtime_guard.host.gatekeeper import Gatekeeper
 from actwarden.runtime_guard.host.group import ProcessGroup
 from actwarden.runtime_guard.host.halt import Cancellation, Fault, Halt, Halted, Overrun, Reason
@@ -65,14 +66,13 @@ class Supervision:
         sandbox: Sandbox,
         group: ProcessGroup,
         budgets: Budgets,
-        disk: DiskAccount,
+        disk: DiskAccount | None,
         halt: Halt,
         on_output: Callable[[Output], object] | None = None,
     ) -> None:
         self._sandbox = sandbox
         self._group = group
         self._worker = group.worker
-        self._disk = disk
         self._halt = halt
         self._output_limit = budgets.action.output
         stream = output.Stream(on_output, self._output_limit) if on_output else None
@@ -90,9 +90,11 @@ class Supervision:
         self._desk: Service | None = None
         self._value: Any = None
         sandbox.arm(self._worker)
-        if (file_size := disk.open()) is not None:
-            self._worker.limit_file_size(file_size)
-        self._meter = Meter(budgets, self._worker, disk, halt)
+        if disk is not None:
+            holders = [each.pid for each in (group.worker, group.checkpoint) if each]
+            self._worker.limit_file_size(disk.open(holders))
+        self._meter = Meter(budgets, group, halt)
+        self._disk = disk and DiskWatch(disk, group, self._meter, halt)
         self._gatekeeper = Gatekeeper(sandbox.syscall_names, group, self._meter)
 
     def run(self, action: messages.Run, desk: Service, *, checkpoint: bool) -> Report:
@@ -113,8 +115,9 @@ class Supervision:
     def _supervise(self, steps: Callable[[], None]) -> Report:
         completed = False
         try:
+            # Before any watchdog starts, whose suspension of the worker this would end.
+            self._worker.resume()
             with self._watched():
-                self._worker.resume()
                 steps()
                 self._settle()
             completed = self._halt.reason is None
@@ -141,7 +144,8 @@ class Supervision:
         with (
             self._halt.calling(self._worker.kill),
             self._sandbox.clocks.calling(self._meter.sample_clocks),
-            self._sandbox.resources.calling(self._meter.sample_resources),
+            self._sandbox.resources.calling(self._sample_quickly),
+            self._sandbox.walks.calling(self._sample_slowly),
         ):
             try:
                 yield
@@ -151,6 +155,16 @@ class Supervision:
                 self._lost_worker()
             except OSError as error:
                 self._stop(Fault(f"could not be supervised ({error.strerror})"))
+
+    def _sample_quickly(self) -> None:
+        self._meter.sample_resources()
+        if self._disk is not None:
+            self._disk.sample_file_systems()
+
+    def _sample_slowly(self) -> None:
+        self._meter.sample_locks()
+        if self._disk is not None:
+            self._disk.sample_folders()
 
     def _converse(self, action: messages.Run, desk: Service) -> None:
         self._worker.link.send(action)
@@ -176,8 +190,8 @@ class Supervision:
             except Unreadable:
                 self._value = ObjectRepr("object", self._done.value_text or "")
         self._meter.finish()
-        if self._disk.close():
-            self._halt.stop(Overrun("session.disk"))
+        if self._disk is not None:
+            self._disk.finish([self._worker, self._new_checkpoint])
 
     def _take_checkpoint(self) -> None:
         """Leaves a stopped copy of the worker in `_new_checkpoint`, unless it cannot fork."""
@@ -253,7 +267,8 @@ class Supervision:
         process.pause()
         delay, longest = _STOP_POLL_SECONDS
         while (snapshot := process.snapshot()) and not process.has_exited():
-            if snapshot.stopped:
+            # Another thread may still be in the middle of a large write.
+            if snapshot.stopped and (snapshot.threads == 1 or not process.running_threads()):
                 return True
             self._halt.check()
             time.sleep(delay)
@@ -280,7 +295,9 @@ class Supervision:
         self._worker.has_exited(EXIT_SECONDS)
         self._discard_new_checkpoint()
         with contextlib.suppress(OSError):
-            self._disk.close()
+            self._group.kill_unclaimed_fork()  # First, or what it wrote next would not be charged.
+            if self._disk is not None:
+                self._disk.finish([self._group.checkpoint])
 
     def _discard_new_checkpoint(self) -> None:
         if self._new_checkpoint is not None:

@@ -29,10 +29,21 @@ def drop() -> None:
     libc.call("capget", header, sets)
     if any(sets.raw):
         raise OSError("capabilities remain after dropping them")
-    # A zero limit alone does not stop a core dump that is piped to a program.
-    libc.prctl(_SET_DUMPABLE, 0)
-    limit(resource.RLIMIT_CORE, 0)
+    _forgo_core_dumps()
     libc.prctl(_SET_NO_NEW_PRIVS, 1)
+
+
+def _forgo_core_dumps() -> None:
+    # Not by clearing "dumpable", which would hide the process's open files from the host.
+    libc.prctl(_SET_DUMPABLE, 1)
+    # No dump fits in one byte, and this limit, unlike zero, also stops one that is piped.
+    limit(resource.RLIMIT_CORE, 1)
+    # Where the system takes a dump all the same, that holds none of the process's memory.
+    with (
+        contextlib.suppress(FileNotFoundError),
+        open("/proc/self/coredump_filter", "wb", 0) as file,
+    ):
+        file.write(b"0")
 
 
 def limit(kind: int, most: int) -> None:

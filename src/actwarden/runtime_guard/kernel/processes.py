@@ -22,6 +22,7 @@ class Snapshot(NamedTuple):
     threads: int
     mapped_bytes: int
     peak_resident_bytes: int
+    page_table_bytes: int
 
 
 def open_pidfd(pid: int) -> int:
@@ -69,4 +70,16 @@ def snapshot(pid: int | str) -> Snapshot:
         threads=int(field(b"Threads")),
         mapped_bytes=int(field(b"VmSize")) * 1024,
         peak_resident_bytes=int(field(b"VmHWM")) * 1024,
+        page_table_bytes=int(field(b"VmPTE")) * 1024,
     )
+
+
+def live_threads(pid: int) -> dict[int, bool]:
+    """Whether each is stopped, by its id. The main thread can end before the others."""
+    threads = {}
+    with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+        for thread in os.listdir(f"/proc/{pid}/task"):
+            with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+                if (found := snapshot(f"{pid}/task/{thread}")).mapped_bytes:
+                    threads[int(thread)] = found.stopped
+    return threads

@@ -56,14 +56,19 @@ _O_NONBLOCK, _O_ASYNC, _O_CLOEXEC = 0o4000, 0o20000, 0o2000000
 _SETUID_AND_SETGID = 0o6000
 _AF_UNIX, _SOCK_STREAM, _SOL_SOCKET = 1, 1, 1
 _F_SETFL = 4
+_FICLONE = 0x40049409
+_EPOLL_ADD, _EPOLL_REMOVE, _EPOLL_CHANGE = 1, 2, 3
+_MAP_SHARED, _MAP_ANONYMOUS = 0x1, 0x20
+# SHARED, PRIVATE, FIXED, ANONYMOUS, DENYWRITE, NORESERVE, POPULATE, STACK, FIXED_NOREPLACE
+_MAP_FLAGS = 0x1 | 0x2 | 0x10 | 0x20 | 0x800 | 0x4000 | 0x8000 | 0x120000
 
 _ALLOWED = {
     "input and output": """read write readv writev pread64 pwrite64 preadv pwritev preadv2 pwritev2
-        lseek close close_range dup dup2 dup3 fsync fdatasync ftruncate sendfile fadvise64""",
+        lseek close close_range dup dup2 dup3 fsync fdatasync ftruncate fadvise64""",
     # Landlock decides these, except that it lets any file's existence, size and times be seen.
     "paths": """stat lstat fstat newfstatat statx statfs fstatfs access faccessat faccessat2
         readlink readlinkat getdents64 getcwd chdir fchdir rmdir unlink unlinkat rename renameat""",
-    "memory": "brk munmap mremap mprotect msync",
+    "memory": "brk munmap mprotect msync",
     "threads": "set_robust_list set_tid_address rseq sched_yield sched_getaffinity getcpu",
     # No timer_create: its signal could be SIGCONT, and wake a stopped worker.
     "own signals": """rt_sigaction rt_sigprocmask rt_sigreturn rt_sigpending rt_sigsuspend
@@ -72,8 +77,7 @@ _ALLOWED = {
         getrusage""",
     "identity": """getpid getppid gettid getuid geteuid getgid getegid getgroups uname sysinfo
         getrandom""",
-    "waiting": """poll ppoll select pselect6 epoll_create1 epoll_ctl epoll_wait epoll_pwait
-        eventfd2""",
+    "waiting": "poll ppoll select pselect6 epoll_create1 epoll_wait epoll_pwait eventfd2",
     # None of these can give a socket another peer.
     "sockets that it already has": "recvfrom recvmsg getsockname getpeername shutdown",
     "leaving": "exit exit_group",
@@ -101,6 +105,7 @@ REFUSALS = {name: kind for kind in Refused for name in kind.value.split()} | {
     "clone": Refused.PROCESSES,
     "prlimit64": Refused.LIMITS,
     "sendto": Refused.NETWORK,
+    "epoll_ctl": Refused.LIMITS,
 }
 
 # Landlock does not govern these. Ordinary copying makes them, so they fail as it expects.
@@ -122,25 +127,30 @@ def rules() -> Iterator[Rule]:
     yield from _file_rules()
     yield from _descriptor_rules()
     yield from _process_rules()
+    yield from _memory_rules()
 
 
 def _file_rules() -> Iterator[Rule]:
     for name, flags in (("open", 1), ("openat", 2)):
         plain_mode = Bits(flags + 1, _SETUID_AND_SETGID, 0)
-        yield _allow(name, Bits(flags, _O_TRUNC, 0), plain_mode)
+        for access in (_O_WRONLY, _O_RDWR):
+            yield _allow(name, Bits(flags, _O_ACCMODE, access), plain_mode)
+        yield _allow(name, Bits(flags, _O_TRUNC | _O_ACCMODE, 0), plain_mode)
         # Before ABI 3, Landlock lets an open that does not write truncate all the same.
-        for access in range(_O_ACCMODE + 1):
-            truncating = Bits(flags, _O_TRUNC | _O_ACCMODE, _O_TRUNC | access)
-            if access in (_O_WRONLY, _O_RDWR):
-                yield _allow(name, truncating, plain_mode)
-            else:
-                yield Rule(name, Fail(errno.EACCES), (truncating,))
+        yield Rule(name, Fail(errno.EACCES), (Bits(flags, _O_TRUNC | _O_ACCMODE, _O_TRUNC),))
+        # Landlock does not look at an open that neither reads nor writes.
+        yield Rule(name, Fail(errno.EACCES), (Bits(flags, _O_ACCMODE, _O_ACCMODE),))
     # A folder that its owner cannot enter would hide files from the disk budget and the clean-up.
     for name, mode, open_to_owner in (("mkdir", 1, 0o700), ("mkdirat", 2, 0o700), ("umask", 0, 0)):
         for owner in range(0, 0o1000, 0o100):
             answer = Answer.ALLOW if owner == open_to_owner else Fail(errno.EPERM)
             yield Rule(name, answer, (Bits(mode, 0o700, owner),))
     yield _allow("renameat2", _only(4, 0b11))  # NOREPLACE, EXCHANGE
+    # Each fails with the one errno on which `shutil` and `pathlib` copy by reading and writing.
+    # sendfile would let a byte in a socket's buffer keep megabytes of a deleted file in memory.
+    yield Rule("ioctl", Fail(errno.ENOTSUP), (Bits(1, _INT, _FICLONE),))
+    yield Rule("copy_file_range", Fail(errno.EXDEV))
+    yield Rule("sendfile", Fail(errno.ENOTSOCK))
 
 
 def _descriptor_rules() -> Iterator[Rule]:
@@ -166,13 +176,22 @@ def _process_rules() -> Iterator[Rule]:
     yield Rule("clone", Answer.REFUSE, (Bits(0, _CLONE_THREAD, 0),))
     yield _allow("prlimit64", Bits(0, _INT, 0), Bits(2, _POINTER, 0))
     yield Rule("prlimit64", Answer.REFUSE, (NotNull(2),))
-    # SHARED, PRIVATE, FIXED, ANONYMOUS, DENYWRITE, NORESERVE, POPULATE, STACK, FIXED_NOREPLACE
-    yield _allow("mmap", _only(3, 0x1 | 0x2 | 0x10 | 0x20 | 0x800 | 0x4000 | 0x8000 | 0x120000))
-    # Access hints, DONTNEED, FREE, HUGEPAGE, NOHUGEPAGE
-    yield from _allow_values("madvise", 2, (0, 1, 2, 3, 4, 8, 14, 15))
     # Waits, wakes and requeues, private or not and on either clock; no priority inheritance.
     for operation in (0, 1, 3, 4, 5, 9, 10):
         yield _allow("futex", Bits(1, _INT & ~0x180, operation))
+
+
+def _memory_rules() -> Iterator[Rule]:
+    # Not shared and anonymous: that keeps all of its pages while any one of them is mapped.
+    yield _allow("mmap", _only(3, _MAP_FLAGS & ~_MAP_SHARED))
+    of_a_file = _INT & ~_MAP_FLAGS | _MAP_SHARED | _MAP_ANONYMOUS
+    yield _allow("mmap", Bits(3, of_a_file, _MAP_SHARED))
+    yield _allow("mremap", _only(3, 0b11))  # MAYMOVE, FIXED
+    # Access hints, DONTNEED, FREE, HUGEPAGE, NOHUGEPAGE
+    yield from _allow_values("madvise", 2, (0, 1, 2, 3, 4, 8, 14, 15))
+    # A few hundred descriptors can be combined into millions of watches, in the kernel's memory.
+    yield Rule("epoll_ctl", Answer.COUNT, (Bits(1, _INT, _EPOLL_ADD),))
+    yield from _allow_values("epoll_ctl", 1, (_EPOLL_REMOVE, _EPOLL_CHANGE))
 
 
 def _allow(name: str, *conditions: Bits) -> Rule:

@@ -63,13 +63,6 @@ class Configure(Message):
 class Spawn(Message):
     """Comes with the worker's channel, standard output and standard error."""
 
-    workspace: bytes
-    home: bytes
-    readable: list[bytes]
-    writable: list[bytes]
-    memory: int | None
-    open_files: int | None
-
 
 class KillOnTimer(Message):
     """Comes with a timer and the pidfd of the process that it kills. Has no reply."""
@@ -110,6 +103,17 @@ FromForkServer = Configured | Spawned | Exited | CannotStart
 
 
 # Host to worker
+
+
+class WorkerSpec(Message):
+    """A worker's first message. The fork server never sees it, as later workers get its memory."""
+
+    workspace: bytes
+    home: bytes
+    readable: list[bytes]
+    writable: list[bytes]
+    memory: int | None
+    open_files: int | None
 
 
 class ErrorClass(Message):
@@ -181,7 +185,7 @@ class TakeCheckpoint(Message):
 
 
 Answer = ToolReply | Ruling | Connected | NotConnected
-ToWorker = Run | Answer | TakeCheckpoint
+ToWorker = WorkerSpec | Run | Answer | TakeCheckpoint
 
 
 # Worker to host. An action can forge any of these.

@@ -26,7 +26,7 @@ def keep_only(channel: int, stdout: int, stderr: int) -> int:
 
 
 def confine(
-    config: messages.Configure, spec: messages.Spawn, channel: Channel[messages.ToWorker]
+    config: messages.Configure, spec: messages.WorkerSpec, channel: Channel[messages.ToWorker]
 ) -> None:
     """Tells the host twice: once to hand over the listener, and once when all is proved."""
     # A group of its own, with no terminal, that it will not be able to leave.

@@ -17,11 +17,14 @@ from typing import Any
 from actwarden.runtime_guard.wire import messages
 from actwarden.runtime_guard.worker import callees
 from actwarden.runtime_guard.worker.activity import Activity
+from actwarden.runtime_guard.worker.compat.kernel_objects import PrivateMap
 from actwarden.runtime_guard.worker.exports import sendable
 from actwarden.runtime_guard.worker.host_line import HostLine, ImportRefused, Refused
 from actwarden.runtime_guard.worker.origins import Origins
 
 _IMPORT_NAME = opcode.opmap["IMPORT_NAME"]
+# It stands in for a native function, which has no frame.
+_NEW_MAP = PrivateMap.__new__.__code__
 
 
 class Guardrail:
@@ -53,7 +56,9 @@ class Guardrail:
         while frame is not None and not self._is_own(frame):
             if frame.f_code.co_filename.startswith("<frozen importlib"):
                 return
-            entry, frame = frame, frame.f_back
+            if frame.f_code is not _NEW_MAP:
+                entry = frame
+            frame = frame.f_back
         if frame is None:
             return
         if entry is not None:

@@ -37,7 +37,9 @@ class _FinalAnswer(BaseException):
 
 
 class Interpreter:
-    def __init__(self, host: HostLine, spec: messages.Spawn, config: messages.Guardrail) -> None:
+    def __init__(
+        self, host: HostLine, spec: messages.WorkerSpec, config: messages.Guardrail
+    ) -> None:
         self._host = host
         self._origins = Origins(os.fsdecode(spec.workspace))
         self._streams = Streams()

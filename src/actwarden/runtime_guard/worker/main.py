@@ -16,9 +16,7 @@ from actwarden.runtime_guard.worker.host_line import HostLine
 from actwarden.runtime_guard.worker.interpreter import Interpreter
 
 
-def become_worker(
-    config: messages.Configure, spec: messages.Spawn, channel: int, stdout: int, stderr: int
-) -> NoReturn:
+def become_worker(config: messages.Configure, channel: int, stdout: int, stderr: int) -> NoReturn:
     """Called in a child of the fork server, to whose code it must never return."""
     try:
         signal.set_wakeup_fd(-1)
@@ -26,6 +24,8 @@ def become_worker(
         signal.signal(signal.SIGCHLD, signal.SIG_IGN)
         connection = adopt_socket(confinement.keep_only(channel, stdout, stderr))
         host = HostLine(Channel(connection, messages.ToWorker))
+        spec = host.channel.receive()
+        assert isinstance(spec, messages.WorkerSpec)
         try:
             _settle_in(spec)
             confinement.confine(config, spec, host.channel)
@@ -37,7 +37,7 @@ def become_worker(
         os._exit(1)
 
 
-def _settle_in(spec: messages.Spawn) -> None:
+def _settle_in(spec: messages.WorkerSpec) -> None:
     os.chdir(spec.workspace)
     os.environb[b"HOME"] = os.environb[b"TMPDIR"] = spec.home
     sys.argv = [""]
@@ -48,7 +48,7 @@ def _settle_in(spec: messages.Spawn) -> None:
     compat.prepare_worker()
 
 
-def _serve(host: HostLine, spec: messages.Spawn, guardrail: messages.Guardrail) -> None:
+def _serve(host: HostLine, spec: messages.WorkerSpec, guardrail: messages.Guardrail) -> None:
     interpreter = Interpreter(host, spec, guardrail)
     checkpoints = Checkpoints(host)
     # A spare worker thus copies the pages that any action writes to before it is needed.

@@ -13,7 +13,12 @@ from collections.abc import Callable, Iterable
 from types import FrameType
 from typing import Any
 
-from actwarden.runtime_guard.wire.messages import MAX_NAME, MAX_REFUSED_FILES, RefusedFile, Spawn
+from actwarden.runtime_guard.wire.messages import (
+    MAX_NAME,
+    MAX_REFUSED_FILES,
+    RefusedFile,
+    WorkerSpec,
+)
 from actwarden.runtime_guard.worker.activity import Activity
 from actwarden.runtime_guard.worker.compat import probes
 from actwarden.runtime_guard.worker.exports import sendable
@@ -24,7 +29,7 @@ _NO_FOLDER_DESCRIPTOR = (None, -1)
 
 
 class RefusalWatch:
-    def __init__(self, spec: Spawn, origins: Origins, activity: Activity) -> None:
+    def __init__(self, spec: WorkerSpec, origins: Origins, activity: Activity) -> None:
         self._activity = activity
         self._libraries_own = _prefixes(
             [spec.home, *map(os.fsencode, {sys.prefix, sys.base_prefix})]

@@ -15,13 +15,11 @@ class SessionLoop:
         self._loop: asyncio.AbstractEventLoop | None = None
 
     def run(self, coroutine: Coroutine[Any, Any, Any]) -> Any:
-        # Most sessions never need these.
+        # Most sessions never need it.
         import asyncio
-        import selectors
 
         if self._loop is None or self._loop.is_closed():
-            # epoll keeps its state in the kernel, where a rollback could not undo it.
-            self._loop = asyncio.SelectorEventLoop(selectors.PollSelector())
+            self._loop = asyncio.SelectorEventLoop()
         asyncio.set_event_loop(self._loop)
         try:
             return self._loop.run_until_complete(coroutine)

@@ -1,12 +1,19 @@
 """Small shims for libraries that resist confinement or fork."""
 
-from actwarden.runtime_guard.worker.compat import figures, probes, process_state, thread_pools
+from actwarden.runtime_guard.worker.compat import (
+    figures,
+    kernel_objects,
+    probes,
+    process_state,
+    thread_pools,
+)
 
 
 def prepare_interpreter() -> None:
     """In the fork server, before anything is preloaded."""
     thread_pools.keep_threadpoolctl_out_of_procfs()
     probes.keep_uuid_in_python()
+    kernel_objects.install()
     figures.install()
 
 
