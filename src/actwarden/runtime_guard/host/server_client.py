@@ -35,7 +35,13 @@ _ENVIRONMENT = {
     "OPENBLAS_NUM_THREADS": "1",
     "MKL_NUM_THREADS": "1",
     "NUMEXPR_NUM_THREADS": "1",
+    "POLARS_MAX_THREADS": "1",
+    # The memory budget counts address space, and these allocators reserve it by the gigabyte.
     "MALLOC_ARENA_MAX": "1",
+    "MIMALLOC_ARENA_RESERVE": "0",
+    "ARROW_DEFAULT_MEMORY_POOL": "system",
+    "JE_ARROW_MALLOC_CONF": "background_thread:false,retain:false",
+    "_RJEM_MALLOC_CONF": "retain:false",  # Polars' copy of jemalloc.
     # Makes `n_jobs=2` work inside the one process.
     "JOBLIB_MULTIPROCESSING": "0",
 }
