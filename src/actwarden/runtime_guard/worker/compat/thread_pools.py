@@ -21,7 +21,9 @@ def revive_executors() -> None:
         return
     # Its threads are the only list of pools. If their layout changes, the session still survives.
     with contextlib.suppress(Exception):
-        unfinished = [thread for thread in module._threads_queues if hasattr(thread, "_args")]
+        # The module's own list of them is emptied by a fork, in later releases from 3.12 on.
+        threads = [*vars(threading)["_dangling"]]
+        unfinished = [each for each in threads if getattr(each, "_target", None) is module._worker]
         module._threads_queues.clear()
         for pool in {thread._args[0]() for thread in unfinished} - {None}:
             pool._threads.clear()
