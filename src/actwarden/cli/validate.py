@@ -54,6 +54,7 @@ def validate(
 
 
 def _warnings(policy: "actwarden.Policy") -> Iterator[str]:
+    yield from policy.unmatched()
     for each in policy.exceptions:
         if each.expires and each.expires - datetime.date.today() <= _NOTICE:
             yield (

@@ -10,6 +10,7 @@ from typing import Any, Self, TypeVar
 
 from pydantic import Field, ValidationError
 
+from actwarden.discovery import misnamed_tables
 from actwarden.errors import PolicyError
 from actwarden.policy import consistency, explanations, merging, toml_files
 from actwarden.policy.json_schema import json_schema
@@ -70,6 +71,12 @@ class Policy(Settings):
         """The rules that can be explained, without the bandit tests that are off."""
         return explanations.rule_ids(self)
 
+    def unmatched(self) -> list[str]:
+        """A warning for each import, call or exception that is named so that it matches nothing."""
+        from actwarden.policy.unmatched import unmatched  # A gate does not need it.
+
+        return [one_line(each, 1000) for each in unmatched(self)]
+
 
 PolicyT = TypeVar("PolicyT", bound=Policy)
 
@@ -124,8 +131,14 @@ class _Loader:
             if path.name == "pyproject.toml" or table.keys() == {"tool"}:
                 tools = table.get("tool")
                 section = tools.get("actwarden") if isinstance(tools, dict) else None
+                problems = [
+                    f"[{one_line(name)}] is not read; write [tool.actwarden]"
+                    for name in misnamed_tables(table)
+                ]
+                self._problems.extend(f"{label}: {each}" for each in problems)
                 if not isinstance(section, dict):
-                    self._problems.append(f"{label}: has no [tool.actwarden] table")
+                    if not problems:
+                        self._problems.append(f"{label}: has no [tool.actwarden] table")
                     return
                 table = section
         folder = path and path.parent
