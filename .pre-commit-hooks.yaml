@@ -15,4 +15,4 @@
   name: Check stored actions against the actwarden policy
   entry: actwarden check
   language: python
-  files: (^|/)actions/.*\.(py|jsonl)$
+  files: (^|/)actions/.*\.(py|ipynb|jsonl)$

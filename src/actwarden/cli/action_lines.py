@@ -2,49 +2,22 @@
 
 import io
 import json
-import re
 from collections.abc import Iterator
 
-from actwarden.cli.inputs import Action, Record, label_of, opened, read_actions
+from actwarden.cli.inputs import Action, Record, label_of, parse_json, read_text
 from actwarden.cli.terminal import UsageError
-from actwarden.text import did_you_mean, marked_encoding, one_line
+from actwarden.text import did_you_mean, one_line
 
 _SUFFIXES = (".jsonl", ".ndjson")
-_MOST_PROBLEMS = 20
-_RECORD = re.compile(r'\s*(?:\[\s*)?\{(?:\s*"|[^\n]*, ?")(?:code|turns)"\s*:')
-
-
-def read_conversations(names: list[str], all_are_lines: bool) -> list[list[Action]]:
-    """The actions of each session. All are read first, so that no report is left half made."""
-    conversations: list[list[Action]] = []
-    problems: list[str] = []
-    for name in names:
-        try:
-            if all_are_lines or holds_lines(name):
-                conversations += _records(name, problems)
-            else:
-                conversations.append(read_actions([name]))
-                # JSON is also valid Python, and would pass with its actions unread.
-                if name.lower().endswith(".json") or _RECORD.match(conversations[-1][0].code):
-                    problems.append(
-                        f"{label_of(name)}: is JSON; give one record a line, and --jsonl"
-                    )
-        except UsageError as error:
-            problems.append(str(error))
-    if len(problems) > _MOST_PROBLEMS:
-        problems[_MOST_PROBLEMS:] = [f"and {len(problems) - _MOST_PROBLEMS:,} more"]
-    if problems:
-        raise UsageError("\n".join(problems))
-    return conversations
 
 
 def holds_lines(name: str) -> bool:
     return name.lower().endswith(_SUFFIXES)
 
 
-def _records(name: str, problems: list[str]) -> Iterator[list[Action]]:
+def read_records(name: str, problems: list[str]) -> Iterator[list[Action]]:
     file, empty = label_of(name), True
-    for number, line in enumerate(_lines(name), 1):
+    for number, line in enumerate(io.StringIO(read_text(name), newline=None), 1):
         if empty and line.lstrip().startswith("["):
             raise UsageError(f"{file}: is a JSON array; give one record a line")
         if line.strip():
@@ -57,23 +30,11 @@ def _records(name: str, problems: list[str]) -> Iterator[list[Action]]:
         problems.append(f"{file}: holds no actions")
 
 
-def _lines(name: str) -> Iterator[str]:
-    try:
-        with opened(name) as file:
-            data = file.read()
-        yield from io.StringIO(data.decode(marked_encoding(data) or "utf-8"), newline=None)
-    except OSError as error:
-        raise UsageError(f"{label_of(name)}: cannot be read: {error.strerror}") from None
-    except UnicodeDecodeError as error:
-        line = error.object.count(b"\n", 0, error.start) + 1
-        raise UsageError(f"{label_of(name)}:{line}: is not UTF-8; save it as UTF-8") from None
-
-
 def _actions(file: str, number: int, line: str) -> list[Action]:
     if "\0" in line:
         raise ValueError("holds NUL bytes, as UTF-16 does; save the file as UTF-8")
     try:
-        record = json.loads(line, object_pairs_hook=_without_repeats)
+        record = parse_json(line, once=("code", "turns"))
     except json.JSONDecodeError as error:
         raise ValueError(f"not one JSON value: {error.msg} at column {error.colno}") from None
     if isinstance(record, str):
@@ -90,10 +51,3 @@ def _actions(file: str, number: int, line: str) -> list[Action]:
         Action(file, code, Record(number, identity, turn if "turns" in record else None))
         for turn, code in enumerate(codes, 1)
     ]
-
-
-def _without_repeats(pairs: list[tuple[str, object]]) -> dict[str, object]:
-    keys = [key for key, _ in pairs]
-    if keys.count("code") > 1 or keys.count("turns") > 1:
-        raise ValueError("gives its code twice")
-    return dict(pairs)

@@ -7,12 +7,13 @@ from typing import Annotated
 import typer
 
 import actwarden
-from actwarden.cli.action_lines import read_conversations
+from actwarden.cli.action_files import read_conversations
 from actwarden.cli.diagnostics import diagnostic
 from actwarden.cli.inputs import Action, FilesArgument, PolicyOption, find_policy, open_gate
 from actwarden.cli.sarif import Sarif
 from actwarden.cli.terminal import Exit, complain, say, say_json
 from actwarden.progress import progress
+from actwarden.text import one_line
 
 
 class Report(StrEnum):
@@ -38,7 +39,7 @@ def check(
     total = refused = warned = 0
     with open_gate(find_policy(policy)) as gate:
         sarif = Sarif(gate.policy)
-        for action, verdict in _verdicts(gate, read_conversations(files, jsonl)):
+        for action, verdict, ends_allowed in _verdicts(gate, read_conversations(files, jsonl)):
             total += 1
             refused += not verdict.allowed
             warned += verdict.effect is actwarden.Effect.WARN
@@ -46,30 +47,31 @@ def check(
                 sarif.add(action, verdict)
             elif output is Report.JSON:
                 summary = {"effect": verdict.effect, "allowed": verdict.allowed}
-                record = action.record._asdict() if action.record else {}
-                say_json({"file": action.file, **record, **summary, "findings": verdict.findings})
+                say_json({**action.place, **summary, "findings": verdict.findings})
             else:
-                _show(action, verdict)
+                _show(action, verdict, ends_allowed)
         if output is Report.SARIF:
             say_json(sarif.log())
-    if total > 1 or action.record:
+    if total > 1 or action.record or action.cell:
         complain(f"{total:,} actions: {refused:,} refused, {warned:,} allowed with a warning")
     raise typer.Exit(Exit.REFUSED if refused else Exit.FINE)
 
 
 def _verdicts(
     gate: "actwarden.Gate", conversations: list[list[Action]]
-) -> Iterator[tuple[Action, actwarden.Verdict]]:
+) -> Iterator[tuple[Action, actwarden.Verdict, bool]]:
+    """With each, whether it is the last of a session in which every action was allowed."""
     with progress("Checking", sum(map(len, conversations))) as advance:
         for actions in conversations:
-            verdicts = gate.check_each(action.code for action in actions)
-            for judged in zip(actions, verdicts, strict=True):
-                yield judged
+            verdicts, allowed = gate.check_each(action.code for action in actions), True
+            for action, verdict in zip(actions, verdicts, strict=True):
+                allowed &= verdict.allowed
+                yield action, verdict, allowed and action is actions[-1]
                 advance()
 
 
-def _show(action: Action, verdict: actwarden.Verdict) -> None:
+def _show(action: Action, verdict: actwarden.Verdict, ends_allowed: bool) -> None:
     for finding in verdict.findings:
         say(diagnostic(action, finding))
-    if verdict.allowed and action.record is None:
-        say(f"{action.label}: allowed")
+    if ends_allowed and action.record is None:
+        say(f"{one_line(action.file, 1000)}: allowed")

@@ -1,23 +1,27 @@
-"""Finds the policy and reads the actions that a command is given."""
+"""Finds the policy and reads the files that a command is given."""
 
-import io
+import json
+import os
 import re
-import tokenize
 import tomllib
 import warnings
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Annotated, BinaryIO, NamedTuple
+from typing import Annotated, NamedTuple
 
 import typer
 
 import actwarden
 from actwarden.cli.terminal import UsageError, complain
+from actwarden.discovery import is_like_our_name, misnamed_tables
 from actwarden.text import lines_of, marked_encoding, one_line
 
 FilesArgument = Annotated[
-    list[str], typer.Argument(metavar="FILE...", help="One action each; - is standard input.")
+    list[str],
+    typer.Argument(
+        metavar="FILE...", help="Scripts, notebooks or JSON Lines; - is standard input."
+    ),
 ]
 PolicyOption = Annotated[
     str | None,
@@ -27,8 +31,7 @@ PolicyOption = Annotated[
     ),
 ]
 
-# In any encoding this is more than the gate accepts, so the gate still refuses what is cut here.
-_MOST_BYTES = 4 * 2**20
+_TOML_FILE = re.compile(r"(.+?)(?:\.toml)+(?:\.txt)?", re.IGNORECASE)
 
 
 class Record(NamedTuple):
@@ -39,14 +42,33 @@ class Record(NamedTuple):
     turn: int | None
 
 
+class Cell(NamedTuple):
+    """Where in a notebook an action stands."""
+
+    number: int
+    """Among cells of every kind, from 1."""
+    id: str | None
+    line: int
+
+
 @dataclass
 class Action:
     file: str
     code: str
     record: Record | None = None
+    cell: Cell | None = None
+
+    @property
+    def place(self) -> dict[str, object]:
+        """For a report in JSON."""
+        if self.cell is not None:
+            return {"file": self.file, "cell": self.cell.number, "id": self.cell.id}
+        return {"file": self.file, **(self.record._asdict() if self.record else {})}
 
     @property
     def label(self) -> str:
+        if self.cell is not None:
+            return f"{one_line(self.file, 1000)}[cell {self.cell.number}]"
         if self.record is None:
             return one_line(self.file, 1000)
         line, name, turn = self.record
@@ -75,43 +97,54 @@ def find_policy(given: str | None) -> "actwarden.Policy":
         found = "actwarden.toml"
     elif has_our_table(Path("pyproject.toml")):
         found = "pyproject.toml"
+    elif misnamed := _misnamed_policy_file():
+        raise UsageError(f"{misnamed}: name it actwarden.toml, or choose a policy with --policy")
     complain("Policy: the default preset" if found == "default" else f"Policy: {found}")
     return actwarden.Policy.load(found)
 
 
-def read_actions(names: list[str]) -> list[Action]:
-    """Reads all before any is used, so that a mistyped name runs nothing."""
-    actions, problems = [], []
-    for name in names:
-        label = label_of(name)
-        try:
-            with opened(name) as file:
-                actions.append(Action(label, _decoded(file.read(_MOST_BYTES))))
-        except OSError as error:
-            problems.append(f"{label}: cannot be read: {error.strerror}")
-        except (SyntaxError, UnicodeError, LookupError) as error:
-            problems.append(f"{label}: cannot be decoded ({error}); save it as UTF-8")
-    if problems:
-        raise UsageError("\n".join(problems))
-    return actions
+def _misnamed_policy_file() -> str | None:
+    names = (_TOML_FILE.fullmatch(each.name) for each in Path().glob("*"))
+    return min((name[0] for name in names if name and is_like_our_name(name[1])), default=None)
 
 
 def label_of(name: str) -> str:
     return "<stdin>" if name == "-" else name
 
 
-def opened(name: str) -> BinaryIO:
-    return open(0 if name == "-" else name, "rb", closefd=name != "-")
+def read_bytes(name: str, limit: int = -1) -> bytes:
+    if name != "-" and os.path.isdir(name):
+        raise UsageError(f"{name}: is a folder; name its files, as in {os.path.join(name, '*.py')}")
+    try:
+        with open(0 if name == "-" else name, "rb", closefd=name != "-") as file:
+            return file.read(limit)
+    except OSError as error:
+        raise UsageError(f"{label_of(name)}: cannot be read: {error.strerror}") from None
 
 
-def _decoded(data: bytes) -> str:
-    if not marked_encoding(data) and data[:200].count(0) > len(data[:200]) / 3:
-        raise UnicodeError("it looks like UTF-16 without a byte order mark")
-    encoding = marked_encoding(data) or tokenize.detect_encoding(io.BytesIO(data).readline)[0]
-    return data.decode(encoding, "replace" if len(data) == _MOST_BYTES else "strict")
+def read_text(name: str) -> str:
+    data = read_bytes(name)
+    try:
+        return data.decode(marked_encoding(data) or "utf-8")
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise UsageError(f"{label_of(name)}:{line}: is not UTF-8; save it as UTF-8") from None
+
+
+def parse_json(text: str, *, once: tuple[str, ...]) -> object:
+    """No key in `once` may repeat, so that a file cannot show one code and hold another."""
+
+    def without_repeats(pairs: list[tuple[str, object]]) -> dict[str, object]:
+        keys = [key for key, _ in pairs]
+        if any(keys.count(key) > 1 for key in once):
+            raise ValueError("gives its code twice")
+        return dict(pairs)
+
+    return json.loads(text, object_pairs_hook=without_repeats)
 
 
 def has_our_table(path: Path) -> bool:
+    """Or one that was meant to be it, which loading then reports."""
     try:
         data = path.read_bytes()
     except FileNotFoundError:
@@ -120,7 +153,8 @@ def has_our_table(path: Path) -> bool:
         return True  # Loading it names the cause; it must not be passed over for the default.
     text = data.decode(marked_encoding(data) or "utf-8", "replace")
     try:
-        tools = tomllib.loads(text).get("tool")
+        document = tomllib.loads(text)
     except (ValueError, RecursionError):
-        return re.search(r"tool\s*\.\s*actwarden", text.replace("\0", "")) is not None
-    return isinstance(tools, dict) and "actwarden" in tools
+        return re.search(r"tool\W+actwarden", text.replace("\0", ""), re.I) is not None
+    tools = document.get("tool")
+    return (isinstance(tools, dict) and "actwarden" in tools) or bool(misnamed_tables(document))

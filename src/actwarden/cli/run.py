@@ -10,9 +10,10 @@ import typer
 
 import actwarden
 from actwarden import Artifact, Result, Status
-from actwarden.cli.action_lines import holds_lines, read_conversations
+from actwarden.cli.action_files import read_conversations
+from actwarden.cli.action_lines import holds_lines
 from actwarden.cli.check import LinesOption
-from actwarden.cli.inputs import Action, FilesArgument, PolicyOption, find_policy, read_actions
+from actwarden.cli.inputs import Action, FilesArgument, PolicyOption, find_policy
 from actwarden.cli.ray_cluster import gate_class
 from actwarden.cli.recording import AuditLogOption, TraceFileOption, recording_gate
 from actwarden.cli.terminal import Exit, Format, FormatOption, UsageError, complain, say, say_json
@@ -34,6 +35,8 @@ RayOption = Annotated[
     str | None, typer.Option(metavar="ADDRESS", help='Run on this Ray cluster, such as "auto".')
 ]
 
+_MAX_NAMED = 10
+
 
 def run(
     files: FilesArgument,
@@ -47,7 +50,7 @@ def run(
     audit_log: AuditLogOption = None,
     trace_file: TraceFileOption = None,
 ) -> None:
-    """Run the files in order, in one confined session, until one fails.
+    """Run the scripts and cells in order, in one confined session, until one fails.
 
     With JSON Lines, each record is a program with a session of its own, and all are run.
     """
@@ -59,7 +62,7 @@ def run(
     if concurrency is not None and not is_batch:
         raise UsageError("--concurrency is for JSON Lines; files run in one session, in order.")
     loaded = find_policy(policy)
-    programs = read_conversations(files, jsonl) if is_batch else [read_actions(files)]
+    programs = read_conversations(files, jsonl)
     folders = {"--workspace": workspace, "--artifacts": artifacts}
     with (
         gate_class(ray) as kind,
@@ -71,12 +74,22 @@ def run(
             session = gate.session(workspace=workspace)
         except (OSError, ValueError) as error:
             raise UsageError(f"--workspace: {error}") from None
-        for position, action in enumerate(programs[0], 1):
+        actions = [action for program in programs for action in program]
+        for position, action in enumerate(actions, 1):
             _show(action, result := session.run(action.code), artifacts, output)
             if result.status is not Status.OK:
-                if skipped := [later.label for later in programs[0][position:]]:
-                    complain(f"Stopped at {action.label}; not run: {', '.join(skipped)}")
+                _say_where_it_stopped(action, actions[position:])
                 raise typer.Exit(_exit_status(result))
+
+
+def _say_where_it_stopped(action: Action, skipped: list[Action]) -> None:
+    names = [later.label for later in skipped[:_MAX_NAMED]]
+    if len(skipped) > _MAX_NAMED:
+        names.append(f"and {len(skipped) - _MAX_NAMED:,} more")
+    if names:
+        complain(f"Stopped at {action.label}; not run: {', '.join(names)}")
+    elif action.cell:
+        complain(f"Stopped at {action.label}")
 
 
 def _run_batch(
@@ -107,15 +120,7 @@ def _show(
 ) -> None:
     if output is Format.JSON:
         fields = {f.name: getattr(result, f.name) for f in dataclasses.fields(result)}
-        record = action.record._asdict() if action.record else {}
-        say_json(
-            {
-                "file": action.file,
-                **record,
-                **fields,
-                "artifacts": [*map(_encoded, result.artifacts)],
-            }
-        )
+        say_json({**action.place, **fields, "artifacts": [*map(_encoded, result.artifacts)]})
     else:
         say(indent + result.observation.replace("\n", "\n" + indent))
     for artifact in result.artifacts:

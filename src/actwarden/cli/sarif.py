@@ -21,7 +21,10 @@ class Sarif:
             text = " ".join(filter(None, (finding.message, finding.hint)))
             refuses = finding.enforced and finding.effect is not Effect.WARN
             details: dict[str, Any] = {"effect": finding.effect, "enforced": finding.enforced}
-            if action.record is not None:
+            if action.cell is not None:
+                details["cell"] = action.cell.number
+                text = f"Cell {action.cell.number}, line {finding.line or 1}: {text}"
+            if action.record or action.cell:
                 details |= {"action": action.label, "line": finding.line, "column": finding.column}
             self._results.append(
                 {
@@ -60,9 +63,8 @@ def _message(text: str) -> dict[str, str]:
 def _location(action: Action, finding: actwarden.Finding) -> dict[str, Any]:
     path = Path(action.file)
     uri = path.as_uri() if path.is_absolute() else quote(os.fsencode(path.as_posix()))
-    region: dict[str, Any] = {
-        "startLine": action.record.line if action.record else finding.line or 1
-    }
-    if action.record is None and finding.column is not None:
+    holder = action.record or action.cell
+    region: dict[str, Any] = {"startLine": holder.line if holder else finding.line or 1}
+    if holder is None and finding.column is not None:
         region["startColumn"] = finding.column
     return {"artifactLocation": {"uri": uri}, "region": region}
