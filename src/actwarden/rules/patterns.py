@@ -9,7 +9,7 @@ class NamePatterns:
 
     def __init__(self, patterns: Iterable[str]) -> None:
         self.patterns = tuple(patterns)
-        alternatives = (".*?".join(map(re.escape, p.split("*"))) for p in self.patterns)
+        alternatives = map(_as_regex, self.patterns)
         self.regex = re.compile(rf"(?:{'|'.join(alternatives) or '(?!)'})(?=\.|\Z)")
         self._ancestors = {
             pattern[: dot.start()]
@@ -44,6 +44,13 @@ class CallPatterns(NamePatterns):
             return None
         owned = None if name.startswith("?") else self._owned.match(name)
         return owned or covered.rpartition(".")[2]
+
+
+def _as_regex(pattern: str) -> str:
+    first, *rest = map(re.escape, pattern.split("*"))
+    # The first place for a middle part is as good as any. Trying the others would take hours.
+    middle = "".join(f"(?>.*?{each})" for each in rest[:-1])
+    return f"{first}{middle}.*?{rest[-1]}" if rest else first
 
 
 def is_pattern(text: str) -> bool:
