@@ -1,10 +1,23 @@
 """Each value matches, does not, or is odd. An odd one satisfies `when` and fails `unless`."""
 
+import datetime
+import ipaddress
+import itertools
+import json
+import uuid
+from collections import deque
+from decimal import Decimal
+from fractions import Fraction
+from pathlib import Path, PureWindowsPath
+
+import numpy as np
+import pandas as pd
 import pytest
 
-from actwarden import ObjectRepr
+from actwarden import ObjectRepr, Record
+from actwarden.runtime_guard.wire import values as wire
 
-from support import policy
+from support import policy, rules
 
 NAN, INF = float("nan"), float("inf")
 ALWAYS_ODD = [None, [], {"a": 1}, ObjectRepr("X", "x"), [[1]], b"a"]
@@ -17,7 +30,34 @@ CASES = {
         ["orders", ""],
         ["Users", "users ", "\uff55sers", "users\0", 1],
     ),
-    "one_of = ['a', 1]": (["a", 1, ["a", 1]], ["b", 2], ["A", "1", True, NAN]),
+    "one_of = ['a', 'c']": (["a", ["a", "c"]], ["b"], ["A", 1, True, NAN]),
+    "one_of = [1, 2.5]": ([1, 1.0, Decimal("2.50")], [2, Decimal(2)], ["1", True, NAN]),
+    "range.min = 999.99": (
+        [999.99, 1000, Decimal("999.991"), np.float32(1000), np.float64(999.99), 10**400],
+        [999.98, Decimal("999.98"), np.float32(999.98), np.float16(1), np.int8(1)],
+        [
+            *(Decimal("999.99"), Decimal("999.98" + "9" * 30), Decimal("sNaN")),
+            *(np.float32(999.99), np.array(999.99, "f4"), np.float32("nan"), Fraction(99999, 100)),
+        ],
+    ),
+    "range.max = 0.3": ([0.3, Decimal("0.29")], [Decimal("0.31")], [Decimal("0.3"), np.half(0.3)]),
+    "range.max = 999.99": ([Decimal("999.99")], [Decimal(1000)], []),
+    "equals = 0.1": ([0.1], [Decimal("0.2")], [Decimal("0.1"), np.float32(0.1), Fraction(1, 10)]),
+    "one_of = [0.123456789, 1e23]": ([1e23], [10**22], [np.float32(0.123456789), 10**23]),
+    "equals = 9007199254740993": ([2**53 + 1], [2**53, 1.5], [float(2**53 + 1)]),
+    "equals = './a.txt'": (["./a.txt"], [Path("b.txt")], [Path("./a.txt")]),
+    "glob = 'private/*'": (
+        ["private/k.txt", Path("private/k.txt")],
+        ["public/k.txt", Path("public/k.txt"), "public\\k.txt", "a..b/..c"],
+        [PureWindowsPath("private/k.txt"), "private\\k.txt", Path("private/"), "a\\..", ".."],
+    ),
+    "glob = './private/*'": (["./private/k"], [Path("public/k")], [Path("./private/k")]),
+    "regex = 'private/.*'": ([Path("private/k")], [Path("k")], [PureWindowsPath("private/k")]),
+    "url_host = 'localhost'": (
+        ["http://localhost:1/"],
+        ["http://10.0.0.1/", "http://localhost.example.com/"],
+        ["http://127.0.0.1/", "http://[::1]/", "http://0.0.0.0/", "http://a.localhost/"],
+    ),
     "range = { min = 0, max = 1000 }": (
         [0, 1000, 0.5, (1, 2)],
         [-1, 1000.01, 10**400],
@@ -141,3 +181,60 @@ def test_a_link_that_leads_out_of_a_folder_or_into_it_is_odd(tmp_path):
     (tmp_path / "in").symlink_to(tmp_path / "data")
     for path in ("data/out/secret", "in/a"):
         assert answers(f"path_under = '{tmp_path}/data'", f"{tmp_path}/{path}") == (True, False)
+
+
+LISTS = {
+    "one_of": ["a", "private", 1, 0.1, True],
+    "glob": ["private/*", "*@example.com", "/srv/*", "a"],
+    "email_domain": ["example.com", "*.corp.org", "a.org"],
+    "url_host": ["example.com", "localhost", "::1"],
+    "path_under": ["private", "/srv/data", "data", "/etc"],
+}
+
+
+@pytest.mark.parametrize("key", LISTS)
+def test_adding_to_a_list_in_when_never_lets_more_through(key):
+    samples = [value for case in CASES.values() for kind in case for value in kind]
+
+    def caught(*entries):
+        tested = matcher(f"{key} = {json.dumps(entries)}")
+        return {n for n, value in enumerate(samples) if tested.may_match(value)}
+
+    alone = [caught(entry) for entry in LISTS[key]]
+    assert all(0 < len(each) < len(samples) for each in alone)
+    for first, second in itertools.combinations(range(len(alone)), 2):
+        assert caught(LISTS[key][first], LISTS[key][second]) == alone[first] | alone[second]
+
+
+def test_a_mixed_list_still_excuses_what_it_names():
+    assert answers("one_of = ['a', 1]", ["a", 1]) == (True, True)
+    assert answers("path_under = ['data', '/srv']", ["data/a", "/srv/a"]) == (True, True)
+    assert answers("path_under = ['data', '/srv']", "/home/data/a") == (True, False)
+
+
+def test_any_other_kind_of_value_that_crosses_is_odd():
+    others = [
+        *(Fraction(1000), 1000j, np.longdouble(1), np.complex64(1), np.timedelta64(1000, "s")),
+        *(bytearray(b"users"), np.array(["users"]), np.array([1000]), np.ma.array(1000)),
+        *(np.array("users", object), pd.Series([1000]), pd.Index(["users"]), pd.NA, pd.NaT),
+        *(pd.DataFrame({"a": [1]}), deque(["users"]), range(1000, 1001), uuid.UUID(int=1000)),
+        *(datetime.date.min, datetime.timedelta(1000), ipaddress.ip_address("127.0.0.1")),
+        *(Record("R", {"a": 1}), PureWindowsPath("users")),
+    ]
+    crossed = [wire.decode(wire.encode(each)) for each in others]
+    for text in [*CASES, "length.max = 2", "items.max = 0"]:
+        tested = matcher(text)
+        assert [v for v in crossed if not tested.may_match(v) or tested.surely_matches(v)] == []
+
+
+def test_a_rule_judges_paths_and_decimals_as_the_tool_gets_them(open_gate):
+    head = "[[rules]]\neffect = 'deny'\n"
+    session = open_gate(
+        f"{head}id = 'private'\ntool = 'read'\nwhen.path.glob = 'private/*'",
+        f"{head}id = 'large'\ntool = 'pay'\nwhen.amount.range.min = 999.99",
+        tools={"read": lambda path: 1, "pay": lambda amount: 1},
+    ).session()
+    session.run("from decimal import Decimal\nfrom pathlib import *")
+    assert rules(session.run("read(PureWindowsPath('private/k.txt'))")) == ["private"]
+    assert rules(session.run("pay(Decimal('999.99'))")) == ["large"]
+    assert session.run("read(Path('public/k.txt')) + pay(Decimal('999.98'))").value == 2

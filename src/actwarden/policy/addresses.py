@@ -7,10 +7,12 @@ the argument may be either of them.
 import contextlib
 import ipaddress
 import re
+from functools import lru_cache
 from pathlib import PurePosixPath
 
 _LABELS = r"[a-z0-9_-]{1,63}(?:\.[a-z0-9_-]{1,63})*"
 _LONGEST_ADDRESS = 1000
+_NAT64 = ipaddress.ip_network("64:ff9b::/96")
 # `%` and `!` can route mail on to another domain.
 _MAILBOX = rf"[a-z0-9#$&'*+/=?^_`{{|}}~.-]+@({_LABELS})"
 _BARE_ADDRESS = re.compile(_MAILBOX, re.ASCII | re.IGNORECASE)
@@ -35,8 +37,8 @@ def email_domain(text: str) -> str | None:
 
 
 def url_host(text: str) -> str | None:
-    url = _URL.match(text)
-    if url is None or _BLANK_OR_CONTROL.search(text):
+    url = _URL.match(text, 0, _LONGEST_ADDRESS)
+    if url is None or url.end() == _LONGEST_ADDRESS or _BLANK_OR_CONTROL.search(text):
         return None
     return _host((url[1] or url[2]).lower())
 
@@ -79,6 +81,24 @@ def spelled(host: str, port: int) -> str:
 
 def host_matches(host: str, pattern: str) -> bool:
     return host.endswith(pattern[1:]) if pattern.startswith("*.") else host == pattern
+
+
+def ip_address(host: str | None) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
+    """None for a name. For an IPv6 address that NAT64 translates, the IPv4 one."""
+    try:
+        address = ipaddress.ip_address(host or "")
+    except ValueError:
+        return None
+    return ipaddress.IPv4Address(int(address) & 0xFFFFFFFF) if address in _NAT64 else address
+
+
+@lru_cache(1024)
+def machine(host: str) -> str:
+    """One name for all the hosts that are the same machine by their spelling alone."""
+    if (address := ip_address(host)) is None:
+        return "localhost" if host.endswith(".localhost") else host
+    # A server that listens on all addresses answers at each of these.
+    return "localhost" if address.is_loopback or address.is_unspecified else str(address)
 
 
 def path(text: str) -> PurePosixPath | None:

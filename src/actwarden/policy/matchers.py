@@ -5,15 +5,12 @@ Each answers yes, no, or None for a value that it cannot judge. None satisfies `
 """
 
 import fnmatch
-import math
 import os
 import posixpath
 import re
-import unicodedata
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from decimal import Decimal
-from functools import cache
-from pathlib import PurePath
+from functools import cache, cached_property
+from pathlib import PurePath, PurePosixPath
 from typing import Annotated, Any, Self
 
 from pydantic import (
@@ -26,26 +23,30 @@ from pydantic import (
     WithJsonSchema,
     model_validator,
 )
-from pydantic_core import SchemaError, SchemaValidator, core_schema
+from pydantic_core import SchemaError
 
-from actwarden.policy import addresses
+from actwarden.policy import addresses, interruption, numeric, regexes
 from actwarden.policy.fields import AS_TABLE, FROM_TABLE, OneOrMore, Section, one_or_more
+from actwarden.policy.folding import MAX_TEXT, folded, folded_argument
 
 Answer = bool | None
 
 MISSING = object()
 _Lists = list | tuple | set | frozenset  # type: ignore[type-arg]
 _LONGEST_PATH = 4096
+# A NUL ends the text early in C, and a lone surrogate is dropped or replaced on the way.
+_UNCLEAR_CHARACTER = re.compile("[\0\ud800-\udfff]")
+_STEP_UP = re.compile(r"\.\.(?<![^/\\]\.\.)(?![^/\\])")
 
 
 def _number(value: object) -> object:
-    if not _is_number(value):
+    if not numeric.is_number(value):
         raise ValueError(f"expected a number, not {value!r}")
     return value
 
 
 def _scalar(value: object) -> object:
-    if not isinstance(value, str | bool) and not _is_number(value):
+    if not isinstance(value, str | bool) and not numeric.is_number(value):
         raise ValueError(f"expected text, a number, true or false, not {value!r}")
     return value
 
@@ -58,18 +59,12 @@ def _root(text: str) -> str:
 
 def _regex(pattern: str) -> str:
     try:
-        _compiled(pattern)
-        _compiled(_whole(pattern))
+        regexes.compiled(pattern)
+        regexes.compiled(_whole(pattern))
     except SchemaError as error:
         reason = str(error).rpartition("error: ")[2]
         raise ValueError(f"{pattern!r} is not a usable regex: {reason}") from None
     return pattern
-
-
-@cache
-def _compiled(pattern: str) -> SchemaValidator:
-    # An action chooses the text, and Python's own engine can take hours on a short one.
-    return SchemaValidator(core_schema.str_schema(pattern=pattern, regex_engine="rust-regex"))
 
 
 def _whole(pattern: str) -> str:
@@ -96,6 +91,49 @@ class Bounds(Section):
 
     def hold(self, number: Any) -> bool:
         return (self.min is None or number >= self.min) and (self.max is None or number <= self.max)
+
+    def hold_argument(self, item: object) -> Answer:
+        sides = []
+        if self.min is not None:
+            sides.append(_agreed(a >= b for a, b in numeric.readings(item, self.min)))
+        if self.max is not None:
+            sides.append(_agreed(a <= b for a, b in numeric.readings(item, self.max)))
+        return False if False in sides else None if None in sides else True
+
+
+class _Choices:
+    """The values of `equals` or `one_of`, sorted so that a long list costs no more than one."""
+
+    def __init__(self, values: Collection[object]) -> None:
+        self._texts = {each for each in values if isinstance(each, str)}
+        self._folded = {folded(each) for each in self._texts}
+        self._paths = {folded(str(PurePosixPath(each))) for each in self._texts}
+        self._truths = {each for each in values if type(each) is bool}
+        self._numbers = {each for each in values if numeric.is_number(each)}
+        self._are_plain = all(map(numeric.is_plain, self._numbers))
+
+    def include(self, item: object, text: str | None) -> Answer:
+        answers: list[Answer] = []
+        if self._texts:
+            answers.append(None if text is None else self._include_text(item, text))
+        if self._truths:
+            answers.append(item in self._truths if type(item) is bool else None)
+        if self._numbers:
+            answers.append(self._include_number(item))
+        return _any(answers)
+
+    def _include_text(self, item: object, text: str) -> Answer:
+        if text in self._texts:
+            return True
+        # To many a tool, "Users " is "users". A Path has already dropped the dot of "./users".
+        near = folded_argument(text)
+        as_path = isinstance(item, PurePath) and near in self._paths
+        return None if near is None or near in self._folded or as_path else False
+
+    def _include_number(self, item: object) -> Answer:
+        if self._are_plain and numeric.is_plain(item):
+            return item in self._numbers
+        return _any(_agreed(a == b for a, b in numeric.readings(item, n)) for n in self._numbers)
 
 
 class Matcher(Section):
@@ -145,32 +183,31 @@ class Matcher(Section):
             return True
         return self.items.hold(len(value)) if isinstance(value, _Lists | dict) else None
 
+    @cached_property
+    def _choices(self) -> list[_Choices]:
+        equals = () if self.equals is None else (self.equals,)
+        return [_Choices(each) for each in (equals, self.one_of) if each]
+
     def _answers(self, item: object, *, sure: bool) -> Iterator[Answer]:
+        interruption.check()
         if type(item).__module__ == "numpy" and getattr(item, "shape", None) == ():
             item = _from_numpy(item)
-        if self.equals is not None:
-            yield _equal(item, self.equals)
-        if self.one_of:
-            alike = [
-                each
-                for each in self.one_of
-                if _kind(each) is _kind(item) or _folded(str(each)) == _folded(_text(item) or "")
-            ]
-            yield _any(_equal(item, each) for each in alike) if alike else None
         if self.range is not None:
-            yield self.range.hold(item) if _is_number(item) else None
+            yield self.range.hold_argument(item)
         if self.length is not None:
             yield self.length.hold(len(item)) if isinstance(item, str | bytes) else None
         text = _text(item)
+        for choices in self._choices:
+            yield choices.include(item, text)
         if self.glob:
-            yield None if text is None else _any(_globbed(text, each) for each in self.glob)
+            yield None if text is None else _globbed(text, self.glob, isinstance(item, PurePath))
         if self.regex is not None:
             pattern = _whole(self.regex) if sure else f"(?s){self.regex}"
-            yield None if text is None else _compiled(pattern).isinstance_python(text)
+            yield None if text is None else regexes.is_found(pattern, text)
         if self.email_domain:
             yield _at_one_of(text and addresses.email_domain(text), self.email_domain)
         if self.url_host:
-            yield _at_one_of(text and addresses.url_host(text), self.url_host)
+            yield _served_by(text and addresses.url_host(text), self.url_host)
         if self.path_under:
             yield None if text is None else _under(text, self.path_under)
 
@@ -212,72 +249,89 @@ def _items(value: object) -> Collection[object]:
 
 
 def _from_numpy(scalar: Any) -> object:
-    return scalar.item() if scalar.dtype.kind in "biufU" else scalar
-
-
-def _is_number(value: object) -> bool:
-    if type(value) is Decimal:
-        return value.is_finite()
-    return type(value) is int or (type(value) is float and math.isfinite(value))
-
-
-def _kind(value: object) -> type | None:
-    return float if _is_number(value) else str if _text(value) is not None else type(value)
+    is_plain = scalar.dtype.kind in "biufU" and not numeric.is_narrow_float(scalar)
+    return scalar.item() if is_plain else scalar
 
 
 def _text(value: object) -> str | None:
-    text = str(value) if isinstance(value, PurePath) else value
-    # A NUL ends the text early in C, and a lone surrogate is dropped or replaced on the way.
-    return text if isinstance(text, str) and not re.search("[\0\ud800-\udfff]", text) else None
+    # A Windows path has two spellings, and is equal to itself in any case.
+    text = str(value) if isinstance(value, PurePosixPath) else value
+    if not isinstance(text, str) or len(text) > MAX_TEXT or _UNCLEAR_CHARACTER.search(text):
+        return None
+    return text
 
 
 def _any(answers: Iterable[Answer]) -> Answer:
+    """One more answer never turns the result into a no."""
     given = set(answers)
     return True if True in given else None if None in given else False
 
 
-def _folded(text: str) -> str:
-    return unicodedata.normalize("NFKC", text).casefold().strip()
+def _agreed(answers: Iterable[bool]) -> Answer:
+    given = set(answers)
+    return given.pop() if len(given) == 1 else None
 
 
-def _equal(item: object, expected: object) -> Answer:
-    text = _text(item)
-    if isinstance(expected, str):
-        if text is None or text == expected:
-            return None if text is None else True
-        # To many a tool, "Users " is "users".
-        return None if _folded(text) == _folded(expected) else False
-    comparable = type(item) is bool if type(expected) is bool else _is_number(item)
-    return item == expected if comparable else None
-
-
-def _globbed(text: str, pattern: str) -> Answer:
+def _globbed(text: str, patterns: Collection[str], is_path: bool) -> Answer:
     # A `*` must not swallow a step out of a folder, or a second address.
-    if ".." in re.split(r"[/\\]", text):
+    if _STEP_UP.search(text):
         return None
-    if "@" in pattern and (addresses.email_domain(text) is None or "<" in text):
-        return None
-    if fnmatch.fnmatchcase(text, pattern):
+    usable = [each for each in patterns if "@" not in each or _is_bare_address(text)]
+    if _fits([text], usable):
         return True
-    tidied = posixpath.normpath(re.sub("^/+", "/", _folded(text)))
-    near = (fnmatch.fnmatchcase(each, _folded(pattern)) for each in (_folded(text), tidied))
-    return None if any(near) else False
+    if len(usable) < len(patterns) or (near := folded_argument(text)) is None:
+        return None
+    spellings = {near, _tidied(near), _tidied(near.replace("\\", "/"))}
+    loose = {_folded_pattern(each) for each in patterns}
+    if is_path:  # It has lost any "./" and final "/" that it was written with.
+        spellings.add(f"{near}/")
+        loose |= {_tidied(each) for each in loose}
+    return None if _fits(spellings, loose) else False
+
+
+_folded_pattern = cache(folded)
+
+
+def _fits(texts: Collection[str], patterns: Iterable[str]) -> bool:
+    for pattern in patterns:
+        interruption.check()
+        if any(fnmatch.fnmatchcase(text, pattern) for text in texts):
+            return True
+    return False
+
+
+def _is_bare_address(text: str) -> bool:
+    return addresses.email_domain(text) is not None and "<" not in text
+
+
+def _tidied(text: str) -> str:
+    return posixpath.normpath("/" + text.lstrip("/") if text.startswith("/") else text)
 
 
 def _at_one_of(host: str | None, patterns: Iterable[str]) -> Answer:
     return any(addresses.host_matches(host, each) for each in patterns) if host else None
 
 
+def _served_by(host: str | None, patterns: Collection[str]) -> Answer:
+    answer = _at_one_of(host, patterns)
+    if host and not answer and addresses.machine(host) in map(addresses.machine, patterns):
+        return None
+    return answer
+
+
 def _under(text: str, roots: Iterable[str]) -> Answer:
     path = addresses.path(text) if len(text) <= _LONGEST_PATH else None
     if path is None:
         return None
-    # Only the tool knows where a relative path starts.
-    comparable = [root for root in roots if root.startswith("/") == path.is_absolute()]
-    return _any(_under_root(path, root) for root in comparable) if comparable else None
+    try:
+        real = PurePosixPath(os.path.realpath(path))
+        return _any(_under_root(path, real, PurePosixPath(root)) for root in roots)
+    except (OSError, UnicodeError):  # Such as a link that the host may not read.
+        return None
 
 
-def _under_root(path: PurePath, root: str) -> Answer:
-    as_written = path.is_relative_to(root)
-    through_links = PurePath(os.path.realpath(path)).is_relative_to(os.path.realpath(root))
-    return as_written if as_written == through_links else None
+def _under_root(path: PurePath, real: PurePath, root: PurePath) -> Answer:
+    if path.is_absolute() != root.is_absolute():
+        return None  # Only the tool knows where a relative path starts.
+    real_root = PurePosixPath(os.path.realpath(root))
+    return _agreed(a.parts[: len(b.parts)] == b.parts for a, b in ((path, root), (real, real_root)))
