@@ -18,6 +18,7 @@ from actwarden import AuditError, Gate, Policy, Record
 from actwarden.audit import History, learn, replay
 from actwarden.policy.tool_rules import ToolJudge
 from actwarden.policy.violations import Arbiter
+from actwarden.runtime_guard.host.connections import Connections
 from actwarden.telemetry.arguments import Arguments, decode
 from actwarden.testing import Suite
 
@@ -167,6 +168,18 @@ def test_an_address_that_was_refused_can_be_newly_allowed(record):
     assert changes(history, f'network.allow = ["localhost:{port}"]') == []
     both = f'network.allow = ["localhost:{port}", "127.0.0.1:{port}"]'
     assert changes(history, both) == [(1, 1, "newly allowed")]
+
+
+def test_a_question_that_an_address_raised_is_replayed(record, monkeypatch):
+    monkeypatch.setattr(Connections, "resolve", lambda *_: ["127.0.0.1"])
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        port, answers = server.getsockname()[1], [False, True]
+        allow = f'network.allow = ["db.test:{port}", "127.0.0.1:{port}"]'
+        asking = rule("ask", 'network = "127.0.0.1"')
+        connect = f"import socket\nsocket.create_connection(('db.test', {port}))"
+        history = record(policy(allow, asking), [connect] * 2, approver=lambda _: answers.pop(0))
+    assert changes(history, allow, asking) == []
+    assert changes(history, allow) == [(1, 1, "newly allowed"), (2, 1, "newly allowed")]
 
 
 def test_events_that_a_trace_dropped_are_unknown(record):

@@ -1,10 +1,11 @@
 """Makes the decisions that one action needs once it has been checked, and keeps their findings."""
 
-import contextlib
 import inspect
 import logging
+from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
+from functools import cached_property, partial
 from types import MappingProxyType
 
 from actwarden import runtime_findings
@@ -14,18 +15,21 @@ from actwarden.checking import Checked
 from actwarden.errors import AuditError
 from actwarden.findings import ApprovalRequest, Effect, Finding, Origin, stops
 from actwarden.ledger import Ledger
+from actwarden.policy.interruption import STOP_CHECK
 from actwarden.policy.violations import Violation
+from actwarden.runtime_guard.host.connections import Route
 from actwarden.runtime_guard.host.halt import Halt, Halted, Overrun
 from actwarden.runtime_guard.host.jobs import Note, Pause
 from actwarden.runtime_guard.wire import messages
 from actwarden.services import Services
 
 # A worker can make up any number of names.
-_MOST_FINDINGS = 100
+_MAX_FINDINGS_OF_A_KIND = 100
+_MAX_QUESTIONS = 100
 
 _log = logging.getLogger("actwarden")
 
-_Key = tuple[str, str | None]
+_Key = tuple[str, str | None, Effect]
 
 
 class Referee:
@@ -48,14 +52,17 @@ class Referee:
         self._enforcing = services.policy.mode == "enforce"
         self._settled: dict[_Key, Finding] = {}
         """What has been decided about a name, for the whole action."""
-        self._said_at_boundary: set[Finding] = set()
+        self._listed: set[Finding] = set()
+        self._counts: Counter[tuple[Origin, Effect, bool]] = Counter()
+        self._questions = 0
+        """How many of the worker's queries have gone to the approver."""
 
     def admit(self) -> bool:
         """Whether the action may start. The approver is asked only if that is all it takes."""
         if any(each.effect is Effect.DENY and each.enforced for each in self.findings):
             return False
         for position, finding in enumerate(self.findings):
-            key = finding.rule, finding.name
+            key = _key(finding)
             if key in self._settled:
                 self.findings[position] = replace(finding, enforced=self._settled[key].enforced)
                 continue
@@ -68,7 +75,13 @@ class Referee:
         self, tool: str, bound: inspect.BoundArguments, line: int | None, note: Note
     ) -> str | None:
         """The refusal, if there is one. Otherwise the call now counts as made."""
-        violations = self._services.tool_judge.violations(tool, bound, self._ledger.tools_called)
+        token = STOP_CHECK.set(self._halt.check)
+        try:
+            violations = self._services.tool_judge.violations(
+                tool, bound, self._ledger.tools_called
+            )
+        finally:
+            STOP_CHECK.reset(token)
         refusal = self._rule_at_boundary(
             violations, line, lambda f: self._asked(f, tool, bound), note
         )
@@ -80,17 +93,8 @@ class Referee:
     def rule_on_destination(
         self, host: str, port: int, line: int | None, pause: Pause, note: Note
     ) -> str | None:
-        def ask(finding: Finding) -> Finding:
-            if finding.effect is not Effect.ASK:
-                return finding
-            # A client may make many connections for one request, so a yes covers the action.
-            if (key := (finding.rule, finding.name)) not in self._settled:
-                with pause():
-                    self._settled[key] = self._asked(finding)
-            return self._settled[key]
-
         violations = self._services.network_judge.destination(host, port, self._ledger.tools_called)
-        return self._rule_at_boundary(violations, line, ask, note)
+        return self._rule_at_boundary(violations, line, partial(self._asked_once, pause), note)
 
     def rule_on_addresses(
         self, host: str, port: int, addresses: list[str], line: int | None
@@ -98,13 +102,20 @@ class Referee:
         violations = self._services.network_judge.resolution(host, port, addresses)
         return self._rule_at_boundary(violations, line, self._asked)
 
-    def closes(self, host: str, port: int, since: frozenset[str]) -> bool:
-        if since == self.tools_called():
-            return False
+    def names_to_resolve(self, host: str, port: int, usable: Sequence[str]) -> list[str]:
+        return self._services.network_judge.names_to_resolve(host, port, usable)
+
+    def rule_on_aliases(self, route: Route, line: int | None, pause: Pause) -> str | None:
         judge = self._services.network_judge
-        passed = {each.rule for each in judge.destination(host, port, since)}
-        now = judge.destination(host, port, self._ledger.tools_called)
-        due = [each for each in now if each.rule not in passed and each.effect is not Effect.WARN]
+        violations = judge.aliases(route.host, route.port, route.aliases, route.since)
+        return self._rule_at_boundary(violations, line, partial(self._asked_once, pause))
+
+    def rule_again(self, route: Route, line: int | None) -> str | None:
+        # Nobody is asked, as nobody is about the open connections that the same call has closed.
+        return self._rule_at_boundary(self._newly_due(route), line, lambda finding: finding)
+
+    def closes(self, route: Route) -> bool:
+        due = self._newly_due(route)
         # Only a warning: it may be a client's idle connection, and no fault of this action's.
         closings = [
             replace(
@@ -129,18 +140,37 @@ class Referee:
         violations = self._services.arbiter.one_cause([*self._violations(query)])
         for violation in _strongest_first(violations):
             finding = violation.finding(Origin.WORKER, self._enforcing, line)
-            key = finding.rule, finding.name
-            if finding.effect is Effect.WARN and any(finding.name == n for _, n in self._settled):
+            if finding.effect is Effect.WARN and any(finding.name == k[1] for k in self._settled):
                 continue
-            if key in self._settled:
-                finding = self._settled[key]
-            elif self._has_room(finding):
-                with pause() if finding.effect is Effect.ASK else contextlib.nullcontext():
-                    finding = self._settled[key] = self._asked(finding)
-                self.findings.append(finding)
+            finding = self._settled.get(_key(finding)) or self._settle_query(finding, pause)
             if stops(finding):
                 return finding.message
         return None
+
+    def _settle_query(self, finding: Finding, pause: Pause) -> Finding:
+        if finding.effect is Effect.ASK and finding.enforced:
+            self._questions += 1
+            if self._questions <= _MAX_QUESTIONS:
+                finding = self._asked_once(pause, finding)
+            else:
+                objection = "The action has asked for too many approvals."
+                finding = replace(finding, message=f"{finding.message} {objection}")
+        if self._list(finding):
+            self._settled[_key(finding)] = finding
+        return finding
+
+    def _newly_due(self, route: Route) -> list[Violation]:
+        """What tool calls have brought to bear on it since it was allowed, other than warnings."""
+        if route.since == (called := self.tools_called()):
+            return []
+        judge = self._services.network_judge
+        before, now = (
+            judge.destination(route.host, route.port, each)
+            + judge.aliases(route.host, route.port, route.aliases, each)
+            for each in (route.since, called)
+        )
+        passed = {each.rule for each in before}
+        return [each for each in now if each.rule not in passed and each.effect is not Effect.WARN]
 
     def _rule_at_boundary(
         self,
@@ -164,9 +194,7 @@ class Referee:
             findings.append(runtime_findings.not_recorded(self._line(line)))
             refusal = refusal or findings[-1].message
         for finding in findings:
-            if finding not in self._said_at_boundary and self._has_room(finding):
-                self._said_at_boundary.add(finding)
-                self.findings.append(finding)
+            self._list(finding)
         return refusal
 
     def _violations(self, query: messages.Query) -> Iterator[Violation]:
@@ -184,8 +212,8 @@ class Referee:
 
     def _rule_on_iterations(self, line: int | None) -> None:
         finding = runtime_findings.too_many_iterations(self._services.policy, line)
-        if self._enforcing or (finding.rule, None) not in self._settled:
-            self._settled[finding.rule, None] = finding
+        if self._enforcing or _key(finding) not in self._settled:
+            self._settled[_key(finding)] = finding
             self.findings.append(finding)
         if self._enforcing:
             self._halt.stop(Overrun(finding.rule, claimed=True))
@@ -203,15 +231,36 @@ class Referee:
             arguments = MappingProxyType(complete.arguments)
         return self._approvals.settle(ApprovalRequest(finding, self._source, tool, arguments))
 
-    def _has_room(self, finding: Finding) -> bool:
-        """The first refusal of each origin is always kept, so that none can be crowded out."""
-        alike = [each for each in self.findings if each.origin is finding.origin]
-        return len(alike) < _MOST_FINDINGS or (
-            finding.effect is Effect.DENY and not any(map(stops, alike))
-        )
+    def _asked_once(self, pause: Pause, finding: Finding) -> Finding:
+        """An answer covers the action, as a client may make many connections for one request."""
+        if finding.effect is not Effect.ASK:
+            return finding
+        if (key := _key(finding)) not in self._settled:
+            with pause():
+                self._settled[key] = self._asked(finding)
+        return self._settled[key]
+
+    def _list(self, finding: Finding) -> bool:
+        """Whether it was added. Each kind has its own room, so none can crowd out another."""
+        kind = finding.origin, finding.effect, finding.enforced
+        if self._counts[kind] >= _MAX_FINDINGS_OF_A_KIND or finding in self._listed:
+            return False
+        self._counts[kind] += 1
+        self._listed.add(finding)
+        self.findings.append(finding)
+        return True
 
     def _line(self, claimed: int | None) -> int | None:
-        return claimed if claimed and claimed <= self._source.count("\n") + 1 else None
+        return claimed if claimed and claimed <= self._last_line else None
+
+    @cached_property
+    def _last_line(self) -> int:
+        return self._source.count("\n") + 1
+
+
+def _key(finding: Finding) -> _Key:
+    # With the effect, or a check's warning about a name would answer its question about it.
+    return finding.rule, finding.name, finding.effect
 
 
 def _strongest_first(violations: Sequence[Violation]) -> list[Violation]:

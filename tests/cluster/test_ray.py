@@ -146,6 +146,18 @@ def test_the_node_connects_where_the_caller_allows_until_a_rule_closes_it(open_r
                 assert value_of(session, "read()") == (b"hi", b"")
 
 
+def test_a_rule_on_localhost_closes_a_nodes_connection_to_its_address(open_ray_gate):
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        port = server.getsockname()[1]
+        allowed = f'network.allow = ["127.0.0.1:{port}", "localhost:{port}"]'
+        closing = '[[rules]]\nid = "r"\neffect = "deny"\nnetwork = "localhost"\nafter = "read"'
+        connect = f"import socket\ns = socket.create_connection(('127.0.0.1', {port}))"
+        with open_ray_gate(allowed, closing, tools={"read": int}).session() as session:
+            value_of(session, connect)
+            assert session.run("read()\ns.send(b'x')").error.type == "BrokenPipeError"
+            assert rules(session.run(connect)) == ["r"]
+
+
 def test_cancelling_stops_the_action_and_a_lie_harms_only_it(open_ray_gate):
     started = threading.Event()
     session = open_ray_gate(tools={"started": started.set}).session()

@@ -13,7 +13,8 @@ from actwarden.audit.usage import Usage, usage_of
 from actwarden.errors import AuditError
 from actwarden.findings import Effect, strength
 from actwarden.policy import Policy, addresses
-from actwarden.policy.network import Destinations, with_clients
+from actwarden.policy.network import Destinations, NetworkJudge, with_clients
+from actwarden.policy.violations import Arbiter
 from actwarden.rules.checks import DEFAULT_EFFECTS
 from actwarden.rules.patterns import NamePatterns, is_pattern
 from actwarden.telemetry.redaction import REDACTED
@@ -53,10 +54,7 @@ def learn(
         if calls or base.calls.default == "deny":
             table["calls"] |= {"default": "deny", "allow": _calls(usage, base)}
     _narrow_tools(table["tools"], usage, base, headroom)
-    listed = Destinations(base.network.allow)
-    table["network"]["allow"] = sorted(
-        addresses.spelled(*each) for each in usage.destinations if _is_listed(listed, *each)
-    )
+    table["network"]["allow"] = _destinations(usage, base)
     for key, peak in usage.peaks.items():
         scope, name = key.split(".")
         wanted = max(math.ceil(peak * headroom), _LEAST_SECONDS.get(key, 0))
@@ -120,6 +118,19 @@ def _narrow_tools(table: dict[str, Any], usage: Usage, base: Policy, headroom: f
         wanted = math.ceil(usage.calls_in_a_session[tool] * headroom)
         limit = base.tools.max_calls.get(tool)
         table["max_calls"][tool] = wanted if limit is None else min(wanted, limit)
+
+
+def _destinations(usage: Usage, base: Policy) -> list[str]:
+    listed, judge = Destinations(base.network.allow), NetworkJudge(base, Arbiter(base))
+    used = {each for each in usage.destinations if _is_listed(listed, *each)}
+    # A rule on a name covers its addresses only while that name is allowed.
+    ruled = {
+        (name, port)
+        for host, port in used
+        if addresses.ip_address(host)
+        for name in judge.names_to_resolve(host, port, [host])
+    }
+    return sorted(addresses.spelled(*each) for each in used | ruled)
 
 
 def _is_listed(listed: Destinations, host: str, port: int) -> bool:

@@ -1,6 +1,6 @@
 """Judges recorded actions, tool calls and connections again. Nothing is run."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
 from operator import attrgetter
@@ -12,10 +12,10 @@ from actwarden.audit.sessions import Past, Sessions
 from actwarden.checking import Checked, Checker, unconfined_checker
 from actwarden.findings import Effect, Finding, Origin, stops, strength
 from actwarden.outcomes import is_refusal
-from actwarden.policy import Policy
-from actwarden.policy.network import NetworkJudge
+from actwarden.policy import Policy, addresses
+from actwarden.policy.network import Destinations, NetworkJudge
 from actwarden.policy.tool_rules import ToolJudge
-from actwarden.policy.violations import Arbiter, Violation
+from actwarden.policy.violations import Arbiter, Violation, of_rule
 from actwarden.runtime_findings import over_budget
 from actwarden.telemetry import arguments
 from actwarden.telemetry.entries import ConnectEntry, ToolEntry, effect_of
@@ -78,6 +78,8 @@ class _Judge:
         self._unconfined_checker = unconfined_checker(policy)
         self._tools = ToolJudge(policy, arbiter)
         self._network = NetworkJudge(policy, arbiter)
+        self._listed = Destinations(policy.network.allow)
+        self._digest = policy.digest()
         awaited = [*policy.tools.max_calls, *(name for rule in policy.rules for name in rule.after)]
         self._awaited_tools = [name.replace("*", "_") for name in awaited]
         self._code_awaits_tools = any(r.after and (r.import_ or r.call) for r in policy.rules)
@@ -173,22 +175,59 @@ class _Judge:
         refused = result.refused_addresses if result else ()
         resolved = [result.address] if result and result.address else refused
         inward = self._network.resolution(host, port, resolved) if resolved else []
-        found = _Range(
-            *(
-                [*self._network.destination(host, port, called), *inward]
-                for called in (past.calls, past.possible_calls)
-            )
-        )
+        usable = [*filter(None, map(addresses.host_name, self._listed.usable(resolved, port)))]
+
+        def violations(called: Collection[str], aliases: list[str]) -> list[Violation]:
+            by_alias = self._network.aliases(host, port, aliases, called)
+            return [*self._network.destination(host, port, called), *inward, *by_alias]
+
+        least, most = violations(past.calls, usable), violations(past.possible_calls, usable)
+        # The record does not say where other names led, only which rules that brought to bear.
+        late, where = _effects_once_resolved(action, asked), addresses.spelled(host, port)
+        again = [
+            of_rule(r, where, host, "connecting to") for r in self._policy.rules if r.id in late
+        ]
+        if action.start.policy == self._digest:
+            least += [each for each in again if all(each.rule != other.rule for other in least)]
+            most += again
+        elif usable:
+            names = self._network.names_to_resolve(host, port, usable)
+            most = violations(past.possible_calls, usable + names)
+        else:
+            most += again
+        found = _Range(least, most)
         if REDACTED in host:
             found = _Range([], found.most)
         judgement = _judgement(action, asked, found, "it depends on what was not recorded")
-        return replace(judgement, before=Effect.DENY) if refused else judgement
+        unless_noted = Effect.DENY if refused else Effect.ALLOW
+        then = max(late.values(), key=strength, default=unless_noted)
+        return replace(judgement, before=max(judgement.before, then, key=strength))
+
+
+def _effects_once_resolved(action: RecordedAction, asked: ConnectEntry) -> dict[str, Effect]:
+    """By rule, the denials and questions that came after the `connect` record was written."""
+    if (result := action.connect_results.get(asked.call)) is None:
+        return {}
+    where = addresses.spelled(asked.host, asked.port)
+    effects = {
+        each.rule: Effect.ASK
+        for each in action.approvals
+        if each.name == where and each.time <= result.time
+    }
+    for each in action.findings if result.refused_addresses else ():
+        if each.stops and each.name == where:
+            effects[each.rule] = each.effect
+    for other in action.connections if effects else ():
+        for each in other.findings if (other.host, other.port) == (asked.host, asked.port) else ():
+            effects.pop(each.rule, None)
+    return effects
 
 
 def _meets_refusal(judgement: Judgement) -> bool:
     """As `budgets.session.denials` counts. A question is taken to get the answer that it got."""
     if judgement.after is Effect.ASK:
-        admitted = judgement.request.admitted if judgement.request else judgement.action.ran
+        action, request = judgement.action, judgement.request
+        admitted = action.outcome(request) != "denied" if request else action.ran
         return judgement.before is Effect.ASK and not admitted
     return any(map(is_refusal, judgement.findings))
 

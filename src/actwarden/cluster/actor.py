@@ -13,7 +13,7 @@ from actwarden.cluster.relay import Ending, Event, Relay
 from actwarden.errors import SandboxUnavailable
 from actwarden.policy import Policy
 from actwarden.runtime_guard.host import waiting
-from actwarden.runtime_guard.host.connections import Open
+from actwarden.runtime_guard.host.connections import Open, Route
 from actwarden.runtime_guard.host.enclosure import Enclosure
 from actwarden.runtime_guard.host.enclosures import Enclosures
 from actwarden.runtime_guard.host.grants import Grants
@@ -110,7 +110,8 @@ class Warden:
         descriptor, address = await _aside(lambda: connections.connect(candidates, port, deadline))
         if (relay := self._relay(session, turn)) is None or relay.is_over:
             raise ConnectionAbortedError
-        relay.unclaimed.add(number := connections.add(Open(descriptor, address, port, frozenset())))
+        number = connections.add(Open(descriptor, Route(address, port, frozenset())))
+        relay.unclaimed.add(number)
         return number, address
 
     async def shut(self, session: str, connection: int) -> None:

@@ -12,12 +12,21 @@ from actwarden.runtime_guard.host.descriptors import Descriptor
 
 
 @dataclass(frozen=True, slots=True)
-class Open:
-    descriptor: Descriptor
+class Route:
+    """Where a connection goes, as far as rules are concerned."""
+
     host: str
     port: int
     since: frozenset[str]
     """The tools that had been called when it was allowed."""
+    aliases: tuple[str, ...] = ()
+    """The addresses of `host`, and the other names for them that a rule covers."""
+
+
+@dataclass(frozen=True, slots=True)
+class Open:
+    descriptor: Descriptor
+    route: Route
 
 
 class Connections:

@@ -7,6 +7,7 @@ from contextlib import AbstractContextManager
 from typing import NamedTuple, Protocol
 
 from actwarden.findings import Finding
+from actwarden.runtime_guard.host.connections import Route
 from actwarden.runtime_guard.host.descriptors import Descriptor
 from actwarden.runtime_guard.host.waiting import Pending
 from actwarden.runtime_guard.wire import messages
@@ -75,7 +76,15 @@ class Referee(Protocol):
         self, host: str, port: int, addresses: list[str], line: int | None
     ) -> str | None: ...
 
-    def closes(self, host: str, port: int, since: frozenset[str]) -> bool:
-        """Whether a connection must end, which was allowed when `since` had been called."""
+    def names_to_resolve(self, host: str, port: int, usable: Sequence[str]) -> list[str]:
+        """Those that a rule covers, and that may lead where `host` does."""
+
+    def rule_on_aliases(self, route: Route, line: int | None, pause: Pause) -> str | None: ...
+
+    def rule_again(self, route: Route, line: int | None) -> str | None:
+        """For a connection that is being made, as a tool call may have closed the network."""
+
+    def closes(self, route: Route) -> bool:
+        """Whether an open connection must end."""
 
     def tools_called(self) -> frozenset[str]: ...
