@@ -146,6 +146,19 @@ def test_what_is_over_the_budget_is_named_and_stays_in_the_workspace(open_gate):
     assert (session.workspace / "big").stat().st_size == 2000
 
 
+@pytest.mark.parametrize(
+    ("depth", "budget", "count"), [(1, "1KiB", 20), (3, "1KiB", 2), (40, "1GiB", 0)]
+)
+def test_long_names_count_against_the_budget(open_gate, depth, budget, count):
+    result = open_gate(f"budgets.action.artifacts = '{budget}'").run(
+        f"import os\nfor _ in range({depth}): os.mkdir('d' * 250); os.chdir('d' * 250)\n"
+        "for n in range(10, 30): open(str(n), 'w').close()"
+    )
+    assert (result.status, len(result.artifacts)) == ("ok", count)
+    assert (".../" in result.observation) == (count < 20)
+    assert len(result.observation) < 1000
+
+
 def test_the_command_works_on_the_users_files_and_saves_figures(actwarden, tmp_path):
     (tmp_path / "data").mkdir()
     (tmp_path / "data/in.txt").write_text("3")

@@ -116,6 +116,7 @@ READS = {
     "read natively": ("c('open', FILE, os.O_RDONLY)", EACCES),
     "read by a relative path": ("os.chdir(FOLDER)\nc('open', 'file', os.O_RDONLY)", EACCES),
     "read through /proc": ("open(f'/proc/self/fd/{os.open(FILE, os.O_PATH)}').read()", EACCES),
+    "open with no access": ("os.open(FILE, 3)", EACCES),
     "read with openat2": ("c('openat2', -100, FILE, bytes(24), 24)", ENOSYS),
     "list": ("os.listdir(FOLDER)", EACCES),
     "list attributes": ("os.listxattr(FILE)", ENOTSUP),
@@ -175,6 +176,13 @@ def test_another_sessions_files_are_out_of_reach(confined, session, name, tmp_pa
         for folder in (other.workspace, home):
             attempt = (READS | CHANGES)[name]
             try_on_files(session, folder, *attempt, tmp_path, leaves_trace=name in CHANGES)
+
+
+@pytest.mark.parametrize("link", ["cwd", "fd/1"])
+def test_another_sessions_worker_shows_nothing_of_itself(confined, session, link):
+    with confined.gate.session() as other:
+        attempt = program(f"os.readlink('/proc/{worker_of(other)[0]}/{link}')", {})
+        assert (session.run(attempt).stdout, python(attempt).stdout) == (f"{EACCES}\n", "0\n")
 
 
 def test_the_grants_themselves_work(confined, session):
@@ -245,6 +253,32 @@ def test_the_hosts_environment_is_not_inherited(session):
     # Nor is it left in the memory that workers are forked from.
     fork_server = value_of(session, "os.getppid()")
     assert SECRET.encode() not in Path(f"/proc/{fork_server}/environ").read_bytes()
+
+
+def test_a_workers_memory_holds_no_path_of_an_earlier_session(open_gate, tmp_path):
+    gate, name = open_gate(), uuid.uuid4().hex
+
+    def memory_of(session):
+        pid = worker_of(session)[0]
+        with open(f"/proc/{pid}/mem", "rb", buffering=0) as memory:
+            for line in Path(f"/proc/{pid}/maps").read_text().splitlines():
+                if line.split()[1] == "rw-p":
+                    start, end = (int(each, 16) for each in line.split()[0].split("-"))
+                    yield os.pread(memory.fileno(), end - start, start)
+
+    # Many and long, so that the next session's own paths would not overwrite them all.
+    for length in range(1, 200, 40):
+        with gate.session(workspace=tmp_path / ("x" * length) / name) as earlier:
+            assert any(name.encode() in each for each in memory_of(earlier))
+    assert not any(name.encode() in each for each in memory_of(gate.session()))
+
+
+def test_a_crash_leaves_no_core_dump(session):
+    pid = worker_of(session)[0]
+    assert resource.prlimit(pid, resource.RLIMIT_CORE) in ((0, 0), (1, 1))
+    assert int(Path(f"/proc/{pid}/coredump_filter").read_text(), 16) == 0
+    assert session.run(SEGFAULT).status == "crashed"
+    assert os.listdir(session.workspace) == []
 
 
 def test_no_descriptor_of_the_host_or_another_session_is_inherited(confined, session):
@@ -393,6 +427,8 @@ INSPECTION = {
     "trace": ("c('ptrace', 0x4206, PID, 0, 0)", EPERM),
     "read its environment": ("open(f'/proc/{PID}/environ').read()", EACCES),
     "read its command line": ("open(f'/proc/{PID}/cmdline').read()", EACCES),
+    "see its current folder": ("os.readlink(f'/proc/{PID}/cwd')", EACCES),
+    "see an open file": ("os.stat(f'/proc/{PID}/fd/1')", EACCES),
     "reopen its pipe": ("open(f'/proc/{PID}/fd/1', 'w')", EACCES),
 }
 

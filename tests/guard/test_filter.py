@@ -35,6 +35,7 @@ NEVER_RUN = """
     open_tree move_mount pivot_root chroot unshare setns setuid setgid setresuid setgroups capset
     bpf perf_event_open userfaultfd keyctl add_key request_key init_module finit_module reboot
     swapon syslog settimeofday clock_settime sethostname mlock mlockall sync syncfs vmsplice iopl
+    sendfile splice tee copy_file_range
 """.split()  # noqa: SIM905
 
 
@@ -147,6 +148,10 @@ def test_no_dangerous_call_is_ever_allowed(machine, variant):
         ("sendto", (0, 0, 0, 0, 0), (0, 0, 0, 0, 2**32)),
         ("socketpair", (1, 1), (1, 5)),
         ("mmap", (0, 0, 0, 0x22), (0, 0, 0, 0x40022)),
+        ("mmap", (0, 0, 0, 0x01), (0, 0, 0, 0x21)),
+        ("mmap", (0, 0, 0, 0x03), (0, 0, 0, 0x23)),
+        ("mremap", (0, 0, 0, 1), (0, 0, 0, 5)),
+        ("openat", (0, 0, os.O_RDWR), (0, 0, 3)),
         ("futex", (0, 128), (0, 128 | 6)),
         ("renameat2", (0, 0, 0, 0, 1), (0, 0, 0, 0, 4)),
     ],

@@ -1,8 +1,10 @@
 """Grants that would undo the confinement are refused at start."""
 
 import os
+import sys
 import sysconfig
 import tempfile
+import types
 from pathlib import Path
 
 import pytest
@@ -54,6 +56,33 @@ def test_a_writable_path_with_the_hosts_code_is_refused(tmp_path, monkeypatch):
     for path in (tmp_path, library / "msgspec", Path(actwarden.__file__).parent / "rules"):
         with pytest.raises(PolicyError, match="from which the host loads code"):
             Gate(policy(f"files.write = ['{path}']"))
+
+
+def test_so_is_one_with_the_environments_programs_or_settings(tmp_path, monkeypatch):
+    (tmp_path / "data").mkdir()
+    (tmp_path / "pyvenv.cfg").touch()
+    monkeypatch.setattr(sys, "prefix", str(tmp_path))
+    for path in (
+        Path(sys.executable).parent,
+        os.path.realpath(sys.executable),
+        tmp_path / "pyvenv.cfg",
+    ):
+        with pytest.raises(PolicyError, match="from which the host loads code"):
+            Gate(policy(f"files.write = ['{path}']"))
+    assert Gate(policy(f"files.write = ['{tmp_path}/data']")).check("1").allowed
+
+
+def test_so_is_one_with_a_loaded_package_or_a_place_where_python_will_look(tmp_path, monkeypatch):
+    for name in ("package/data", "later"):
+        (tmp_path / name).mkdir(parents=True)
+    package = types.ModuleType("package")
+    package.__file__ = str(tmp_path / "package/__init__.py")
+    monkeypatch.setitem(sys.modules, "package", package)
+    monkeypatch.setattr(sys, "path", [*sys.path, str(tmp_path / "later/code.zip")])
+    for name in ("package", "later"):
+        with pytest.raises(PolicyError, match="from which the host loads code"):
+            Gate().session(workspace=tmp_path / name)
+    assert Gate().session(workspace=tmp_path / "package/data").check("1").allowed
 
 
 def test_a_missing_path_is_named(tmp_path):

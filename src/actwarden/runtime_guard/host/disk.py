@@ -81,7 +81,7 @@ class DiskAccount:
         total += folders.measure(*self._roots).total_bytes
         # The kernel shows no size for a deleted file that is only mapped. While there is one, all
         # that the file systems grew by and that nothing else explains is put down to it.
-        unexplained = self._total + rise - total
+        unexplained = max(self._total + rise - total, self._hidden)
         is_hiding = unexplained > 0 and (not complete or self._only_maps_any(everyone, deleted))
         self._hidden = unexplained if is_hiding else 0
         self._total = total + self._hidden

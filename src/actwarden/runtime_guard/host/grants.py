@@ -119,7 +119,9 @@ def _code_in_reach(writable: Path) -> Iterator[Path]:
     """The files and folders that decide what this Python runs. Some need not exist yet."""
     base = {"base": sys.base_prefix, "platbase": sys.base_exec_prefix}
     programs = [sysconfig.get_path("scripts"), sysconfig.get_path("scripts", vars=base)]
-    programs += [os.path.dirname(each) for each in (sys.executable, _real(sys.executable))]
+    programs += [
+        os.path.dirname(each) for each in (sys.executable, os.path.realpath(sys.executable))
+    ]
     whole = [*libraries(), *system_readable(), *map(_real, (*programs, Path(__file__).parents[2]))]
     yield from (each for each in whole if each.is_relative_to(writable))
     yield from (each for each in whole if writable.is_relative_to(each))

@@ -94,7 +94,7 @@ class Supervision:
             holders = [each.pid for each in (group.worker, group.checkpoint) if each]
             self._worker.limit_file_size(disk.open(holders))
         self._meter = Meter(budgets, group, halt)
-        self._disk = disk and DiskWatch(disk, group, self._meter, halt)
+        self._disk = None if disk is None else DiskWatch(disk, group, self._meter, halt)
         self._gatekeeper = Gatekeeper(sandbox.syscall_names, group, self._meter)
 
     def run(self, action: messages.Run, desk: Service, *, checkpoint: bool) -> Report:

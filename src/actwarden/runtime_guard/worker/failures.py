@@ -20,7 +20,11 @@ _CAUSE_BY_ERRNO: dict[int | None, Cause] = {
     errno.EMFILE: "open_files",
 }
 # What a thread's stack and a native library say when the address space is used up.
-_NO_ROOM = ("can't start new thread", "failed to map segment from shared object")
+_NO_ROOM = (
+    "can't start new thread",
+    "failed to map segment from shared object",
+    "Failed to launch worker thread",
+)
 _LONGEST_CHAIN = 100
 
 
@@ -59,10 +63,8 @@ def _cause(error: BaseException) -> Cause:
         return "refusal"
     if isinstance(error, OSError) and isinstance(error.errno, int):
         return _CAUSE_BY_ERRNO.get(error.errno, "raised")
-    if isinstance(error, RuntimeError | ImportError | OSError):
-        message = text_of(error, str)
-        return "memory" if any(words in message for words in _NO_ROOM) else "raised"
-    return "raised"
+    message = text_of(error, str)
+    return "memory" if any(words in message for words in _NO_ROOM) else "raised"
 
 
 def _own_traceback(error: BaseException, origins: Origins) -> str:

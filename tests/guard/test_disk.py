@@ -1,0 +1,161 @@
+"""The disk budget counts files without a name, and holds however many files there are."""
+
+import os
+import threading
+import time
+
+import pyseccomp
+import pytest
+
+from actwarden.runtime_guard import folders
+from actwarden.runtime_guard.host.disk import DiskAccount
+
+from support import SEGFAULT, eventually, rules, stat_fields, value_of, worker_of
+
+SET_UP = """
+import ctypes, os, tempfile, threading, time
+libc, kept, block = ctypes.CDLL(None), [], bytes(2**20)
+def named():
+    file = tempfile.NamedTemporaryFile(dir='.', delete=False, buffering=0)
+    file.write(block)
+    return file
+def temporary():
+    kept.append(tempfile.TemporaryFile(buffering=0))
+    kept[-1].write(block)
+def deleted():
+    kept.append(named())
+    os.remove(kept[-1].name)
+def replaced():
+    kept.append(named())
+    os.replace(tempfile.mkstemp(dir='.')[1], kept[-1].name)
+def by_path():
+    with named() as file:
+        kept.append(os.open(file.name, os.O_PATH))
+        os.remove(file.name)
+def mapped():
+    with named() as file:
+        libc.mmap(None, 4096, 1, 1, file.fileno(), ctypes.c_long(0))
+        os.remove(file.name)
+def folders():
+    os.makedirs(path := 'd/' * 256)
+    kept.append(os.open(path, os.O_RDONLY))
+    os.removedirs(path)
+"""
+WAYS = ["temporary", "deleted", "replaced", "by_path", "folders"]
+
+
+@pytest.fixture
+def session(open_gate):
+    opened = open_gate("budgets.session.disk = '4MiB'").session()
+    value_of(opened, SET_UP)
+    return opened
+
+
+def assert_over(result):
+    assert (result.status, rules(result)[0]) == ("over_budget", "budgets.session.disk")
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_what_is_deleted_and_still_held_is_counted(session, way):
+    assert session.run(f"{way}(), {way}()").status == "ok"
+    assert_over(session.run(f"{way}(), {way}(), {way}()"))
+    # The rollback has let go of those three, and of no more.
+    assert session.run(f"{way}()").status == "ok"
+    assert_over(session.run(f"{way}(), {way}()"))
+
+
+@pytest.mark.parametrize("way", [*WAYS, "mapped"])
+def test_it_is_counted_while_the_action_runs(session, way):
+    assert_over(session.run(f"for _ in range(200): {way}()\ntime.sleep(20)"))
+
+
+def test_a_deleted_file_that_is_only_mapped_stays_charged(session):
+    """Deleting it in a later action, when the file system does not grow, must give nothing back."""
+    session.run(
+        "with named() as file:\n    file.write(block * 2)\n"
+        "    libc.mmap(None, 4096, 1, 1, file.fileno(), ctypes.c_long(0))"
+    )
+    session.run("os.remove(file.name)")
+    assert_over(session.run("named(), named()"))
+
+
+def test_temporary_files_that_are_closed_cost_nothing(session):
+    code = "for _ in range(10):\n    temporary(), temporary(), temporary(), kept.clear()"
+    assert session.run(code).status == "ok"
+    value_of(session, "temporary(), temporary(), temporary()")
+    assert session.run("kept.clear(), named(), named(), named(), time.sleep(0.1)").status == "ok"
+    session.reset()
+    assert_over(session.run("open('f', 'wb').write(bytes(2**21))"))
+
+
+def test_a_temporary_file_can_be_mapped(session):
+    code = "import mmap\ntemporary()\nm = mmap.mmap(kept[0].fileno(), 0)\nkept.clear()\nm[0] = 1"
+    assert session.run(code).status == "ok"
+
+
+def test_files_that_only_the_checkpoint_holds_are_counted(session):
+    value_of(session, "kept += [tempfile.TemporaryFile(buffering=0) for _ in range(200)]")
+    assert_over(session.run("while kept: kept.pop().write(block)\ntime.sleep(20)"))
+
+
+def test_files_are_counted_after_the_main_thread_has_ended(session):
+    writer = "lambda: (time.sleep(0.05), [temporary() for _ in range(200)], time.sleep(20))"
+    leave = f"libc.syscall({pyseccomp.resolve_syscall(pyseccomp.Arch.NATIVE, 'exit')}, 0)"
+    assert_over(session.run(f"threading.Thread(target={writer}).start()\n{leave}"))
+
+
+@pytest.mark.parametrize("when", ["before", "after_in_child"])
+def test_what_a_fork_hook_writes_during_recovery_is_charged(session, when):
+    hook = "lambda: os.path.exists('go') and (os.remove('go'), named(), named(), named())"
+    value_of(session, f"os.register_at_fork({when}={hook})")
+    assert session.run(f"open('go', 'w').close()\n{SEGFAULT}").state == "rolled_back"
+    assert len(os.listdir(session.workspace)) == 3
+    assert_over(session.run("named(), named()"))
+
+
+def test_a_fork_hook_that_keeps_writing_is_stopped(session):
+    hook = "lambda: ([temporary() for _ in range(200)], time.sleep(20))"
+    result = session.run(f"os.register_at_fork(after_in_child={hook})")
+    # Ending the copy that writes is enough.
+    assert result.usage.wall_seconds < 20
+    assert value_of(session, "len(kept)") == 0
+
+
+@pytest.fixture
+def slow_walks(monkeypatch):
+    """Walks that start while it is clear wait until it is set, as if among countless files."""
+    release, measure = threading.Event(), folders.measure
+    release.set()
+    monkeypatch.setattr(folders, "measure", lambda *roots: release.wait(60) and measure(*roots))
+    yield release
+    release.set()
+
+
+def test_nothing_is_written_while_the_files_are_counted(open_gate, slow_walks):
+    session = open_gate("budgets.session.disk = '4MiB'", tools={"go": slow_walks.clear}).session()
+    value_of(session, SET_UP)
+    worker, _ = worker_of(session)
+    counts = []
+
+    def watch():
+        eventually(lambda: not slow_walks.is_set() and stat_fields(worker)[0] == "T")
+        for _ in range(2):
+            counts.append(len(os.listdir(session.workspace)))
+            time.sleep(0.1)
+        slow_walks.set()
+
+    threading.Thread(target=watch).start()
+    assert_over(session.run("go()\nfor _ in range(1000): named(), time.sleep(0.002)"))
+    assert counts[0] == counts[1]
+
+
+def test_what_others_write_to_the_file_system_is_not_charged(open_gate, tmp_path, monkeypatch):
+    counts, count = [], DiskAccount.is_overdrawn
+    monkeypatch.setattr(DiskAccount, "is_overdrawn", lambda *a: counts.append(1) or count(*a))
+
+    def neighbour():
+        with (tmp_path / "large").open("wb", buffering=0) as file:
+            eventually(lambda: file.write(bytes(2**20)) and len(counts) > 2)
+
+    gate = open_gate("budgets.session.disk = '1MiB'", tools=[neighbour])
+    assert value_of(gate, "open('f', 'w').write('x'), neighbour()") == (1, None)
