@@ -30,6 +30,8 @@ CASES = {
         ["orders", ""],
         ["Users", "users ", "\uff55sers", "users\0", 1],
     ),
+    "one_of = ['a', 1]": (["a", 1, ["a", 1]], ["b", 2], ["A", "1", " 1.0", True, NAN]),
+    "one_of = ['7', 1, false]": (["7", False], ["b", 2, ""], [7, 0, "False", True]),
     "one_of = ['a', 'c']": (["a", ["a", "c"]], ["b"], ["A", 1, True, NAN]),
     "one_of = [1, 2.5]": ([1, 1.0, Decimal("2.50")], [2, Decimal(2)], ["1", True, NAN]),
     "range.min = 999.99": (
@@ -184,7 +186,7 @@ def test_a_link_that_leads_out_of_a_folder_or_into_it_is_odd(tmp_path):
 
 
 LISTS = {
-    "one_of": ["a", "private", 1, 0.1, True],
+    "one_of": ["a", "private", "users", "1"],
     "glob": ["private/*", "*@example.com", "/srv/*", "a"],
     "email_domain": ["example.com", "*.corp.org", "a.org"],
     "url_host": ["example.com", "localhost", "::1"],

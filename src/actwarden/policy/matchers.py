@@ -111,16 +111,20 @@ class _Choices:
         self._truths = {each for each in values if type(each) is bool}
         self._numbers = {each for each in values if numeric.is_number(each)}
         self._are_plain = all(map(numeric.is_plain, self._numbers))
+        is_mixed = sum(map(bool, (self._texts, self._truths, self._numbers))) > 1
+        self._as_numbers = {*map(_as_number, values)} - {None} if is_mixed else set()
 
     def include(self, item: object, text: str | None) -> Answer:
-        answers: list[Answer] = []
-        if self._texts:
-            answers.append(None if text is None else self._include_text(item, text))
-        if self._truths:
-            answers.append(item in self._truths if type(item) is bool else None)
-        if self._numbers:
-            answers.append(self._include_number(item))
-        return _any(answers)
+        """A value is judged by the entries of its own type, and cannot be if there are none."""
+        if text is not None:
+            answer = self._include_text(item, text) if self._texts else None
+        elif type(item) is bool:
+            answer = item in self._truths if self._truths else None
+        else:
+            answer = self._include_number(item) if self._numbers else None
+        if answer is False and self._as_numbers and _as_number(text or item) in self._as_numbers:
+            return None  # A tool may take "1.0" or True for the 1 in the list.
+        return answer
 
     def _include_text(self, item: object, text: str) -> Answer:
         if text in self._texts:
@@ -259,6 +263,16 @@ def _text(value: object) -> str | None:
     if not isinstance(text, str) or len(text) > MAX_TEXT or _UNCLEAR_CHARACTER.search(text):
         return None
     return text
+
+
+def _as_number(value: Any) -> float | None:
+    if isinstance(value, str):
+        value = folded_argument(value)
+        value = {"true": 1, "false": 0}.get(value, value)
+    try:
+        return float(value)
+    except (TypeError, ValueError, OverflowError):
+        return None
 
 
 def _any(answers: Iterable[Answer]) -> Answer:

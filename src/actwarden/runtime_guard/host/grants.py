@@ -122,7 +122,7 @@ def _code_in_reach(writable: Path) -> Iterator[Path]:
     programs += [
         os.path.dirname(each) for each in (sys.executable, os.path.realpath(sys.executable))
     ]
-    whole = [*libraries(), *system_readable(), *map(_real, (*programs, Path(__file__).parents[2]))]
+    whole = [*libraries(), *system_readable(), *map(_real, programs), _real(__file__).parents[2]]
     yield from (each for each in whole if each.is_relative_to(writable))
     yield from (each for each in whole if writable.is_relative_to(each))
     searched = [*(entry or "." for entry in sys.path), os.path.join(sys.prefix, "pyvenv.cfg")]
