@@ -288,7 +288,7 @@ def test_a_stub_has_the_signature_and_the_docstring_but_no_secret(with_tools):
         "async search(query: str, /, limit: int = 5, *tags: Tag, api_key=..., db=..., sort=('a',), "
         "max_tokens=9, client=...) -> list[dict[str, int]]    Finds pages."
     ).replace(" ", "") in "".join(shown.split()).replace(",)->", ")->")
-    assert "currency=..." in shown
+    assert "bound(city, *, token=...)" in shown
     assert (
         value_of(session, "import inspect\ninspect.signature(search).parameters['limit'].default")
         == 5

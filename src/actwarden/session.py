@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import inspect
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple, Self
 
@@ -12,7 +12,7 @@ from actwarden import forking, outcomes
 from actwarden.analyzers import Bindings
 from actwarden.approvals import Approvals
 from actwarden.checking import Checked, require_text
-from actwarden.findings import Verdict
+from actwarden.findings import Finding, Verdict
 from actwarden.instructions import instructions
 from actwarden.ledger import Ledger
 from actwarden.provisions import Provisions
@@ -31,6 +31,8 @@ from actwarden.services import Services
 from actwarden.streaming import OnOutput, Relay, contained
 from actwarden.telemetry.recorder import ActionRecorder, Circumstances
 from actwarden.turns import Attempt, Turns, inside_an_action
+
+_Findings = list[Callable[[], Sequence[Finding]]]
 
 
 class _Caller(NamedTuple):
@@ -146,14 +148,30 @@ class Session:
         with self._taking_turn(attempt):
             ledger = self._ledger
             with self._services.recorder.action(ledger.session_id, ledger.attempts + 1) as record:
-                result = self._check_and_run(code, attempt, caller, record)
-                ledger.denials += any(map(outcomes.is_refusal, result.findings))
+                with self._counting_denial() as findings:
+                    result = self._check_and_run(code, attempt, caller, record, findings)
+                    findings.append(lambda: result.findings)
                 record.conclude(result)
         self._services.restock()  # Not earlier, when it would slow this action down.
         return result
 
+    @contextlib.contextmanager
+    def _counting_denial(self) -> Iterator[_Findings]:
+        """Counts the action if any of these has a refusal, even if the block then raises."""
+        sources: _Findings = []
+        try:
+            yield sources
+        finally:
+            found = (finding for source in sources for finding in source())
+            self._ledger.denials += any(map(outcomes.is_refusal, found))
+
     def _check_and_run(
-        self, code: str, attempt: Attempt, caller: _Caller, record: ActionRecorder
+        self,
+        code: str,
+        attempt: Attempt,
+        caller: _Caller,
+        record: ActionRecorder,
+        findings: _Findings,
     ) -> Result:
         policy, provisions, halt = self._services.policy, self._provisions, attempt.halt
         if provisions.tools is not self._delivered.tools:
@@ -175,6 +193,7 @@ class Session:
             self._services.approver, seconds, halt, caller.event_loop, record.approval
         )
         referee = Referee(self._services, self._ledger, checked, provisions.tools, approvals, halt)
+        findings.append(lambda: referee.findings)
         if not referee.admit():
             return outcomes.refused(referee.findings, code, earlier)
         if checked.empty:
@@ -183,6 +202,7 @@ class Session:
             provisions.tools,
             self._ledger.tool_allowance(),
             self._services.tool_judge.timeout,
+            self._services.tool_judge.judged_keys,
             self._handles,
             caller.event_loop,
             record.tool_call,

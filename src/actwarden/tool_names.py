@@ -21,7 +21,7 @@ class ToolNames:
 
     def vet(self, tools: Mapping[str, Tool]) -> None:
         """When tools are given. More may follow, so only likely misspellings are reported."""
-        signatures = {name: tool.signature for name, tool in tools.items()}
+        signatures = {name: tool.binding.whole for name, tool in tools.items()}
         if problems := list(self._judge.unknown_arguments(signatures)):
             raise PolicyError(*problems)
         for problem, advice in self._judge.unknown_tools(tools):

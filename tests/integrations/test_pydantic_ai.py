@@ -105,8 +105,8 @@ def test_a_fields_other_name_does_not_pass_a_rule(open_gate, paid):
         "await settle({'amount_due': 1, 'amountDue': 5000})",
         "await pay(amountDue=5)",
     ).seen
-    assert flat.endswith("Give amount_due as 'amountDue'.")
-    assert nested.endswith("Give order['amount_due'] as 'amountDue'.")
+    assert "Refused (flat" in flat
+    assert "Refused (nested" in nested
     assert paid == [5]
 
 

@@ -100,7 +100,14 @@ def _function_for(tool: BaseTool, invocation: InvocationContext | None) -> commo
             _log.warning("ADK does not record the actions of %s when code calls it.", tool.name)
         return result
 
-    return common.function_from_schema(tool.name, tool.description, _schema(tool), call)
+    return common.function_from_schema(
+        tool.name,
+        tool.description,
+        _schema(tool),
+        call,
+        may_alias=True,
+        behind=getattr(tool, "func", None),
+    )
 
 
 def _schema(tool: BaseTool) -> Mapping[str, Any] | None:

@@ -103,7 +103,9 @@ def _function_for(tool: FunctionTool, outer: FunctionInvocationContext | None) -
             return _plain(await tool.invoke(arguments=arguments, context=context))
         return _plain(await tool.invoke(arguments=arguments, context=context, skip_parsing=True))
 
-    return common.function_from_schema(tool.name, tool.description, tool.parameters(), call)
+    return common.function_from_schema(
+        tool.name, tool.description, tool.parameters(), call, may_alias=True, behind=tool.func
+    )
 
 
 def _plain(value: object) -> object:

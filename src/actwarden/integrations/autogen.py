@@ -98,4 +98,11 @@ def _function_for(tool: Tool) -> common.Function:
             raise
 
     schema = tool.schema.get("parameters")
-    return common.function_from_schema(tool.name, tool.description, schema, call)
+    return common.function_from_schema(
+        tool.name,
+        tool.description,
+        schema,
+        call,
+        may_alias=True,
+        behind=getattr(tool, "_func", None),
+    )

@@ -1,11 +1,14 @@
 """What the adapters share: texts, names, and functions that stand for a framework's tools."""
 
+import collections
 import contextlib
 import dataclasses
 import datetime
 import decimal
 import enum
+import functools
 import inspect
+import ipaddress
 import keyword
 import math
 import pathlib
@@ -15,6 +18,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import pydantic
+import pydantic_core
 
 from actwarden import Artifact, Gate, ObjectRepr, Record, Result, Session, SessionPool
 from actwarden.integrations import json_schemas
@@ -25,6 +29,14 @@ Function = Callable[..., Any]
 CODE_PARAMETER = "The Python source to run, without a Markdown fence."
 _BUILT_IN = ("final_answer", "__builtins__", "__debug__")
 _PICTURE_STARTS = {"image/png": b"\x89PNG\r\n\x1a\n", "image/jpeg": b"\xff\xd8\xff"}
+_PYDANTIC_SCALARS = (
+    bytes,
+    datetime.timedelta,
+    ipaddress.IPv4Address,
+    ipaddress.IPv6Address,
+    ipaddress.IPv4Network,
+    ipaddress.IPv6Network,
+)
 _MOST_PICTURES = 8
 _LARGEST_PICTURE = 3 * 2**20
 
@@ -106,13 +118,21 @@ def function_from_schema(
     call: Callable[[dict[str, Any]], Any],
     *,
     returns: Mapping[str, Any] | None = None,
+    may_alias: bool = False,
+    behind: object = None,
 ) -> Function:
     """A function with the parameters of a JSON Schema, which is async if `call` is.
 
     `call` gets the arguments that were given, under the schema's names. Code and the policy use
     `python_name` of each: `from` is `from_`. `returns` is the schema of the result.
+
+    `may_alias` says that a field may have names that the schema does not show, as in pydantic.
+    `behind` is the function that `call` reaches: the keywords that a partial binds there are not
+    offered to code.
     """
     fields, is_open = json_schemas.arguments_of(schema or {})
+    fixed = _bound_keywords(behind)
+    fields = [field for field in fields if field.name not in fixed]
     renamed = _parameter_names([field.name for field in fields])
     by_name = {renamed[field.name]: field for field in fields}
     kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
@@ -121,6 +141,9 @@ def function_from_schema(
         for identifier, field in sorted(by_name.items(), key=lambda each: not each[1].required)
     ]
     rest = _unused("others", by_name)
+    parameters += [
+        inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None) for name in fixed
+    ]
     parameters += [inspect.Parameter(rest, inspect.Parameter.VAR_KEYWORD)] * is_open
     result = json_schemas.result_of(returns) if returns else None
     shown = result.annotation if result else inspect.Signature.empty
@@ -132,10 +155,19 @@ def function_from_schema(
         # Under its other name, an argument would slip past the rules about it.
         if clash := next((key for key in others if key in renamed), None):
             raise TypeError(f"Give {clash!r} as {renamed[clash]}.")
-        fields_given = ((by_name[identifier], value) for identifier, value in bound.items())
+        fields_given = ((by_name[key], value) for key, value in bound.items() if key not in fixed)
         named = {f.name: value for f, value in fields_given if not f.is_left_out(value)}
         json_schemas.require_listed_keys(named | others, schema or {})
         return named | others
+
+    def beyond_rules(arguments: dict[str, Any], key: str) -> bool:
+        path = key.split(".")
+        first, *path = path[1:] if path[0] == rest and path[1:] else path
+        sent = {by_name[n].name: value for n, value in arguments.items() if n in by_name}
+        path.insert(0, by_name[first].name if first in by_name else first)
+        return first not in fixed and json_schemas.may_read_otherwise(
+            sent | arguments.get(rest, {}), path, schema or {}, may_alias
+        )
 
     def function(*args: Any, **kwargs: Any) -> Any:
         return call(given(args, kwargs))
@@ -150,8 +182,24 @@ def function_from_schema(
     parts = ["\n    ".join([title, *lines]) for title, lines in sections.items() if lines]
     made.__doc__ = "\n\n".join(filter(None, [inspect.cleandoc(description or ""), *parts]))
     made.__name__ = made.__qualname__ = python_name(name)
-    vars(made)["__signature__"] = signature
-    return made
+    vars(made).update(__signature__=signature, _actwarden_beyond_rules=beyond_rules)
+    return with_keywords(made, fixed)
+
+
+def with_keywords(function: Function, fixed: Mapping[str, Any]) -> Function:
+    """A partial, if there is anything to bind, with the function's name and docstring."""
+    if not fixed:
+        return function
+    bound = functools.partial(function, **fixed)
+    vars(bound).update(__name__=function.__name__, __doc__=function.__doc__)
+    return bound
+
+
+def _bound_keywords(function: Any) -> dict[str, Any]:
+    if isinstance(function, functools.partial):
+        named = {key: value for key, value in function.keywords.items() if python_name(key) == key}
+        return _bound_keywords(function.func) | named
+    return _bound_keywords(function.__wrapped__) if hasattr(function, "__wrapped__") else {}
 
 
 def jsonable(value: object) -> Any:
@@ -164,9 +212,10 @@ def jsonable(value: object) -> Any:
         return jsonable(vars(value))
     # What a tool has returned is passed back as its own class.
     if isinstance(value, pydantic.BaseModel):
-        return value.model_dump(mode="json", by_alias=True)
-    if dataclasses.is_dataclass(value) and not isinstance(value, ObjectRepr):
-        return {f.name: jsonable(getattr(value, f.name)) for f in dataclasses.fields(value)}
+        return _model_as_json(value)
+    if dataclasses.is_dataclass(value) and not isinstance(value, ObjectRepr | type):
+        names = (field.name for field in dataclasses.fields(value))
+        return {name: jsonable(getattr(value, name)) for name in names if not name.startswith("_")}
     if isinstance(value, enum.Enum):
         return jsonable(value.value)
     if isinstance(value, dict):
@@ -185,6 +234,32 @@ def jsonable(value: object) -> Any:
         if type(plain) is not type(value):  # A longdouble gives itself.
             return jsonable(plain)
     raise TypeError(f"This tool takes JSON, and a {type(value).__name__} has no such form.")
+
+
+def _model_as_json(model: pydantic.BaseModel) -> Any:
+    """What the action saw of it. `model_dump` would also open what stands behind a handle."""
+    kind = type(model)
+    if isinstance(model, pydantic.RootModel):
+        return _field_as_json(model.root)
+    names = {n: f.serialization_alias or n for n, f in kind.model_fields.items() if not f.exclude}
+    names |= {n: f.alias or n for n, f in kind.model_computed_fields.items()}
+    fields = [(key, getattr(model, name)) for name, key in names.items() if name[0] != "_"]
+    # An extra key must not replace a field that a rule has judged.
+    extra = [(key, each) for key, each in (model.model_extra or {}).items() if key[:1] != "_"]
+    return {key: _field_as_json(each) for key, each in dict(extra + fields).items()}
+
+
+def _field_as_json(value: object) -> Any:
+    """As `jsonable`, with the further types that pydantic can read back."""
+    if isinstance(value, dict):
+        keyed = {str(_field_as_json(key)): _field_as_json(each) for key, each in value.items()}
+        return keyed if len(keyed) == len(value) else jsonable(value)
+    if isinstance(value, list | tuple | set | frozenset | collections.deque):
+        return [_field_as_json(each) for each in value]
+    is_open_url = isinstance(value, pydantic.AnyUrl) and not (value.username or value.password)
+    if is_open_url or isinstance(value, _PYDANTIC_SCALARS):
+        return pydantic_core.to_jsonable_python(value)
+    return jsonable(value)
 
 
 def _parameter_names(names: list[str]) -> dict[str, str]:

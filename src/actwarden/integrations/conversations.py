@@ -2,12 +2,13 @@
 
 import contextlib
 import contextvars
+import functools
 import inspect
 from collections.abc import Hashable, Iterator, Mapping
 from typing import Any
 
 from actwarden import Session, SessionPool
-from actwarden.integrations.common import Function
+from actwarden.integrations.common import Function, with_keywords
 
 _current: contextvars.ContextVar[Mapping[str, Function]] = contextvars.ContextVar("tools")
 
@@ -27,11 +28,14 @@ def session_with(
 
 
 def _stand_in(name: str, like: Function) -> Function:
+    if isinstance(like, functools.partial):
+        return with_keywords(_stand_in(name, like.func), like.keywords)
+
     async def call(*args: Any, **kwargs: Any) -> Any:
         if name not in (tools := _current.get({})):
             raise NameError(f"there is no tool named {name!r} now")
         return await tools[name](*args, **kwargs)
 
     call.__doc__ = like.__doc__
-    vars(call)["__signature__"] = inspect.signature(like)
+    vars(call).update(vars(like), __signature__=inspect.signature(like))
     return call

@@ -1,6 +1,7 @@
 """Reads a tool's JSON Schema as Python parameters. Values are for the tool to validate."""
 
 import inspect
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -13,6 +14,13 @@ Schema = Mapping[str, Any]
 # A schema can refer to itself.
 _DEEPEST = 4
 _COMBINING = ("allOf", "anyOf", "oneOf")
+_JSON_START = re.compile(r'\s*+(?:\[\s*+["\d\[\]{tfn-]|\{\s*+["}]|null\s*+\Z)')
+_USUAL_FORMS = {
+    "date": re.compile(r"\d{4}-\d\d-\d\d"),
+    "date-time": re.compile(r"\d{4}-\d\d-\d\dT.+"),
+    "uuid": re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"),
+}
+_FORMATS = tuple(_USUAL_FORMS)
 _TYPES = {
     "string": "str",
     "integer": "int",
@@ -78,6 +86,46 @@ def require_listed_keys(arguments: Mapping[str, Any], schema: Schema) -> None:
     A schema shows only one of a pydantic field's names.
     """
     _require_listed(arguments, [schema, {"additionalProperties": True}], schema, "")
+
+
+def may_read_otherwise(value: object, path: list[str], schema: Schema, may_alias: bool) -> bool:
+    """Whether validation might give the tool something else at `path` than `value` has there."""
+    schemas: list[object] = [schema]
+    for step in path:
+        value = vars(value) if isinstance(value, Record) else value
+        if not isinstance(value, Mapping):
+            return False
+        forms = [*_forms(schemas, schema, set())]
+        tables = [_table(form, "properties") for form in forms]
+        listed = {name for table in tables for name in table}
+        # A key that is not listed may be a second name of one that is.
+        has_others = bool(listed) and not listed.issuperset(value)
+        if has_others and (may_alias or step not in value):
+            return True
+        if may_alias and listed and step not in listed:
+            return True
+        schemas = [table[step] for table in tables if step in table]
+        schemas = schemas or [each for form in forms for each in _unlisted_schemas(form)]
+        value = value.get(step)
+    forms = [*_forms(schemas, schema, set())]
+    if not isinstance(value, list | tuple | set | frozenset):
+        return _may_be_parsed([value], forms)
+    inner = [each for form in forms for each in _item_schemas(form)]
+    return _may_be_parsed(value, [*_forms(inner, schema, set())])
+
+
+def _may_be_parsed(values: Iterable[object], forms: list[Schema]) -> bool:
+    """Frameworks read text as a number, a date or JSON, where the schema has a place for that."""
+    kinds = {kind for form in forms for kind in _types(form)}
+    usual = [_USUAL_FORMS[name] for form in forms if (name := form.get("format")) in _FORMATS]
+    takes_json = bool(kinds & {"array", "object", "null"})
+    return any(
+        (kinds and "string" not in kinds)
+        or (takes_json and _JSON_START.match(text))
+        or (usual and not any(each.fullmatch(text) for each in usual))
+        for text in values
+        if isinstance(text, str)
+    )
 
 
 def _require_listed(value: object, schemas: list[object], root: Schema, path: str) -> None:

@@ -122,6 +122,9 @@ def _function(tool: BaseTool) -> Function:
         )
 
     def completed(arguments: dict[str, Any]) -> dict[str, Any]:
+        if isinstance(kind := arguments.get("type"), str) and kind == "tool_call":
+            # LangChain would take the real arguments from `args`, where no rule looks.
+            raise TypeError("A LangChain tool cannot be given type='tool_call'.")
         given = jsonable(arguments) if isinstance(tool.args_schema, dict) else arguments
         return {**given, **dict.fromkeys(wanting, _runtime.get())}
 
@@ -133,4 +136,11 @@ def _function(tool: BaseTool) -> Function:
 
     schema = convert_to_openai_tool(tool)["function"].get("parameters")
     only_async = coroutine is not None and plain is None
-    return function_from_schema(tool.name, tool.description, schema, acall if only_async else call)
+    return function_from_schema(
+        tool.name,
+        tool.description,
+        schema,
+        acall if only_async else call,
+        may_alias=True,
+        behind=own,
+    )

@@ -1,5 +1,6 @@
 """LlamaIndex: `code_act_agent(gate, tools=[...], llm=llm)` makes a `CodeActAgent`."""
 
+import functools
 import inspect
 import uuid
 from collections.abc import Iterable
@@ -76,7 +77,12 @@ def _named(tool: BaseTool | Function) -> tuple[str, Function]:
     description = tool.metadata.description
     if description.startswith(f"{name}("):  # The signature, which the stub has already.
         description = description.partition("\n")[2]
-    return name, function_from_schema(name, description, schema, acall if is_async else call)
+    behind = None
+    if isinstance(tool, FunctionTool):
+        behind = functools.partial(tool.real_fn, **tool.partial_params)
+    return name, function_from_schema(
+        name, description, schema, acall if is_async else call, may_alias=True, behind=behind
+    )
 
 
 def _value(tool: BaseTool, output: ToolOutput) -> Any:

@@ -97,7 +97,9 @@ class _Calls:
 
         required = [name for name in schema.get("required", ()) if name not in defaults]
         shown = {**schema, "required": required}
-        return common.function_from_schema(tool.qualified_name, tool.description, shown, call)
+        return common.function_from_schema(
+            tool.qualified_name, tool.description, shown, call, may_alias=True
+        )
 
     async def _invoke(self, tool: FunctionTool, arguments: str) -> Any:
         assert self._outer is not None

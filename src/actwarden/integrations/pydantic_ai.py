@@ -130,10 +130,23 @@ class _CodeToolset(WrapperToolset[Any]):
 
             schema = tool.parameters_json_schema
             return common.function_from_schema(
-                name, tool.description, schema, call, returns=tool.return_schema
+                name,
+                tool.description,
+                schema,
+                call,
+                returns=tool.return_schema,
+                may_alias=True,
+                behind=_function_behind(tools[name]),
             )
 
         return common.by_python_name((n, function_for(n, t.tool_def)) for n, t in tools.items())
+
+
+def _function_behind(tool: ToolsetTool[Any]) -> object:
+    while (source := getattr(tool, "source_tool", None)) is not None:
+        tool = source
+    schema = getattr(getattr(tool, "call_func", None), "__self__", None)
+    return getattr(schema, "function", None)
 
 
 def _suits_code(tool: ToolDefinition, ctx: RunContext[Any]) -> bool:

@@ -163,7 +163,8 @@ def _by_keyword(tool: Any) -> Function:
     def call(*args: Any, **kwargs: Any) -> Any:
         return _plain(tool(**signature.bind(*args, **kwargs).arguments))
 
-    call.__doc__, vars(call)["__signature__"] = function.__doc__, signature
+    call.__doc__ = function.__doc__
+    vars(call).update(vars(function), __signature__=signature)
     return call
 
 

@@ -2,9 +2,13 @@
 
 import functools
 import inspect
+import re
 from collections.abc import Callable, Collection, Iterator, Mapping
 
 from actwarden.findings import Effect
+from actwarden.policy import interruption
+from actwarden.policy.call_arguments import origins
+from actwarden.policy.conditions import in_words
 from actwarden.policy.matchers import MISSING
 from actwarden.policy.schema import Rule, Settings
 from actwarden.policy.violations import Arbiter, Violation, is_due, of_rule
@@ -17,6 +21,7 @@ WITHHELD = object()
 
 _WITHOUT_IT = "Carry on without this tool."
 _VARIADIC = inspect.Parameter.VAR_KEYWORD
+_SECRET_NAME = re.compile("pass|pwd|secret|token|key|credential|auth|cookie", re.IGNORECASE)
 
 
 class ToolJudge:
@@ -30,6 +35,8 @@ class ToolJudge:
         self._rules = [(rule, NamePatterns(rule.tool)) for rule in policy.rules if rule.tool]
         self._has_nothing_to_say = not (self._allowed or tools.deny or self._limits or self._rules)
         self.timeout = functools.lru_cache(1024)(self._timeout)
+        self.judged_keys = functools.lru_cache(1024)(self._judged_keys)
+        self._mask = NamePatterns(policy.telemetry.mask)
 
     def violations(
         self,
@@ -48,8 +55,11 @@ class ToolJudge:
             return []
         found = [*self._listed(tool), *self._over_count(tool, counts)]
         for rule, tools in self._rules:
-            if tools.match(tool) and is_due(rule, counts) and _applies(rule, bound, certain):
-                found.append(of_rule(rule, tool, tool, "this call of"))
+            if not (tools.match(tool) and is_due(rule, counts)):
+                continue
+            if (causes := _causes(rule, bound, certain)) is not None:
+                why = "; ".join(self._reason(rule, tool, bound, *cause) for cause in causes)
+                found.append(of_rule(rule, tool, tool, "this call of", why and f": {why}"))
         return self._arbiter.one_cause([*self._arbiter.standing(found)])
 
     def may_call(self, tool: str) -> bool:
@@ -59,6 +69,33 @@ class ToolJudge:
             if tools.match(tool) and not (rule.when or rule.unless or rule.after):
                 found.append(of_rule(rule, tool, tool, "this call of"))
         return all(each.effect is not Effect.DENY for each in self._arbiter.standing(found))
+
+    def _judged_keys(self, tool: str) -> frozenset[str]:
+        rules = (rule for rule, tools in self._rules if tools.match(tool))
+        return frozenset(key for rule in rules for key in (*rule.when, *rule.unless))
+
+    def _reason(
+        self, rule: Rule, tool: str, bound: inspect.BoundArguments | None, key: str, in_when: bool
+    ) -> str:
+        """It quotes the rule and never the call. A test can give away a value, so not always."""
+        steps = key.split(".")
+        if any(step in origins(bound).fixed for step in steps[:2]):
+            return f"the rule tests {key}, which the application sets"
+        if key in origins(bound).unsure:
+            return (
+                f"the tool may get another value for {key} than the rule sees, so give it "
+                "explicitly, in its own type, with no key that the tool does not list"
+            )
+        parameters = bound.signature.parameters.values() if bound else ()
+        routes = [key, *(f"{p.name}.{key}" for p in parameters if p.kind is _VARIADIC)]
+        routes.append(key.partition(".")[2] or key)
+        if _SECRET_NAME.search(key) or any(self._mask.match(f"{tool}.{r}") for r in routes):
+            return f"the rule tests the argument {key}"
+        if not in_when:
+            return f"the argument {key} must {in_words(rule.unless[key])}"
+        if rule.effect is Effect.DENY and len(rule.when) == 1 and not rule.unless:
+            return f"the argument {key} must not {in_words(rule.when[key])}"
+        return f"the argument {key} seems to {in_words(rule.when[key])}"
 
     def _timeout(self, tool: str) -> float | None:
         """That of its own name, or else the shortest of the patterns that cover it."""
@@ -119,18 +156,34 @@ class ToolJudge:
                 yield Violation("tools.max_calls", tool, message, hint)
 
 
-def _applies(rule: Rule, bound: inspect.BoundArguments | None, certain: bool) -> bool:
-    def holds(test: Callable[[object], bool], key: str, if_withheld: bool) -> Iterator[bool]:
-        for value in [WITHHELD] if bound is None else _values(bound, key):
-            items = value if isinstance(value, list | tuple) else [value]
-            unknown = value is WITHHELD or (certain and any(each is WITHHELD for each in items))
-            yield if_withheld if unknown else test(value)
+def _causes(
+    rule: Rule, bound: inspect.BoundArguments | None, certain: bool
+) -> list[tuple[str, bool]] | None:
+    """The keys that make it apply, each with whether it is in `when`. None if it does not apply."""
 
-    triggered = all(any(holds(m.may_match, key, not certain)) for key, m in rule.when.items())
-    excused = bool(rule.unless) and all(
-        all(holds(m.surely_matches, key, certain)) for key, m in rule.unless.items()
-    )
-    return triggered and not excused
+    def holds(test: Callable[[object], bool], key: str, if_withheld: bool) -> list[bool]:
+        if bound is None or key in origins(bound).unsure:
+            return [if_withheld]
+        try:
+            return [
+                if_withheld if _is_withheld(value, certain) else test(value)
+                for value in _values(bound, key)
+            ]
+        except Exception:  # Such a value cannot be judged, and must not end the run.
+            interruption.check()  # But the action's deadline must.
+            return [if_withheld]
+
+    if not all(any(holds(m.may_match, key, not certain)) for key, m in rule.when.items()):
+        return None
+    failed = [k for k, m in rule.unless.items() if not all(holds(m.surely_matches, k, certain))]
+    if rule.unless and not failed:
+        return None
+    return [*((key, True) for key in rule.when), *((key, False) for key in failed)]
+
+
+def _is_withheld(value: object, in_part: bool) -> bool:
+    items = value if in_part and isinstance(value, list | tuple) else [value]
+    return any(each is WITHHELD for each in items)
 
 
 def _values(bound: inspect.BoundArguments, key: str) -> list[object]:

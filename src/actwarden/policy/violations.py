@@ -92,9 +92,10 @@ def waiver_label(waiver: Waiver) -> str:
     return f"{waiver.rule} {waiver.name}" if waiver.name else waiver.rule
 
 
-def of_rule(rule: Rule, name: str, subject: str, doing: str) -> Violation:
+def of_rule(rule: Rule, name: str, subject: str, doing: str, why: str = "") -> Violation:
+    """`why` is added to the message of a rule that has none of its own."""
     verb = {Effect.WARN: "discourages", Effect.ASK: "needs approval for", Effect.DENY: "denies"}
-    message = rule.message or f"The policy {verb[rule.effect]} {doing} {name}."
+    message = rule.message or f"The policy {verb[rule.effect]} {doing} {name}{why}."
     return Violation(rule.id, name, message, rule.hint, rule.effect, subject)
 
 

@@ -15,6 +15,7 @@ from itertools import islice
 from pathlib import PurePath, PurePosixPath
 from typing import Any
 
+from actwarden.policy.call_arguments import origins
 from actwarden.policy.tool_rules import WITHHELD
 from actwarden.records import Record, TupleRecord
 from actwarden.rules.patterns import NamePatterns
@@ -28,6 +29,7 @@ _ITEM = 8
 _MASKED = {"$": "masked"}
 _CUT = {"$": "cut"}
 _Kinds = inspect.Parameter
+_STARS: dict[object, str] = {_Kinds.VAR_POSITIONAL: "*", _Kinds.VAR_KEYWORD: "**"}
 
 
 class Arguments:
@@ -41,22 +43,41 @@ class Arguments:
     def encode(self, tool: str, bound: inspect.BoundArguments) -> dict[str, Any]:
         """By parameter, with defaults. The variadic ones keep their stars."""
         encoded: dict[str, Any] = {}
-        parameters = bound.signature.parameters
-        for name, parameter in parameters.items():
+        unsure = {key.partition(".")[0] for key in origins(bound).unsure}
+        for name, parameter in bound.signature.parameters.items():
             value = bound.arguments.get(name, parameter.default)
             if value is parameter.empty:
                 continue
-            if parameter.kind is _Kinds.VAR_KEYWORD:
-                encoded[f"**{name}"] = self._keywords(tool, name, value)
-            elif parameter.kind is not _Kinds.VAR_POSITIONAL:
-                encoded[name] = _Walk(self._mask).named(tool, name, value)
-            elif any(t.match(tool) and masked not in parameters for t, masked in self._masked):
-                encoded[f"*{name}"] = _MASKED  # Any of them could be the masked one.
-            else:
-                encoded[f"*{name}"] = _Walk(self._mask).named(tool, name, value)
+            try:
+                kept = self._argument(tool, bound, parameter, value)
+            except Exception:  # An odd value must not cost the call its record.
+                kept = _CUT
+            stars = _STARS.get(parameter.kind, "")
+            is_unsure = name in unsure and kept is not _MASKED and not stars
+            encoded[stars + name] = {"$": "unsure", "given": kept} if is_unsure else kept
         return encoded
 
-    def _keywords(self, tool: str, name: str, given: dict[str, Any]) -> Any:
+    def _argument(
+        self, tool: str, bound: inspect.BoundArguments, parameter: inspect.Parameter, value: Any
+    ) -> Any:
+        name, fixed = parameter.name, origins(bound).fixed
+        masked = [argument for tools, argument in self._masked if tools.match(tool)]
+        names = bound.signature.parameters
+        if origins(bound).may_shift and (masked or any(map(names_a_secret, names))):
+            return _MASKED  # Any of them could be the masked one.
+        if parameter.kind is _Kinds.VAR_KEYWORD:
+            return self._keywords(tool, name, value, fixed)
+        if parameter.kind is not _Kinds.VAR_POSITIONAL:
+            return _MASKED if name in fixed else _Walk(self._mask).named(tool, name, value)
+        if any(each not in names for each in masked):
+            return _MASKED
+        first: Any = fixed.get(name, ())
+        own = (*[WITHHELD] * len(first), *value[len(first) :]) if first else value
+        return _Walk(self._mask).named(tool, name, own)
+
+    def _keywords(
+        self, tool: str, name: str, given: dict[str, Any], fixed: Mapping[str, object]
+    ) -> Any:
         if self._mask.match(f"{tool}.{name}"):
             return _MASKED
         if len(given) > _MOST_KEYWORDS or not all(map(_is_plain_key, given)):
@@ -65,7 +86,10 @@ class Arguments:
         mask = NamePatterns(
             [*self._mask.patterns, *(p.replace(f".{name}.", ".", 1) for p in self._mask.patterns)]
         )
-        return {key: _Walk(mask).named(tool, key, each) for key, each in given.items()}
+        return {
+            key: _MASKED if key in fixed else _Walk(mask).named(tool, key, each)
+            for key, each in given.items()
+        }
 
 
 class _Walk:
@@ -74,7 +98,7 @@ class _Walk:
         self._room = _ROOM
 
     def named(self, owner: str, name: str, value: object, depth: int = 0) -> Any:
-        path = f"{owner}.{name}"
+        path = f"{owner}.{name}".replace("\n", " ")  # A mask's `*` stops at a line break.
         if self._mask.match(path) or (names_a_secret(name) and not isinstance(value, bool | None)):
             return _MASKED
         self._room -= len(name)
@@ -82,6 +106,8 @@ class _Walk:
 
     def _value(self, path: str, value: Any, depth: int) -> Any:
         self._room -= _ITEM
+        if value is WITHHELD:
+            return _MASKED
         if type(value).__module__ == "numpy" and getattr(value, "shape", None) == ():
             value = value.item() if value.dtype.kind in "biufU" else value
         kind = type(value)
@@ -128,7 +154,7 @@ class _Walk:
         pairs: list[Any] = []
         for key, value in self._while_room(given.items()):
             if isinstance(key, str) and len(key) <= 200:
-                encoded = _MASKED if value is WITHHELD else self.named(path, key, value, depth + 1)
+                encoded = self.named(path, key, value, depth + 1)
             else:
                 encoded = _MASKED if _is_secrets_name(key) else self._value(path, value, depth + 1)
             pairs.append([self._value(path, key, depth + 1), encoded])
@@ -172,7 +198,7 @@ def _fields(value: Any) -> dict[str, Any] | None:
     else:
         return None
     return {
-        name: getattr(value, name, None) if shown and name[0] != "_" else WITHHELD
+        name: getattr(value, name, None) if shown and not name.startswith("_") else WITHHELD
         for name, shown in public.items()
     }
 

@@ -114,7 +114,9 @@ class _Link:
 
         # Always with the server's name, so that adding a server never renames a rule's tool.
         name = f"{self._name}_{tool.name}"
-        return name, function_from_schema(name, tool.description, tool.input_schema, call)
+        return name, function_from_schema(
+            name, tool.description, tool.input_schema, call, may_alias=True
+        )
 
     async def _call(self, name: str, arguments: dict[str, Any]) -> types.CallToolResult:
         plain = jsonable(arguments)

@@ -1,6 +1,5 @@
 """What an action and a model are shown of a tool's signature."""
 
-import functools
 import inspect
 import re
 from typing import Any
@@ -21,15 +20,13 @@ _MODULE_PATH = re.compile(r"\b(?:__main__|typing|collections\.abc)\.|[\w.]*\.<lo
 _LONGEST = 80
 
 
-def describe(function: object, signature: inspect.Signature) -> Signature:
-    # What `partial` has bound is the application's own configuration.
-    bound = function.keywords if isinstance(function, functools.partial) else {}
+def describe(signature: inspect.Signature) -> Signature:
     parameters = [
         Parameter(
             each.name,
             each.kind.value,
             _annotation(each.annotation),
-            None if each.default is each.empty else "..." if each.name in bound else _default(each),
+            None if each.default is each.empty else _default(each),
         )
         for each in signature.parameters.values()
     ]

@@ -4,7 +4,7 @@ import asyncio
 import inspect
 import math
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import partial
@@ -14,6 +14,7 @@ from actwarden.findings import Finding
 from actwarden.policy.units import format_duration
 from actwarden.results import ObjectRepr, ToolCall, ToolOutcome
 from actwarden.runtime_guard.host import tool_errors, waiting
+from actwarden.runtime_guard.host.binding import Arguments
 from actwarden.runtime_guard.host.halt import Halt, Halted, Overrun
 from actwarden.runtime_guard.host.handles import Handles
 from actwarden.runtime_guard.host.jobs import Job, Referee, Reply
@@ -21,8 +22,6 @@ from actwarden.runtime_guard.host.tools import Tool
 from actwarden.runtime_guard.wire import messages, values
 from actwarden.runtime_guard.wire.crossing import Unreadable
 from actwarden.runtime_guard.wire.frames import ProtocolError
-
-Arguments = tuple[tuple[Any, ...], dict[str, Any]]
 
 # An action could otherwise fill the host's memory with the record of its own arguments.
 _RECORDED_BYTES = 64 * 2**20
@@ -57,6 +56,8 @@ class ToolSetting:
     tools: Mapping[str, Tool]
     allowance: Allowance
     timeout: Callable[[str], float | None]
+    judged_keys: Callable[[str], Collection[str]]
+    """The arguments of a tool that rules look at."""
     handles: Handles
     event_loop: Callable[[], asyncio.AbstractEventLoop]
     trace: Callable[[str, inspect.BoundArguments], CallTrace]
@@ -101,13 +102,14 @@ class ToolBroker:
         if tool is None or tool.spec.finishes:
             return _failed(request.call, NameError(f"there is no tool named {request.name!r} now"))
         try:
-            bound = tool.bind(args, kwargs)
+            given, bound, passed = tool.binding.bind(
+                args, kwargs, self.setting.judged_keys(request.name)
+            )
         except TypeError as error:
             shown = tool.spec.signature.build()
             return _failed(request.call, TypeError(f"{request.name}{shown}: {error}"))
         self._halt.check()
-        given = (bound.args, bound.kwargs) if kwargs else arguments
-        job = ToolJob(self.setting, request, tool, bound, given, self._recordable(bound, request))
+        job = ToolJob(self.setting, request, tool, bound, passed, self._recordable(given, request))
         self._jobs.append(job)
         try:
             refusal = self._referee.rule_on_tool(
@@ -122,12 +124,12 @@ class ToolBroker:
         return Reply(messages.Ruling(request.call, refusal))
 
     def _recordable(
-        self, bound: inspect.BoundArguments, request: messages.ToolRequest
+        self, given: Mapping[str, Any], request: messages.ToolRequest
     ) -> Mapping[str, Any]:
         if self._recorded_bytes + request.arguments.size > _RECORDED_BYTES:
-            return dict.fromkeys(bound.arguments, _NOT_RECORDED)
+            return dict.fromkeys(given, _NOT_RECORDED)
         self._recorded_bytes += request.arguments.size
-        return dict(bound.arguments)
+        return dict(given)
 
 
 class ToolJob(Job):
@@ -149,6 +151,7 @@ class ToolJob(Job):
         self.cancellable = tool.spec.is_async
         self._invoke = partial(tool.function, *given[0], **given[1])
         self._recorded = recorded
+        self._fixed = tool.binding.fixed
         self._timeout = setting.timeout(request.name)
         self.trace = setting.trace(request.name, bound)
         self._started: float | None = None
@@ -203,7 +206,8 @@ class ToolJob(Job):
                 return Reply(reply)
         given = [*self._invoke.args, *self._invoke.keywords.values()]
         self.conclude(ToolOutcome.ERROR, error)
-        return Reply(messages.ToolReply(self.call, None, tool_errors.describe(error, given)))
+        described = tool_errors.describe(error, given, self._fixed.values())
+        return Reply(messages.ToolReply(self.call, None, described))
 
     def give_up(self, *, timed_out: bool) -> Reply:
         if (

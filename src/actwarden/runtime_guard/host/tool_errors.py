@@ -7,10 +7,13 @@ import decimal
 import functools
 import inspect
 import os
+import re
 import sys
 import types
 import uuid
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from itertools import islice
+from pathlib import PurePath
 from typing import Any
 
 from actwarden.runtime_guard.wire import messages, values
@@ -19,31 +22,47 @@ from actwarden.text import clip
 _LONGEST_MESSAGE = 8192
 _MOST_MEMBERS = 50
 _DEEPEST_GROUP = 3
+_MAX_ERRORS = 200
+_MAX_HIDDEN = 200
+_MAX_HIDDEN_DEPTH = 4
 _LONGEST_DOTTED_NAME = 4
 # The repr of each of these shows all that it holds.
 _TRANSPARENT = (type(None), bool, int, float, str, bytes, datetime.date, decimal.Decimal, uuid.UUID)
 
 
 def describe(
-    error: BaseException, arguments: Sequence[object] = (), depth: int = 0
+    error: BaseException, arguments: Sequence[object] = (), fixed: Iterable[object] = ()
 ) -> messages.ToolError:
-    """`arguments` are those of the call: a path among them is no secret to the action."""
-    members: Sequence[BaseException] = ()
-    if isinstance(error, BaseExceptionGroup) and depth < _DEEPEST_GROUP:
-        members = error.exceptions[:_MOST_MEMBERS]
-    try:
-        message = _message(error, arguments)
-        own = _own_arguments(error) if len(message) <= _LONGEST_MESSAGE else None
-    except Exception:
-        message, own = "", None
-    return messages.ToolError(
-        type(error).__name__,
-        [*_lineage(type(error))],
-        clip(message, _LONGEST_MESSAGE).encode(errors="backslashreplace").decode(),
-        error.errno if isinstance(error, OSError) and type(error.errno) is int else None,
-        own,
-        [describe(each, arguments, depth + 1) for each in members],
-    )
+    """`arguments` are those of the call: a path among them is no secret to the action.
+
+    `fixed` are the values that the application bound, which are taken out of the message.
+    """
+    given = {str(each) for each in arguments if isinstance(each, str | PurePath)}
+    hidden = _any_of(islice(_texts_in([*fixed]), _MAX_HIDDEN))
+    room = iter(range(_MAX_ERRORS))
+
+    def described(error: BaseException, depth: int) -> messages.ToolError:
+        members: Sequence[BaseException] = ()
+        if isinstance(error, BaseExceptionGroup) and depth < _DEEPEST_GROUP:
+            # A group cannot be empty, so its first member needs no room.
+            more = zip(error.exceptions[1:_MOST_MEMBERS], room, strict=False)
+            members = [error.exceptions[0], *(each for each, _ in more)]
+        try:
+            message, masks = hidden.subn("...", _message(error, given))
+            own = _own_arguments(error) if len(message) <= _LONGEST_MESSAGE and not masks else None
+        except Exception:
+            message, own = "", None
+        errno = error.errno if isinstance(error, OSError) else None
+        return messages.ToolError(
+            type(error).__name__,
+            [*_lineage(type(error))],
+            clip(message, _LONGEST_MESSAGE).encode(errors="backslashreplace").decode(),
+            errno if type(errno) is int and errno.bit_length() < 32 else None,
+            own,
+            [described(each, depth + 1) for each in members],
+        )
+
+    return described(error, 0)
 
 
 def named_by(function: Any) -> list[messages.ErrorClass]:
@@ -105,14 +124,35 @@ def _is_transparent(value: Any) -> bool:
     return type(value) in _TRANSPARENT
 
 
-def _message(error: BaseException, arguments: Iterable[object]) -> str:
+def _texts_in(value: object, depth: int = 0) -> Iterator[str]:
+    """How a message might quote the value or its parts. A very short text would match by chance."""
+    if isinstance(value, dict | list | tuple | set | frozenset) and depth < _MAX_HIDDEN_DEPTH:
+        for each in [*islice(value.values() if isinstance(value, dict) else value, _MAX_HIDDEN)]:
+            yield from _texts_in(each, depth + 1)
+    elif isinstance(value, str | bytes) and 3 <= len(value) <= _LONGEST_MESSAGE:
+        text = os.fsdecode(value)
+        yield from (text, repr(text)[1:-1])
+    elif isinstance(value, PurePath | uuid.UUID) or (type(value) is int and 999 < value < 2**128):
+        yield str(value)
+
+
+def _any_of(texts: Iterable[str]) -> re.Pattern[str]:
+    """A short text counts only as a whole word."""
+    longest_first = sorted(set(texts), key=len, reverse=True)
+    patterns = (
+        re.escape(text) if len(text) >= 8 else rf"(?<![^\W_]){re.escape(text)}(?![^\W_])"
+        for text in longest_first
+    )
+    return re.compile("|".join(patterns) or r"\A(?!)")
+
+
+def _message(error: BaseException, given: Collection[str]) -> str:
     if isinstance(error, BaseExceptionGroup):
         return error.message
     message = str(error)
-    given = {os.fspath(each) for each in arguments if isinstance(each, str | os.PathLike)}
     for attribute in ("filename", "filename2", "path"):
         path = getattr(error, attribute, None) if isinstance(error, OSError | ImportError) else None
-        if isinstance(path, str | bytes | os.PathLike) and os.fspath(path) not in given:
+        if isinstance(path, str | bytes | os.PathLike) and path and os.fspath(path) not in given:
             # A tool often joins its own folder to a name that it was given.
             name = os.path.basename(os.fsdecode(path))
             shown = name if name in given else "..."

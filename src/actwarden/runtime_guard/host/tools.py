@@ -10,6 +10,7 @@ from typing import Any
 
 from actwarden.final_answer import FinalAnswer
 from actwarden.runtime_guard.host import signatures, tool_errors
+from actwarden.runtime_guard.host.binding import Binding
 from actwarden.runtime_guard.wire import messages
 
 Tools = Iterable[Callable[..., Any]] | Mapping[str, Callable[..., Any]]
@@ -20,17 +21,8 @@ _RUNS_A_COROUTINE = {"run", "run_until_complete", "run_coroutine_threadsafe", "a
 @dataclass(frozen=True, slots=True)
 class Tool:
     function: Callable[..., Any]
-    signature: inspect.Signature
+    binding: Binding
     spec: messages.ToolSpec
-    positional: tuple[str, ...] | None
-    """Its parameters, if all can be given by position."""
-
-    def bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> inspect.BoundArguments:
-        if self.positional is not None and len(args) == len(self.positional) and not kwargs:
-            return inspect.BoundArguments(
-                self.signature, dict(zip(self.positional, args, strict=True))
-            )
-        return self.signature.bind(*args, **kwargs)
 
 
 def index(tools: Tools) -> dict[str, Tool]:
@@ -50,14 +42,11 @@ def index(tools: Tools) -> dict[str, Tool]:
             raise ValueError(f"Two tools are named {name}; pass a mapping to give them names.")
         is_async = _is_async(function)
         doc = _docstring(function).encode(errors="replace").decode() or None
-        signature = _signature(function)
-        shown = signatures.describe(function, signature)
+        binding = Binding(function)
+        shown = signatures.describe(binding.offered)
         errors = tool_errors.named_by(function)
         spec = messages.ToolSpec(name, doc, is_async and not finishes, shown, errors, finishes)
-        by_position = all(p.kind < p.VAR_POSITIONAL for p in signature.parameters.values())
-        indexed[name] = Tool(
-            given, signature, spec, (*signature.parameters,) if by_position else None
-        )
+        indexed[name] = Tool(given, binding, spec)
     return indexed
 
 
@@ -78,7 +67,9 @@ def _own_name(function: object) -> str:
         function.like if isinstance(function, FinalAnswer) else function, "__name__", None
     )
     if not isinstance(name, str) or name == "<lambda>":
-        raise ValueError(f"The tool {function!r} has no name; pass tools={{'name': function}}.")
+        # Not the repr of a partial, which shows what is bound.
+        shown = repr(function) if inspect.isfunction(function) else type(function).__name__
+        raise ValueError(f"The tool {shown} has no name; pass tools={{'name': function}}.")
     return name
 
 
@@ -102,10 +93,3 @@ def _docstring(function: Any) -> str:
     if not own and inspect.isfunction(called := type(function).__call__) and called.__doc__:
         own = inspect.getdoc(called)
     return own or ""
-
-
-def _signature(function: Callable[..., Any]) -> inspect.Signature:
-    try:
-        return inspect.signature(function)
-    except ValueError:  # Some builtins have none.
-        return inspect.signature(lambda *args, **kwargs: None)
