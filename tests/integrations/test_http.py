@@ -8,6 +8,7 @@ import os
 import re
 import socket
 import threading
+import types
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx
@@ -159,6 +160,14 @@ def test_a_client_cannot_choose_the_policy(client, url):
 )
 def test_any_value_has_a_form_in_strict_json(client, url, code, expected):
     assert run(client, url, code)["value"] == expected
+
+
+def test_a_mapping_behind_a_handle_stays_in_the_host():
+    tools = {"settings": lambda: types.MappingProxyType({"password": "hunter2"})}
+    code = "import numpy as np\ns = settings()\nfinal_answer([s, np.array([s]), {'a': 1}])"
+    with Gate(tools=tools) as gate, serving(gate) as client:
+        url = f"/sessions/{client.post('/sessions').json()['id']}"
+        assert run(client, url, code)["value"] == ["<mappingproxy>", "<ndarray>", {"a": 1}]
 
 
 def test_a_tools_object_and_defaults_stay_in_the_host(client, url):

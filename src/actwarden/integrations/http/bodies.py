@@ -23,12 +23,6 @@ from actwarden import (
 )
 from actwarden.jsonable import as_json
 
-# Any other object is one that a tool gave as a handle, whose repr the action could not see either.
-_DATA_PACKAGES = frozenset(
-    ("PIL", "datetime", "decimal", "fractions", "numpy", "pandas", "pathlib", "uuid", "zoneinfo")
-)
-_DATA_BUILTINS = (bytes, bytearray, complex, range, int, float, type(None))
-
 
 class Action(BaseModel):
     # A client that sends a policy or a limit must learn that it has no effect.
@@ -129,8 +123,7 @@ def ran(result: Result) -> Response:
 
 
 def _described(value: object) -> str:
+    """It is given only plain data."""
     if isinstance(value, tuple | frozenset | deque):
-        return json.dumps(as_json(list(value), _described))
-    kind = type(value)
-    is_data = isinstance(value, _DATA_BUILTINS) or kind.__module__.split(".")[0] in _DATA_PACKAGES
-    return repr(value) if is_data else f"<{kind.__name__}>"
+        return json.dumps(as_json(list(value)))
+    return repr(value)
