@@ -6,7 +6,7 @@ from collections import OrderedDict
 from typing import Any
 
 from actwarden.records import Record, TupleRecord
-from actwarden.runtime_guard.host import returned_records
+from actwarden.runtime_guard.host import record_copies, returned_records
 from actwarden.runtime_guard.wire.crossing import (
     MAX_BYTES,
     Crossing,
@@ -16,7 +16,11 @@ from actwarden.runtime_guard.wire.crossing import (
     Shape,
     Unreadable,
 )
-from actwarden.runtime_guard.wire.kinds.records import fields_of, url_text
+from actwarden.runtime_guard.wire.kinds.records import (
+    declares_private_fields,
+    private_state,
+    url_text,
+)
 
 MOST_HANDLES = 100_000
 MOST_ORIGINAL_BYTES = MAX_BYTES
@@ -95,23 +99,28 @@ class Handles(End):
         if isinstance(record, Record | TupleRecord):
             return Origin()
         kind, number = self._classes.number(type(record)), next(self._numbers)
-        if fields_of(record)[1]:
+        if kind not in self._with_private_fields and private_state(record):
             self._with_private_fields.add(kind)
-        crossing.originals[number] = returned_records.clone(record)
+        crossing.originals[number] = record_copies.clone(record)
         return Origin(kind, number)
 
     def keep(self, originals: dict[int, object], size: int) -> None:
         self._originals.keep(originals, size)
 
-    def record(self, name: str, fields: dict[str, Any], shape: Shape, origin: Origin) -> object:
+    def record(
+        self, name: str, fields: dict[str, Any], shape: Shape, origin: Origin, crossing: Crossing
+    ) -> object:
         if origin.kind is None:
-            return super().record(name, fields, shape, origin)
+            return super().record(name, fields, shape, origin, crossing)
         kind = self._classes.get(origin.kind)
-        if origin.original is None:
-            return returned_records.made_anew(kind, fields)
-        if (original := self._originals.get(origin.original)) is None:
-            has_private_fields = origin.kind in self._with_private_fields
-            return returned_records.without_original(kind, fields, has_private_fields)
+        original = None if origin.original is None else self._originals.get(origin.original)
+        if original is None:
+            is_private = origin.kind in self._with_private_fields or declares_private_fields(kind)
+            if origin.original is None:
+                return returned_records.made_anew(kind, fields, is_private, crossing)
+            return returned_records.without_original(kind, fields, is_private, crossing)
         if type(original) is not kind:
             raise Unreadable(f"it holds a {kind.__name__} that is forged")
-        return returned_records.from_original(original, fields)
+        if origin.kind in self._with_private_fields:
+            crossing.concealed += 1
+        return returned_records.from_original(original, fields, crossing)

@@ -5,76 +5,90 @@ the worker's in it. Any other goes through its class's validation.
 """
 
 import contextlib
-import copy
 import dataclasses
 import enum
 import types
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
-from actwarden.runtime_guard.wire import kinds, values
-from actwarden.runtime_guard.wire.crossing import End, Handle, Unreadable
+from actwarden.runtime_guard.host.record_copies import (
+    SCALARS,
+    copied,
+    is_record,
+    keeps_back,
+    private_key,
+    same,
+    store,
+    within,
+)
+from actwarden.runtime_guard.host.validation_inputs import Trial
+from actwarden.runtime_guard.wire.crossing import Crossing, Unreadable
 from actwarden.runtime_guard.wire.kinds import records
+from actwarden.text import clip
 
 Fields = Mapping[str, Any]
 
-_SCALARS = (type(None), bool, int, str, bytes)
+_MAX_ERRORS_READ = 1000
+_MAX_ERRORS_SHOWN = 5
+_LONGEST_REASON = 400
 
 
-def from_original(original: Any, fields: Fields) -> object:
-    kind = type(original)
-    with _validating(kind):
-        (sent, private), given = records.fields_of(original), _stored(kind, fields)
-        untouched = [name for name in sent if name in given and _same(sent[name], given[name])]
+def from_original(original: Any, fields: Fields, crossing: Crossing) -> object:
+    kind, check_in = type(original), crossing.check_in
+    (sent, private), given = records.fields_of(original), _stored(kind, fields)
+    # Validation also sees the original, whose handles the action may have left out.
+    with _validating(kind, [dict(given), sent], private, crossing):
+        untouched = {
+            name for name in sent if name in given and same(sent[name], given[name], check_in)
+        }
         if len(untouched) == len(sent) == len(given):
-            return _copied(original)
-        given |= {name: _copied(sent[name]) for name in untouched}
-        record = _validated(kind, given, private, untouched)
+            return copied(original, check_in)
+        if private and records.is_model(kind) and kind.model_config.get("extra") != "allow":
+            # A validator could take any other name for an excluded field's.
+            given = {name: each for name, each in given.items() if name in kind.model_fields}
+        given |= {name: copied(sent[name], check_in) for name in untouched}
+        record = _validated(kind, given, private, untouched, crossing)
         # A field that follows from a changed one may change. A hash must not be hashed again.
-        if altered := _altered(record, sent, untouched):
-            again = _validated(kind, _copied(sent), private, sent)
-            if spoiled := _altered(again, sent, altered):
+        if altered := _altered(
+            record, sent, [name for name in sent if name in untouched], crossing
+        ):
+            again = _constructed(kind, copied(sent, check_in), private, sent, crossing)
+            if spoiled := _altered(again, sent, altered, crossing):
                 raise Unreadable(
                     f"a changed {kind.__name__} is validated anew, and that would alter its "
                     f"{spoiled[0]}; set that too, or pass the new values by themselves"
                 )
+        _keep_private_state(record, original, crossing)
         if records.is_model(kind):
-            record.model_fields_set.difference_update({*untouched} - original.model_fields_set)
+            record.model_fields_set.difference_update(untouched - original.model_fields_set)
         return record
 
 
-def without_original(kind: type, fields: Fields, has_private_fields: bool) -> object:
+def without_original(kind: type, fields: Fields, is_private: bool, crossing: Crossing) -> object:
     """What the action changed is unknown, so validation must leave all of it as it is."""
-    with _validating(kind):
-        given = _stored(kind, fields)
-        if not has_private_fields:
-            record = _validated(kind, _copied(given), {}, ())
-            if not _altered(record, given, given):
+    given = _stored(kind, fields)
+    with _validating(kind, given, {}, crossing):
+        if not is_private:
+            before = copied(given, crossing.check_in)
+            record = _validated(kind, given, {}, (), crossing)
+            if not _altered(record, before, before, crossing):
                 return record
     raise Unreadable(f"the host no longer has this {kind.__name__}'s original; get it again")
 
 
-def made_anew(kind: type, fields: Fields) -> object:
-    with _validating(kind):
-        return _validated(kind, _stored(kind, fields), {}, ())
+def made_anew(kind: type, fields: Fields, is_private: bool, crossing: Crossing) -> object:
+    if is_private:
+        raise _not_anew(kind)
+    given = _stored(kind, fields)
+    with _validating(kind, given, {}, crossing):
+        return _validated(kind, given, {}, (), crossing)
 
 
-def clone(value: Any) -> Any:
-    """Shallow, and by no constructor. A twin's finalizer would release what the two share."""
-    if not (isinstance(value, tuple | enum.Enum) or hasattr(type(value), "__del__")):
-        with contextlib.suppress(Exception):
-            return copy.copy(value)
-    return value
-
-
-@contextlib.contextmanager
-def _validating(kind: type) -> Iterator[None]:
-    try:
-        yield
-    except Unreadable:
-        raise
-    except Exception as error:
-        raise Unreadable(f"it is not a valid {kind.__name__}: {_reason(error)}") from None
+def _not_anew(kind: type) -> Unreadable:
+    return Unreadable(
+        f"a {kind.__name__} has private fields that stay in the host, so an action cannot make a "
+        "new one; change one that you were given, or a copy.copy() of it"
+    )
 
 
 def _stored(kind: type, fields: Fields) -> dict[str, Any]:
@@ -82,70 +96,70 @@ def _stored(kind: type, fields: Fields) -> dict[str, Any]:
     return {name: each for name, each in fields.items() if name not in computed}
 
 
-def _altered(record: object, before: Fields, names: Collection[str]) -> list[str]:
+def _altered(
+    record: object, before: Fields, names: Collection[str], crossing: Crossing
+) -> list[str]:
     after = records.fields_of(record)[0]
-    return [name for name in names if name not in after or not _same(before[name], after[name])]
+    return [
+        name
+        for name in names
+        if name not in after or not same(before[name], after[name], crossing.check_in)
+    ]
 
 
-def _same(ours: Any, theirs: Any) -> bool:
-    """Whether the two look alike to an action. An `IntEnum`, say, comes back as an `int`."""
-    kind: type = type(ours)
-    if ours is theirs or (kind in _SCALARS and type(theirs) is kind):
-        return ours is theirs or bool(ours == theirs)
-    if isinstance(ours, dict) and isinstance(theirs, dict):
-        return _same([*ours], [*theirs]) and _same([*ours.values()], [*theirs.values()])
-    for base in (list, tuple):
-        if isinstance(ours, base) and type(theirs) in (kind, base):
-            return len(ours) == len(theirs) and all(map(_same, ours, theirs))
-    if kinds.reducer_for(kind) is records.reduce:
-        if type(theirs) is not kind:
-            return False
-        (public, private), (their_public, their_private) = map(records.fields_of, (ours, theirs))
-        identities = [{k: id(v) for k, v in each.items()} for each in (private, their_private)]
-        return identities[0] == identities[1] and _same(public, their_public)
-    if isinstance(ours, set | frozenset) and isinstance(theirs, set | frozenset):
-        # Their order differs from one process to another.
-        return len(ours) == len(theirs) and {*map(_on_wire, ours)} == {*map(_on_wire, theirs)}
-    return _on_wire(ours) == _on_wire(theirs)
+def _keep_private_state(record: object, original: object, crossing: Crossing) -> None:
+    """Puts back what validation has reset, unless the class works it out from the other fields."""
+    state, check_in = records.private_state(original), crossing.check_in
+
+    def lost_from(made: object, names: Collection[str]) -> list[str]:
+        now = records.private_state(made)
+        return [n for n in names if n not in now or not same(state[n], now[n], check_in)]
+
+    if lost := lost_from(record, state):
+        sent, private = records.fields_of(original)
+        with contextlib.suppress(Exception):
+            again = _constructed(type(original), copied(sent, check_in), private, sent, crossing)
+            lost = lost_from(again, lost)
+        for name in lost:
+            store(record, name, state[name])
 
 
-class _ByIdentity(End):
-    def stand_in(self, value: object) -> object:
-        return records.url_text(value) or Handle(id(value), "")
+def _validated(
+    kind: Any, public: Fields, private: Fields, untouched: Collection[str], crossing: Crossing
+) -> Any:
+    """Constructs it, unless that would open a handle, or make or take apart a private record."""
+    changed = {name: each for name, each in public.items() if name not in untouched}
+    if (trial := Trial(kind, changed, crossing)).is_needed:
+        others = copied({name: public[name] for name in untouched}, crossing.check_in)
+        trial.run(lambda fields: _constructed(kind, others | fields, private, untouched, crossing))
+    before = _concealed(changed, crossing)
+    record = _constructed(kind, public, private, untouched, crossing)
+    if isinstance(record, enum.Enum):
+        return record
+    fields = records.fields_of(record)[0]
+    after = _concealed([fields[name] for name in changed if name in fields], crossing)
+    for key in after.keys() - before.keys():
+        if is_record(after[key]):  # pydantic makes one of a dict.
+            raise _not_anew(type(after[key]))
+    if before.keys() - after.keys():
+        trial.refuse()
+    return record
 
 
-def _on_wire(value: object) -> tuple[bytes, bytes, bytes]:
-    encoded = values.encode([value], _ByIdentity())  # A lone scalar has a form of its own.
-    return encoded.tags, bytes(encoded.scalars), bytes(encoded.bulk)
+def _concealed(value: object, crossing: Crossing) -> dict[object, object]:
+    """The objects behind handles and the records with private state, by what identifies each."""
+    found: dict[object, object] = {}
+    for each in within(value, crossing.check_in):
+        if id(each) in crossing.behind_handles:
+            found[id(each)] = each
+        elif is_record(each) and (key := private_key(each)):
+            found[type(each), key] = each
+    return found
 
 
-def _copied(value: Any) -> Any:
-    """A tool may change what it is given. What did not cross, as behind a handle, is shared."""
-    kind: Any = type(value)
-    if kind in _SCALARS or isinstance(value, enum.Enum):
-        return value
-    if kind in (list, tuple):
-        return kind(map(_copied, value))
-    if kind is dict:
-        return {key: _copied(each) for key, each in value.items()}
-    if (reducer := kinds.reducer_for(kind)) is not records.reduce:
-        crosses = reducer is not None or isinstance(value, list | dict | set | bytearray)
-        return clone(value) if crosses and kind.__hash__ is None else value
-    if isinstance(value, tuple):
-        made = tuple.__new__(kind, map(_copied, value))
-        getattr(made, "__dict__", {}).update(getattr(value, "__dict__", {}))
-        return made
-    if (made := clone(value)) is not value:
-        for name, each in records.fields_of(value)[0].items():
-            # Around any `__setattr__` or property, which may validate.
-            if isinstance(slot := getattr(kind, name, None), types.MemberDescriptorType):
-                slot.__set__(made, _copied(each))
-            elif name in getattr(made, "__dict__", ()):
-                vars(made)[name] = _copied(each)
-    return made
-
-
-def _validated(kind: Any, public: Fields, private: Fields, untouched: Collection[str]) -> Any:
+def _constructed(
+    kind: Any, public: Fields, private: Fields, untouched: Collection[str], crossing: Crossing
+) -> Any:
     if issubclass(kind, enum.Enum):
         return kind[public["name"]]
     fields = {**public, **private}
@@ -160,7 +174,7 @@ def _validated(kind: Any, public: Fields, private: Fields, untouched: Collection
     for name in (each.name for each in declared if not each.init and each.name in fields):
         if name in private or name in untouched:
             object.__setattr__(record, name, fields[name])
-        elif not _same(getattr(record, name, record), fields[name]):
+        elif not same(getattr(record, name, record), fields[name], crossing.check_in):
             setattr(record, name, fields[name])  # A frozen one refuses.
     return record
 
@@ -176,10 +190,50 @@ def _model(kind: Any, public: Fields, private: Fields) -> object:
     return model
 
 
-def _reason(error: Any) -> str:
-    """Without the values, which may be private or stand behind a handle."""
-    if type(error).__name__ != "ValidationError" or not hasattr(error, "errors"):
+@contextlib.contextmanager
+def _validating(kind: Any, public: object, private: Fields, crossing: Crossing) -> Iterator[None]:
+    try:
+        yield
+    except Unreadable:
+        raise
+    except Exception as error:
+        crossing.check_in()
+        # A model's private attributes are set once it is valid, and its excluded fields before.
+        has_secrets = bool(
+            private.keys() - getattr(kind, "__private_attributes__", {}).keys()
+        ) or any(
+            id(each) in crossing.concealing or keeps_back(each)
+            for each in within(public, crossing.check_in)
+        )
+        reason = _reason(kind, error, has_secrets)
+        raise Unreadable(f"it is not a valid {kind.__name__}: {reason}") from None
+
+
+def _reason(kind: Any, error: Any, has_secrets: bool) -> str:
+    """Without the values. A location or a message can quote them too."""
+    if type(error).__name__ != "ValidationError" or not hasattr(error, "error_count"):
         return type(error).__name__
-    return "; ".join(
-        f"{'.'.join(map(str, each['loc']))}: {each['msg']}" for each in error.errors()[:5]
-    )
+    if error.error_count() > _MAX_ERRORS_READ:
+        return f"it has over {_MAX_ERRORS_READ:,} errors"
+    errors = error.errors()
+    if has_secrets:
+        declared = getattr(kind, "__pydantic_fields__", {})
+        shown = {k for k, field in declared.items() if not (field.exclude or k.startswith("_"))}
+        reasons = [*dict.fromkeys(_discreet(each, shown) for each in errors)]
+    else:
+        reasons = [
+            f"{'.'.join(map(str, each['loc']))}: {each['msg']}"
+            for each in errors[:_MAX_ERRORS_SHOWN]
+        ]
+    return "; ".join(clip(each, _LONGEST_REASON) for each in reasons[:_MAX_ERRORS_SHOWN])
+
+
+def _discreet(error: Mapping[str, Any], shown: Collection[str]) -> str:
+    """Names only a public field, and keeps only pydantic's own words about a plain value."""
+    field, *_ = error["loc"] or [None]
+    if field not in shown:
+        return "its validation refused it"
+    # Only pydantic's own kinds of error have a page.
+    is_pydantics = "url" in error and "error" not in error.get("ctx", {})
+    is_direct = len(error["loc"]) == 1 and type(error["input"]) in (*SCALARS, float)
+    return f"{field}: {error['msg'] if is_pydantics and is_direct else 'its value was refused'}"

@@ -13,6 +13,7 @@ from actwarden.records import Record, TupleRecord
 MAX_BYTES = 256 * 2**20
 MAX_ITEMS = 1_000_000
 MAX_DEPTH = 100
+LONG_INT_BITS = 4096
 
 OBJECT_BYTES = 64
 """What a small Python object costs, on top of its contents."""
@@ -83,7 +84,9 @@ class End:
     def keep(self, originals: dict[int, object], size: int) -> None:
         """What `origin` has put in `crossing.originals`."""
 
-    def record(self, name: str, fields: dict[str, Any], shape: Shape, origin: Origin) -> object:
+    def record(
+        self, name: str, fields: dict[str, Any], shape: Shape, origin: Origin, crossing: "Crossing"
+    ) -> object:
         return (TupleRecord if shape is Shape.TUPLE else Record)(name, fields)
 
 
@@ -102,6 +105,14 @@ class Crossing:
         self.originals: dict[int, object] = {}
         """The records that this end will keep, once the whole value is on its way."""
         self.original_bytes = 0
+        self.collision_seconds = 0.0
+        self.has_decimal = self.has_long_int = False
+        self.behind_handles: dict[int, object] = {}
+        """By id, the host's objects that handles in the value stand for."""
+        self.concealing: dict[int, object] = {}
+        """By id, each built value that has one of those, or a record's private state, within it."""
+        self.concealed = 0
+        """How many handles and records with private state have been built so far."""
         self._off_the_clock = off_the_clock
 
     def charge(self, size: int) -> None:

@@ -6,6 +6,7 @@ for the contents of arrays. Being flat, its size is known before anything is bui
 
 import contextlib
 import struct
+import time
 from collections.abc import Callable, Iterator, MappingView
 from contextlib import AbstractContextManager
 from itertools import chain
@@ -13,8 +14,9 @@ from typing import Any
 
 import msgspec
 
-from actwarden.runtime_guard.wire import kinds, small_values
+from actwarden.runtime_guard.wire import collisions, kinds, small_values
 from actwarden.runtime_guard.wire.crossing import (
+    LONG_INT_BITS,
     MAX_DEPTH,
     MAX_ITEMS,
     OBJECT_BYTES,
@@ -49,6 +51,7 @@ _FROM_BYTES: dict[int, Callable[[bytes], object]] = {
 }
 _ARRAY_32 = 0xDD
 _ITEMS_BETWEEN_CHECKS = 64
+_SLOW_BUILD_SECONDS = 0.001
 _NO_END = End()
 _NO_BULK = memoryview(b"")
 _decode_scalars = msgspec.msgpack.Decoder(list[bool | int | float | bytes | None]).decode
@@ -85,8 +88,8 @@ def decode(
 ) -> Any:
     """Raises ProtocolError for a framing that `encode` would not have made, or else Unreadable.
 
-    Keys can be chosen to collide, so that a dict takes hours to build. `check_in` is called
-    often, and may raise to end the work. `off_the_clock` surrounds the import of a library.
+    `check_in` is called often, and may raise to end the work. `off_the_clock` surrounds the import
+    of a library.
     """
     try:
         if (
@@ -136,15 +139,33 @@ class _Decoder:
             if tag == _SCALAR:
                 yield scalar
             elif tag in _FROM_BYTES and type(scalar) is bytes:
+                if tag == _BIG_INT and len(scalar) > LONG_INT_BITS // 8:
+                    self._crossing.has_long_int = True
                 yield _FROM_BYTES[tag](scalar)
             elif type(scalar) is not int or scalar < 0:
                 raise ValueError("not a length")
             elif tag == _BULK and are_parts:
                 yield self._take_bulk(scalar)
             elif tag == _KIND:
-                yield self._built(*self._values(scalar, depth + 1, are_parts=True))
+                concealed = self._crossing.concealed
+                built = self._built(*self._values(scalar, depth + 1, are_parts=True))
+                if self._crossing.concealed > concealed:
+                    self._crossing.concealing[id(built)] = built
+                yield built
             else:
-                yield _container(tag, self._values(scalar, depth + 1))
+                yield self._container(tag, [*self._values(scalar, depth + 1)])
+
+    def _container(self, tag: int, members: list[Any]) -> object:
+        if tag == _LIST:
+            return members
+        if tag == _TUPLE:
+            return tuple(members)
+        if tag == _DICT and len(members) % 2 == 0:
+            return collisions.filled({}, members[::2], members[1::2], self._crossing)
+        if tag not in (_SET, _FROZENSET):
+            raise ValueError("unknown tag, or a key without its value")
+        made: set[Any] = collisions.filled(set(), members, None, self._crossing)
+        return made if tag == _SET else frozenset(made)
 
     def _take_bulk(self, size: int) -> memoryview:
         if size > len(self._bulk):
@@ -156,8 +177,9 @@ class _Decoder:
     def _built(self, kind: object, *parts: object) -> object:
         if type(kind) is not str or kind not in kinds.BUILDERS:
             raise ValueError("unknown kind")
+        started = time.monotonic()
         try:
-            return kinds.BUILDERS[kind](self._crossing, *parts)
+            built = kinds.BUILDERS[kind](self._crossing, *parts)
         except (Unreadable, MemoryError):
             raise
         except Exception as error:
@@ -165,14 +187,9 @@ class _Decoder:
             # A library's own words could quote a host object that a handle stands for.
             reason = error if isinstance(error, TooLarge | ImportError) else type(error).__name__
             raise Unreadable(f"its {kind} cannot be built ({reason})") from None
-
-
-def _container(tag: int, members: Iterator[Any]) -> object:
-    if tag == _DICT:
-        return dict(zip(members, members, strict=True))
-    if tag not in _COLLECTIONS:
-        raise ValueError("unknown tag")
-    return _COLLECTIONS[tag](members)
+        if time.monotonic() - started > _SLOW_BUILD_SECONDS:
+            self._check_in()
+        return built
 
 
 class _Encoder:

@@ -22,7 +22,9 @@ class _WorkersEnd(End):
     def origin(self, record: object, crossing: Crossing) -> Origin:
         return imported_records.origin_of(record)
 
-    def record(self, name: str, fields: dict[str, Any], shape: Shape, origin: Origin) -> object:
+    def record(
+        self, name: str, fields: dict[str, Any], shape: Shape, origin: Origin, crossing: Crossing
+    ) -> object:
         return imported_records.build(name, fields, shape, origin)
 
 

@@ -91,7 +91,7 @@ def _reduce_masked(value: Any, crossing: Crossing) -> Parts:
 
 @builds("masked", ARRAY, ARRAY)
 def _build_masked(crossing: Crossing, data: Any, mask: Any) -> object:
-    require(mask.shape == data.shape)
+    require(mask.shape == data.shape and not mask.dtype.hasobject)
     return crossing.library("numpy.ma").MaskedArray(data, mask)
 
 

@@ -152,6 +152,11 @@ def _unpack_bytes(packed: Any, count: int, crossing: Crossing) -> Iterable[objec
     return map(io.BytesIO(data).read, lengths)
 
 
+def _decimal_parser(crossing: Crossing) -> Any:
+    crossing.has_decimal = True
+    return crossing.library("decimal").Decimal
+
+
 _is_zoned = _where(lambda moment: moment.tzinfo is not None or moment.fold)
 _BY_CLASS = {
     "builtins.str": _Packing(_pack_texts, _unpack_texts, _where(lambda text: "\0" in text)),
@@ -173,9 +178,7 @@ _BY_CLASS = {
     "datetime.time": _as_text(OBJECT_BYTES, lambda _: datetime.time.fromisoformat)._replace(
         misfits=_is_zoned
     ),
-    "decimal.Decimal": _as_text(
-        2 * OBJECT_BYTES, lambda crossing: crossing.library("decimal").Decimal
-    ),
+    "decimal.Decimal": _as_text(2 * OBJECT_BYTES, _decimal_parser),
     "uuid.UUID": _as_text(OBJECT_BYTES + _NUMBER_BYTES, lambda _: uuid.UUID),
 }
 _CODES = {name: code for code, name in enumerate(_BY_CLASS, _OTHER + 1)}

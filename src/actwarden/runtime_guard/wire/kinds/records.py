@@ -2,6 +2,7 @@
 
 import dataclasses
 import enum
+import functools
 import types
 from typing import Any
 
@@ -40,7 +41,7 @@ def _build(
 ) -> object:
     require(all(map(_is_public, fields)))
     crossing.charge(4 * OBJECT_BYTES)
-    return crossing.end.record(name, fields, Shape(shape), Origin(*origin))
+    return crossing.end.record(name, fields, Shape(shape), Origin(*origin), crossing)
 
 
 def fields_of(value: Any) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -48,6 +49,31 @@ def fields_of(value: Any) -> tuple[dict[str, Any], dict[str, Any]]:
     fields, excluded = _fields(value)
     public = {k: v for k, v in fields.items() if _is_public(k) and k not in excluded}
     return public, {name: each for name, each in fields.items() if name not in public}
+
+
+def private_state(value: Any) -> dict[str, Any]:
+    """All of a record that stays in the host: private fields, and attributes that are no field."""
+    if isinstance(value, enum.Enum | Record | TupleRecord):
+        return {}
+    public, private = fields_of(value)
+    if isinstance(value, tuple) and private:
+        return {}  # It crosses whole, as a plain tuple.
+    state: Any = object.__getstate__(value)
+    for attributes in state if isinstance(state, tuple) else [state]:
+        for name, each in (attributes or {}).items():
+            if name in public or str(name).endswith("__"):
+                continue
+            if not isinstance(getattr(type(value), str(name), None), functools.cached_property):
+                private.setdefault(name, each)
+    return private
+
+
+def declares_private_fields(kind: Any) -> bool:
+    if is_model(kind):
+        fields = kind.model_fields.values()
+        return bool(kind.__private_attributes__) or any(field.exclude for field in fields)
+    declared = dataclasses.fields(kind) if dataclasses.is_dataclass(kind) else ()
+    return not all(_is_public(field.name) for field in declared)
 
 
 def computed_fields(kind: Any) -> list[str]:
@@ -99,7 +125,10 @@ def _reduce_handle(value: Handle, _: Crossing) -> Parts:
 
 @builds("handle", int, str)
 def _build_handle(crossing: Crossing, number: int, type_name: str) -> object:
-    return crossing.end.behind(Handle(number, type_name))
+    held = crossing.end.behind(Handle(number, type_name))
+    crossing.behind_handles[id(held)] = held
+    crossing.concealed += 1
+    return held
 
 
 @reduces("actwarden.ObjectRepr")

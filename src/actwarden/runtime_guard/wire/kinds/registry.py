@@ -45,6 +45,10 @@ def require(condition: object) -> None:
 
 
 def _is_a(part: object, expected: Any, crossing: Crossing) -> bool:
+    if crossing.behind_handles and id(part) in crossing.behind_handles:
+        return expected is object
+    if expected is dict or expected is list:
+        return type(part) is expected  # A record's class could derive from either.
     if isinstance(expected, list):
         return type(part) is list and all(_is_a(each, expected[0], crossing) for each in part)
     if isinstance(expected, str):

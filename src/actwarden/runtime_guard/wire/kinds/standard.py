@@ -9,6 +9,7 @@ import time
 import uuid
 from typing import Any
 
+from actwarden.runtime_guard.wire import collisions
 from actwarden.runtime_guard.wire.crossing import MAX_BYTES, OBJECT_BYTES, Crossing
 from actwarden.runtime_guard.wire.kinds.registry import Parts, builds, reduces, require
 
@@ -132,6 +133,7 @@ def _reduce_decimal(value: object, _: Crossing) -> Parts:
 
 @builds("decimal", str)
 def _build_decimal(crossing: Crossing, text: str) -> object:
+    crossing.has_decimal = True
     return crossing.library("decimal").Decimal(text)
 
 
@@ -188,15 +190,21 @@ def _charge_path(crossing: Crossing, text: str) -> None:
 def _reduce_range(value: range, crossing: Crossing) -> Parts:
     if not _are_modest((value.start, value.stop, value.step)) or value[_LONGEST_RANGE:]:
         return None
-    crossing.charge(len(value) * 8)
+    _charge_range(crossing, value)
     return "range", value.start, value.stop, value.step
 
 
 @builds("range", int, int, int)
 def _build_range(crossing: Crossing, *bounds: int) -> object:
     require(_are_modest(bounds) and not range(*bounds)[_LONGEST_RANGE:])
-    crossing.charge(len(range(*bounds)) * 8)  # A tool is likely to make a list of it.
+    _charge_range(crossing, range(*bounds))
     return range(*bounds)
+
+
+def _charge_range(crossing: Crossing, numbers: range) -> None:
+    """A tool is likely to make a list of it."""
+    bits = max(numbers.start.bit_length(), numbers.stop.bit_length())
+    crossing.charge(len(numbers) * max(bits // 8, 8))
 
 
 @reduces("collections.OrderedDict", "collections.Counter", "collections.defaultdict")
@@ -209,10 +217,13 @@ def _reduce_mapping(value: Any, _: Crossing) -> Parts:
 
 
 @builds("mapping", str, dict)
-def _build_mapping(_: Crossing, kind: str, items: dict[Any, Any]) -> object:
+def _build_mapping(crossing: Crossing, kind: str, items: dict[Any, Any]) -> object:
     if kind in _FACTORIES:
         return collections.defaultdict(_FACTORIES[kind], items)
-    return _MAPPINGS[kind](items)
+    if kind == "Counter":
+        return collections.Counter(items)
+    # Those two copy the table, and this hashes each key again.
+    return collisions.filled(_MAPPINGS[kind](), [*items], [*items.values()], crossing)
 
 
 @reduces("collections.deque")

@@ -3,9 +3,11 @@
 import contextlib
 import datetime
 import math
+import numbers
 import re
 from typing import Any
 
+from actwarden.runtime_guard.wire import collisions
 from actwarden.runtime_guard.wire.crossing import OBJECT_BYTES, Crossing
 from actwarden.runtime_guard.wire.kinds import arrow
 from actwarden.runtime_guard.wire.kinds.arrays import ARRAY
@@ -34,6 +36,7 @@ def _reduce_frame(frame: Any, crossing: Crossing) -> Parts:
 @builds("block", ARRAY, INDEX, INDEX)
 def _build_block(crossing: Crossing, block: Any, index: Any, labels: Any) -> object:
     require(block.shape == (len(labels), len(index)))
+    _charge_boxing(block, crossing)
     frame = crossing.library("pandas").DataFrame
     return frame(block.T, index, labels, dtype=block.dtype, copy=False)
 
@@ -58,6 +61,7 @@ def _reduce_series(series: Any, crossing: Crossing) -> Parts:
 def _build_series(crossing: Crossing, column: Any, index: Any, name: object) -> object:
     _require_column(column, crossing)
     require(len(column) == len(index))
+    crossing.check_in()  # A frame has one of these for each column.
     series = crossing.library("pandas").Series
     return series(column, index, dtype=column.dtype, name=name, copy=False)
 
@@ -78,12 +82,19 @@ def _build_range(crossing: Crossing, start: int, stop: int, step: int, name: obj
 
 @reduces("pandas.MultiIndex")
 def _reduce_levels(index: Any, _: Crossing) -> Parts:
-    return "levels", list(index.levels), list(index.codes), list(index.names)
+    return (
+        "levels",
+        [each.to_flat_index() for each in index.levels],
+        list(index.codes),
+        list(index.names),
+    )
 
 
 @builds("levels", [INDEX], [ARRAY], list)
 def _build_levels(crossing: Crossing, levels: Any, codes: Any, names: Any) -> object:
     require(all(each.ndim == 1 and each.dtype.kind == "i" for each in codes))
+    for level in levels:
+        _require_keys(level, crossing)
     return crossing.library("pandas").MultiIndex(levels, codes, names=names, verify_integrity=True)
 
 
@@ -100,11 +111,46 @@ def _build_index(crossing: Crossing, column: Any, name: object, frequency: str |
     pandas = crossing.library("pandas")
     _require_column(column, crossing)
     index = pandas.Index(column, dtype=column.dtype, name=name, tupleize_cols=False, copy=False)
-    if frequency and _FREQUENCY.fullmatch(frequency):
+    if frequency and _FREQUENCY.fullmatch(frequency) and _may_be_regular(index, crossing):
         with contextlib.suppress(ValueError, OverflowError):
-            if len(index) <= _MOST_DATES_CHECKED or index.inferred_freq == frequency:
+            is_slow = "cb" in frequency.lower()  # Custom business months and hours.
+            if (
+                len(index) * (10 if is_slow else 1) <= _MOST_DATES_CHECKED
+                or index.inferred_freq == frequency
+            ):
                 index.freq = frequency
     return index
+
+
+def _may_be_regular(index: Any, crossing: Crossing) -> bool:
+    """To check a frequency, pandas hashes both the moments and the steps between them."""
+    pandas = crossing.library("pandas")
+    if not isinstance(index, pandas.DatetimeIndex | pandas.TimedeltaIndex):
+        return False
+    for keys in (index.asi8, crossing.library("numpy").diff(index.asi8)):
+        collisions.require_spread(pandas.Index(keys, copy=False), crossing)
+    return True
+
+
+def _require_flat(index: Any, crossing: Crossing) -> None:
+    """For an index that pandas will turn into an array."""
+    pandas = crossing.library("pandas")
+    require(not isinstance(index, pandas.MultiIndex))
+    if isinstance(index, pandas.RangeIndex):
+        crossing.charge(len(index) * 7)  # It has paid one byte a row.
+
+
+def _require_keys(index: Any, crossing: Crossing) -> None:
+    _require_flat(index, crossing)
+    collisions.require_spread(index, crossing)
+    require(index.is_unique)  # pandas' own error would list them all.
+    crossing.check_in()
+
+
+def _charge_boxing(array: Any, crossing: Crossing) -> None:
+    """pandas makes an object of each of numpy's strings."""
+    if _is_numpys(array.dtype, crossing) and array.dtype.kind in "SUV":
+        crossing.charge(array.size * OBJECT_BYTES)
 
 
 def _is_named_in_full(frequency: Any, crossing: Crossing) -> bool:
@@ -130,13 +176,15 @@ def _require_column(column: Any, crossing: Crossing) -> None:
         crossing.library("pandas.api.extensions").ExtensionArray,
     )
     require(isinstance(column, kinds) and column.ndim == 1)
+    require(id(column) not in crossing.behind_handles)
+    _charge_boxing(column, crossing)
 
 
 @reduces("pandas.ExtensionArray")
 def _reduce_column(column: Any, crossing: Crossing) -> Parts:
     pandas, dtype = crossing.library("pandas"), column.dtype
     if isinstance(dtype, pandas.CategoricalDtype):
-        return "categories", column.codes, column.categories, bool(column.ordered)
+        return "categories", column.codes, column.categories.to_flat_index(), bool(column.ordered)
     if isinstance(dtype, pandas.DatetimeTZDtype):
         zone = portable_zone(dtype.tz, None, crossing) or datetime.UTC
         return "zoned", column.tz_convert(None).to_numpy(), zone
@@ -149,7 +197,7 @@ def _reduce_column(column: Any, crossing: Crossing) -> Parts:
         return "periods", column.asi8, column.freqstr
     if isinstance(dtype, pandas.IntervalDtype):
         return "intervals", column.left, column.right, column.closed
-    if isinstance(dtype, pandas.SparseDtype):
+    if isinstance(dtype, pandas.SparseDtype) and _is_cheap_fill(column.fill_value, crossing):
         crossing.make_room(len(column) * dtype.subtype.itemsize)
         return "sparse", column.to_dense(), column.fill_value
     if _NULLABLE.fullmatch(str(dtype)):
@@ -165,7 +213,8 @@ def _reduce_column(column: Any, crossing: Crossing) -> Parts:
 
 @builds("categories", ARRAY, INDEX, bool)
 def _build_categories(crossing: Crossing, codes: Any, categories: Any, ordered: bool) -> object:
-    require(codes.ndim == 1)
+    require(codes.ndim == 1 and codes.dtype.kind == "i")
+    _require_keys(categories, crossing)
     return crossing.library("pandas").Categorical.from_codes(codes, categories, ordered)
 
 
@@ -201,13 +250,26 @@ def _build_periods(crossing: Crossing, ordinals: Any, frequency: str) -> object:
 
 @builds("intervals", INDEX, INDEX, str)
 def _build_intervals(crossing: Crossing, left: Any, right: Any, closed: str) -> object:
+    for ends in (left, right):
+        _require_flat(ends, crossing)
     return crossing.library("pandas").arrays.IntervalArray.from_arrays(left, right, closed)
 
 
 @builds("sparse", ARRAY, object)
 def _build_sparse(crossing: Crossing, dense: Any, fill: object) -> object:
-    require(dense.ndim == 1)
+    require(dense.ndim == 1 and _is_cheap_fill(fill, crossing))
+    _charge_boxing(dense, crossing)
     return crossing.library("pandas").arrays.SparseArray(dense, fill_value=fill, dtype=dense.dtype)
+
+
+def _is_cheap_fill(fill: object, crossing: Crossing) -> bool:
+    """Each row is compared with it, in one step."""
+    if isinstance(fill, int):
+        return fill.bit_length() <= 64
+    is_native = isinstance(fill, float | complex | crossing.library("numpy").generic)
+    return id(fill) not in crossing.concealing and (
+        is_native or not isinstance(fill, numbers.Number)
+    )
 
 
 @builds("nullable", ARRAY, ARRAY)
