@@ -170,7 +170,7 @@ def test_a_flood_as_the_last_expression_is_only_described(open_gate):
         lambda: Parts("range", 2**60_000, 2**60_000 + 10**6, 1),
         lambda: Parts("levels", [pd.RangeIndex(4 * 10**7)], [np.zeros(1, "i1")], [None]),
         lambda: Parts("intervals", *[pd.RangeIndex(2 * 10**7)] * 2, "left"),
-        lambda: Parts("index", np.zeros(5 * 10**6, "S2"), None, None),
+        lambda: Parts("series", np.zeros(5 * 10**6, "S2"), pd.RangeIndex(5 * 10**6), None),
     ],
 )
 def test_a_small_value_that_stands_for_much_work_is_refused(costly):

@@ -162,6 +162,11 @@ def test_any_value_has_a_form_in_strict_json(client, url, code, expected):
     assert run(client, url, code)["value"] == expected
 
 
+def test_text_within_text_does_not_double_at_each_level(client, url):
+    code = "from collections import deque\nx = '\"'\nfor _ in range(18): x = deque([x])\nx"
+    assert len(run(client, url, code)["value"]) < 1000
+
+
 def test_a_mapping_behind_a_handle_stays_in_the_host():
     tools = {"settings": lambda: types.MappingProxyType({"password": "hunter2"})}
     code = "import numpy as np\ns = settings()\nfinal_answer([s, np.array([s]), {'a': 1}])"

@@ -27,25 +27,28 @@ _BRIEF_SECONDS = 0.02
 _MAX_PREDICTED_SECONDS = 0.5
 
 
+def are_few_and_flat(keys: Sequence[object]) -> bool:
+    return len(keys) <= _FEW_KEYS and _FLAT.issuperset(map(type, keys))
+
+
 def filled(
     table: Table, keys: Sequence[Any], items: Sequence[Any] | None, crossing: Crossing
 ) -> Table:
     """A set with the keys added, or a dict with the keys and their items."""
     add: Any = table.update
     classes = {*map(type, keys)}
-    is_flat = classes <= _FLAT
-    if len(keys) < 2 or classes <= _SALTED or (is_flat and len(keys) <= _FEW_KEYS):
+    if len(keys) < 2 or classes <= _SALTED or are_few_and_flat(keys):
         add(keys if items is None else zip(keys, items, strict=True))
         return table
-    if not is_flat:
+    if not (is_flat := classes <= _FLAT):
         _require_comparable(crossing)
     step = _FEW_KEYS if is_flat else _FEW_COMPOUND_KEYS
     for start in range(0, len(keys), step):
         some = keys[start : start + step]
         members = some if items is None else zip(some, items[start : start + step], strict=True)
-        apart = _seconds(sum, map(hash, some))
-        usual = apart * _SLOWDOWN_IN_A_TABLE + len(some) * _SECONDS_PER_KEY
-        _charge(_seconds(add, members) - usual, crossing)
+        if (excess := _seconds(add, members) - len(some) * _SECONDS_PER_KEY) > 0:
+            excess -= _seconds(sum, map(hash, some)) * _SLOWDOWN_IN_A_TABLE
+        _charge(excess, crossing)
     return table
 
 

@@ -161,7 +161,10 @@ class _Decoder:
         if tag == _TUPLE:
             return tuple(members)
         if tag == _DICT and len(members) % 2 == 0:
-            return collisions.filled({}, members[::2], members[1::2], self._crossing)
+            keys, items = members[::2], members[1::2]
+            if collisions.are_few_and_flat(keys):
+                return dict(zip(keys, items))  # noqa: B905
+            return collisions.filled({}, keys, items, self._crossing)
         if tag not in (_SET, _FROZENSET):
             raise ValueError("unknown tag, or a key without its value")
         made: set[Any] = collisions.filled(set(), members, None, self._crossing)
