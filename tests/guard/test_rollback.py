@@ -179,6 +179,31 @@ def test_a_file_open_for_writing_is_stated_and_rewound_only_if_unchanged(open_ga
     assert value_of(session, "written.write(b'3')\nread.read(), open('b').read()") == (b"23", "123")
 
 
+def test_a_half_read_folder_goes_on_from_where_it_was(open_gate):
+    session = open_gate().session()
+    # More than libc reads at once.
+    names = [f"{n:0200}" for n in range(400)]
+    for name in names:
+        (session.workspace / name).touch()
+    session.run("import os\nentries = os.scandir()\nseen = [next(entries).name]")
+    assert session.run(f"list(entries)\n{SEGFAULT}").state == "rolled_back"
+    assert value_of(session, "sorted(seen + [each.name for each in entries])") == names
+
+
+def test_a_file_is_rewound_however_many_are_open(open_gate):
+    session = open_gate("budgets.session.open_files = 1200").session()
+    session.run("open('f', 'w').write('ab')\nfiles = [open('f', 'rb', 0) for _ in range(1100)]")
+    session.run(f"files[-1].read()\n{SEGFAULT}")
+    assert value_of(session, "files[-1].read()") == b"ab"
+
+
+def test_an_anonymous_map_goes_back_too(open_gate):
+    session = open_gate().session()
+    session.run("import mmap\nm = mmap.mmap(-1, 2)\nm[:] = b'ab'")
+    session.run(f"m[:] = b'xy'\n{SEGFAULT}")
+    assert value_of(session, "m[:]") == b"ab"
+
+
 def test_threads_that_cannot_be_kept_are_stated(open_gate):
     session = open_gate().session()
     session.run(

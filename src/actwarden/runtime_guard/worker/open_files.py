@@ -1,4 +1,4 @@
-"""File positions, which a checkpoint shares with the worker and so must put back itself."""
+"""Positions in files and folders. A checkpoint shares them, and so must put them back itself."""
 
 import contextlib
 import fcntl
@@ -8,7 +8,8 @@ import select
 import stat
 from typing import NamedTuple
 
-_MOST_DESCRIPTORS_SEARCHED = 1024
+_DESCRIPTORS_FIRST_SEARCHED = 1024
+_WITH_POSITIONS = (stat.S_IFREG, stat.S_IFDIR)
 
 
 class OpenFile(NamedTuple):
@@ -26,25 +27,37 @@ class OpenFile(NamedTuple):
 
 class OpenFiles:
     def __init__(self) -> None:
-        limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
-        self._searched = set(range(min(limit, _MOST_DESCRIPTORS_SEARCHED)))
+        self._limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+        self._searched: set[int] = set()
         # One poll tells which descriptors are open.
         self._poll = select.poll()
-        for descriptor in self._searched:
-            self._poll.register(descriptor, 0)
+        self._search(_DESCRIPTORS_FIRST_SEARCHED)
 
     def now(self) -> list[OpenFile]:
-        closed = [each for each, events in self._poll.poll(0) if events & select.POLLNVAL]
         files = []
-        for descriptor in self._searched.difference(closed):
+        for descriptor in self._open_descriptors():
             with contextlib.suppress(OSError):
-                if stat.S_ISREG((status := os.fstat(descriptor)).st_mode):
+                if stat.S_IFMT((status := os.fstat(descriptor)).st_mode) in _WITH_POSITIONS:
                     writable = fcntl.fcntl(descriptor, fcntl.F_GETFL) & os.O_ACCMODE != os.O_RDONLY
                     offset = os.lseek(descriptor, 0, os.SEEK_CUR)
                     files.append(
                         OpenFile(descriptor, offset, _version(status) if writable else None)
                     )
         return files
+
+    def _open_descriptors(self) -> set[int]:
+        while True:
+            closed = [each for each, events in self._poll.poll(0) if events & select.POLLNVAL]
+            found, count = self._searched.difference(closed), len(self._searched)
+            # The lowest free number is given out first.
+            if count == self._limit or max(found) < count // 2:
+                return found
+            self._search(2 * count)
+
+    def _search(self, count: int) -> None:
+        for descriptor in range(len(self._searched), min(count, self._limit)):
+            self._searched.add(descriptor)
+            self._poll.register(descriptor, 0)
 
 
 def _version(status: os.stat_result) -> tuple[int, int]:
