@@ -5,8 +5,9 @@ import json
 import socket
 from collections import namedtuple
 from decimal import Decimal
-from pathlib import PurePosixPath
+from pathlib import PurePosixPath, PureWindowsPath
 
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -217,7 +218,7 @@ def test_denials_and_wrong_calls_count_against_new_budgets(record):
 MATCHERS = [
     'equals = "a"', "equals = 1", "equals = true", "one_of = [1.5, 'a']", 'glob = "/a*"',
     'regex = "a"', "range.min = 1", "length.max = 1", "items.max = 1", 'path_under = "/a"',
-    'equals = "a", optional = true',
+    'equals = "a", optional = true', "range.max = 0.1",
 ]  # fmt: skip
 JUDGES = [
     ToolJudge(
@@ -245,6 +246,7 @@ SCALARS = st.sampled_from(
             b"a",
         ),
         *("", "a", "A ", "/a/b", "\ud800", "a" * 20_000, "sk-" + "a" * 30, PurePosixPath("/a"), 1j),
+        *(PureWindowsPath("a"), np.float32(0.1)),
     ]
 )
 VALUES = st.recursive(

@@ -12,9 +12,10 @@ import uuid
 from collections.abc import Iterable, Mapping
 from decimal import Decimal
 from itertools import islice
-from pathlib import PurePath, PurePosixPath
+from pathlib import PurePath, PurePosixPath, PureWindowsPath
 from typing import Any
 
+from actwarden.policy import numeric
 from actwarden.policy.call_arguments import origins
 from actwarden.policy.tool_rules import WITHHELD
 from actwarden.records import Record, TupleRecord
@@ -108,6 +109,11 @@ class _Walk:
         self._room -= _ITEM
         if value is WITHHELD:
             return _MASKED
+        # Written as a float or as text, these would be judged otherwise in a replay.
+        if numeric.is_narrow_float(value) or isinstance(value, PureWindowsPath):
+            return (
+                {**_CUT, "text": text} if isinstance(text := self._text(str(value)), str) else text
+            )
         if type(value).__module__ == "numpy" and getattr(value, "shape", None) == ():
             value = value.item() if value.dtype.kind in "biufU" else value
         kind = type(value)
