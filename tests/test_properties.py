@@ -115,7 +115,7 @@ def oracle(source):
 
 @given(programs())
 def test_the_imports_and_calls_are_those_that_a_simple_oracle_finds(source):
-    facts = analyze(source, Bindings(), lambda *_: None)
+    facts = analyze(source, Bindings(), lambda *_: None, lambda *_: False)
     calls = [
         meaning.name
         for reference in facts.references

@@ -45,6 +45,8 @@ class Checked:
     bindings_if_interrupted: Bindings = field(default_factory=Bindings)
     uses: Uses | None = None
     """None if it could not be analysed."""
+    leaves_imports_to_worker: bool = False
+    """Whether it was allowed on the understanding that the worker refuses an import."""
 
     def bindings(self, *, completed: bool) -> Bindings:
         """What the session's names may mean once this has run."""
@@ -52,10 +54,13 @@ class Checked:
 
 
 class Checker:
-    def __init__(self, policy: Policy, arbiter: Arbiter) -> None:
+    """With a worker, an import whose failure the action catches is left for that to refuse."""
+
+    def __init__(self, policy: Policy, arbiter: Arbiter, *, has_worker: bool = True) -> None:
         self.judge = StaticJudge(policy, arbiter)
         self._arbiter = arbiter
         self._enforcing = policy.mode == "enforce"
+        self._has_worker = has_worker
 
     def check(
         self, code: str, bindings: Bindings, tools: Collection[str], called: Collection[str] = ()
@@ -76,16 +81,21 @@ class Checker:
     def _fail_closed(
         self, source: str, bindings: Bindings, tools: Collection[str], called: Collection[str]
     ) -> Checked:
+        def will_fail(module: str, member: str | None) -> bool:
+            can_refuse = self._has_worker and self._enforcing
+            return can_refuse and self.judge.refuses_import(module, member, tools, called)
+
         # No exception leaves: its traceback holds deep trees, and freeing those recurses too.
         try:
-            facts = analyze(source, bindings, module_behind)
+            facts = analyze(source, bindings, module_behind, will_fail)
             findings = self._findings(self.judge.violations(facts, bindings, tools, called))
             after = facts.bindings_if_completed, facts.bindings_if_interrupted
             uses = Uses(
                 tuple((each.module, each.member) for each in facts.imports),
                 tuple((each.meanings, each.called) for each in facts.references),
             )
-            return Checked(Verdict(findings), source, not facts.syntax.body, *after, uses)
+            left = any(each.fails for each in facts.imports)
+            return Checked(Verdict(findings), source, not facts.syntax.body, *after, uses, left)
         except SourceRejected as rejected:
             finding = rejected.finding
         except BaseException as error:  # A panic in libcst's Rust is not an Exception.
@@ -114,8 +124,10 @@ class Checker:
         return tuple(sorted(findings.values(), key=lambda f: (f.line or 0, f.column or 0)))
 
 
-def unconfined_checker(policy: Policy) -> Checker:
-    """For an executor with no confinement."""
+def wrapping_checker(policy: Policy, *, confined: bool) -> Checker:
+    """For somebody else's executor."""
+    if confined:
+        return Checker(policy, Arbiter(policy), has_worker=False)
     rule = Rule(
         id=unconfined.ID, effect=Effect.DENY, message=unconfined.MESSAGE, hint=unconfined.HINT
     )
@@ -124,7 +136,7 @@ def unconfined_checker(policy: Policy) -> Checker:
         rule.model_copy(update={"call": unconfined.CALLS}),
     )
     stricter = policy.model_copy(update={"rules": (*policy.rules, *rules)})
-    return Checker(stricter, Arbiter(stricter))
+    return Checker(stricter, Arbiter(stricter), has_worker=False)
 
 
 def require_text(code: object) -> None:

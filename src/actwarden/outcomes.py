@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from actwarden import runtime_findings
-from actwarden.findings import Finding, Origin, is_overrun, stops
+from actwarden.findings import Effect, Finding, Origin, is_overrun, stops
 from actwarden.observation import calls_that_ran, observed
 from actwarden.policy import Policy
 from actwarden.results import ActionError, Connection, Result, State, Status, ToolCall, ToolOutcome
@@ -52,7 +52,7 @@ class Served(NamedTuple):
 def ran(report: "Report", served: Served, policy: Policy, earlier: Losses, now: Losses) -> Result:
     done, halted = report.done, report.halted
     failure = done.failure if done else None
-    findings = (*served.findings, *_findings(report, policy))
+    findings = (*_without_forewarnings(served.findings), *_findings(report, policy))
     shown = [figure.name for figure in report.made.artifacts[: report.made.figures]]
     notes = [f"Figures shown: {', '.join(shown)}."] * bool(shown) + [*_earlier_losses(earlier)]
     if halted is None:
@@ -60,6 +60,8 @@ def ran(report: "Report", served: Served, policy: Policy, earlier: Losses, now: 
         status = Status.OK if failure is None else Status.ERROR
         if failure and failure.cause == "refusal" and any(map(is_refusal, findings)):
             status = Status.DENIED
+        if failure is not None:
+            notes += _calls_before_failure(served.calls, status)
     else:
         state = State.LOST if now.state else _state(earlier, State.ROLLED_BACK)
         status = Status.OVER_BUDGET if isinstance(halted, Overrun) else Status.CRASHED
@@ -92,6 +94,24 @@ def ran(report: "Report", served: Served, policy: Policy, earlier: Losses, now: 
 def is_refusal(finding: Finding) -> bool:
     """Whether a finding is one of those that `budgets.session.denials` counts."""
     return stops(finding) and not is_overrun(finding) and finding.rule != "syntax"
+
+
+def _without_forewarnings(findings: Sequence[Finding]) -> Iterator[Finding]:
+    """The check warns of an import that the worker will refuse. That need not be said twice."""
+    refused = {(each.rule, each.name) for each in findings if stops(each)}
+    for each in findings:
+        is_forewarning = each.origin is Origin.STATIC and each.effect is Effect.WARN
+        if not (is_forewarning and (each.rule, each.name) in refused):
+            yield each
+
+
+def _calls_before_failure(calls: Sequence[ToolCall], status: Status) -> Iterator[str]:
+    """A model that repairs an action runs all of it again, unless it is told."""
+    made = [call for call in calls if call.outcome is not ToolOutcome.DENIED]
+    if status is Status.ERROR and made and made[-1].outcome is ToolOutcome.ERROR:
+        made.pop()  # The traceback is most likely about this one.
+    if made:
+        yield calls_that_ran(made)
 
 
 def _findings(report: "Report", policy: Policy) -> Iterator[Finding]:

@@ -209,7 +209,7 @@ class Session:
         )
         tools = ToolBroker(setting, referee, halt)
         action = provisions.action(self._ledger.actions, checked.source, self._delivered)
-        action.observed = record.observed
+        action.observed, action.recheck = record.observed, checked.leaves_imports_to_worker
         try:
             with record.run():
                 enclosure = self._enclosed()

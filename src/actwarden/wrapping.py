@@ -12,7 +12,7 @@ from typing import Any
 from actwarden import forking, outcomes
 from actwarden.analyzers import Bindings
 from actwarden.approvals import Approvals
-from actwarden.checking import Checked, require_text, unconfined_checker
+from actwarden.checking import Checked, require_text, wrapping_checker
 from actwarden.errors import Refused
 from actwarden.findings import Finding, Verdict
 from actwarden.ledger import Ledger
@@ -167,7 +167,7 @@ class _Guard:
     def __init__(self, services: Services, confined: bool) -> None:
         self.services = services
         self.confined = confined
-        self.checker = services.checker if confined else unconfined_checker(services.policy)
+        self.checker = wrapping_checker(services.policy, confined=confined)
         self.ledger = Ledger(services.policy.budgets)
         self.bindings = Bindings().with_values(*services.tools)
         self.lock = forking.Lock()

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import libcst as cst
 
 from actwarden.analyzers.code import Code
-from actwarden.analyzers.facts import Bindings, Import, ModuleBehind, Reference, Statement
+from actwarden.analyzers.facts import Bindings, Import, ModuleBehind, Reference, Statement, WillFail
 from actwarden.analyzers.source import parse
 from actwarden.analyzers.walk import Walk
 
@@ -24,11 +24,13 @@ class Facts:
     """Holds both old and new meanings, since the action may have ended on any line."""
 
 
-def analyze(source: str, bindings: Bindings, module_behind: ModuleBehind) -> Facts:
+def analyze(
+    source: str, bindings: Bindings, module_behind: ModuleBehind, will_fail: WillFail
+) -> Facts:
     """Raises `SourceRejected` for text that is not Python or is over a limit."""
     syntax = parse(source)
     statements = list(_statements(source, syntax))
-    walk = Walk(bindings, module_behind)
+    walk = Walk(bindings, module_behind, will_fail)
     for statement in statements:
         walk.statement(statement)
     meanings = walk.finish()

@@ -8,6 +8,7 @@ import ast
 import importlib
 import io
 import re
+import unicodedata
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cache, partial
@@ -18,6 +19,7 @@ from actwarden.analyzers.facts import Bindings, Root
 
 _Test = Callable[[Context], Any]
 _NOT_LINE_ENDS = re.compile("[\x0b\x0c\x1c-\x1e\x85\u2028\u2029]")
+_RIGHT_TO_LEFT_MARK = "\u200f"
 
 
 @dataclass(frozen=True, slots=True)
@@ -78,9 +80,19 @@ class Scanner:
                         yield _issue(test, found.text, node, details, lines)
         for test, run in self._tests.get("File", ()):
             # The first lines keep a coding line, which CPython ignores in text, from being read.
-            data = io.BytesIO(f"\n\n{_NOT_LINE_ENDS.sub(' ', source)}".encode())
+            text = _NOT_LINE_ENDS.sub(" ", "\n".join(map(_without_harmless_marks, lines)))
+            data = io.BytesIO(f"\n\n{text}".encode())
             if (found := run(Context({**shared, "file_data": data}))) is not None:
                 yield Issue(test, found.text, None, False, found.lineno - 2, found.col_offset)
+
+
+def _without_harmless_marks(line: str) -> str:
+    """A right-to-left mark orders text just as a Hebrew or Arabic letter beside it does."""
+    if _RIGHT_TO_LEFT_MARK not in line:
+        return line
+    unmarked = line.replace(_RIGHT_TO_LEFT_MARK, " ")
+    letters = (each for each in {*unmarked} if each.isalpha())
+    return unmarked if {"R", "AL"} & {*map(unicodedata.bidirectional, letters)} else line
 
 
 def _configured(plugin: Any) -> _Test:

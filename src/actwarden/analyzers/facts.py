@@ -18,6 +18,8 @@ class Root(IntEnum):
     """A guess: the name may have come from `from module import *`."""
     INSTANCE = auto()
     """What a library's class has made. Its name is like `pathlib.Path()`, then any attributes."""
+    ABSENT = auto()
+    """A module whose import fails, so that the action goes on without it."""
     UNKNOWN = auto()
     """A value of the action's own. Its name is `?`, followed by any attributes."""
 
@@ -57,6 +59,8 @@ class Import:
     site: Site
     via: str | None = None
     """The attribute through which it is reached, such as `random._os`."""
+    fails: bool = False
+    """Whether it will be refused as it runs, in a block that catches that."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -93,6 +97,9 @@ OWN_VALUE: Meanings = frozenset({Meaning(Root.UNKNOWN, "?")})
 
 ModuleBehind = Callable[[str, str], str | None]
 """Given a module and an attribute of it, the other module that this is, if it is one."""
+
+WillFail = Callable[[str, str | None], bool]
+"""Given a module and the member taken from it, whether importing that will raise."""
 
 
 class WayOut(IntEnum):

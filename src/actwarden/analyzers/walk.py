@@ -21,8 +21,10 @@ from actwarden.analyzers.facts import (
     Root,
     Site,
     Statement,
+    WillFail,
 )
 from actwarden.analyzers.nodes import chain, children, dotted, identifier
+from actwarden.analyzers.optional_imports import optional_imports
 from actwarden.analyzers.resolver import Resolver
 from actwarden.analyzers.scopes import Kind, Names, Scope, storable
 
@@ -40,7 +42,9 @@ _SHADOWED_BUILTINS = {
 
 
 class Walk:
-    def __init__(self, bindings: Bindings, module_behind: ModuleBehind) -> None:
+    def __init__(
+        self, bindings: Bindings, module_behind: ModuleBehind, will_fail: WillFail
+    ) -> None:
         self.names = Names(bindings)
         self.imports: list[Import] = []
         self.references: list[Reference] = []
@@ -50,6 +54,8 @@ class Walk:
         self._in_functions: list[tuple[Site, Scope, bool]] = []
         self._statement: Statement | None = None
         self._straight_line = False
+        self._will_fail = will_fail
+        self._optional: set[cst.CSTNode] = set()
 
     def statement(self, statement: Statement) -> None:
         """Take in the next top-level statement."""
@@ -121,20 +127,29 @@ class Walk:
 
     # Imports
 
+    def _catching(self, node: cst.Try | cst.With, scope: Scope) -> Steps:
+        self._optional.update(optional_imports(node))
+        return self._children(node, scope)
+
+    def _note_import(self, node: cst.CSTNode, module: str, member: str | None, site: Site) -> Root:
+        fails = node in self._optional and self._will_fail(module, member)
+        self.imports.append(Import(module, member, site, fails=fails))
+        return Root.ABSENT if fails else Root.MODULE
+
     def _import(self, node: cst.Import, scope: Scope) -> Steps:
         for alias in node.names:
             module = dotted(alias.name)
-            self.imports.append(Import(module, None, self._site(alias.name)))
+            root = self._note_import(node, module, None, self._site(alias.name))
             bound = module if alias.asname else module.partition(".")[0]
             name = dotted(alias.asname.name) if alias.asname else bound
-            self._bind(scope, name, frozenset({Meaning(Root.MODULE, bound)}))
+            self._bind(scope, name, frozenset({Meaning(root, bound)}))
         return iter(())
 
     def _import_from(self, node: cst.ImportFrom, scope: Scope) -> Steps:
         module = "." * len(node.relative) + (dotted(node.module) if node.module else "")
         site = self._site(node.module or node)
         if isinstance(node.names, cst.ImportStar):
-            self.imports.append(Import(module, None, site))
+            self._note_import(node, module, None, site)
             self.names.star_imports.add(module)
             for name in _SHADOWED_BUILTINS.get(module, ()):
                 self._bind(scope, name, frozenset({Meaning(Root.MODULE, f"{module}.{name}")}))
@@ -143,9 +158,9 @@ class Walk:
             return iter(())
         for alias in node.names:
             member = dotted(alias.name)
-            self.imports.append(Import(module, member, site))
+            root = self._note_import(node, module, member, site)
             place = self._site(alias.name)
-            meanings = self._now.member(frozenset({Meaning(Root.MODULE, module)}), member, place)
+            meanings = self._now.member(frozenset({Meaning(root, module)}), member, place)
             self._refer(meanings, False, place)
             self._bind(scope, dotted(alias.asname.name) if alias.asname else member, meanings)
         return iter(())
@@ -272,6 +287,8 @@ _HANDLERS: dict[type[cst.CSTNode], Callable[[Walk, Any, Scope], Steps]] = {
     cst.Subscript: Walk._subscript,
     cst.Arg: Walk._keyword,
     cst.MatchKeywordElement: Walk._keyword,
+    cst.Try: Walk._catching,
+    cst.With: Walk._catching,
     cst.Import: Walk._import,
     cst.ImportFrom: Walk._import_from,
     cst.Assign: Walk._assign,

@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 from actwarden.audit.actions import RecordedAction
 from actwarden.audit.budgets import amounts_used
 from actwarden.audit.sessions import Past, Sessions
-from actwarden.checking import Checked, Checker, unconfined_checker
+from actwarden.checking import Checked, Checker, wrapping_checker
 from actwarden.findings import Effect, Finding, Origin, stops, strength
 from actwarden.outcomes import is_refusal
 from actwarden.policy import Policy, addresses
@@ -74,8 +74,11 @@ class _Judge:
     def __init__(self, policy: Policy) -> None:
         arbiter = Arbiter(policy)
         self._policy = policy
-        self._checker = Checker(policy, arbiter)
-        self._unconfined_checker = unconfined_checker(policy)
+        self._checkers = {
+            "own": Checker(policy, arbiter),
+            "confined": wrapping_checker(policy, confined=True),
+            "unconfined": wrapping_checker(policy, confined=False),
+        }
         self._tools = ToolJudge(policy, arbiter)
         self._network = NetworkJudge(policy, arbiter)
         self._listed = Destinations(policy.network.allow)
@@ -130,9 +133,7 @@ class _Judge:
         if code is None:
             return None, "its code was not recorded"
         bindings = past.bindings_for(action)
-        checker = (
-            self._unconfined_checker if action.start.executor == "unconfined" else self._checker
-        )
+        checker = self._checkers[action.start.executor]
         checked = checker.check(code, bindings, tools, past.calls)
         if action.exact_code is None:
             return checked, "its code was redacted or cut"

@@ -3,6 +3,7 @@
 import ast
 import builtins
 from collections.abc import Collection, Iterator
+from dataclasses import replace
 from functools import cache, cached_property, lru_cache, partial
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -48,6 +49,16 @@ class StaticJudge:
         ]
         self.names = Judge(policy, self._checks, arbiter)
 
+    def refuses_import(
+        self, module: str, member: str | None, tools: Collection[str], called: Collection[str]
+    ) -> bool:
+        """Whether a worker that asks about it is sure to be refused."""
+        if module.startswith(".") or module == "__main__":  # A worker does not ask.
+            return False
+        return any(
+            v.effect is Effect.DENY for v in self.names.importing(module, member, called, tools)
+        )
+
     def violations(
         self, facts: Facts, bindings: Bindings, tools: Collection[str], called: Collection[str]
     ) -> list[Placed]:
@@ -55,11 +66,14 @@ class StaticJudge:
             # Which comes first shows only in a run, and most calls cannot be seen there.
             named = (node.id for node in ast.walk(facts.syntax) if isinstance(node, ast.Name))
             called = {*called, *(name for name in named if name in tools)}
-        imports = [
-            Placed(reached_through(violation, each.via, each.module), each.site, each.module)
-            for each in facts.imports
-            for violation in self.names.importing(each.module, each.member, called, tools)
-        ]
+        imports, caught = [], []
+        for each in facts.imports:
+            for violation in self.names.importing(each.module, each.member, called, tools):
+                if each.fails:
+                    caught.append(Placed(_as_caught(violation), each.site, each.module))
+                else:
+                    reached = reached_through(violation, each.via, each.module)
+                    imports.append(Placed(reached, each.site, each.module))
         # Where an import is refused, each use of the module would only repeat that.
         refused = _patterns(
             frozenset(
@@ -72,6 +86,7 @@ class StaticJudge:
         ]
         return [
             *imports,
+            *caught,
             *(each for each in uses if not refused.match(each.cause)),
             *self._loop_limits(facts.code),
             *self._bandit(facts, bindings, refused),
@@ -134,7 +149,8 @@ class StaticJudge:
                 continue
             rule = catalog.BANDIT + issue.test
             message = " ".join(issue.text.split())
-            found = Violation(rule, issue.name, message, None, self._effects[rule])
+            hint = remedies.for_bandit(issue.test)
+            found = Violation(rule, issue.name, message, hint, self._effects[rule])
             if not (issue.name and refused.match(issue.name)) or issue.is_import:
                 for each in self._arbiter.standing([found]):
                     yield Placed(each, (issue.line, issue.column), issue.name or rule)
@@ -147,6 +163,11 @@ class StaticJudge:
 
 
 _patterns = lru_cache(64)(NamePatterns)
+
+
+def _as_caught(violation: Violation) -> Violation:
+    message = f"{violation.message} The import will fail, and the action catches that."
+    return replace(violation, effect=Effect.WARN, message=message)
 
 
 def _is_rebound(name: str, facts: Facts, bindings: Bindings) -> bool:

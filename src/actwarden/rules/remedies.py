@@ -26,7 +26,10 @@ _FOR_MODULES = (
     ),
     (NamePatterns(["ctypes", "cffi", "numpy.ctypeslib"]), _NO_NATIVE_CALLS),
     (NamePatterns(["code", "codeop", "runpy", "marshal"]), NO_DYNAMIC_CODE),
-    (NamePatterns(["importlib", "pkgutil"]), f"{_PLAIN_IMPORT} To see if it works, use try."),
+    (
+        NamePatterns(["importlib", "pkgutil"]),
+        f"{_PLAIN_IMPORT} To see if it works, catch its ImportError.",
+    ),
 )
 _FOR_CALLS = (
     (NamePatterns(["eval", "exec", "compile"]), NO_DYNAMIC_CODE),
@@ -47,6 +50,10 @@ _FOR_CALLS = (
     ),
     (NamePatterns(["asyncio.open_*connection", "asyncio.start_*server"]), NO_NETWORK),
 )
+_FOR_BANDIT = {
+    "B613": "Remove that character, or in a string write it as an escape, such as \\u202e.",
+    **dict.fromkeys(["B323", "B501"], "Leave the verification of certificates on."),
+}
 
 
 def for_module(name: str, network: Sequence[str]) -> str | None:
@@ -58,6 +65,10 @@ def for_module(name: str, network: Sequence[str]) -> str | None:
 def for_call(name: str, network: Sequence[str]) -> str:
     hint = next((hint for patterns, hint in _FOR_CALLS if patterns.match(name)), DO_WITHOUT)
     return for_network(network) if hint == NO_NETWORK else hint
+
+
+def for_bandit(test: str) -> str:
+    return _FOR_BANDIT.get(test, "Write this part in another way.")
 
 
 def for_network(allowed: Sequence[str]) -> str:

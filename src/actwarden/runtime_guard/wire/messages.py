@@ -140,6 +140,8 @@ class Run(Message):
     variables: dict[str, Value]
     observed: bool = False
     """Whether to report its imports and file opens."""
+    recheck: bool = False
+    """Whether to ask about its import statements, as the static check has left one to refuse."""
 
 
 class ToolError(Message):

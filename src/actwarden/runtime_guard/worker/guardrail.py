@@ -39,6 +39,7 @@ class Guardrail:
         self._suspect = re.compile("(?!)" if config.calls is None else config.calls)
         self._cleared: set[tuple[str, tuple[str, ...]]] = set()
         self._cleared_at = (0, "")
+        self._rechecked: set[str] = set()
         # What the action has given to `exec` or `eval`, by id, as code compares by value.
         self._adopted: weakref.WeakValueDictionary[int, CodeType] = weakref.WeakValueDictionary()
         if config.imports:
@@ -76,6 +77,10 @@ class Guardrail:
         self._judge_call("call", names)
         if event == "exec" and isinstance(arguments[0], CodeType):
             self._adopted.update((id(code), code) for code in _with_nested(arguments[0]))
+
+    def recheck(self, action: str) -> None:
+        """Ask about the import statements of the action with this file name, whenever they run."""
+        self._rechecked.add(action)
 
     def watch_imports(self) -> None:
         if self._watching:
@@ -136,9 +141,8 @@ class Guardrail:
     def _was_checked(self, frame: FrameType) -> bool:
         code = frame.f_code
         is_statement = code.co_code[frame.f_lasti] == _IMPORT_NAME
-        return (
-            is_statement and not self._config.recheck and self._origins.is_action(code.co_filename)
-        )
+        recheck = self._config.recheck or code.co_filename in self._rechecked
+        return is_statement and not recheck and self._origins.is_action(code.co_filename)
 
     def _on_import(self, module: object, members: object = None, *, checked: bool = False) -> None:
         if not isinstance(module, str) or module in ("", "__main__"):
@@ -147,7 +151,9 @@ class Guardrail:
         if self._config.imports and not checked:
             listed = members if isinstance(members, list | tuple) else ()
             named = [each for each in listed if isinstance(each, str) and each != "*"]
-            self._judge("import", (module, *named), ImportRefused)
+            step = messages.MAX_NAMES - 1
+            for start in range(0, len(named) or 1, step):
+                self._judge("import", (module, *named[start : start + step]), ImportRefused)
 
     def _judge_call(self, about: messages.About, names: tuple[str, ...]) -> None:
         if any(map(self._suspect.match, filter(None, names))):

@@ -31,7 +31,7 @@ class Refused(Refusal, PermissionError):
     __module__ = "actwarden"
 
 
-class ImportRefused(Refusal, ImportError):
+class ImportRefused(Refusal, ModuleNotFoundError):
     __module__ = "actwarden"
 
 

@@ -116,6 +116,8 @@ class Interpreter:
             self._guardrail.watch_imports()
         self._streams.restore()
         self._origins.begin(action.number, action.source)
+        if action.recheck:
+            self._guardrail.recheck(self._origins.current)
         if action.tools is not None:
             self._replace_tools({spec.name: spec for spec in action.tools})
         # An action may take a tool's name for a variable; `del` then gives the tool back.
