@@ -64,13 +64,21 @@ def _requirements() -> Iterator[Diagnosis]:
         support.require_machine()
         return "pidfds and /proc are available"
 
+    def seccomp() -> str:
+        support.require_seccomp()
+        return "the kernel takes filters"
+
     def libseccomp() -> str:
         return (
             f"the filter compiles to {len(support.require_filters().notifying) // 8} instructions"
         )
 
-    yield _requirement("supervision", supervision)
-    yield _requirement("libseccomp", libseccomp)
+    yield (machine := _requirement("supervision", supervision))
+    # Each needs the one before it, and would take the blame for it.
+    if machine.holds:
+        yield (kernel := _requirement("seccomp", seccomp))
+        if kernel.holds:
+            yield _requirement("libseccomp", libseccomp)
     yield _requirement("Landlock", lambda: f"ABI {support.require_landlock()}")
 
 

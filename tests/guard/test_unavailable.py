@@ -19,12 +19,13 @@ HOSTS = {
         WITHOUT_CALL.format(0, "landlock_restrict_self"),
         "Landlock is loaded but does not refuse",
     ),
-    "no seccomp": (WITHOUT_CALL.format("errno.EINVAL", "seccomp"), "seccomp"),
+    "no seccomp": (WITHOUT_CALL.format("errno.EINVAL", "seccomp"), "CONFIG_SECCOMP_FILTER"),
     "no pidfds": (WITHOUT_CALL.format("errno.ENOSYS", "pidfd_open"), "pidfd_open"),
     "no libseccomp": (
         "import ctypes.util\nctypes.util.find_library = lambda name: None",
         "apt-get install libseccomp2",
     ),
+    "no pyseccomp": ("import sys\nsys.modules['pyseccomp'] = None", "pip install pyseccomp"),
     "not Linux": (
         "import sys\nfrom actwarden import Gate, cli\nsys.platform = 'darwin'",
         "needs Linux",
@@ -42,6 +43,7 @@ def test_nothing_runs_unconfined(host, tmp_path):
     ran = python(set_up + COMMAND, "run", "-", input=action, cwd=tmp_path)
     assert (ran.returncode, ran.stdout) == (3, "")
     assert says in ran.stderr
+    assert ("libseccomp" in ran.stderr) == (host == "no libseccomp")
     assert "Traceback" not in ran.stderr
     assert not (tmp_path / "ran").exists()
 
@@ -49,6 +51,20 @@ def test_nothing_runs_unconfined(host, tmp_path):
     (failed,) = [check for check in json.loads(doctor.stdout)["checks"] if not check["holds"]]
     assert doctor.returncode == 3
     assert says in failed["detail"] + failed["remedy"]
+
+
+def test_a_python_built_against_an_old_libc_runs():
+    ran = python(
+        """
+        import os, signal
+        for name in ("memfd_create", "pidfd_open", "pidfd_send_signal", "P_PIDFD"):
+            vars(os).pop(name, None), vars(signal).pop(name, None)
+        from actwarden import Gate
+        with Gate() as gate:
+            print(gate.run("6 * 7").value)
+        """
+    )
+    assert ran.stdout == "42\n", ran.stderr
 
 
 def test_doctor_explains_a_missing_listener():

@@ -1,11 +1,13 @@
 """Finds out whether this host can confine a worker, and says what to do if not."""
 
+import ctypes
 import errno
 import os
 
 from actwarden.errors import SandboxUnavailable
 from actwarden.runtime_guard.kernel import compiler, landlock, libc, processes
 
+_SECCOMP_GET_ACTION_AVAIL, _SECCOMP_RET_USER_NOTIF = 2, 0x7FC00000
 _LANDLOCK_REMEDIES = {
     errno.EOPNOTSUPP: "Add landlock to the lsm= list on the kernel's command line, and reboot.",
     errno.EPERM: "Allow the three landlock_* system calls in the container's seccomp profile.",
@@ -41,10 +43,28 @@ def require_landlock() -> int:
         raise SandboxUnavailable(f"Landlock is not available ({error.strerror}).", remedy) from None
 
 
+def require_seccomp() -> None:
+    action = ctypes.c_uint32(_SECCOMP_RET_USER_NOTIF)
+    try:
+        libc.call("seccomp", _SECCOMP_GET_ACTION_AVAIL, 0, ctypes.byref(action))
+    except OSError as error:
+        raise SandboxUnavailable(
+            f"The kernel does not offer seccomp filters here ({error.strerror}).",
+            "Use Linux 5.13 or later, built with CONFIG_SECCOMP_FILTER; in a container, its "
+            "profile must allow the seccomp system call.",
+        ) from None
+
+
 def require_filters() -> compiler.Compiled:
+    require_seccomp()  # Or libseccomp would fail for it, and take the blame.
     try:
         return compiler.compile_filters(libc.MACHINE)
-    except (ImportError, RuntimeError, OSError, AttributeError) as error:
+    except ImportError as error:
+        raise SandboxUnavailable(
+            f"The Python package pyseccomp cannot be imported ({error}).",
+            "Install actwarden with its dependencies, or `pip install pyseccomp`.",
+        ) from None
+    except compiler.LibraryError as error:
         raise SandboxUnavailable(
             f"libseccomp cannot be used ({error}).",
             "Install libseccomp 2.5 or later: `apt-get install libseccomp2`, or "

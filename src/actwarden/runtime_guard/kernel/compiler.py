@@ -1,15 +1,20 @@
 """Compiles the syscall policy to BPF with libseccomp. Only the host loads this."""
 
+import contextlib
 import errno
 import functools
-import os
-from collections.abc import Iterable
+import socket
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from actwarden.runtime_guard.kernel import syscalls
 from actwarden.runtime_guard.kernel.syscalls import Answer, Bits, Fail, Rule
 
 _UNKNOWN_TO_LIBSECCOMP = -1
+
+
+class LibraryError(Exception):
+    """The system's libseccomp is missing, or has rejected a rule."""
 
 
 class Compiled(NamedTuple):
@@ -22,8 +27,9 @@ class Compiled(NamedTuple):
 
 @functools.cache
 def compile_filters(machine: str) -> Compiled:
-    """Raises ImportError, RuntimeError or OSError where libseccomp is missing or too old."""
-    import pyseccomp  # Importing it looks for the system's library.
+    """Raises ImportError without the pyseccomp package, and LibraryError."""
+    with _using_library():
+        import pyseccomp  # Importing it looks for the system's library.
 
     architecture = getattr(pyseccomp.Arch, machine.upper())
     allow, refuse, notify = pyseccomp.ALLOW, pyseccomp.ERRNO(errno.EPERM), pyseccomp.NOTIFY
@@ -32,16 +38,25 @@ def compile_filters(machine: str) -> Compiled:
     silent = {Answer.ALLOW: allow, Answer.REFUSE: refuse, Answer.COUNT: allow}
     sealed = [Rule(name, Answer.REFUSE) for name in syscalls.SEALED]
     return Compiled(
-        _program(pyseccomp, architecture, unlisted, syscalls.rules(), notifying),
-        _program(pyseccomp, architecture, unlisted, syscalls.rules(), silent),
-        _program(pyseccomp, architecture, allow, sealed, silent),
+        _exported(_program(pyseccomp, architecture, unlisted, syscalls.rules(), notifying)),
+        _exported(_program(pyseccomp, architecture, unlisted, syscalls.rules(), silent)),
+        _exported(_program(pyseccomp, architecture, allow, sealed, silent)),
         {pyseccomp.resolve_syscall(architecture, name): name for name in syscalls.REFUSALS},
     )
 
 
+@contextlib.contextmanager
+def _using_library() -> Iterator[None]:
+    try:
+        yield
+    except (RuntimeError, OSError, AttributeError) as error:  # The last is a missing symbol.
+        raise LibraryError(error) from None
+
+
+@_using_library()
 def _program(
     library: Any, architecture: int, default: int, rules: Iterable[Rule], actions: dict[Answer, int]
-) -> bytes:
+) -> Any:
     program = library.SyscallFilter(default)
     if architecture != library.system_arch():
         program.add_arch(architecture)
@@ -60,7 +75,15 @@ def _program(
             for each in rule.conditions
         )
         program.add_rule(action, number, *comparisons)
-    with open(os.memfd_create("filter"), "rb") as file:
-        program.export_bpf(file)
-        file.seek(0)
+    return program
+
+
+def _exported(program: Any) -> bytes:
+    # libseccomp writes only to a descriptor, and conda-forge's Pythons have no `os.memfd_create`.
+    # The longest program that a kernel takes, 32 KiB, fits in a socket's buffer.
+    reader, writer = socket.socketpair()
+    with reader, writer, reader.makefile("rb") as file:
+        writer.setblocking(False)
+        program.export_bpf(writer)
+        writer.shutdown(socket.SHUT_WR)
         return file.read()
