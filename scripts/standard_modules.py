@@ -1,6 +1,6 @@
 """Writes the table of the modules that each standard module holds as attributes.
 
-    python scripts/standard_modules.py python3.11 python3.12 python3.13
+    python scripts/standard_modules.py python3.11 python3.12 python3.13 python3.14
 
 Name every supported Python: the table is their union.
 """

@@ -1,6 +1,7 @@
 """Takes cleaned source through both parsers to its facts."""
 
 import ast
+import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -47,8 +48,8 @@ def analyze(
 def _statements(source: str, tree: ast.Module) -> Iterator[Statement]:
     try:
         module, verbatim = cst.parse_module(source), True
-    except (cst.ParserSyntaxError, cst.CSTValidationError):
-        # libcst rejects a few valid spellings, such as `(x): int = 1`.
+    except (cst.ParserSyntaxError, cst.CSTValidationError, cst.CSTLogicError):
+        # libcst rejects a few valid spellings, such as `(x): int = 1` and `t"a" t"b"`.
         module, verbatim = cst.parse_module(_respelled(tree)), False
     index = 0
     for node in module.body:
@@ -59,7 +60,9 @@ def _statements(source: str, tree: ast.Module) -> Iterator[Statement]:
 
 
 def _respelled(tree: ast.Module) -> str:
-    for node in ast.walk(tree):
+    for node in reversed([*ast.walk(tree)]):
         if isinstance(node, ast.AnnAssign):
             node.simple = 1
+        elif sys.version_info >= (3, 14) and isinstance(node, ast.Interpolation):
+            node.str = f"({ast.unparse(node.value)})"  # Or it would be written as it was spelled.
     return ast.unparse(tree)

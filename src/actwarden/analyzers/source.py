@@ -138,14 +138,20 @@ def _refuse_long_string_run(source: str) -> None:
     """Adjacent literals are one node to CPython, so only the tokens show them."""
     if source.count('"') + source.count("'") <= 2 * MAX_NESTING:
         return
-    run = 0
+    # From 3.12 an f-string is several tokens, and may hold a run of its own.
+    runs = [0]
     for token in tokenize.generate_tokens(io.StringIO(source).readline):
-        if token.type == tokenize.STRING:
-            run += 1
-            if run > MAX_NESTING:
+        kind = tokenize.tok_name[token.type]
+        if kind in ("STRING", "FSTRING_START", "TSTRING_START"):
+            runs[-1] += 1
+            if runs[-1] > MAX_NESTING:
                 raise _too_deep(token.start[0])
-        elif token.type not in (tokenize.NL, tokenize.COMMENT):
-            run = 0
+            if kind != "STRING":
+                runs.append(0)
+        elif kind in ("FSTRING_END", "TSTRING_END"):
+            runs.pop()
+        elif kind not in ("NL", "COMMENT"):
+            runs[-1] = 0
 
 
 def _too_deep(line: int | None) -> SourceRejected:

@@ -3,14 +3,21 @@
 import re
 from collections.abc import Iterable
 
+# From Python 3.14, each of these can also be imported from the package `compression`.
+_ALSO_IN_COMPRESSION = ("bz2", "gzip", "lzma", "zlib")
+_OTHER_NAME = rf"(?:compression\.(?=(?:{'|'.join(_ALSO_IN_COMPRESSION)})\b))?"
+
 
 class NamePatterns:
-    """A pattern covers a name and all below it; `*` stands for any text, dots included."""
+    """A pattern covers a name and all below it; `*` stands for any text, dots included.
+
+    What covers `gzip` covers `compression.gzip` too, whether it allows or denies.
+    """
 
     def __init__(self, patterns: Iterable[str]) -> None:
         self.patterns = tuple(patterns)
         alternatives = map(_as_regex, self.patterns)
-        self.regex = re.compile(rf"(?:{'|'.join(alternatives) or '(?!)'})(?=\.|\Z)")
+        self.regex = re.compile(rf"{_OTHER_NAME}(?:{'|'.join(alternatives) or '(?!)'})(?=\.|\Z)")
         self._ancestors = {
             pattern[: dot.start()]
             for pattern in self.patterns
@@ -25,6 +32,8 @@ class NamePatterns:
 
     def reaches(self, name: str) -> bool:
         """Whether `name` is covered, or lies on the way to something that is."""
+        if name == "compression" and any(map(self.reaches, _ALSO_IN_COMPRESSION)):
+            return True
         return name in self._ancestors or self.match(name) is not None
 
     def covering(self, name: str) -> list[str]:

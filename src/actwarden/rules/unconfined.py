@@ -16,6 +16,7 @@ MODULES = (
     *("logging.config", "requests", "httpx", "aiohttp", "urllib3", "ctypes", "cffi", "importlib"),
     *("runpy", "pkgutil", "pydoc", "gc", "pickle", "marshal", "joblib", "tarfile", "zipfile"),
     *("timeit", "doctest", "cProfile", "profile", "pstats", "pdb", "code", "pyarrow.fs"),
+    "concurrent.interpreters",
 )
 _IN_SYS = (
     *("_*", "modules", "path*", "meta_path", "*hook", "*hooks", "settrace", "setprofile"),
@@ -35,6 +36,7 @@ CALLS = (
     # Whoever owns it: a Path that the executor holds looks like any value of the action's own.
     *("open", "breakpoint", "get_ipython", "*.open", "io.FileIO", "io.open_code", "*.OpenWrapper"),
     *("gzip.GzipFile", "bz2.BZ2File", "lzma.LZMAFile", "logging.FileHandler", "argparse.FileType"),
+    "compression.zstd.*ZstdFile",
     *("configparser.*Parser.read", "xml.*.parse", "xml.*.iterparse", "asyncio.open_*connection"),
     *("asyncio.start_*server", "pandas.*read_*", "pandas.HDFStore", "pandas.Excel*"),
     *("numpy.load*", "numpy.save*", "numpy.genfromtxt", "numpy.fromfile", "numpy.memmap"),
