@@ -11,6 +11,7 @@ from typing import Annotated
 import typer
 
 import actwarden
+from actwarden.cli import otel_plugins
 from actwarden.cli.terminal import Exit, UsageError, complain
 
 # Each is a module. Its function has the same name, unless `_ENTRY_POINTS` gives another.
@@ -60,6 +61,7 @@ def main() -> None:
     atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
+    otel_plugins.drop_missing()
     try:
         _app(next(iter(sys.argv[1:]), None))(prog_name="actwarden")
     except (UsageError, actwarden.PolicyError, actwarden.AuditError, actwarden.PoolFull) as error:

@@ -5,34 +5,35 @@ import os
 import sys
 from collections.abc import Iterator
 from importlib import metadata
-from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
-from opentelemetry import context, propagate
-from opentelemetry.exporter.otlp.json.file.trace_exporter import FileSpanExporter
+from opentelemetry import context
 from opentelemetry.sdk.metrics import MeterProvider
 from opentelemetry.sdk.metrics.export import MetricReader, PeriodicExportingMetricReader
 from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor, SimpleSpanProcessor
+from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
-from actwarden.cli.terminal import UsageError, complain
+from actwarden.cli.span_lines import SpanLines
+from actwarden.cli.terminal import complain
 
 _BY_PROTOCOL = {"http/protobuf": "otlp_proto_http", "grpc": "otlp_proto_grpc"}
 _PACKAGES = {
     "otlp_proto_http": "actwarden's otlp extra",
     "otlp_proto_grpc": "opentelemetry-exporter-otlp-proto-grpc",
+    "otlp_json_file": "opentelemetry-exporter-otlp-json-file",
 }
 
 
-def providers(trace_file: Path | None) -> dict[str, Any]:
+def providers(trace_file: TextIO | None) -> dict[str, Any]:
     """As the gate's keywords."""
     resource = Resource.create()
     if str(resource.attributes["service.name"]).startswith("unknown_service"):
         resource = resource.merge(Resource({"service.name": "actwarden"}))
     tracing = TracerProvider(resource=resource, shutdown_on_exit=False)
     if trace_file is not None:
-        tracing.add_span_processor(SimpleSpanProcessor(_file_exporter(trace_file)))
+        tracing.add_span_processor(SimpleSpanProcessor(SpanLines(trace_file)))
     for exporter in _exporters("TRACES"):
         tracing.add_span_processor(BatchSpanProcessor(exporter))
     readers = [
@@ -47,20 +48,11 @@ def providers(trace_file: Path | None) -> dict[str, Any]:
 def inherited_parent() -> Iterator[None]:
     """Nests under the span of whatever started this command, if it says which."""
     carrier = {name: os.environ.get(name.upper(), "") for name in ("traceparent", "tracestate")}
-    token = context.attach(propagate.extract(carrier))
+    token = context.attach(TraceContextTextMapPropagator().extract(carrier))
     try:
         yield
     finally:
         context.detach(token)
-
-
-def _file_exporter(path: Path) -> FileSpanExporter:
-    try:
-        # It may come to hold code and arguments.
-        os.close(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600))
-        return FileSpanExporter(path)
-    except OSError as error:
-        raise UsageError(f"--trace-file: {path} cannot be written: {error.strerror}") from None
 
 
 def _exporters(signal: str) -> Iterator[Any]:
@@ -73,6 +65,9 @@ def _exporters(signal: str) -> Iterator[Any]:
         if name == "otlp":
             protocol = _setting(signal, "PROTOCOL") or "http/protobuf"
             name = _BY_PROTOCOL.get(protocol, f"otlp over {protocol}")
+        if (signal, name) == ("TRACES", "otlp_json_file"):
+            yield SpanLines(sys.stderr)
+            continue
         found = metadata.entry_points(group=f"opentelemetry_{signal.lower()}_exporter", name=name)
         # Standard output is the command's result, or a protocol.
         options = {"console": {"out": sys.stderr}, "otlp_json_file": {"stream": sys.stderr}}

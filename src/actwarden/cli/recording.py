@@ -1,6 +1,7 @@
 """The audit log and the exporters of a command that runs actions."""
 
 import contextlib
+import functools
 import itertools
 import os
 import threading
@@ -8,7 +9,7 @@ import time
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, TextIO
 
 import typer
 
@@ -60,13 +61,40 @@ def recording_gate(
         options |= {"audit_log": audit_log, "audit_key": audit_key()}
     with contextlib.ExitStack() as stack:
         if trace_file is not None or any(name.startswith("OTEL_") for name in os.environ):
-            from actwarden.cli import exporters  # The SDK is slow to load.
-
-            providers = exporters.providers(trace_file)
-            stack.callback(_within_time, [each.shutdown for each in providers.values()])
-            stack.enter_context(exporters.inherited_parent())
-            options |= providers
+            options |= _providers(trace_file, stack)
         yield stack.enter_context((kind or actwarden.Gate)(policy, **options))
+
+
+def _providers(trace_file: Path | None, stack: contextlib.ExitStack) -> dict[str, Any]:
+    """The gate's keywords for telemetry, which lasts until `stack` closes."""
+    file = stack.enter_context(_appending(trace_file)) if trace_file else None
+    try:
+        from actwarden.cli import exporters  # The SDK is slow to load, and reads variables then.
+
+        providers = exporters.providers(file)
+    except ValueError as error:
+        problem = f"OpenTelemetry rejects the value of an OTEL_* variable: {error}"
+        if trace_file is not None:
+            raise UsageError(f"--trace-file: {problem}") from None
+        complain(f"No spans or metrics are sent. {problem}")
+        return {}
+    stack.callback(_within_time, [each.shutdown for each in providers.values()])
+    stack.enter_context(exporters.inherited_parent())
+    return providers
+
+
+@contextlib.contextmanager
+def _appending(path: Path) -> Iterator[TextIO]:
+    try:
+        # It may come to hold code and arguments.
+        file = open(path, "a", opener=functools.partial(os.open, mode=0o600))  # noqa: SIM115
+    except OSError as error:
+        raise UsageError(f"--trace-file: {path} cannot be written: {error.strerror}") from None
+    try:
+        yield file
+    finally:
+        with contextlib.suppress(OSError):  # The write that failed has been reported.
+            file.close()
 
 
 def _require_safe(records: Mapping[str, Path], writable: list[tuple[str, Path]]) -> None:
