@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 # The frameworks have an environment of their own, so that `make test` stays light.
 VENV_ALL ?= .venv-all
 
-.PHONY: demo test test-all test-integrations test-unprivileged test-install lint format docs conformance soak deadlines values audit_scale bench throughput phoenix clean
+.PHONY: demo test test-all test-integrations test-unprivileged test-install test-versions lint format docs conformance soak deadlines values audit_scale bench throughput phoenix clean
 
 demo: $(VENV)/.installed
 	$(BIN)/python examples/data_analysis.py
@@ -25,6 +25,10 @@ test-unprivileged:
 
 test-install: $(VENV)/.installed
 	bash .ci/check-install $(BIN)/python
+
+# Gets each Python from micromamba if that is installed, and otherwise from uv.
+test-versions:
+	bash .ci/check-versions $(PYTHON)
 
 lint: $(VENV)/.installed $(VENV_ALL)/.installed
 	$(BIN)/ruff check .
