@@ -94,9 +94,10 @@ def test_top_level_await_and_threads(session):
 
 def test_a_crash_is_rolled_back():
     with Gate("kernel-only") as gate, gate.session() as session:
-        session.run("kept = 1")
+        session.run("from concurrent import futures\npool = futures.ThreadPoolExecutor(1)")
+        session.run("kept = pool.submit(abs, -1).result()")
         assert session.run(f"kept = 2\n{SEGFAULT}").state == "rolled_back"
-        assert value_of(session, "kept") == 1
+        assert value_of(session, "kept, pool.submit(abs, -2).result()") == (1, 2)
 
 
 @pytest.mark.parametrize(
