@@ -9,7 +9,7 @@ from opentelemetry.exporter.otlp.json.file.trace_exporter import FileSpanExporte
 from opentelemetry.sdk.trace import SpanLimits, TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 
-from actwarden import Policy
+from actwarden import Gate, Policy
 from actwarden.cli import exporters, otel_plugins
 from actwarden.cli.recording import recording_gate
 from actwarden.cli.span_lines import SpanLines
@@ -77,6 +77,13 @@ def test_a_bad_value_stops_only_a_command_that_wants_a_trace_file(
     assert "No spans or metrics are sent" in capsys.readouterr().err
     with pytest.raises(UsageError, match=value), recording_gate(policy, None, tmp_path / "spans"):
         pass
+
+
+@pytest.mark.parametrize("signal", ["tracer", "meter"])
+def test_a_provider_that_is_not_installed_stops_no_gate(monkeypatch, caplog, signal):
+    monkeypatch.setenv(f"OTEL_PYTHON_{signal.upper()}_PROVIDER", "vendor")
+    assert Gate("strict").run("import os").status == "denied"
+    assert f"{signal}_provider" in caplog.text
 
 
 def test_a_full_disk_is_reported_once(capsys):

@@ -13,7 +13,10 @@ _SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 
 
 class Metrics:
     def __init__(self, provider: MeterProvider | None) -> None:
-        meter = metrics.get_meter("actwarden", meter_provider=provider)
+        try:
+            meter = metrics.get_meter("actwarden", meter_provider=provider)
+        except StopIteration:  # OTEL_PYTHON_METER_PROVIDER names none installed; it has said so.
+            meter = metrics.NoOpMeter("actwarden")
         self._actions = meter.create_counter("actwarden.actions", "{action}", "Actions by status")
         self._refusals = meter.create_counter("actwarden.refusals", "{refusal}", "Refusals by rule")
         self._action_time, self._check_time, self._tool_time = (

@@ -36,7 +36,10 @@ _log = logging.getLogger("actwarden")
 class Tracing:
     def __init__(self, provider: TracerProvider | None) -> None:
         # With none given this follows the application's global provider, whenever it is set.
-        self._tracer = trace.get_tracer("actwarden", tracer_provider=provider)
+        try:
+            self._tracer = trace.get_tracer("actwarden", tracer_provider=provider)
+        except StopIteration:  # OTEL_PYTHON_TRACER_PROVIDER names none installed; it has said so.
+            self._tracer = trace.NoOpTracer()
         setting = os.environ.get(_CONTENT_SWITCH, "").strip().upper() or "NO_CONTENT"
         if setting not in _ON_SPANS:
             _log.warning("%s is none of %s: no content.", _CONTENT_SWITCH, ", ".join(_ON_SPANS))
