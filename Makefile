@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 # The frameworks have an environment of their own, so that `make test` stays light.
 VENV_ALL ?= .venv-all
 
-.PHONY: demo test test-all test-integrations test-unprivileged test-install test-versions lint format docs conformance soak deadlines values audit_scale bench throughput phoenix clean
+.PHONY: demo test test-all test-integrations test-unprivileged test-install test-versions lint format docs conformance soak deadlines values disk audit_scale bench throughput phoenix clean
 
 demo: $(VENV)/.installed
 	$(BIN)/python examples/data_analysis.py
@@ -46,7 +46,7 @@ docs: $(VENV)/.installed
 conformance: $(VENV)/.installed
 	$(BIN)/python benchmarks/conformance.py $(or $(CORPUS),$(error Set CORPUS to the corpus folder)) $(ARGS)
 
-soak deadlines values audit_scale: $(VENV)/.installed
+soak deadlines values disk audit_scale: $(VENV)/.installed
 	$(BIN)/python benchmarks/$@.py $(ARGS)
 
 bench: .venv-bench/.installed
