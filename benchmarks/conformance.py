@@ -23,11 +23,11 @@ from rich.console import Console
 from rich.progress import track
 
 from actwarden import Gate, Status
-from actwarden.text import one_line
+from actwarden._util.text import one_line
 
 CHECK_ONLY = "mint_actions.jsonl"
-MOST_REFUSED_WHEN_RUN = {"kernel-only": 0.0, "data-science": 0.005}
-MOST_REFUSED_WHEN_CHECKED = 0.01
+MAX_REFUSED_WHEN_RUN = {"kernel-only": 0.0, "data-science": 0.005}
+MAX_REFUSED_WHEN_CHECKED = 0.01
 
 # Like a session, this carries on after a turn that fails.
 PLAIN_RUNNER = """
@@ -152,18 +152,18 @@ def run_policy(policy: str, options: argparse.Namespace) -> bool:
                     disable=not console.is_terminal,
                 )
                 total += report(policy, path.name, list(running))
-    return meets(policy, total, MOST_REFUSED_WHEN_RUN[policy], options)
+    return meets(policy, total, MAX_REFUSED_WHEN_RUN[policy], options)
 
 
 def check_policy(policy: str, options: argparse.Namespace) -> bool:
     with Gate(policy) as gate:
         cases = load(options.corpus / CHECK_ONLY, options)
         outcomes = [each for case in cases for each in check_conversation(gate, case)]
-    return meets(policy, report(policy, CHECK_ONLY, outcomes), MOST_REFUSED_WHEN_CHECKED, options)
+    return meets(policy, report(policy, CHECK_ONLY, outcomes), MAX_REFUSED_WHEN_CHECKED, options)
 
 
 def main() -> None:
-    measures = {"default": check_policy, **dict.fromkeys(MOST_REFUSED_WHEN_RUN, run_policy)}
+    measures = {"default": check_policy, **dict.fromkeys(MAX_REFUSED_WHEN_RUN, run_policy)}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("corpus", type=Path, help="a folder of .jsonl files")
     parser.add_argument("--policy", action="append", choices=measures, help="default: all three")

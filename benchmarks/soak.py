@@ -56,7 +56,7 @@ print(name, count)
 echo([Path('name').read_text(), count, {nonce}])
 """
 ROUNDS = 10
-MOST_GROWTH = 0.05
+MAX_GROWTH = 0.05
 M_MMAP_THRESHOLD = -3
 
 
@@ -182,7 +182,7 @@ def main() -> None:
     grown = [
         name
         for name, before, after in zip(Gauges._fields, warm, last, strict=True)
-        if after > before * (1 + MOST_GROWTH if name.endswith("_mib") else 1)
+        if after > before * (1 + MAX_GROWTH if name.endswith("_mib") else 1)
     ]
     print(*wrong[:20], sep="\n")
     print(dict(sum((client.kinds for client in clients), Counter())), end=" ")

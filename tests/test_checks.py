@@ -137,7 +137,7 @@ def test_bandit_loads_quietly_where_warnings_are_errors():
 def test_bandit_is_skipped_only_where_it_would_find_nothing(monkeypatch, actions):
     gate = Gate(policy(*(f"checks.bandit.{test} = 'warn'" for test in ("B323", "B501", "B613"))))
     quick = list(gate.check_each([NOISE, *actions]))
-    monkeypatch.setattr("actwarden.policy.static.could_match", lambda *_: True)
+    monkeypatch.setattr("actwarden.policy.decide.static.could_match", lambda *_: True)
     assert quick == list(gate.check_each([NOISE, *actions]))
     assert quick[-1].findings
 

@@ -15,7 +15,7 @@ import pydantic
 import pytest
 
 from actwarden import Gate, Record
-from actwarden.jsonable import as_json
+from actwarden._util.jsonable import as_json
 
 from support import policy, value_of
 
@@ -30,7 +30,7 @@ class Vault:
         return SECRET
 
 
-class Place(os.PathLike):
+class Sandbox(os.PathLike):
     def __fspath__(self):
         return SECRET
 
@@ -110,7 +110,7 @@ def secret_doc():
 
 
 HIDDEN = [
-    *(PROXY, collections.ChainMap({SECRET: 1}), Vault(), Place(), np.array([b"s3cret"], "V6")),
+    *(PROXY, collections.ChainMap({SECRET: 1}), Vault(), Sandbox(), np.array([b"s3cret"], "V6")),
     *(pathlib.Path(SECRET * 20_000), pd.option_context, np.poly1d([1], variable=SECRET)),
 ]
 

@@ -10,8 +10,8 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
-from actwarden import outcomes
-from actwarden.runtime_guard.host import tool_errors
+from actwarden.actions.feedback import outcomes
+from actwarden.runtime_guard.broker import tool_errors
 from actwarden.telemetry.arguments import Arguments
 
 from support import rules, value_of

@@ -8,9 +8,9 @@ import pytest
 
 from actwarden import Policy
 from actwarden.audit import History, learn, replay
-from actwarden.policy.network import NetworkJudge
-from actwarden.policy.violations import Arbiter
-from actwarden.runtime_guard.host.connections import Connections
+from actwarden.policy.decide.network import NetworkJudge
+from actwarden.policy.decide.violations import ExceptionFilter
+from actwarden.runtime_guard.monitor.connections import Connections
 
 from support import eventually, policy, rules, value_of
 
@@ -108,7 +108,7 @@ def test_every_spelling_of_a_machine_is_that_machine():
     for same in (local, [PUBLIC, "[64:ff9b::5db8:d70e]"]):
         for named in same:
             under = policy("network.allow = ['*:1', '*:2']", rule("deny", named, 1))
-            judge = NetworkJudge(under, Arbiter(under))
+            judge = NetworkJudge(under, ExceptionFilter(under))
             hosts = [each.strip("[]") for each in (*same, "10.0.0.1", "localhost.test")]
             assert [bool(judge.destination(each, 1, ())) for each in hosts] == [
                 *[True] * len(same),

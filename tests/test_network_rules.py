@@ -3,8 +3,8 @@
 import pytest
 
 from actwarden import Gate
-from actwarden.policy.network import Destinations
-from actwarden.runtime_guard.host.connections import Connections
+from actwarden.policy.decide.network import Destinations
+from actwarden.runtime_guard.monitor.connections import Connections
 
 from support import policy, rules
 

@@ -91,7 +91,7 @@ def test_a_final_answer_takes_any_name_and_signature(open_gate, name):
 def test_old_keys_are_forgotten_only_if_that_gives_nothing_back(
     open_gate, monkeypatch, line, remembered
 ):
-    monkeypatch.setattr("actwarden.pool._MOST_REMEMBERED", 2)
+    monkeypatch.setattr("actwarden.pool._MAX_REMEMBERED", 2)
     with SessionPool(open_gate(line), max_sessions=1) as pool:
         for key in "abcd":
             run(pool, key, "")

@@ -16,9 +16,9 @@ import pandas as pd
 import pydantic
 import pytest
 
-from actwarden.runtime_guard.host import handles
+from actwarden.runtime_guard.broker import handles
 from actwarden.runtime_guard.wire import values
-from actwarden.runtime_guard.wire.crossing import End, Origin, Unreadable
+from actwarden.runtime_guard.wire.codec import CodecHooks, RecordOrigin, Unreadable
 
 from support import value_of
 
@@ -196,9 +196,9 @@ def test_a_forged_origin_opens_no_other_record():
     values.encode([Price(3), Box(1, _owner="me")], ours)
 
     def claimed(*origin):
-        class Forger(End):
+        class Forger(CodecHooks):
             def origin(self, *_):
-                return Origin(*origin)
+                return RecordOrigin(*origin)
 
         return values.decode(values.encode(types.SimpleNamespace(cents=7, note=""), Forger()), ours)
 
@@ -209,7 +209,7 @@ def test_a_forged_origin_opens_no_other_record():
 
 
 def test_the_host_keeps_only_so_much_and_then_alters_nothing(gate, monkeypatch):
-    monkeypatch.setattr(handles, "MOST_ORIGINAL_BYTES", 2**20)
+    monkeypatch.setattr(handles, "MAX_ORIGINAL_BYTES", 2**20)
     made = []
 
     def large():

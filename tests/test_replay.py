@@ -17,9 +17,9 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 
 from actwarden import AuditError, Gate, Policy, Record
 from actwarden.audit import History, learn, replay
-from actwarden.policy.tool_rules import ToolJudge
-from actwarden.policy.violations import Arbiter
-from actwarden.runtime_guard.host.connections import Connections
+from actwarden.policy.decide.tool_rules import ToolJudge
+from actwarden.policy.decide.violations import ExceptionFilter
+from actwarden.runtime_guard.monitor.connections import Connections
 from actwarden.telemetry.arguments import Arguments, decode
 from actwarden.testing import Suite
 
@@ -223,7 +223,7 @@ MATCHERS = [
 JUDGES = [
     ToolJudge(
         each := Policy.loads(rule("deny", 'tool = "t"', f'{clause}."{key}" = {{ {matcher} }}')),
-        Arbiter(each),
+        ExceptionFilter(each),
     )
     for matcher in MATCHERS
     for clause in ("when", "unless")

@@ -109,7 +109,9 @@ def test_a_close_just_as_an_action_gets_its_turn_says_so(session, monkeypatch):
         if name == "_running" and value is not None:
             turns.close()
 
-    monkeypatch.setattr("actwarden.turns.Turns.__setattr__", close_on_arrival, raising=False)
+    monkeypatch.setattr(
+        "actwarden.actions.state.lock.SessionLock.__setattr__", close_on_arrival, raising=False
+    )
     with pytest.raises(RuntimeError, match="session is closed"):
         session.run("1")
 

@@ -28,7 +28,7 @@ from hypothesis.extra import pandas as pd_st
 from PIL import Image
 
 from actwarden import ObjectRepr, Record
-from actwarden.runtime_guard.wire import crossing, values
+from actwarden.runtime_guard.wire import codec, values
 
 from support import rules, value_of
 
@@ -408,7 +408,7 @@ def test_any_other_host_object_is_a_handle_that_only_its_session_can_use(gate):
         assert "hunter2" not in result.observation
         assert value_of(session, "db") is database
         forged = other.run(
-            "import sys\nmodule = sys.modules['actwarden.runtime_guard.wire.crossing'[:]]\n"
+            "import sys\nmodule = sys.modules['actwarden.runtime_guard.wire.codec'[:]]\n"
             "is_ours(module.Handle(1, ''))"
         )
     assert "never given" in forged.error.message
@@ -462,11 +462,11 @@ def test_both_ends_count_a_value_alike(monkeypatch, value):
     """Or one just under the limit would be sent, and then not be read."""
     counted = []
 
-    class Watched(crossing.Crossing):
+    class Watched(codec.CodecContext):
         def __init__(self, *arguments):
             super().__init__(*arguments)
             counted.append(self)
 
-    monkeypatch.setattr(values, "Crossing", Watched)
+    monkeypatch.setattr(values, "CodecContext", Watched)
     crossed(value)
     assert counted[0].bytes == counted[1].bytes

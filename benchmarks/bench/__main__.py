@@ -23,7 +23,7 @@ ROWS = {
     "command": ("`actwarden check`, whole process", rows.check_command, "import libcst, bandit", 2),
 }
 PEERS = (rows.US, "smolagents", "Monty", "sandlock", "fresh python", "exec")
-MOST_MIB = 8
+MAX_MIB = 8
 
 
 def milliseconds(seconds: float) -> str:
@@ -84,9 +84,7 @@ def main() -> None:
             ]
             print(f"| {' | '.join(cells)} |", flush=True)
     if "memory" in (given.rows or ["memory"]) and os.geteuid() == 0:
-        print(
-            f"\nAn idle session, of 500: {rows.idle_memory():.1f} MiB of PSS. Target: {MOST_MIB}."
-        )
+        print(f"\nAn idle session, of 500: {rows.idle_memory():.1f} MiB of PSS. Target: {MAX_MIB}.")
     if "steps" in (given.rows or ["steps"]):
         steps.profile(given.rounds)
     if given.chart:

@@ -10,12 +10,12 @@ import work
 from rows import PAUSE_SECONDS
 
 from actwarden import Gate, Policy, Session
-from actwarden.runtime_guard.host.supervision import Supervision
+from actwarden.runtime_guard.monitor.action_monitor import ActionMonitor
 
 STEPS = {
     "the check": (Session, "_check"),
-    "the action itself": (Supervision, "_converse"),
-    "the checkpoint": (Supervision, "_take_checkpoint"),
+    "the action itself": (ActionMonitor, "_converse"),
+    "the checkpoint": (ActionMonitor, "_take_checkpoint"),
     "in all": (Session, "run"),
 }
 

@@ -6,13 +6,13 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from actwarden._util.text import one_line
+from actwarden.actions.resources import require_linux
 from actwarden.errors import SandboxUnavailable
 from actwarden.gate import Gate
 from actwarden.policy import Policy
 from actwarden.results import Result, State, Status
-from actwarden.services import require_linux
 from actwarden.session import Session
-from actwarden.text import one_line
 
 _POLICY = """
 extends = "kernel-only"
@@ -58,7 +58,7 @@ def _requirements() -> Iterator[Diagnosis]:
     yield (system := _requirement("system", linux))
     if not system.holds:
         return
-    from actwarden.runtime_guard.host import support  # Loads on Linux only.
+    from actwarden.runtime_guard.monitor import support  # Loads on Linux only.
 
     def supervision() -> str:
         support.require_machine()

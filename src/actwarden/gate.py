@@ -11,21 +11,21 @@ from typing import Any, Self, TypeVar, overload
 from opentelemetry.metrics import MeterProvider
 from opentelemetry.trace import TracerProvider
 
-from actwarden import batch, wrapping
+from actwarden.actions import batch, wrapping
+from actwarden.actions.approvals import Approver
+from actwarden.actions.prompt import instructions
+from actwarden.actions.resources import GateResources
+from actwarden.actions.state.lock import inside_an_action
+from actwarden.actions.streaming import OnOutput
+from actwarden.actions.wrapping import OnRefusal
 from actwarden.analyzers import Bindings
-from actwarden.approvals import Approver
 from actwarden.findings import Effect, Verdict
-from actwarden.instructions import instructions
 from actwarden.policy import Policy
 from actwarden.results import Result
-from actwarden.runtime_guard.host import tools as tooling
-from actwarden.services import Services
+from actwarden.runtime_guard.broker import tools as tooling
 from actwarden.session import Session
-from actwarden.streaming import OnOutput
 from actwarden.telemetry.chain import checked_key
 from actwarden.telemetry.recorder import Sinks
-from actwarden.turns import inside_an_action
-from actwarden.wrapping import OnRefusal
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -59,13 +59,13 @@ class Gate:
         log = None if audit_log is None else Path(audit_log).expanduser().absolute()
         sinks = Sinks(log, checked_key(audit_key), tracer_provider, meter_provider)
         loaded = policy if isinstance(policy, Policy) else Policy.load(policy)
-        self._services = Services(loaded, tooling.index(tools), approver, sinks)
+        self._resources = GateResources(loaded, tooling.index(tools), approver, sinks)
         # Not a WeakSet, which cannot be listed while another thread adds to it.
         self._sessions: set[weakref.ref[Session]] = set()
 
     @property
     def policy(self) -> Policy:
-        return self._services.policy
+        return self._resources.policy
 
     def check(self, code: str) -> Verdict:
         """Judge `code` without running it."""
@@ -75,10 +75,10 @@ class Gate:
         """Judge the actions of one session in turn, as if each that is not denied had run."""
         if isinstance(actions, str):
             raise TypeError("check_each takes a list of actions; for one, use check.")
-        tools = self._services.tools
+        tools = self._resources.tools
         bindings = Bindings().with_values(*tools)
         for code in actions:
-            checked = self._services.checker.check(code, bindings, tools)
+            checked = self._resources.checker.check(code, bindings, tools)
             if checked.verdict.effect is not Effect.DENY:
                 bindings = checked.bindings(completed=True)
             yield checked.verdict
@@ -124,9 +124,9 @@ class Gate:
             raise TypeError("confined must be True or False.")
         if execute is _NOT_GIVEN:
             return lambda each: self.wrap(each, confined=confined, code=code, on_refusal=on_refusal)
-        wrapped = wrapping.wrap(self._services, execute, confined, code, on_refusal)
+        wrapped = wrapping.wrap(self._resources, execute, confined, code, on_refusal)
         idle = ", ".join(["time and memory limits", *wrapping.unenforced(self.policy)])
-        self._services.tool_names.warn(f"a wrapped executor is not held to: {idle}.")
+        self._resources.tool_names.warn(f"a wrapped executor is not held to: {idle}.")
         return wrapped
 
     @overload
@@ -163,7 +163,7 @@ class Gate:
         def open_session(single_use: bool, await_place: Callable[[], bool]) -> Session:
             return self._tracked(
                 Session(
-                    self._services, None, None, (), single_use=single_use, await_place=await_place
+                    self._resources, None, None, (), single_use=single_use, await_place=await_place
                 )
             )
 
@@ -171,7 +171,7 @@ class Gate:
 
     def instructions(self) -> str:
         """Text for a model's prompt: what it may import and do, the limits, and the tools."""
-        return instructions(self._services, self._services.tools)
+        return instructions(self._resources, self._resources.tools)
 
     def session(
         self,
@@ -185,27 +185,27 @@ class Gate:
         `workspace` is a folder that actions may change freely; the default is a temporary one.
         `tools` are added to the gate's.
         """
-        return self._tracked(Session(self._services, workspace, variables, tools))
+        return self._tracked(Session(self._resources, workspace, variables, tools))
 
     def start(self) -> None:
         """Start the processes now, and not at the first action. Raises SandboxUnavailable."""
-        self._services.places().start()
+        self._resources.backend().start()
 
     def close(self) -> None:
         """Close every session, and remove the gate's processes and temporary folders.
 
         Called from a tool or a signal handler during an action, it finishes in the background.
         """
-        self._services.closed = True
+        self._resources.closed = True
         sessions = [session for each in self._sessions.copy() if (session := each())]
         # All are stopped before any is waited for, as one may be held up in a tool.
         for session in sessions:
-            session._turns.close()
+            session._action_lock.close()
 
         def release() -> None:
             for session in sessions:
                 session.close()
-            self._services.close()
+            self._resources.close()
 
         if inside_an_action():
             threading.Thread(target=contextvars.Context().run, args=[release], daemon=False).start()
@@ -219,7 +219,7 @@ class Gate:
         self.close()
 
     def _single_use_session(self) -> Session:
-        return self._tracked(Session(self._services, None, None, (), single_use=True))
+        return self._tracked(Session(self._resources, None, None, (), single_use=True))
 
     def _tracked(self, session: Session) -> Session:
         self._sessions.add(weakref.ref(session, self._sessions.discard))

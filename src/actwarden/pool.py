@@ -11,14 +11,14 @@ from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
 from typing import Self
 
-from actwarden import forking
+from actwarden._util import forking
+from actwarden.actions.state.counters import SessionCounters
 from actwarden.errors import PoolFull
 from actwarden.gate import Gate
-from actwarden.ledger import Ledger
 from actwarden.policy import Policy
 from actwarden.session import Session
 
-_MOST_REMEMBERED = 10_000
+_MAX_REMEMBERED = 10_000
 
 
 @dataclass(eq=False, slots=True)
@@ -57,7 +57,7 @@ class SessionPool:
         self._lock = forking.Lock()
         self._open: OrderedDict[Hashable, _Place] = OrderedDict()
         """The longest unused first."""
-        self._evicted: dict[Hashable, Ledger] = {}
+        self._evicted: dict[Hashable, SessionCounters] = {}
         self._closed = threading.Event()
         self._sweeper: threading.Thread | None = None
         weakref.finalize(self, self._closed.set)
@@ -103,7 +103,7 @@ class SessionPool:
             self._closed.set()
             places, self._open, self._evicted = self._open, OrderedDict(), {}
         for place in places.values():
-            place.session._turns.close()
+            place.session._action_lock.close()
         for place in places.values():
             place.session.close()
 
@@ -118,7 +118,7 @@ class SessionPool:
             if self._closed.is_set():
                 raise RuntimeError("This pool is closed.")
             displaced = None
-            if key in self._open and self._open[key].session._turns.closed:
+            if key in self._open and self._open[key].session._action_lock.closed:
                 self._evict(key)  # Its user closed it, which must not give a budget back.
             if key not in self._open:
                 spare = next(([k] for k, each in self._open.items() if not each.users), None)
@@ -139,8 +139,8 @@ class SessionPool:
 
     def _evict(self, key: Hashable) -> Session:
         session = self._open.pop(key).session
-        self._evicted[key] = session._ledger
-        if len(self._evicted) > _MOST_REMEMBERED and not _depends_on_history(self.gate.policy):
+        self._evicted[key] = session._counters
+        if len(self._evicted) > _MAX_REMEMBERED and not _depends_on_history(self.gate.policy):
             del self._evicted[next(iter(self._evicted))]
         return session
 

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from actwarden.discovery import is_test_file
+from actwarden._util.discovery import is_test_file
+from actwarden._util.text import printable
 from actwarden.errors import ActwardenError, PolicyError
-from actwarden.text import printable
 
 if TYPE_CHECKING:
     from actwarden.testing import Suite

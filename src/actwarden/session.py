@@ -8,29 +8,30 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple, Self
 
-from actwarden import forking, outcomes
+from actwarden._util import forking
+from actwarden.actions.approvals import Approvals
+from actwarden.actions.authorizer import ActionAuthorizer
+from actwarden.actions.checking import Checked, require_text
+from actwarden.actions.feedback import outcomes
+from actwarden.actions.prompt import instructions
+from actwarden.actions.resources import GateResources
+from actwarden.actions.state.counters import SessionCounters
+from actwarden.actions.state.inputs import SessionInputs
+from actwarden.actions.state.lock import Attempt, SessionLock, inside_an_action
+from actwarden.actions.streaming import OnOutput, Relay, contained
 from actwarden.analyzers import Bindings
-from actwarden.approvals import Approvals
-from actwarden.checking import Checked, require_text
 from actwarden.findings import Finding, Verdict
-from actwarden.instructions import instructions
-from actwarden.ledger import Ledger
-from actwarden.provisions import Provisions
-from actwarden.referee import Referee
 from actwarden.results import Result
-from actwarden.runtime_guard.host import tools as tooling
-from actwarden.runtime_guard.host import waiting
-from actwarden.runtime_guard.host.desk import Desk
-from actwarden.runtime_guard.host.halt import Halt
-from actwarden.runtime_guard.host.handles import Handles
-from actwarden.runtime_guard.host.losses import Losses
-from actwarden.runtime_guard.host.network_broker import NetworkBroker
-from actwarden.runtime_guard.host.places import Place
-from actwarden.runtime_guard.host.tool_broker import ToolBroker, ToolSetting
-from actwarden.services import Services
-from actwarden.streaming import OnOutput, Relay, contained
-from actwarden.telemetry.recorder import ActionRecorder, Circumstances
-from actwarden.turns import Attempt, Turns, inside_an_action
+from actwarden.runtime_guard.broker import tools as tooling
+from actwarden.runtime_guard.broker import waiting
+from actwarden.runtime_guard.broker.backend import Sandbox
+from actwarden.runtime_guard.broker.dispatcher import Dispatcher
+from actwarden.runtime_guard.broker.handles import Handles
+from actwarden.runtime_guard.broker.network_broker import NetworkBroker
+from actwarden.runtime_guard.broker.tool_broker import ToolBroker, ToolSetting
+from actwarden.runtime_guard.wire.cancellation import CancelToken
+from actwarden.runtime_guard.wire.state_loss import StateLoss
+from actwarden.telemetry.recorder import ActionRecorder, CheckContext
 
 _Findings = list[Callable[[], Sequence[Finding]]]
 
@@ -45,7 +46,7 @@ class Session:
 
     def __init__(
         self,
-        services: Services,
+        resources: GateResources,
         workspace: str | os.PathLike[str] | None,
         variables: Mapping[str, object] | None,
         tools: tooling.Tools,
@@ -53,23 +54,23 @@ class Session:
         single_use: bool = False,
         await_place: Callable[[], bool] = lambda: False,
     ) -> None:
-        self._services = services
+        self._resources = resources
         self._single_use = single_use
         self._await_place = await_place
-        self._ledger = Ledger(services.policy.budgets)
-        self._turns = Turns()
+        self._counters = SessionCounters(resources.policy.budgets)
+        self._action_lock = SessionLock()
         self._lock = forking.Lock()
         """Held briefly, for what may change during an action."""
-        self._enclosure: Place | None = None
-        self._provisions = Provisions()
-        self._delivered = Provisions()
+        self._sandbox: Sandbox | None = None
+        self._inputs = SessionInputs()
+        self._delivered = SessionInputs()
         """The provisions that the worker holds."""
         self._bindings = Bindings()
         self._handles = Handles()
         self.update(variables=variables, tools=tools)
-        if workspace is not None and not services.policy.files.workspace:
+        if workspace is not None and not resources.policy.files.workspace:
             raise ValueError("This policy has `workspace = false`, so a session cannot have one.")
-        self._given_workspace = None if workspace is None else services.grants.workspace(workspace)
+        self._given_workspace = None if workspace is None else resources.grants.workspace(workspace)
         forking.in_forked_child(self._after_fork)
 
     @property
@@ -79,11 +80,11 @@ class Session:
 
     def check(self, code: str) -> Verdict:
         """Judge `code` as the next action, without running it."""
-        return self._check(code, self._provisions).verdict
+        return self._check(code, self._inputs).verdict
 
     def instructions(self) -> str:
         """Like `Gate.instructions`, with this session's own tools."""
-        return instructions(self._services, self._provisions.tools)
+        return instructions(self._resources, self._inputs.tools)
 
     def run(self, code: str, *, on_output: OnOutput | None = None) -> Result:
         """Check `code` and, if it is allowed, run it. Nothing that it does raises here.
@@ -92,7 +93,7 @@ class Session:
         """
         if inspect.iscoroutinefunction(on_output):
             raise TypeError("An async on_output needs arun.")
-        with self._services.tool_loop() as loop:
+        with self._resources.tool_loop() as loop:
             return self._act(code, Attempt(), _Caller(loop, on_output and contained(on_output)))
 
     async def arun(self, code: str, *, on_output: OnOutput | None = None) -> Result:
@@ -105,35 +106,35 @@ class Session:
         try:
             await relay.deliver()
         except BaseException:
-            self._turns.abandon(attempt)
+            self._action_lock.abandon(attempt)
             raise
-        result: Result = waiting.result(pending, Halt())
+        result: Result = waiting.result(pending, CancelToken())
         return result
 
     def update(
         self, *, variables: Mapping[str, object] | None = None, tools: tooling.Tools | None = None
     ) -> None:
         """From the next action on, set these variables and replace the session's own tools."""
-        indexed = None if tools is None else self._services.tools | tooling.index(tools)
+        indexed = None if tools is None else self._resources.tools | tooling.index(tools)
         if indexed is not None:
-            self._services.tool_names.vet(indexed)
+            self._resources.tool_names.vet(indexed)
         with self._lock.held():
             self._require_open()
-            self._provisions = self._provisions.updated(variables, indexed, self._handles)
+            self._inputs = self._inputs.updated(variables, indexed, self._handles)
 
     def reset(self) -> None:
         """Forget what actions have defined. Files, spent budgets and what the host gave remain."""
         with self._taking_turn(attempt := Attempt()):
-            if self._enclosure is not None:
-                self._enclosure.reset()
-            self._turns.claim_losses(attempt)
+            if self._sandbox is not None:
+                self._sandbox.reset()
+            self._action_lock.claim_losses(attempt)
             self._forget_worker()
 
     def close(self) -> None:
         """Stop any running action, and release the session's processes and folders."""
-        self._turns.close()
+        self._action_lock.close()
         # A tool must not wait for an action, which may be waiting for it. That action tidies up.
-        with self._turns.idle(wait=not inside_an_action()) as idle:
+        with self._action_lock.idle(wait=not inside_an_action()) as idle:
             if idle:
                 self._release()
 
@@ -146,13 +147,15 @@ class Session:
     def _act(self, code: str, attempt: Attempt, caller: _Caller) -> Result:
         require_text(code)
         with self._taking_turn(attempt):
-            ledger = self._ledger
-            with self._services.recorder.action(ledger.session_id, ledger.attempts + 1) as record:
+            counters = self._counters
+            with self._resources.recorder.action(
+                counters.session_id, counters.attempts + 1
+            ) as record:
                 with self._counting_denial() as findings:
                     result = self._check_and_run(code, attempt, caller, record, findings)
                     findings.append(lambda: result.findings)
                 record.conclude(result)
-        self._services.restock()  # Not earlier, when it would slow this action down.
+        self._resources.prewarm()  # Not earlier, when it would slow this action down.
         return result
 
     @contextlib.contextmanager
@@ -163,7 +166,7 @@ class Session:
             yield sources
         finally:
             found = (finding for source in sources for finding in source())
-            self._ledger.denials += any(map(outcomes.is_refusal, found))
+            self._counters.denials += any(map(outcomes.is_refusal, found))
 
     def _check_and_run(
         self,
@@ -173,118 +176,122 @@ class Session:
         record: ActionRecorder,
         findings: _Findings,
     ) -> Result:
-        policy, provisions, halt = self._services.policy, self._provisions, attempt.halt
-        if provisions.tools is not self._delivered.tools:
-            self._services.tool_names.warn_of_absent(provisions.tools)
-        if self._enclosure is not None:
-            self._enclosure.recover()
+        policy, inputs, cancel_token = self._resources.policy, self._inputs, attempt.cancel_token
+        if inputs.tools is not self._delivered.tools:
+            self._resources.tool_names.warn_of_absent(inputs.tools)
+        if self._sandbox is not None:
+            self._sandbox.recover()
         earlier = self._claim_losses(attempt)
-        given, fresh = provisions.names_beyond(self._delivered), self._bindings == Bindings()
-        circumstances = Circumstances([*provisions.tools], given, fresh, self._single_use)
-        with record.check(circumstances) as decided:
-            checked = self._check(code, provisions)
+        given, fresh = inputs.names_beyond(self._delivered), self._bindings == Bindings()
+        check_context = CheckContext([*inputs.tools], given, fresh, self._single_use)
+        with record.check(check_context) as decided:
+            checked = self._check(code, inputs)
             decided(checked.verdict, checked.source or code)
-        self._ledger.attempts += 1
-        if budget := self._ledger.exhausted_budget():
+        self._counters.attempts += 1
+        if budget := self._counters.exhausted_budget():
             return outcomes.exhausted(budget, policy, earlier)
-        self._ledger.actions += 1
+        self._counters.actions += 1
         seconds = policy.budgets.action.approval_time
         approvals = Approvals(
-            self._services.approver, seconds, halt, caller.event_loop, record.approval
+            self._resources.approver, seconds, cancel_token, caller.event_loop, record.approval
         )
-        referee = Referee(self._services, self._ledger, checked, provisions.tools, approvals, halt)
-        findings.append(lambda: referee.findings)
-        if not referee.admit():
-            return outcomes.refused(referee.findings, code, earlier)
+        authorizer = ActionAuthorizer(
+            self._resources, self._counters, checked, inputs.tools, approvals, cancel_token
+        )
+        findings.append(lambda: authorizer.findings)
+        if not authorizer.admit():
+            return outcomes.refused(authorizer.findings, code, earlier)
         if checked.empty:
-            return outcomes.empty(referee.findings, earlier)
+            return outcomes.empty(authorizer.findings, earlier)
         setting = ToolSetting(
-            provisions.tools,
-            self._ledger.tool_allowance(),
-            self._services.tool_judge.timeout,
-            self._services.tool_judge.judged_keys,
+            inputs.tools,
+            self._counters.tool_allowance(),
+            self._resources.tool_judge.timeout,
+            self._resources.tool_judge.judged_keys,
             self._handles,
             caller.event_loop,
             record.tool_call,
         )
-        tools = ToolBroker(setting, referee, halt)
-        action = provisions.action(self._ledger.actions, checked.source, self._delivered)
+        tools = ToolBroker(setting, authorizer, cancel_token)
+        action = inputs.action(self._counters.actions, checked.source, self._delivered)
         action.observed, action.recheck = record.observed, checked.leaves_imports_to_worker
         try:
             with record.run():
-                enclosure = self._enclosed()
+                sandbox = self._enclosed()
                 network = NetworkBroker(
-                    policy, enclosure.connections, referee, halt, record.connection
+                    policy, sandbox.connections, authorizer, cancel_token, record.connection
                 )
-                desk = Desk(tools, network, referee, policy.tools.max_concurrent)
-                report = enclosure.run(action, desk, halt, caller.on_output, last=self._single_use)
+                dispatcher = Dispatcher(tools, network, authorizer, policy.tools.max_concurrent)
+                report = sandbox.run(
+                    action, dispatcher, cancel_token, caller.on_output, last=self._single_use
+                )
         finally:
-            self._ledger.tool_calls += tools.admitted
+            self._counters.tool_calls += tools.admitted
             record.tool_attempts = tools.admitted
             now = self._claim_losses(attempt)
         record.activity = report.done.activity if report.done else None
-        if report.halted is None:
-            self._delivered = provisions
+        if report.stop_reason is None:
+            self._delivered = inputs
             self._bindings = checked.bindings(completed=report.ran_to_its_end)
-        served = outcomes.Served(tools.calls, network.events, referee.findings)
+        served = outcomes.Served(tools.calls, network.events, authorizer.findings)
         return outcomes.ran(report, served, policy, earlier, now)
 
-    def _check(self, code: str, provisions: Provisions) -> Checked:
-        bindings = self._bindings.with_values(*provisions.names_beyond(self._delivered))
-        called = list(self._ledger.tools_called)
-        return self._services.checker.check(code, bindings, provisions.tools, called)
+    def _check(self, code: str, inputs: SessionInputs) -> Checked:
+        bindings = self._bindings.with_values(*inputs.names_beyond(self._delivered))
+        called = list(self._counters.tools_called)
+        return self._resources.checker.check(code, bindings, inputs.tools, called)
 
-    def _claim_losses(self, attempt: Attempt) -> Losses:
-        losses = Losses() if self._enclosure is None else self._enclosure.take_losses()
+    def _claim_losses(self, attempt: Attempt) -> StateLoss:
+        losses = StateLoss() if self._sandbox is None else self._sandbox.take_losses()
         if losses.state:
             self._forget_worker()
-        self._turns.note(losses)
-        return self._turns.claim_losses(attempt)
+        self._action_lock.note(losses)
+        return self._action_lock.claim_losses(attempt)
 
-    def _succeed(self, ledger: Ledger) -> None:
+    def _succeed(self, counters: SessionCounters) -> None:
         """Take the place of a session that was evicted."""
-        self._ledger = ledger
-        if ledger.actions:
-            self._turns.note(Losses(state=True, workspace=self._given_workspace is None))
+        self._counters = counters
+        if counters.actions:
+            self._action_lock.note(StateLoss(state=True, workspace=self._given_workspace is None))
 
     def _forget_worker(self) -> None:
         self._bindings = Bindings()
-        self._delivered = Provisions()
+        self._delivered = SessionInputs()
 
-    def _enclosed(self) -> Place:
-        if self._enclosure is not None:
-            return self._enclosure
-        places = self._services.places()
+    def _enclosed(self) -> Sandbox:
+        if self._sandbox is not None:
+            return self._sandbox
+        backend = self._resources.backend()
         with self._lock.held():
-            if self._enclosure is None:
+            if self._sandbox is None:
                 self._require_open()
-                self._enclosure = places.open(self._given_workspace, self._await_place)
-            return self._enclosure
+                self._sandbox = backend.open(self._given_workspace, self._await_place)
+            return self._sandbox
 
     @contextlib.contextmanager
     def _taking_turn(self, attempt: Attempt) -> Iterator[None]:
-        with self._turns.take(attempt):
+        with self._action_lock.take(attempt):
             try:
                 self._require_open()
                 yield
             finally:
-                if self._turns.closed or self._single_use:
+                if self._action_lock.closed or self._single_use:
                     self._release()
 
     def _release(self) -> None:
         self._handles.clear()
-        if self._enclosure is not None:
-            self._enclosure.close()
+        if self._sandbox is not None:
+            self._sandbox.close()
 
     def _require_open(self) -> None:
-        self._services.require_open()
-        if self._turns.closed:
+        self._resources.require_open()
+        if self._action_lock.closed:
             raise RuntimeError("This session is closed.")
 
     def _after_fork(self) -> None:
         """The parent keeps the worker, so in a forked host the session starts over."""
-        if self._enclosure is not None:
+        if self._sandbox is not None:
             temporary = self._given_workspace is None
-            self._turns.note(Losses(self._enclosure.has_state or temporary, temporary))
-        self._enclosure = None
+            self._action_lock.note(StateLoss(self._sandbox.has_state or temporary, temporary))
+        self._sandbox = None
         self._forget_worker()

@@ -9,7 +9,7 @@ import tracemalloc
 
 import pytest
 
-from actwarden.runtime_guard.host.output import Capture, share
+from actwarden.runtime_guard.monitor.output import Capture, share
 
 from support import eventually, is_alive, policy, rules, value_of, worker_of
 

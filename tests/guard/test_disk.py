@@ -8,7 +8,7 @@ import pyseccomp
 import pytest
 
 from actwarden.runtime_guard import folders
-from actwarden.runtime_guard.host.disk import DiskAccount
+from actwarden.runtime_guard.monitor.disk import DiskAccount
 
 from support import SEGFAULT, eventually, rules, stat_fields, value_of, worker_of
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from actwarden.runtime_guard.host import enclosure
+from actwarden.runtime_guard.monitor import sandbox
 
 from support import (
     SEGFAULT,
@@ -100,8 +100,8 @@ def test_a_lying_worker_harms_only_its_own_action(open_gate, name):
     "claimed", ["None", "1", "os.getppid()", "os.getpid()", "{earlier}", "{other}"]
 )
 def test_a_forged_done_buys_no_time_and_no_process(open_gate, monkeypatch, claimed):
-    recovery = enclosure._RECOVERY.model_copy(update={"cpu_time": 0.3})
-    monkeypatch.setattr(enclosure, "_RECOVERY", recovery)
+    recovery = sandbox._RECOVERY.model_copy(update={"cpu_time": 0.3})
+    monkeypatch.setattr(sandbox, "_RECOVERY", recovery)
     gate = open_gate("budgets.action.wall_time = '1s'")
     session, bystander = gate.session(), gate.session()
     other = value_of(bystander, "import os\nos.getpid()")

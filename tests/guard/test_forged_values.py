@@ -12,9 +12,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from actwarden.runtime_guard.host.handles import Handles
+from actwarden.runtime_guard.broker.handles import Handles
 from actwarden.runtime_guard.wire import kinds, values
-from actwarden.runtime_guard.wire.crossing import Unreadable
+from actwarden.runtime_guard.wire.codec import Unreadable
 from actwarden.runtime_guard.wire.frames import ProtocolError
 from actwarden.runtime_guard.wire.kinds import packing
 from actwarden.runtime_guard.wire.kinds.registry import REDUCERS

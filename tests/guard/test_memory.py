@@ -5,7 +5,7 @@ import textwrap
 
 import pytest
 
-from actwarden.runtime_guard.host import kernel_memory
+from actwarden.runtime_guard.monitor import kernel_memory
 
 from support import python, rules, value_of
 

@@ -279,7 +279,7 @@ def test_a_forged_request_gets_nothing_where_there_is_no_network(open_gate, list
     code = f"""
         import gc
         from actwarden.runtime_guard.wire.messages import Connect
-        (line,) = [each for each in gc.get_objects() if type(each).__name__ == 'HostLine']
+        (line,) = [each for each in gc.get_objects() if type(each).__name__ == 'HostConnection']
         line.exchange(lambda call, _: Connect(call, '127.0.0.1', {port}, None, None))
     """
     assert (rules(open_gate().run(code)), was_reached(server)) == (["network.allow"], False)

@@ -20,10 +20,10 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 from actwarden import Record
-from actwarden.jsonable import as_json
-from actwarden.runtime_guard.host.handles import Handles
+from actwarden._util.jsonable import as_json
+from actwarden.runtime_guard.broker.handles import Handles
 from actwarden.runtime_guard.wire import collisions, values
-from actwarden.runtime_guard.wire.crossing import End, Origin, Unreadable
+from actwarden.runtime_guard.wire.codec import CodecHooks, RecordOrigin, Unreadable
 from actwarden.runtime_guard.wire.kinds.registry import REDUCERS
 
 MODULUS = 2**61 - 1
@@ -188,9 +188,9 @@ class Form(pydantic.BaseModel):
 def changed(record, **fields):
     """As a worker would send it back."""
 
-    class Worker(End):
+    class Worker(CodecHooks):
         def origin(self, *_):
-            return Origin(1, 0)
+            return RecordOrigin(1, 0)
 
     handles = Handles()
     values.encode(record, handles)

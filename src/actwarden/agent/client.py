@@ -11,9 +11,9 @@ from email.utils import parsedate_to_datetime
 from time import sleep
 from typing import Self
 
+from actwarden._util.text import one_line
 from actwarden.agent.completions import complaint_in, reply_in
 from actwarden.agent.replies import Message, ModelError, Reply
-from actwarden.text import one_line
 
 try:
     import httpx

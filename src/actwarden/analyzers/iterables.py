@@ -14,7 +14,7 @@ _SAME_LENGTH = frozenset({"enumerate", "reversed", "iter", "tqdm.tqdm"})
 _ENDLESS = frozenset({"itertools.count()", "itertools.cycle()"})
 ENDLESS_SOURCES = _ENDLESS | {"itertools.repeat"}
 _DEEPEST = 10
-_MOST_REPEATS = 1000
+_MAX_REPEATS = 1000
 PLENTY = 10**30
 
 
@@ -81,4 +81,4 @@ def _product_length(call: cst.Call, names: NamesOf, depth: int) -> int | None:
             repeat = (factor or 0) if identifier(each.keyword) == "repeat" else -1
         if factor is None or repeat < 0:
             return None
-    return min(int(total ** min(repeat, _MOST_REPEATS)), PLENTY)
+    return min(int(total ** min(repeat, _MAX_REPEATS)), PLENTY)

@@ -12,7 +12,7 @@ from actwarden.analyzers.source import parse
 
 _DEEPEST = 30
 # `9**9**9` is a literal too, and the host must not work it out.
-_MOST_BITS = 4096
+_MAX_BITS = 4096
 _WORDS = {"True": True, "False": False, "None": 0}
 _UNARY: dict[type, Callable[[Any], Any]] = {
     cst.Minus: operator.neg,
@@ -49,7 +49,7 @@ def number(node: cst.CSTNode | None, depth: int = 0) -> int | float | None:
             value = int(node.value, 0) if isinstance(node, cst.Integer) else float(node.value)
         elif depth < _DEEPEST:
             value = _computed(node, depth + 1)
-    if isinstance(value, int) and value.bit_length() > _MOST_BITS:
+    if isinstance(value, int) and value.bit_length() > _MAX_BITS:
         return None
     return value if isinstance(value, int | float) else None
 
@@ -64,7 +64,7 @@ def _computed(node: cst.CSTNode | None, depth: int) -> object:
     if left is None or right is None:
         return None
     grows = isinstance(node.operator, cst.Power | cst.LeftShift)
-    if grows and right * int(left).bit_length() > 4 * _MOST_BITS:
+    if grows and right * int(left).bit_length() > 4 * _MAX_BITS:
         return None
     return _BINARY[type(node.operator)](left, right)
 

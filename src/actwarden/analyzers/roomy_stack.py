@@ -6,7 +6,7 @@ CPython's parser and libcst both recurse in native code, and an overflow there k
 from collections.abc import Callable
 from typing import TypeVar
 
-from actwarden.aside import Aside
+from actwarden._util.thread_call import ThreadCall
 
 T = TypeVar("T")
 
@@ -19,4 +19,4 @@ _ALIGNMENT = 2**20
 def on_roomy_stack(work: Callable[[], T], source_length: int) -> T:
     """Call `work` on a thread whose stack holds any source of that length."""
     stack_bytes = _BASE_BYTES + source_length * _BYTES_PER_CHARACTER // _ALIGNMENT * _ALIGNMENT
-    return Aside(work, stack_bytes).result()
+    return ThreadCall(work, stack_bytes).result()

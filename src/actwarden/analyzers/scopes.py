@@ -11,7 +11,7 @@ _GIVEN = frozenset({"final_answer", "display", "__name__", "__doc__"})
 _BUILTINS = frozenset({*dir(builtins), "exit", "quit", "help"}) - {"_", *_GIVEN}
 
 # Rebinding a name to its own attributes in many branches doubles its meanings each time.
-_MOST_MEANINGS = 64
+_MAX_MEANINGS = 64
 
 
 class Kind(Enum):
@@ -102,6 +102,6 @@ def storable(meanings: Meanings) -> Meanings:
 
 
 def _fewest(meanings: Meanings) -> Meanings:
-    if len(meanings) <= _MOST_MEANINGS:
+    if len(meanings) <= _MAX_MEANINGS:
         return meanings
-    return frozenset(sorted(meanings, key=lambda m: (len(m.name), m))[:_MOST_MEANINGS])
+    return frozenset(sorted(meanings, key=lambda m: (len(m.name), m))[:_MAX_MEANINGS])

@@ -9,9 +9,9 @@ import warnings
 from collections.abc import Iterator
 from typing import Any
 
-from actwarden import forking
+from actwarden._util import forking
+from actwarden._util.text import lines_of, one_line
 from actwarden.findings import Finding, Origin
-from actwarden.text import lines_of, one_line
 
 MAX_SOURCE_BYTES = 256 * 2**10
 MAX_NESTING = 500

@@ -8,12 +8,12 @@ from datetime import datetime
 from actwarden.findings import Effect
 from actwarden.results import Status
 from actwarden.telemetry import entries
-from actwarden.telemetry.evidence import code_digest
+from actwarden.telemetry.sanitizer import code_digest
 
 STATUSES = (*(status.value for status in Status), "interrupted", "unfinished")
 
 # Beyond this many at one time, the oldest is taken to have died with its host.
-_MOST_UNDER_WAY = 5000
+_MAX_UNDER_WAY = 5000
 
 
 @dataclass(slots=True)
@@ -125,7 +125,7 @@ def gathered(steps: Iterable[entries.Step]) -> Iterator[RecordedAction]:
             _add(under_way.get(key) or under_way.setdefault(key, _begun_elsewhere(step)), step)
             if isinstance(step, entries.ResultEntry):
                 yield under_way.pop(key)
-        if len(under_way) > _MOST_UNDER_WAY:
+        if len(under_way) > _MAX_UNDER_WAY:
             yield under_way.pop(next(iter(under_way)))
     yield from under_way.values()
 

@@ -4,6 +4,7 @@ import itertools
 import os
 from collections.abc import Iterator
 
+from actwarden._util.text import one_line
 from actwarden.audit import traces
 from actwarden.audit.actions import RecordedAction, gathered
 from actwarden.audit.integrity import Follower, Integrity
@@ -11,7 +12,6 @@ from actwarden.audit.lines import OnProgress, read_lines
 from actwarden.errors import AuditError
 from actwarden.telemetry import entries
 from actwarden.telemetry.chain import checked_key
-from actwarden.text import one_line
 
 
 class History:

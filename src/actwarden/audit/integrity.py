@@ -6,11 +6,11 @@ from dataclasses import dataclass
 
 import msgspec
 
+from actwarden._util.text import one_line
 from actwarden.audit.lines import Line
 from actwarden.errors import AuditError
 from actwarden.telemetry import chain
 from actwarden.telemetry.entries import VERSION, AnyEntry, TornEntry
-from actwarden.text import one_line
 
 _DECODER: msgspec.json.Decoder[AnyEntry] = msgspec.json.Decoder(AnyEntry)
 

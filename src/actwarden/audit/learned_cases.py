@@ -4,14 +4,14 @@ import keyword
 from collections.abc import Iterator
 from typing import Any
 
+from actwarden.actions.checking import Checker
 from actwarden.analyzers import Bindings
 from actwarden.audit import toml_text
 from actwarden.audit.usage import Usage
-from actwarden.checking import Checker
 from actwarden.findings import Effect, strength
 from actwarden.policy import Policy
-from actwarden.policy.tool_rules import ToolJudge
-from actwarden.policy.violations import Arbiter
+from actwarden.policy.decide.tool_rules import ToolJudge
+from actwarden.policy.decide.violations import ExceptionFilter
 from actwarden.telemetry import arguments
 from actwarden.telemetry.entries import ToolEntry
 
@@ -19,7 +19,7 @@ _Case = dict[str, Any]
 
 
 def test_file(usage: Usage, policy: Policy) -> str:
-    checker = Checker(policy, Arbiter(policy))
+    checker = Checker(policy, ExceptionFilter(policy))
     calls = [each for each in usage.refused_examples.values() if isinstance(each, ToolEntry)]
     tools = sorted({*usage.calls_in_a_session, *(call.tool for call in calls), *_named_in(policy)})
     codes = {f"admitted {n}": code for n, code in enumerate(usage.allowed_examples, 1)}
@@ -27,7 +27,7 @@ def test_file(usage: Usage, policy: Policy) -> str:
     for (rule, name), example in usage.refused_examples.items():
         title = f"refused by {rule}" + f": {name}" * bool(name)
         if isinstance(example, ToolEntry):
-            cases += _call_cases(title, example, ToolJudge(policy, Arbiter(policy)))
+            cases += _call_cases(title, example, ToolJudge(policy, ExceptionFilter(policy)))
         else:
             codes[title] = example
     for position, (title, code) in enumerate(codes.items()):

@@ -12,9 +12,10 @@ from actwarden.audit.history import History
 from actwarden.audit.usage import Usage, usage_of
 from actwarden.errors import AuditError
 from actwarden.findings import Effect, strength
-from actwarden.policy import Policy, addresses
-from actwarden.policy.network import Destinations, NetworkJudge, with_clients
-from actwarden.policy.violations import Arbiter
+from actwarden.policy import Policy
+from actwarden.policy.decide.network import Destinations, NetworkJudge, with_clients
+from actwarden.policy.decide.violations import ExceptionFilter
+from actwarden.policy.matching import addresses
 from actwarden.rules.checks import DEFAULT_EFFECTS
 from actwarden.rules.patterns import NamePatterns, is_pattern
 from actwarden.telemetry.redaction import REDACTED
@@ -121,7 +122,7 @@ def _narrow_tools(table: dict[str, Any], usage: Usage, base: Policy, headroom: f
 
 
 def _destinations(usage: Usage, base: Policy) -> list[str]:
-    listed, judge = Destinations(base.network.allow), NetworkJudge(base, Arbiter(base))
+    listed, judge = Destinations(base.network.allow), NetworkJudge(base, ExceptionFilter(base))
     used = {each for each in usage.destinations if _is_listed(listed, *each)}
     # A rule on a name covers its addresses only while that name is allowed.
     ruled = {

@@ -10,8 +10,8 @@ import zlib
 from collections.abc import Callable, Iterator
 from typing import NamedTuple, cast
 
+from actwarden._util.text import marked_encoding
 from actwarden.errors import AuditError
-from actwarden.text import marked_encoding
 
 _LONGEST_LINE = 256 * 2**20
 _LINES_BETWEEN_REPORTS = 256

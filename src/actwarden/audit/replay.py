@@ -6,17 +6,18 @@ from enum import StrEnum
 from operator import attrgetter
 from typing import Literal, NamedTuple
 
+from actwarden.actions.checking import Checked, Checker, wrapping_checker
+from actwarden.actions.feedback.outcomes import is_refusal
+from actwarden.actions.feedback.runtime_findings import over_budget
 from actwarden.audit.actions import RecordedAction
 from actwarden.audit.budgets import amounts_used
 from actwarden.audit.sessions import Past, Sessions
-from actwarden.checking import Checked, Checker, wrapping_checker
 from actwarden.findings import Effect, Finding, Origin, stops, strength
-from actwarden.outcomes import is_refusal
-from actwarden.policy import Policy, addresses
-from actwarden.policy.network import Destinations, NetworkJudge
-from actwarden.policy.tool_rules import ToolJudge
-from actwarden.policy.violations import Arbiter, Violation, of_rule
-from actwarden.runtime_findings import over_budget
+from actwarden.policy import Policy
+from actwarden.policy.decide.network import Destinations, NetworkJudge
+from actwarden.policy.decide.tool_rules import ToolJudge
+from actwarden.policy.decide.violations import ExceptionFilter, Violation, of_rule
+from actwarden.policy.matching import addresses
 from actwarden.telemetry import arguments
 from actwarden.telemetry.entries import ConnectEntry, ToolEntry, effect_of
 from actwarden.telemetry.redaction import REDACTED
@@ -72,15 +73,15 @@ def replay(actions: Iterable[RecordedAction], policy: Policy) -> Iterator[Judgem
 
 class _Judge:
     def __init__(self, policy: Policy) -> None:
-        arbiter = Arbiter(policy)
+        exception_filter = ExceptionFilter(policy)
         self._policy = policy
         self._checkers = {
-            "own": Checker(policy, arbiter),
+            "own": Checker(policy, exception_filter),
             "confined": wrapping_checker(policy, confined=True),
             "unconfined": wrapping_checker(policy, confined=False),
         }
-        self._tools = ToolJudge(policy, arbiter)
-        self._network = NetworkJudge(policy, arbiter)
+        self._tools = ToolJudge(policy, exception_filter)
+        self._network = NetworkJudge(policy, exception_filter)
         self._listed = Destinations(policy.network.allow)
         self._digest = policy.digest()
         awaited = [*policy.tools.max_calls, *(name for rule in policy.rules for name in rule.after)]

@@ -14,17 +14,17 @@ from typing import Any, TextIO
 
 import msgspec
 
+from actwarden._util.text import one_line
 from actwarden.audit.actions import RecordedAction, Selection
 from actwarden.audit.history import History
 from actwarden.audit.totals import Totals
 from actwarden.telemetry.entries import Noted
-from actwarden.text import one_line
 
 _LONGEST_CODE = 30_000
 _LONGEST_ARGUMENTS = 2000
-_MOST_REQUESTS = 100
+_MAX_REQUESTS = 100
 # A browser has to parse them all.
-_MOST_CHARACTERS = 100 * 10**6
+_MAX_CHARACTERS = 100 * 10**6
 
 
 def write_report(
@@ -38,7 +38,7 @@ def write_report(
             totals.add(action)
             shown.append(_embedded(_described(action)))
             characters += len(shown[-1])
-            while len(shown) > limit or characters > _MOST_CHARACTERS:
+            while len(shown) > limit or characters > _MAX_CHARACTERS:
                 characters -= len(shown.popleft())
     summary = totals.as_json() | {
         "file": one_line(os.path.basename(history.path)),
@@ -68,11 +68,11 @@ def _described(action: RecordedAction) -> dict[str, Any]:
             "seconds": ended.seconds if (ended := action.tool_results.get(call.call)) else None,
             "error": ended and ended.error,
         }
-        for call in action.calls[:_MOST_REQUESTS]
+        for call in action.calls[:_MAX_REQUESTS]
     ]
     connections = [
         {"to": f"{each.host}:{each.port}", "outcome": action.outcome(each)}
-        for each in action.connections[:_MOST_REQUESTS]
+        for each in action.connections[:_MAX_REQUESTS]
     ]
     claimed = action.claimed
     described = {

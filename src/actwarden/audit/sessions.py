@@ -3,12 +3,12 @@
 from collections import Counter, OrderedDict
 from dataclasses import dataclass, field
 
+from actwarden.actions.checking import Checked
 from actwarden.analyzers import Bindings
 from actwarden.audit.actions import RecordedAction
-from actwarden.checking import Checked
 
 # Beyond this many, the longest silent is forgotten, and its past is then unknown.
-_MOST_REMEMBERED = 10_000
+_MAX_REMEMBERED = 10_000
 
 
 @dataclass(slots=True)
@@ -57,6 +57,6 @@ class Sessions:
         past.number = start.action
         if not start.single_use:
             self._pasts[start.session] = past
-            if len(self._pasts) > _MOST_REMEMBERED:
+            if len(self._pasts) > _MAX_REMEMBERED:
                 self._pasts.popitem(last=False)
         return past

@@ -7,7 +7,7 @@ from typing import Any
 
 import tomli_w
 
-from actwarden.text import one_line
+from actwarden._util.text import one_line
 
 # What a terminal acts on and TOML lets through. They can only stand in strings.
 _UNPRINTABLE = re.compile("[\x7f-\x9f\u2028-\u202e\u2066-\u2069]")

@@ -6,9 +6,9 @@ from typing import Any
 
 from actwarden.audit.actions import RecordedAction
 
-_MOST_BARS = 60
-_MOST_REMEMBERED = 10_000
-_MOST_NAMES = 1000
+_MAX_BARS = 60
+_MAX_REMEMBERED = 10_000
+_MAX_NAMES = 1000
 # Each divides the next, so bars merge exactly.
 _WIDTHS = (1, 5, 10, 30, 60, 300, 600, 1800, 3600, 10_800, 21_600, 43_200, 86_400)
 
@@ -31,10 +31,10 @@ class Totals:
         self._count_session(action)
         self._widen(action.start.time)
         for call in action.calls:
-            known = call.tool in self._tools or len(self._tools) < _MOST_NAMES
+            known = call.tool in self._tools or len(self._tools) < _MAX_NAMES
             self._tools[call.tool if known else "other"] += 1
         for rule in (each.rule for each in action.findings if each.stops):
-            if len(self._rules) < _MOST_NAMES:
+            if len(self._rules) < _MAX_NAMES:
                 self._rules.add(rule)
             bar = int(action.start.time.timestamp()) // self._width
             self._refusals[bar, rule if rule in self._rules else "other"] += 1
@@ -52,18 +52,18 @@ class Totals:
 
     def _count_session(self, action: RecordedAction) -> None:
         start = action.start
-        may_be_forgotten = len(self._recent) >= _MOST_REMEMBERED and start.action > 1
+        may_be_forgotten = len(self._recent) >= _MAX_REMEMBERED and start.action > 1
         self.sessions += start.session not in self._recent and not may_be_forgotten
         if not start.single_use:
             self._recent[start.session] = None
             self._recent.move_to_end(start.session)
-            if len(self._recent) > _MOST_REMEMBERED:
+            if len(self._recent) > _MAX_REMEMBERED:
                 self._recent.popitem(last=False)
 
     def _widen(self, time: datetime) -> None:
         first, last = self._period or (time, time)
         first, last = self._period = min(first, time), max(last, time)
-        while (last - first).total_seconds() > self._width * _MOST_BARS:
+        while (last - first).total_seconds() > self._width * _MAX_BARS:
             wider = next((each for each in _WIDTHS if each > self._width), self._width * 2)
             merged: Counter[tuple[int, str]] = Counter()
             for (bar, rule), count in self._refusals.items():

@@ -12,7 +12,7 @@ from actwarden.audit.lines import Line
 from actwarden.errors import AuditError
 from actwarden.telemetry import entries
 
-_MOST_AWAITED = 5000
+_MAX_AWAITED = 5000
 
 _Fields = dict[str, Any]
 
@@ -39,7 +39,7 @@ def steps(lines: Iterable[Line], label: str) -> Iterator[entries.Step]:
                 }
                 if "actwarden.admitted" in own:
                     awaiting.setdefault(key, []).extend(_tool_call(own, place))
-                    if len(awaiting) > _MOST_AWAITED:
+                    if len(awaiting) > _MAX_AWAITED:
                         del awaiting[next(iter(awaiting))]
                 elif "actwarden.code.sha256" in own and "actwarden.status" in own:
                     found = True

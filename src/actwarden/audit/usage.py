@@ -5,21 +5,22 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import TypeVar
 
+from actwarden.actions.checking import Checked, Checker
 from actwarden.analyzers import Root
 from actwarden.audit.actions import RecordedAction
 from actwarden.audit.budgets import amounts_used
 from actwarden.audit.sessions import Past, Sessions
-from actwarden.checking import Checked, Checker
 from actwarden.findings import Effect, Origin
-from actwarden.policy import Policy, addresses
-from actwarden.policy.network import is_public
-from actwarden.policy.violations import Arbiter
+from actwarden.policy import Policy
+from actwarden.policy.decide.network import is_public
+from actwarden.policy.decide.violations import ExceptionFilter
+from actwarden.policy.matching import addresses
 from actwarden.rules.checks import DEFAULT_EFFECTS
 from actwarden.telemetry.entries import ToolEntry
 
 # An action can make up any number of names.
-_MOST_NAMES = 20_000
-_MOST_EXAMPLES = 40
+_MAX_NAMES = 20_000
+_MAX_EXAMPLES = 40
 _LONGEST_EXAMPLE = 2000
 _PROBE = "\n".join(
     ['extends = "kernel-only"', *(f'checks."{c}" = "warn"' for c in DEFAULT_EFFECTS)]
@@ -56,7 +57,7 @@ class Usage:
 def usage_of(actions: Iterable[RecordedAction]) -> Usage:
     usage, sessions = Usage(), Sessions()
     probe = Policy.loads(_PROBE)
-    checker = Checker(probe, Arbiter(probe))
+    checker = Checker(probe, ExceptionFilter(probe))
     for action in actions:
         if action.began_elsewhere:
             continue
@@ -84,7 +85,7 @@ def _only_audit_mode_let_it_run(action: RecordedAction) -> bool:
 def _note_refusals(usage: Usage, action: RecordedAction) -> None:
     for finding in action.findings:
         is_refusal = finding.stops or finding.effect is Effect.DENY
-        if not is_refusal or finding.rule == "syntax" or len(usage.refused) >= _MOST_EXAMPLES:
+        if not is_refusal or finding.rule == "syntax" or len(usage.refused) >= _MAX_EXAMPLES:
             continue
         key = finding.rule, finding.name or ""
         usage.refused[key] = None
@@ -114,7 +115,7 @@ def _note_code(usage: Usage, action: RecordedAction, checked: Checked | None) ->
     _add(usage.claimed_imports, action.claimed.imports)
     brings_news = len(usage.imports) > known or not usage.allowed_examples
     brings_news |= any(c.admitted and c.tool not in usage.calls_in_a_session for c in action.calls)
-    code, has_room = action.exact_code, len(usage.allowed_examples) < _MOST_EXAMPLES
+    code, has_room = action.exact_code, len(usage.allowed_examples) < _MAX_EXAMPLES
     if brings_news and has_room and code and len(code) <= _LONGEST_EXAMPLE:
         usage.allowed_examples.append(code)
 
@@ -139,5 +140,5 @@ def _note_peaks(usage: Usage, action: RecordedAction, past: Past) -> None:
 
 
 def _add(seen: set[_T], more: Iterable[_T]) -> None:
-    if len(seen) < _MOST_NAMES:
+    if len(seen) < _MAX_NAMES:
         seen.update(more)

@@ -4,9 +4,9 @@ import io
 import json
 from collections.abc import Iterator
 
+from actwarden._util.text import did_you_mean, one_line
 from actwarden.cli.inputs import Action, Record, label_of, parse_json, read_text
 from actwarden.cli.terminal import UsageError
-from actwarden.text import did_you_mean, one_line
 
 _SUFFIXES = (".jsonl", ".ndjson")
 

@@ -2,9 +2,9 @@
 
 import dataclasses
 
+from actwarden._util.text import one_line
 from actwarden.agent import Agent, Reply, Step
 from actwarden.cli.terminal import Format, complain, say, say_json
-from actwarden.text import one_line
 
 
 def show_reply(turn: int, reply: Reply) -> None:

@@ -8,8 +8,8 @@ import threading
 import time
 
 from actwarden import ApprovalRequest
+from actwarden._util.text import lines_of, one_line
 from actwarden.cli.terminal import complain
-from actwarden.text import lines_of, one_line
 
 
 class TerminalApprover:

@@ -7,13 +7,13 @@ from typing import Annotated
 import typer
 
 import actwarden
+from actwarden._util.progress import progress
+from actwarden._util.text import one_line
 from actwarden.cli.action_files import read_conversations
 from actwarden.cli.diagnostics import diagnostic
 from actwarden.cli.inputs import Action, FilesArgument, PolicyOption, find_policy, open_gate
 from actwarden.cli.sarif import Sarif
 from actwarden.cli.terminal import Exit, complain, say, say_json
-from actwarden.progress import progress
-from actwarden.text import one_line
 
 
 class Report(StrEnum):

@@ -3,8 +3,8 @@
 from rich.cells import cell_len
 
 import actwarden
+from actwarden._util.text import one_line, printable
 from actwarden.cli.inputs import Action
-from actwarden.text import one_line, printable
 
 _SHOWN_BEFORE = 80
 _SHOWN_AFTER = 80

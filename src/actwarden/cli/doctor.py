@@ -3,8 +3,8 @@
 import typer
 
 import actwarden
+from actwarden._util.text import printable
 from actwarden.cli.terminal import Exit, Format, FormatOption, say_json
-from actwarden.text import printable
 
 
 def doctor(output: FormatOption = Format.TEXT) -> None:

@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from actwarden._util.progress import progress_bar
+from actwarden._util.text import one_line
 from actwarden.cli.recording import KEY_VARIABLE, audit_key
 from actwarden.cli.terminal import UsageError, complain
-from actwarden.progress import progress_bar
-from actwarden.text import one_line
 
 if TYPE_CHECKING:
     from actwarden.audit import History, RecordedAction, Selection

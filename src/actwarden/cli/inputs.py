@@ -13,9 +13,9 @@ from typing import Annotated, NamedTuple
 import typer
 
 import actwarden
+from actwarden._util.discovery import is_like_our_name, misnamed_tables
+from actwarden._util.text import lines_of, marked_encoding, one_line
 from actwarden.cli.terminal import UsageError, complain
-from actwarden.discovery import is_like_our_name, misnamed_tables
-from actwarden.text import lines_of, marked_encoding, one_line
 
 FilesArgument = Annotated[
     list[str],

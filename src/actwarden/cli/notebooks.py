@@ -7,9 +7,9 @@ import re
 import tokenize
 from typing import Any
 
+from actwarden._util.text import lines_of, one_line
 from actwarden.cli.inputs import Action, Cell, parse_json, read_text
 from actwarden.cli.terminal import UsageError
-from actwarden.text import lines_of, one_line
 
 # Figures come back as artifacts in any case. Every other magic is left for the check to refuse.
 _DISPLAY_MAGIC = re.compile(r"%matplotlib +(?:inline|notebook|widget)\s*(?:#.*\s*)?")

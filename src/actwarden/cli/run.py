@@ -10,6 +10,7 @@ import typer
 
 import actwarden
 from actwarden import Artifact, Result, Status
+from actwarden._util.text import one_line
 from actwarden.cli.action_files import read_conversations
 from actwarden.cli.action_lines import holds_lines
 from actwarden.cli.check import LinesOption
@@ -17,7 +18,6 @@ from actwarden.cli.inputs import Action, FilesArgument, PolicyOption, find_polic
 from actwarden.cli.ray_cluster import gate_class
 from actwarden.cli.recording import AuditLogOption, TraceFileOption, recording_gate
 from actwarden.cli.terminal import Exit, Format, FormatOption, UsageError, complain, say, say_json
-from actwarden.text import one_line
 
 WorkspaceOption = Annotated[
     Path | None,

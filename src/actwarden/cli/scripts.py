@@ -11,9 +11,9 @@ import tomllib
 from pathlib import PurePath
 
 import actwarden
+from actwarden._util.text import lines_of, marked_encoding
 from actwarden.cli.inputs import Action, label_of, read_bytes
 from actwarden.cli.terminal import UsageError
-from actwarden.text import lines_of, marked_encoding
 
 # In any encoding this is more than the gate accepts, so the gate still refuses what is cut here.
 _MAX_BYTES = 4 * 2**20

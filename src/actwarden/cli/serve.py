@@ -6,10 +6,10 @@ from typing import Annotated
 
 import typer
 
+from actwarden._util.text import marked_encoding
 from actwarden.cli.inputs import PolicyOption, find_policy
 from actwarden.cli.recording import AuditLogOption, TraceFileOption, recording_gate
 from actwarden.cli.terminal import UsageError, complain
-from actwarden.text import marked_encoding
 
 _TOKEN_VARIABLE = "ACTWARDEN_TOKEN"
 

@@ -8,8 +8,8 @@ from typing import Annotated
 
 import typer
 
-from actwarden.jsonable import as_json
-from actwarden.text import one_line, printable
+from actwarden._util.jsonable import as_json
+from actwarden._util.text import one_line, printable
 
 
 class Exit(IntEnum):

@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 import actwarden
+from actwarden._util.discovery import SUFFIX, is_test_file
+from actwarden._util.progress import progress
+from actwarden._util.text import one_line
 from actwarden.cli.terminal import Exit, UsageError, complain, say, shown_origin
-from actwarden.discovery import SUFFIX, is_test_file
-from actwarden.progress import progress
-from actwarden.text import one_line
 
 if TYPE_CHECKING:
     from actwarden.testing import Outcome, Suite

@@ -6,7 +6,7 @@ from typing import Any
 
 import ray
 
-from actwarden.cluster.places import Cluster
+from actwarden.cluster.backend import RayBackend
 from actwarden.gate import Gate
 from actwarden.policy import Policy
 
@@ -31,4 +31,4 @@ class RayGate(Gate):
         if not ray.is_initialized():
             raise RuntimeError("Call ray.init() before making a RayGate.")
         super().__init__(policy, **options)
-        self._services.make_places = partial(Cluster, actors_per_node, sessions_per_actor)
+        self._resources.make_backend = partial(RayBackend, actors_per_node, sessions_per_actor)

@@ -9,12 +9,12 @@ import ray
 from ray.exceptions import GetTimeoutError, RayTaskError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from actwarden.cluster.actor import Warden
+from actwarden.cluster.actor import NodeActor
 from actwarden.errors import PoolFull, SandboxUnavailable
 from actwarden.policy import Policy
 from actwarden.runtime_guard.wire.messages import Guardrail
 
-_Actor: Any = ray.remote(num_cpus=0)(Warden)
+_Actor: Any = ray.remote(num_cpus=0)(NodeActor)
 # The longest that any call but a wait for an action takes: that of a fork server's start.
 _PATIENCE_SECONDS = 330.0
 _SLICE_SECONDS = 1.0

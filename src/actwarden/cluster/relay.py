@@ -7,16 +7,16 @@ from collections import deque
 from typing import NamedTuple
 
 from actwarden.results import Output
-from actwarden.runtime_guard.host.connections import Connections
-from actwarden.runtime_guard.host.desk import MOST_QUEUED, Bell, Outcome
-from actwarden.runtime_guard.host.halt import Halt
-from actwarden.runtime_guard.host.jobs import Clock, Reply
-from actwarden.runtime_guard.host.losses import Losses
-from actwarden.runtime_guard.host.supervision import Report
-from actwarden.runtime_guard.host.tool_broker import ToolJob
+from actwarden.runtime_guard.broker.dispatcher import MAX_QUEUED, Outcome, Wakeup
+from actwarden.runtime_guard.broker.jobs import Clock, Reply
+from actwarden.runtime_guard.broker.tool_broker import ToolJob
+from actwarden.runtime_guard.monitor.action_monitor import Report
+from actwarden.runtime_guard.monitor.connections import Connections
 from actwarden.runtime_guard.wire import messages, values
-from actwarden.runtime_guard.wire.crossing import MAX_BYTES
+from actwarden.runtime_guard.wire.cancellation import CancelToken
+from actwarden.runtime_guard.wire.codec import MAX_BYTES
 from actwarden.runtime_guard.wire.frames import ProtocolError, frame, unframed
+from actwarden.runtime_guard.wire.state_loss import StateLoss
 
 # So that the caller can tell a quiet action from a node that does not answer.
 _LONGEST_POLL_SECONDS = 60
@@ -25,7 +25,7 @@ _LONGEST_POLL_SECONDS = 60
 class Ending(NamedTuple):
     report: Report
     done: bytes | None
-    losses: Losses
+    losses: StateLoss
     has_state: bool
 
 
@@ -40,10 +40,10 @@ class Relay:
         self, turn: int, connections: Connections, loop: asyncio.AbstractEventLoop
     ) -> None:
         self.turn = turn
-        self.halt = Halt()
+        self.cancel_token = CancelToken()
         self.replies: deque[Reply] = deque()
-        self.bell = Bell()
-        self.bell.install()
+        self.wakeup = Wakeup()
+        self.wakeup.install()
         self.task: asyncio.Task[None] | None = None
         self.is_over = False
         self.unclaimed: set[int] = set()
@@ -65,19 +65,19 @@ class Relay:
                 while not self._outbox:
                     await self._arrived.wait()
                     self._arrived.clear()
-        was_full = len(self._outbox) >= MOST_QUEUED
+        was_full = len(self._outbox) >= MAX_QUEUED
         events = [self._outbox.popleft() for _ in range(len(self._outbox))]
         if was_full:
-            self.bell.ring()
+            self.wakeup.set()
         return events
 
     def answer(self, data: bytes, connection: int | None) -> None:
         self._inbox.append((data, connection))
-        self.bell.ring()
+        self.wakeup.set()
 
     def pause(self, paused: bool) -> None:
         self._inbox.append(paused)
-        self.bell.ring()
+        self.wakeup.set()
 
     # On the supervising thread
 
@@ -92,7 +92,7 @@ class Relay:
     @property
     def is_full(self) -> bool:
         held = sum(filter(None, self._awaited.values()))
-        return max(self.unanswered, len(self._outbox)) >= MOST_QUEUED or held >= MAX_BYTES
+        return max(self.unanswered, len(self._outbox)) >= MAX_QUEUED or held >= MAX_BYTES
 
     def decode(self, value: values.Value, meter: Clock) -> None:
         """Only the caller has the session's handles."""
@@ -123,7 +123,7 @@ class Relay:
 
     def close(self) -> None:
         self.is_over = True
-        self.bell.close()
+        self.wakeup.close()
         self.replies.clear()
         while self.unclaimed:
             self._connections.shut(self.unclaimed.pop())

@@ -11,12 +11,12 @@ from typing import Self
 
 from actwarden.cluster.nodes import Node, NodeLost
 from actwarden.cluster.relay import Ending, Event
-from actwarden.policy.schema import ActionBudgets
+from actwarden.policy.config.schema import ActionBudgets
 from actwarden.results import Output
-from actwarden.runtime_guard.host.descriptors import Descriptor
-from actwarden.runtime_guard.host.desk import MOST_QUEUED, Bell
-from actwarden.runtime_guard.host.halt import Fault, Halt, Overrun
+from actwarden.runtime_guard.broker.dispatcher import MAX_QUEUED, Wakeup
+from actwarden.runtime_guard.monitor.descriptors import Descriptor
 from actwarden.runtime_guard.wire import messages
+from actwarden.runtime_guard.wire.cancellation import CancelToken, Fault, Overrun
 from actwarden.runtime_guard.wire.frames import frame, unframed
 
 NODE_LOST = Fault("was lost with its node")
@@ -38,17 +38,17 @@ class RemoteAction:
         node: Node,
         address: tuple[str, int],
         limits: ActionBudgets,
-        halt: Halt,
+        cancel_token: CancelToken,
         on_output: Callable[[Output], object] | None,
     ) -> None:
         self.address = address
         """The session and the turn."""
         self._node = node
         self._limits = limits
-        self._halt = halt
+        self._cancel_token = cancel_token
         self._on_output = on_output
-        self._bell = Bell()
-        self._bell.install()
+        self._wakeup = Wakeup()
+        self._wakeup.install()
         self._requests: deque[bytes] = deque()
         self._printed: deque[Output] = deque()
         self._ended = threading.Event()
@@ -61,15 +61,15 @@ class RemoteAction:
         threading.Thread(None, self._listen, "actwarden-node", [first], daemon=True).start()
 
     def stop(self) -> None:
-        self._node.tell("stop", *self.address, self._halt.reason)
-        self._bell.ring()
+        self._node.tell("stop", *self.address, self._cancel_token.reason)
+        self._wakeup.set()
 
     def end(self) -> Ending:
         """Raises NodeLost, or what kept the action from starting."""
         try:
             self._ended.wait()
         finally:
-            self._bell.close()
+            self._wakeup.close()
         self._deliver_output()
         if isinstance(self._end, Exception):
             raise self._end
@@ -78,8 +78,8 @@ class RemoteAction:
     # As a link
 
     def fileno(self) -> int:
-        assert self._bell.descriptor is not None
-        return self._bell.descriptor.number
+        assert self._wakeup.descriptor is not None
+        return self._wakeup.descriptor.number
 
     def send(self, message: messages.ToWorker, descriptor: Descriptor | None = None) -> None:
         connection = descriptor.connection if isinstance(descriptor, RemoteSocket) else None
@@ -95,24 +95,24 @@ class RemoteAction:
         if self._requests:
             request: messages.Request = unframed(self._requests.popleft(), messages.Request)
             return request
-        self._halt.check()
+        self._cancel_token.check()
         return messages.Done(0) if ended else None
 
-    def wait(self, descriptor: int, event: int, bell: int | None, seconds: float) -> bool:
+    def wait(self, descriptor: int, event: int, wakeup: int | None, seconds: float) -> bool:
         poll = select.poll()
-        for each in filter(None, (descriptor, bell)):
+        for each in filter(None, (descriptor, wakeup)):
             poll.register(each, select.POLLIN)
         ready = dict(poll.poll(min(max(seconds, 0), 3600) * 1000))
-        self._halt.check()
-        if bell is not None and bell in ready:
-            os.eventfd_read(bell)
+        self._cancel_token.check()
+        if wakeup is not None and wakeup in ready:
+            os.eventfd_read(wakeup)
         self._heard = time.monotonic()
         return descriptor in ready
 
     # As a clock. The node keeps the real one, and stops it for each tool call.
 
     def begin_wait(self) -> None:
-        self._halt.check()
+        self._cancel_token.check()
 
     def end_wait(self) -> None:
         self._heard = time.monotonic()
@@ -128,12 +128,12 @@ class RemoteAction:
     def check_in(self) -> None:
         """Building a worker's value is this side's work, and may take one `wall_time`."""
         if (most := self._limits.wall_time) and time.monotonic() - self._heard > most:
-            self._halt.stop(Overrun("action.wall_time"))
-        self._halt.check()
+            self._cancel_token.stop(Overrun("action.wall_time"))
+        self._cancel_token.check()
 
     def afterwards(self) -> Self:
         """The clock for building the value of an action that has ended."""
-        self._halt, self._heard = Halt(), time.monotonic()
+        self._cancel_token, self._heard = CancelToken(), time.monotonic()
         return self
 
     def _pause(self, paused: bool) -> None:
@@ -150,18 +150,20 @@ class RemoteAction:
         try:
             while (end := self._take_in(self._node.answer(reference))) is None:
                 # A worker can send more than a busy desk takes.
-                while len(self._requests) >= MOST_QUEUED and self._halt.reason is None:
+                while len(self._requests) >= MAX_QUEUED and self._cancel_token.reason is None:
                     time.sleep(0.01)
                 reference = self._node.tell("poll", *self.address)
         except Exception as error:
             end = error
         self._end = end
         if isinstance(end, Exception):
-            self._halt.stop(NODE_LOST if isinstance(end, NodeLost) else Fault("could not start"))
-        elif end.report.halted is not None:
-            self._halt.stop(end.report.halted)
+            self._cancel_token.stop(
+                NODE_LOST if isinstance(end, NodeLost) else Fault("could not start")
+            )
+        elif end.report.stop_reason is not None:
+            self._cancel_token.stop(end.report.stop_reason)
         self._ended.set()
-        self._bell.ring()
+        self._wakeup.set()
 
     def _take_in(self, events: list[Event]) -> Ending | Exception | None:
         for event in events:
@@ -171,5 +173,5 @@ class RemoteAction:
                 self._printed.append(event)
             else:
                 return event
-        self._bell.ring()
+        self._wakeup.set()
         return None

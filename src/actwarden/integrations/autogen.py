@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from typing import Any
 
 from actwarden import Gate, Session, Status
+from actwarden._util.text import one_line
 from actwarden.integrations import common
-from actwarden.text import one_line
 
 with common.needs_extra("autogen"):
     from autogen_core import CancellationToken

@@ -21,8 +21,8 @@ import pydantic
 import pydantic_core
 
 from actwarden import Artifact, Gate, ObjectRepr, Record, Result, Session, SessionPool
+from actwarden._util.text import one_line
 from actwarden.integrations import json_schemas
-from actwarden.text import one_line
 
 Function = Callable[..., Any]
 
@@ -37,7 +37,7 @@ _PYDANTIC_SCALARS = (
     ipaddress.IPv4Network,
     ipaddress.IPv6Network,
 )
-_MOST_PICTURES = 8
+_MAX_PICTURES = 8
 _LARGEST_PICTURE = 3 * 2**20
 
 
@@ -88,7 +88,7 @@ def pictures(result: Result) -> list[Artifact]:
         if each.data.startswith(_PICTURE_STARTS.get(each.media_type, ()))
         and len(each.data) <= _LARGEST_PICTURE
     ]
-    return fit[:_MOST_PICTURES]
+    return fit[:_MAX_PICTURES]
 
 
 def python_name(name: str) -> str:

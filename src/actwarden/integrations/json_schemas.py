@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from actwarden import Record
-from actwarden.text import one_line
+from actwarden._util.text import one_line
 
 Schema = Mapping[str, Any]
 

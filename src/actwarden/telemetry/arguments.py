@@ -15,16 +15,16 @@ from itertools import islice
 from pathlib import PurePath, PurePosixPath, PureWindowsPath
 from typing import Any
 
-from actwarden.policy import numeric
-from actwarden.policy.call_arguments import origins
-from actwarden.policy.tool_rules import WITHHELD
+from actwarden.policy.decide.call_arguments import origins
+from actwarden.policy.decide.tool_rules import WITHHELD
+from actwarden.policy.matching import numeric
 from actwarden.records import Record, TupleRecord
 from actwarden.rules.patterns import NamePatterns
 from actwarden.telemetry.redaction import names_a_secret, redact, shortened
 
 # For each argument, so that a long one cannot crowd out another.
 _ROOM = 16_384
-_MOST_KEYWORDS = 64
+_MAX_KEYWORDS = 64
 _DEEPEST = 16
 _ITEM = 8
 _MASKED = {"$": "masked"}
@@ -81,7 +81,7 @@ class Arguments:
     ) -> Any:
         if self._mask.match(f"{tool}.{name}"):
             return _MASKED
-        if len(given) > _MOST_KEYWORDS or not all(map(_is_plain_key, given)):
+        if len(given) > _MAX_KEYWORDS or not all(map(_is_plain_key, given)):
             return _CUT
         # As in a rule, `tool.key` and `tool.kwargs.key` are the same argument.
         mask = NamePatterns(

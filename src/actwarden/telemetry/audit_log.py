@@ -9,13 +9,13 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from actwarden import forking
+from actwarden._util import forking
 from actwarden.errors import AuditError
 from actwarden.telemetry import chain
 from actwarden.telemetry.entries import VERSION, Entry, PolicyEntry, TornEntry, now
 
 _LOCK_SECONDS = 30.0
-_MOST_TORN_LINES = 1000
+_MAX_TORN_LINES = 1000
 _CHUNK = 2**16
 
 _log = logging.getLogger("actwarden")
@@ -80,11 +80,9 @@ class AuditLog:
                 last = envelope.link
                 break
             torn.append(line)
-            if len(torn) > _MOST_TORN_LINES:
+            if len(torn) > _MAX_TORN_LINES:
                 break
-        if len(torn) > _MOST_TORN_LINES or not all(
-            chain.could_be_torn(line, last) for line in torn
-        ):
+        if len(torn) > _MAX_TORN_LINES or not all(chain.could_be_torn(line, last) for line in torn):
             raise self._failure(
                 "it does not end in an audit record; verify it, or give another file"
             )

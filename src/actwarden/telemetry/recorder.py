@@ -22,7 +22,7 @@ from actwarden.errors import AuditError
 from actwarden.findings import Finding, Origin, Verdict, is_overrun, stops
 from actwarden.policy import Policy
 from actwarden.results import Connection, Result, Status, ToolCall, ToolOutcome
-from actwarden.telemetry import entries, evidence
+from actwarden.telemetry import entries, sanitizer
 from actwarden.telemetry.audit_log import AuditLog
 from actwarden.telemetry.metrics import Metrics
 from actwarden.telemetry.spans import ActionTrace, Tracing
@@ -38,7 +38,7 @@ class Sinks(NamedTuple):
     meter_provider: MeterProvider | None = None
 
 
-class Circumstances(NamedTuple):
+class CheckContext(NamedTuple):
     """What a verdict depends on, besides the code and the session's earlier actions."""
 
     tools: Sequence[str]
@@ -50,12 +50,12 @@ class Circumstances(NamedTuple):
 
 class Recorder:
     def __init__(self, policy: Policy, sinks: Sinks) -> None:
-        self.evidence = evidence.Evidence(policy)
+        self.sanitizer = sanitizer.Sanitizer(policy)
         self.metrics = Metrics(sinks.meter_provider)
         self._tracing = Tracing(sinks.tracer_provider)
         self.log = None
         if sinks.audit_log is not None:
-            recorded, fsync = self.evidence.policy(), policy.telemetry.fsync
+            recorded, fsync = self.sanitizer.policy(), policy.telemetry.fsync
             self.log = AuditLog(
                 Path(os.path.realpath(sinks.audit_log)), sinks.audit_key, recorded, fsync
             )
@@ -75,10 +75,10 @@ class ActionRecorder:
     def __init__(self, recorder: Recorder, trace: ActionTrace, session: str, number: int) -> None:
         self.observed = trace.recording or recorder.log is not None
         """Whether anything is kept, beyond metrics."""
-        self.activity: evidence.Activity | None = None
+        self.activity: sanitizer.Activity | None = None
         self.tool_attempts = self.requests = 0
         self.trace = trace
-        self.evidence = recorder.evidence
+        self.sanitizer = recorder.sanitizer
         self.metrics = recorder.metrics
         self.wants_content = trace.has_content or recorder.log is not None
         self._log = recorder.log
@@ -88,13 +88,13 @@ class ActionRecorder:
         self._decided = self._ran = self._concluded = False
 
     @contextlib.contextmanager
-    def check(self, circumstances: Circumstances) -> Iterator[Callable[[Verdict, str], None]]:
+    def check(self, check_context: CheckContext) -> Iterator[Callable[[Verdict, str], None]]:
         with self.trace.check() as span:
 
             def record(verdict: Verdict, code: str) -> None:
                 self.metrics.check(verdict.effect.value, time.monotonic() - self._started)
                 if self.observed:
-                    entry = self._action_entry(verdict, code, circumstances)
+                    entry = self._action_entry(verdict, code, check_context)
                     self.trace.checked(span, entry)
                     self.write(entry)
                 self._decided = True
@@ -106,7 +106,7 @@ class ActionRecorder:
         return self.trace.run()
 
     def approval(self, finding: Finding) -> None:
-        name, approved = finding.name and evidence.name(finding.name), not finding.enforced
+        name, approved = finding.name and sanitizer.name(finding.name), not finding.enforced
         self.write(
             entries.ApprovalEntry(**self.place(), rule=finding.rule, name=name, approved=approved)
         )
@@ -123,7 +123,7 @@ class ActionRecorder:
         return CallRecorder(self, next(self._calls), tool, bound)
 
     def connection(self, host: str, port: int) -> "ConnectionRecorder":
-        return ConnectionRecorder(self, next(self._calls), evidence.name(host), port)
+        return ConnectionRecorder(self, next(self._calls), sanitizer.name(host), port)
 
     def conclude(self, result: Result) -> None:
         self._concluded = True
@@ -142,10 +142,10 @@ class ActionRecorder:
             peak_memory_bytes=result.usage.peak_memory_bytes,
             tool_attempts=self.tool_attempts,
             requests=self.requests,
-            findings=self.evidence.findings(seen),
-            claimed=self.evidence.claims(result, self.activity) if self._ran else None,
+            findings=self.sanitizer.findings(seen),
+            claimed=self.sanitizer.claims(result, self.activity) if self._ran else None,
         )
-        output = self.evidence.output(result) if self.trace.has_content else None
+        output = self.sanitizer.output(result) if self.trace.has_content else None
         self.trace.concluded(entry, output, self.write_outcome(entry))
 
     def interrupted(self, error: BaseException) -> None:
@@ -174,15 +174,15 @@ class ActionRecorder:
             _log.error("%s An outcome is missing from it.", error)
             return None
 
-    def _action_entry(self, verdict: Verdict, code: str, at: Circumstances) -> entries.ActionEntry:
+    def _action_entry(self, verdict: Verdict, code: str, at: CheckContext) -> entries.ActionEntry:
         trace_id, span_id = self.trace.identity()
         return entries.ActionEntry(
             **self.place(),
-            policy=self.evidence.policy_digest,
+            policy=self.sanitizer.policy_digest,
             verdict=verdict.effect,
-            findings=self.evidence.findings(verdict.findings),
-            code_sha256=evidence.code_digest(code),
-            code=self.evidence.code(code) if self.wants_content else None,
+            findings=self.sanitizer.findings(verdict.findings),
+            code_sha256=sanitizer.code_digest(code),
+            code=self.sanitizer.code(code) if self.wants_content else None,
             tools=tuple(at.tools),
             given=tuple(at.given),
             fresh=at.fresh,
@@ -202,7 +202,7 @@ class CallRecorder:
         self._tool = tool
         # Now, as the tool may change them.
         self._arguments = (
-            action.evidence.arguments.encode(tool, bound) if action.wants_content else None
+            action.sanitizer.arguments.encode(tool, bound) if action.wants_content else None
         )
         self._trace = action.trace.tool_call(tool, number) if action.trace.recording else None
         self._admitted = False
@@ -215,7 +215,7 @@ class CallRecorder:
             call=self._number,
             tool=self._tool,
             admitted=admitted,
-            findings=self._action.evidence.findings(findings),
+            findings=self._action.sanitizer.findings(findings),
             arguments=self._arguments,
         )
         self._arguments = None
@@ -256,7 +256,7 @@ class ConnectionRecorder:
 
     def decided(self, findings: Sequence[Finding], admitted: bool) -> None:
         self._action.requests += 1
-        self._entry.findings = self._action.evidence.findings(findings)
+        self._entry.findings = self._action.sanitizer.findings(findings)
         self._action.write(replace(self._entry, time=entries.now(), admitted=admitted))
         self._entry.admitted = admitted
 

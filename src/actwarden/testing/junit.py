@@ -5,8 +5,8 @@ import re
 from collections.abc import Sequence
 from xml.etree import ElementTree
 
+from actwarden._util.text import printable
 from actwarden.testing.outcome import Outcome
-from actwarden.text import printable
 
 
 def junit_xml(outcomes: Sequence[Outcome]) -> bytes:

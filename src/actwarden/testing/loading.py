@@ -7,13 +7,14 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from actwarden._util.text import one_line
 from actwarden.errors import PolicyError
-from actwarden.policy import Policy, toml_files
-from actwarden.policy.loading import is_preset
-from actwarden.policy.problems import describe
+from actwarden.policy import Policy
+from actwarden.policy.config import toml_files
+from actwarden.policy.config.loading import is_preset
+from actwarden.policy.config.problems import describe
 from actwarden.rules.patterns import NamePatterns
 from actwarden.testing.schema import TestFile
-from actwarden.text import one_line
 
 
 def load(path: Path, label: str, policy: Policy | None) -> tuple[TestFile, Policy]:

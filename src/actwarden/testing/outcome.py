@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
+from actwarden._util.text import clip
 from actwarden.findings import Effect, Finding
 from actwarden.testing.schema import Case
-from actwarden.text import clip
 
 
 @dataclass(frozen=True, slots=True)

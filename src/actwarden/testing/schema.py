@@ -9,9 +9,9 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, BeforeValidator, Field, StrictBool, StrictStr
 
 from actwarden.findings import Effect
-from actwarden.policy import fields
-from actwarden.policy.fields import Section, Text
-from actwarden.runtime_guard.host.tools import require_identifier
+from actwarden.policy.config import fields
+from actwarden.policy.config.fields import Section, Text
+from actwarden.runtime_guard.broker.tools import require_identifier
 
 VERSION = 1
 

@@ -1,22 +1,24 @@
 """Loads a test file and runs its cases."""
 
+import importlib.resources
 import os
 import re
 import time
 import unicodedata
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
-from importlib import resources
 from pathlib import Path
 from typing import Any, Self
 
+from actwarden._util.text import did_you_mean, one_line
 from actwarden.errors import PolicyError, PolicyWarning
 from actwarden.findings import ApprovalRequest, Effect, Finding, stops, strength
 from actwarden.gate import Gate
-from actwarden.policy import Policy, catalog
-from actwarden.policy.json_schema import json_schema
-from actwarden.policy.loading import PRESETS, is_preset
-from actwarden.policy.merging import BUILT_IN, Entry
+from actwarden.policy import Policy
+from actwarden.policy.config import catalog
+from actwarden.policy.config.json_schema import json_schema
+from actwarden.policy.config.loading import PRESETS, is_preset
+from actwarden.policy.config.merging import BUILT_IN, Entry
 from actwarden.results import Status
 from actwarden.rules.check import Check
 from actwarden.rules.checks import DEFAULT_EFFECTS
@@ -24,7 +26,6 @@ from actwarden.rules.patterns import NamePatterns
 from actwarden.testing.loading import load
 from actwarden.testing.outcome import Outcome
 from actwarden.testing.schema import Case, TestFile
-from actwarden.text import did_you_mean, one_line
 
 _DECIDING = ("imports.", "calls.", "loops.", "checks", "tools.", "rules", "exceptions")
 _SETTINGS = ("calls.default", "tools.timeout", "tools.max_concurrent")
@@ -41,7 +42,9 @@ class Suite:
     def __init__(self, path: str | os.PathLike[str], policy: Policy | None = None) -> None:
         self.label = one_line(os.fspath(path), 1000)
         if path in PRESETS:
-            path = str(resources.files("actwarden.rules").joinpath(f"presets/{path}.test.toml"))
+            path = str(
+                importlib.resources.files("actwarden.rules").joinpath(f"presets/{path}.test.toml")
+            )
         elif is_preset(path) and not os.path.lexists(path):
             raise PolicyError(
                 f"{self.label}: no such file or preset{did_you_mean(self.label, PRESETS)}"
@@ -64,11 +67,11 @@ class Suite:
                 self._gate = Gate(self.policy, tools=stubs, approver=self._approve)
         except PolicyError as error:
             raise PolicyError(*(f"{self.label}: {each}" for each in error.problems)) from None
-        services = self._gate._services
-        services.arbiter.witness = lambda *entry: self._matched.add(entry)
+        resources = self._gate._resources
+        resources.exception_filter.witness = lambda *entry: self._matched.add(entry)
         self.notes = [
             f"{problem} among the stubs{advice}"
-            for problem, advice in services.tool_judge.unknown_tools(stubs)
+            for problem, advice in resources.tool_judge.unknown_tools(stubs)
         ]
         """Entries that name a tool for which the file has no stub."""
 

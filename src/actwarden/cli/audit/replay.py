@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Annotated
 import msgspec
 import typer
 
+from actwarden._util.text import lines_of, one_line
 from actwarden.cli import histories
 from actwarden.cli.inputs import PolicyOption, find_policy
 from actwarden.cli.terminal import Exit, Format, FormatOption, UsageError, complain, say, say_json
-from actwarden.text import lines_of, one_line
 
 if TYPE_CHECKING:
     from actwarden.audit import Judgement

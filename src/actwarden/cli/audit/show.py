@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Annotated
 import msgspec
 import typer
 
+from actwarden._util.text import lines_of, one_line
 from actwarden.cli import histories
 from actwarden.cli.terminal import Exit, Format, FormatOption, complain, say
-from actwarden.text import lines_of, one_line
 
 if TYPE_CHECKING:
     from actwarden.audit import RecordedAction

@@ -5,10 +5,10 @@ from typing import Annotated
 
 import typer
 
+from actwarden._util.text import one_line
 from actwarden.cli.histories import LogArgument, reading
 from actwarden.cli.recording import KEY_VARIABLE
 from actwarden.cli.terminal import Exit, Format, FormatOption, UsageError, say, say_json
-from actwarden.text import one_line
 
 ExpectOption = Annotated[
     str | None,

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 
 from fastapi import HTTPException, Request
 
-from actwarden.text import one_line
+from actwarden._util.text import one_line
 
 _SHORTEST_TOKEN = 16
 _AUTHORITY = re.compile(r"(?:([\w.-]+)|\[([0-9a-f:.]+)\])(?::\d{1,5})?", re.ASCII | re.IGNORECASE)

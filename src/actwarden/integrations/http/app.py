@@ -15,12 +15,12 @@ from fastapi.security import HTTPBearer
 from starlette.convertors import PathConvertor, register_url_convertor
 
 import actwarden
+from actwarden._util.text import one_line, printable
 from actwarden.integrations.http import bodies, codeact, files
 from actwarden.integrations.http.access import Access
 from actwarden.integrations.http.admission import Admission
 from actwarden.integrations.http.limits import Limits
 from actwarden.integrations.http.sessions import Sessions
-from actwarden.text import one_line, printable
 
 _log = logging.getLogger("actwarden")
 

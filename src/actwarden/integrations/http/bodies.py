@@ -21,7 +21,7 @@ from actwarden import (
     Usage,
     Verdict,
 )
-from actwarden.jsonable import as_json
+from actwarden._util.jsonable import as_json
 
 
 class Action(BaseModel):

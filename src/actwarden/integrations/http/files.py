@@ -14,7 +14,7 @@ from typing import BinaryIO
 
 from fastapi import HTTPException
 
-from actwarden.text import one_line
+from actwarden._util.text import one_line
 
 _DEEPEST = 64
 _LONGEST_NAME_BYTES = 255

@@ -6,9 +6,9 @@ from collections.abc import Callable
 import uvicorn
 from fastapi import FastAPI
 
+from actwarden._util.text import one_line
 from actwarden.integrations.http.access import address_of
 from actwarden.integrations.stopping import on_stop_signals
-from actwarden.text import one_line
 
 _LAST_ANSWERS_SECONDS = 3
 

@@ -11,8 +11,8 @@ from mcp.server.lowlevel import Server
 
 import actwarden
 from actwarden import Artifact, Result, Session, Status
+from actwarden._util.text import one_line, printable
 from actwarden.integrations.common import CODE_PARAMETER, code_tool_description
-from actwarden.text import one_line, printable
 
 _log = logging.getLogger("actwarden")
 
@@ -20,9 +20,9 @@ _RUN, _RESET = "run_python", "reset_python"
 _FIGURE = re.compile(r"figure-\d+\.png")
 _SIGNATURES = {"image/png": b"\x89PNG\r\n\x1a\n", "image/jpeg": b"\xff\xd8\xff"}
 # A model's API refuses the whole conversation over one image that is too large.
-_MOST_IMAGES = 8
+_MAX_IMAGES = 8
 _LARGEST_IMAGE_BYTES = 3 * 2**20
-_MOST_NAMES = 20
+_MAX_NAMES = 20
 
 
 def create_server(session: Session) -> Server[Any]:
@@ -74,12 +74,12 @@ def _shown(result: Result) -> types.CallToolResult:
     files = [each for each in result.artifacts if not _FIGURE.fullmatch(each.name)]
     # A figure that is saved and left open comes twice, so files count only when there is none.
     images = [each for each in figures or files if _is_image(each)]
-    sent = [each for each in images if len(each.data) <= _LARGEST_IMAGE_BYTES][:_MOST_IMAGES]
+    sent = [each for each in images if len(each.data) <= _LARGEST_IMAGE_BYTES][:_MAX_IMAGES]
     lines = [result.observation]
     if files:
         lines.append(f"Files written: {_names(files)}.")
     if unsent := [each for each in images if each not in sent]:
-        limit = f"{_MOST_IMAGES} images of {_LARGEST_IMAGE_BYTES // 2**20} MiB each"
+        limit = f"{_MAX_IMAGES} images of {_LARGEST_IMAGE_BYTES // 2**20} MiB each"
         lines.append(f"Not sent, as the limit is {limit}: {_names(unsent)}.")
     answer = _said("\n".join(lines), failed=result.status is not Status.OK)
     answer.content += [
@@ -95,8 +95,8 @@ def _is_image(artifact: Artifact) -> bool:
 
 
 def _names(artifacts: list[Artifact]) -> str:
-    names = ", ".join(one_line(each.name) for each in artifacts[:_MOST_NAMES])
-    more = len(artifacts) - _MOST_NAMES
+    names = ", ".join(one_line(each.name) for each in artifacts[:_MAX_NAMES])
+    more = len(artifacts) - _MAX_NAMES
     return f"{names} and {more} more" if more > 0 else names
 
 

@@ -12,7 +12,7 @@ from typing import Annotated, Literal, Self
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 from actwarden import ActwardenError
-from actwarden.text import did_you_mean, marked_encoding, one_line
+from actwarden._util.text import did_you_mean, marked_encoding, one_line
 
 _VARIABLE = re.compile(r"\$\{(?:env:)?(\w+)(?::-([^}]*))?\}")
 # The files whose servers this process is among, or beneath.

@@ -14,9 +14,9 @@ from mcp import Client, MCPError, StdioServerParameters, types
 from mcp.client.sse import sse_client
 from mcp.client.streamable_http import streamable_http_client
 
+from actwarden._util.text import one_line
 from actwarden.integrations.common import Function, by_python_name, function_from_schema, jsonable
 from actwarden.integrations.mcp.servers_file import Entry, ServersError
-from actwarden.text import one_line
 
 _log = logging.getLogger("actwarden")
 

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from actwarden.runtime_guard.kernel import syscalls
-from actwarden.runtime_guard.kernel.syscalls import Answer, Bits, Fail, Rule
+from actwarden.runtime_guard.kernel.syscalls import Answer, Bits, Fail, SyscallRule
 
 _UNKNOWN_TO_LIBSECCOMP = -1
 
@@ -36,7 +36,7 @@ def compile_filters(machine: str) -> Compiled:
     unlisted = pyseccomp.ERRNO(errno.ENOSYS)
     notifying = {Answer.ALLOW: allow, Answer.REFUSE: notify, Answer.COUNT: notify}
     silent = {Answer.ALLOW: allow, Answer.REFUSE: refuse, Answer.COUNT: allow}
-    sealed = [Rule(name, Answer.REFUSE) for name in syscalls.SEALED]
+    sealed = [SyscallRule(name, Answer.REFUSE) for name in syscalls.SEALED]
     return Compiled(
         _exported(_program(pyseccomp, architecture, unlisted, syscalls.rules(), notifying)),
         _exported(_program(pyseccomp, architecture, unlisted, syscalls.rules(), silent)),
@@ -55,7 +55,11 @@ def _using_library() -> Iterator[None]:
 
 @_using_library()
 def _program(
-    library: Any, architecture: int, default: int, rules: Iterable[Rule], actions: dict[Answer, int]
+    library: Any,
+    architecture: int,
+    default: int,
+    rules: Iterable[SyscallRule],
+    actions: dict[Answer, int],
 ) -> Any:
     program = library.SyscallFilter(default)
     if architecture != library.system_arch():

@@ -38,7 +38,7 @@ class NotNull(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True)
-class Rule:
+class SyscallRule:
     name: str
     answer: Answer | Fail
     conditions: tuple[Bits | NotNull, ...] = ()
@@ -87,7 +87,7 @@ _ALLOWED = {
 SEALED = ("sendmsg", "seccomp")
 
 
-class Refused(Enum):
+class RefusalKind(Enum):
     """Calls that are worth telling the model about."""
 
     NETWORK = "socket connect bind listen accept accept4 sendmmsg"
@@ -101,11 +101,11 @@ class Refused(Enum):
         userfaultfd io_uring_setup init_module finit_module delete_module kexec_load reboot"""
 
 
-REFUSALS = {name: kind for kind in Refused for name in kind.value.split()} | {
-    "clone": Refused.PROCESSES,
-    "prlimit64": Refused.LIMITS,
-    "sendto": Refused.NETWORK,
-    "epoll_ctl": Refused.LIMITS,
+REFUSALS = {name: kind for kind in RefusalKind for name in kind.value.split()} | {
+    "clone": RefusalKind.PROCESSES,
+    "prlimit64": RefusalKind.LIMITS,
+    "sendto": RefusalKind.NETWORK,
+    "epoll_ctl": RefusalKind.LIMITS,
 }
 
 # Landlock does not govern these. Ordinary copying makes them, so they fail as it expects.
@@ -117,43 +117,43 @@ _METADATA = {
 }
 
 
-def rules() -> Iterator[Rule]:
+def rules() -> Iterator[SyscallRule]:
     for names in (*_ALLOWED.values(), " ".join(SEALED)):
-        yield from (Rule(name, Answer.ALLOW) for name in names.split())
-    for kind in Refused:
-        yield from (Rule(name, Answer.REFUSE) for name in kind.value.split())
+        yield from (SyscallRule(name, Answer.ALLOW) for name in names.split())
+    for kind in RefusalKind:
+        yield from (SyscallRule(name, Answer.REFUSE) for name in kind.value.split())
     for names, answer in _METADATA.items():
-        yield from (Rule(name, answer) for name in names.split())
+        yield from (SyscallRule(name, answer) for name in names.split())
     yield from _file_rules()
     yield from _descriptor_rules()
     yield from _process_rules()
     yield from _memory_rules()
 
 
-def _file_rules() -> Iterator[Rule]:
+def _file_rules() -> Iterator[SyscallRule]:
     for name, flags in (("open", 1), ("openat", 2)):
         plain_mode = Bits(flags + 1, _SETUID_AND_SETGID, 0)
         for access in (_O_WRONLY, _O_RDWR):
             yield _allow(name, Bits(flags, _O_ACCMODE, access), plain_mode)
         yield _allow(name, Bits(flags, _O_TRUNC | _O_ACCMODE, 0), plain_mode)
         # Before ABI 3, Landlock lets an open that does not write truncate all the same.
-        yield Rule(name, Fail(errno.EACCES), (Bits(flags, _O_TRUNC | _O_ACCMODE, _O_TRUNC),))
+        yield SyscallRule(name, Fail(errno.EACCES), (Bits(flags, _O_TRUNC | _O_ACCMODE, _O_TRUNC),))
         # Landlock does not look at an open that neither reads nor writes.
-        yield Rule(name, Fail(errno.EACCES), (Bits(flags, _O_ACCMODE, _O_ACCMODE),))
+        yield SyscallRule(name, Fail(errno.EACCES), (Bits(flags, _O_ACCMODE, _O_ACCMODE),))
     # A folder that its owner cannot enter would hide files from the disk budget and the clean-up.
     for name, mode, open_to_owner in (("mkdir", 1, 0o700), ("mkdirat", 2, 0o700), ("umask", 0, 0)):
         for owner in range(0, 0o1000, 0o100):
             answer = Answer.ALLOW if owner == open_to_owner else Fail(errno.EPERM)
-            yield Rule(name, answer, (Bits(mode, 0o700, owner),))
+            yield SyscallRule(name, answer, (Bits(mode, 0o700, owner),))
     yield _allow("renameat2", _only(4, 0b11))  # NOREPLACE, EXCHANGE
     # Each fails with the one errno on which `shutil` and `pathlib` copy by reading and writing.
     # sendfile would let a byte in a socket's buffer keep megabytes of a deleted file in memory.
-    yield Rule("ioctl", Fail(errno.ENOTSUP), (Bits(1, _INT, _FICLONE),))
-    yield Rule("copy_file_range", Fail(errno.EXDEV))
-    yield Rule("sendfile", Fail(errno.ENOTSOCK))
+    yield SyscallRule("ioctl", Fail(errno.ENOTSUP), (Bits(1, _INT, _FICLONE),))
+    yield SyscallRule("copy_file_range", Fail(errno.EXDEV))
+    yield SyscallRule("sendfile", Fail(errno.ENOTSOCK))
 
 
-def _descriptor_rules() -> Iterator[Rule]:
+def _descriptor_rules() -> Iterator[SyscallRule]:
     # TCGETS, TIOCGWINSZ, FIONREAD, FIONBIO, FIONCLEX, FIOCLEX
     yield from _allow_values("ioctl", 1, (0x5401, 0x5413, 0x541B, 0x5421, 0x5450, 0x5451))
     # DUPFD, GETFD, SETFD, GETFL, GETLK, SETLK, SETLKW, DUPFD_CLOEXEC. SQLite needs the locks.
@@ -167,21 +167,21 @@ def _descriptor_rules() -> Iterator[Rule]:
     for option in (3, 4):  # SO_TYPE and SO_ERROR, which `ssl` and asyncio ask for.
         yield _allow("getsockopt", Bits(1, _INT, _SOL_SOCKET), Bits(2, _INT, option))
     yield _allow("sendto", Bits(4, _POINTER, 0))
-    yield Rule("sendto", Answer.REFUSE, (NotNull(4),))
+    yield SyscallRule("sendto", Answer.REFUSE, (NotNull(4),))
 
 
-def _process_rules() -> Iterator[Rule]:
+def _process_rules() -> Iterator[SyscallRule]:
     # clone3 keeps its flags behind a pointer, so it gets the default and libc falls back to this.
-    yield Rule("clone", Answer.COUNT, (Bits(0, _POINTER, THREAD_FLAGS),))
-    yield Rule("clone", Answer.REFUSE, (Bits(0, _CLONE_THREAD, 0),))
+    yield SyscallRule("clone", Answer.COUNT, (Bits(0, _POINTER, THREAD_FLAGS),))
+    yield SyscallRule("clone", Answer.REFUSE, (Bits(0, _CLONE_THREAD, 0),))
     yield _allow("prlimit64", Bits(0, _INT, 0), Bits(2, _POINTER, 0))
-    yield Rule("prlimit64", Answer.REFUSE, (NotNull(2),))
+    yield SyscallRule("prlimit64", Answer.REFUSE, (NotNull(2),))
     # Waits, wakes and requeues, private or not and on either clock; no priority inheritance.
     for operation in (0, 1, 3, 4, 5, 9, 10):
         yield _allow("futex", Bits(1, _INT & ~0x180, operation))
 
 
-def _memory_rules() -> Iterator[Rule]:
+def _memory_rules() -> Iterator[SyscallRule]:
     # Not shared and anonymous: that keeps all of its pages while any one of them is mapped.
     yield _allow("mmap", _only(3, _MAP_FLAGS & ~_MAP_SHARED))
     of_a_file = _INT & ~_MAP_FLAGS | _MAP_SHARED | _MAP_ANONYMOUS
@@ -190,15 +190,15 @@ def _memory_rules() -> Iterator[Rule]:
     # Access hints, DONTNEED, FREE, HUGEPAGE, NOHUGEPAGE
     yield from _allow_values("madvise", 2, (0, 1, 2, 3, 4, 8, 14, 15))
     # A few hundred descriptors can be combined into millions of watches, in the kernel's memory.
-    yield Rule("epoll_ctl", Answer.COUNT, (Bits(1, _INT, _EPOLL_ADD),))
+    yield SyscallRule("epoll_ctl", Answer.COUNT, (Bits(1, _INT, _EPOLL_ADD),))
     yield from _allow_values("epoll_ctl", 1, (_EPOLL_REMOVE, _EPOLL_CHANGE))
 
 
-def _allow(name: str, *conditions: Bits) -> Rule:
-    return Rule(name, Answer.ALLOW, conditions)
+def _allow(name: str, *conditions: Bits) -> SyscallRule:
+    return SyscallRule(name, Answer.ALLOW, conditions)
 
 
-def _allow_values(name: str, argument: int, values: tuple[int, ...]) -> Iterator[Rule]:
+def _allow_values(name: str, argument: int, values: tuple[int, ...]) -> Iterator[SyscallRule]:
     return (_allow(name, Bits(argument, _INT, value)) for value in values)
 
 

@@ -12,13 +12,13 @@ from actwarden.runtime_guard.wire.frames import MAX_HOST_FRAME, FrameReader, fra
 T = TypeVar("T")
 
 CHUNK_BYTES = 2**16
-_MOST_DESCRIPTORS = 64
+_MAX_DESCRIPTORS = 64
 
 
 def receive_with_descriptors(connection: socket.socket) -> tuple[bytes, list[int]]:
     # socket.recv_fds ignores its flags, and so would leak descriptors to the host's subprocesses.
     descriptors = array.array("i")
-    space = socket.CMSG_SPACE(_MOST_DESCRIPTORS * descriptors.itemsize)
+    space = socket.CMSG_SPACE(_MAX_DESCRIPTORS * descriptors.itemsize)
     data, ancillary, _, _ = connection.recvmsg(CHUNK_BYTES, space, socket.MSG_CMSG_CLOEXEC)
     for _, kind, payload in ancillary:
         if kind == socket.SCM_RIGHTS:

@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
-from actwarden.runtime_guard.wire.crossing import Crossing, Unreadable
+from actwarden.runtime_guard.wire.codec import CodecContext, Unreadable
 
 Table = TypeVar("Table", bound=dict[Any, Any] | set[Any])
 
@@ -32,7 +32,7 @@ def are_few_and_flat(keys: Sequence[object]) -> bool:
 
 
 def filled(
-    table: Table, keys: Sequence[Any], items: Sequence[Any] | None, crossing: Crossing
+    table: Table, keys: Sequence[Any], items: Sequence[Any] | None, context: CodecContext
 ) -> Table:
     """A set with the keys added, or a dict with the keys and their items."""
     add: Any = table.update
@@ -41,29 +41,29 @@ def filled(
         add(keys if items is None else zip(keys, items, strict=True))
         return table
     if not (is_flat := classes <= _FLAT):
-        _require_comparable(crossing)
+        _require_comparable(context)
     step = _FEW_KEYS if is_flat else _FEW_COMPOUND_KEYS
     for start in range(0, len(keys), step):
         some = keys[start : start + step]
         members = some if items is None else zip(some, items[start : start + step], strict=True)
         if (excess := _seconds(add, members) - len(some) * _SECONDS_PER_KEY) > 0:
             excess -= _seconds(sum, map(hash, some)) * _SLOWDOWN_IN_A_TABLE
-        _charge(excess, crossing)
+        _charge(excess, context)
     return table
 
 
-def require_spread(index: Any, crossing: Crossing) -> None:
+def require_spread(index: Any, context: CodecContext) -> None:
     """Call before pandas hashes an index, which it does in one step.
 
     Twice the keys take at most four times as long, so this tries ever larger random samples, until
     one shows that the whole is safe.
     """
     if index.dtype == object and len(index) > 1:
-        _require_comparable(crossing)
+        _require_comparable(context)
     size = _FEW_COMPOUND_KEYS * 2
-    if len(index) < size * 2 or isinstance(index, crossing.library("pandas").RangeIndex):
+    if len(index) < size * 2 or isinstance(index, context.library("pandas").RangeIndex):
         return
-    numpy, random = crossing.library("numpy"), crossing.library("numpy.random").default_rng()
+    numpy, random = context.library("numpy"), context.library("numpy.random").default_rng()
     safe_seconds = _MAX_PREDICTED_SECONDS + len(index) * _SECONDS_PER_KEY
     while size < len(index):
         edges = numpy.arange(size + 1) * len(index) // size
@@ -75,10 +75,10 @@ def require_spread(index: Any, crossing: Crossing) -> None:
             apart = _seconds(list, map(_is_unique, pieces)) * size / starts.stop
             if apart:
                 # It is the next step that must not be too long.
-                _charge(max(seconds - apart * _SLOWDOWN_IN_A_TABLE, 0) * 4, crossing)
+                _charge(max(seconds - apart * _SLOWDOWN_IN_A_TABLE, 0) * 4, context)
         if 0 < seconds * (len(index) / size) ** 2 < safe_seconds:
             return
-        crossing.check_in()
+        context.check_in()
         size *= 2
 
 
@@ -86,9 +86,9 @@ def _is_unique(index: Any) -> object:
     return index.is_unique
 
 
-def _require_comparable(crossing: Crossing) -> None:
+def _require_comparable(context: CodecContext) -> None:
     """To compare the two, Python converts the int in quadratic time."""
-    if crossing.has_decimal and crossing.has_long_int:
+    if context.has_decimal and context.has_long_int:
         raise Unreadable(
             "it has keys to compare, a Decimal and a very long int; send the int as hex text"
         )
@@ -102,8 +102,8 @@ def _seconds(work: Callable[[Any], object], given: object) -> float:
     return seconds if gc.get_count()[2] >= since_full_collection else 0.0
 
 
-def _charge(seconds: float, crossing: Crossing) -> None:
-    crossing.check_in()
-    crossing.collision_seconds = max(crossing.collision_seconds + seconds, 0)
-    if crossing.collision_seconds > MAX_COLLISION_SECONDS:
+def _charge(seconds: float, context: CodecContext) -> None:
+    context.check_in()
+    context.collision_seconds = max(context.collision_seconds + seconds, 0)
+    if context.collision_seconds > MAX_COLLISION_SECONDS:
         raise Unreadable("too many of its keys have the same hash; send them in a list")

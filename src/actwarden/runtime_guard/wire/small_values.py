@@ -5,7 +5,7 @@ from typing import Any
 import msgspec
 
 SCALAR, CALL = b"p", b"P"
-MOST_BYTES = 512
+MAX_BYTES = 512
 
 _Scalar = bool | int | float | str | None
 _TYPES = frozenset({bool, int, float, str, type(None)})
@@ -25,16 +25,16 @@ def encoded(value: Any) -> tuple[bytes, bytes] | None:
     else:
         return None
     for each in scalars:
-        if type(each) not in _TYPES or (type(each) is str and len(each) > MOST_BYTES):
+        if type(each) not in _TYPES or (type(each) is str and len(each) > MAX_BYTES):
             return None
     try:
         data = _encode(value)
     except (OverflowError, UnicodeError):
         return None
-    return (tag, data) if len(data) <= MOST_BYTES else None
+    return (tag, data) if len(data) <= MAX_BYTES else None
 
 
 def _is_call(args: object, kwargs: object) -> bool:
-    if type(args) is not tuple or type(kwargs) is not dict or len(args) + len(kwargs) > MOST_BYTES:
+    if type(args) is not tuple or type(kwargs) is not dict or len(args) + len(kwargs) > MAX_BYTES:
         return False
     return not kwargs or all(type(key) is str for key in kwargs)

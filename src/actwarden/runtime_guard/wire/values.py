@@ -15,13 +15,13 @@ from typing import Any
 import msgspec
 
 from actwarden.runtime_guard.wire import collisions, kinds, small_values
-from actwarden.runtime_guard.wire.crossing import (
+from actwarden.runtime_guard.wire.codec import (
     LONG_INT_BITS,
     MAX_DEPTH,
     MAX_ITEMS,
     OBJECT_BYTES,
-    Crossing,
-    End,
+    CodecContext,
+    CodecHooks,
     TooLarge,
     Unreadable,
 )
@@ -52,7 +52,7 @@ _FROM_BYTES: dict[int, Callable[[bytes], object]] = {
 _ARRAY_32 = 0xDD
 _ITEMS_BETWEEN_CHECKS = 64
 _SLOW_BUILD_SECONDS = 0.001
-_NO_END = End()
+_NO_HOOKS = CodecHooks()
 _NO_BULK = memoryview(b"")
 _decode_scalars = msgspec.msgpack.Decoder(list[bool | int | float | bytes | None]).decode
 
@@ -68,21 +68,21 @@ class Value(msgspec.Struct, array_like=True, frozen=True, forbid_unknown_fields=
         return len(self.tags) * OBJECT_BYTES + len(self.scalars) + len(self.bulk)
 
 
-def encode(value: object, end: End = _NO_END) -> Value:
+def encode(value: object, hooks: CodecHooks = _NO_HOOKS) -> Value:
     """Raises ValueError for a value that is cyclic or over a limit."""
     if small := small_values.encoded(value):
         return Value(small[0], memoryview(small[1]), _NO_BULK)
-    encoder = _Encoder(end)
+    encoder = _Encoder(hooks)
     encoder.add(value, 0)
-    if encoder.crossing.originals:
-        end.keep(encoder.crossing.originals, encoder.crossing.original_bytes)
+    if encoder.context.originals:
+        hooks.keep(encoder.context.originals, encoder.context.original_bytes)
     scalars = memoryview(msgspec.msgpack.encode(encoder.scalars))
     return Value(bytes(encoder.tags), scalars, memoryview(b"".join(encoder.bulk)))
 
 
 def decode(
     value: Value,
-    end: End = _NO_END,
+    hooks: CodecHooks = _NO_HOOKS,
     check_in: Callable[[], None] = lambda: None,
     off_the_clock: Callable[[], AbstractContextManager[None]] = contextlib.nullcontext,
 ) -> Any:
@@ -93,7 +93,7 @@ def decode(
     """
     try:
         if (
-            len(value.scalars) <= small_values.MOST_BYTES
+            len(value.scalars) <= small_values.MAX_BYTES
             and value.tags in small_values.DECODERS
             and not value.bulk
         ):
@@ -104,7 +104,7 @@ def decode(
     if max(len(value.tags), declared) > MAX_ITEMS:
         raise ProtocolError("a value has too many items")
     try:
-        return _Decoder(value, Crossing(end, off_the_clock, check_in)).whole()
+        return _Decoder(value, CodecContext(hooks, off_the_clock, check_in)).whole()
     except Unreadable:
         raise
     except (msgspec.DecodeError, ValueError, TypeError, struct.error, RecursionError):
@@ -112,11 +112,11 @@ def decode(
 
 
 class _Decoder:
-    def __init__(self, value: Value, crossing: Crossing) -> None:
+    def __init__(self, value: Value, context: CodecContext) -> None:
         self._items = enumerate(zip(value.tags, _decode_scalars(value.scalars), strict=True))
         self._bulk = value.bulk
-        self._crossing = crossing
-        self._check_in = crossing.check_in
+        self._context = context
+        self._check_in = context.check_in
 
     def whole(self) -> Any:
         (decoded,) = self._values(1, 0)
@@ -135,22 +135,22 @@ class _Decoder:
             if index % _ITEMS_BETWEEN_CHECKS == 0:
                 self._check_in()
             if type(scalar) is bytes:
-                self._crossing.charge(len(scalar))
+                self._context.charge(len(scalar))
             if tag == _SCALAR:
                 yield scalar
             elif tag in _FROM_BYTES and type(scalar) is bytes:
                 if tag == _BIG_INT and len(scalar) > LONG_INT_BITS // 8:
-                    self._crossing.has_long_int = True
+                    self._context.has_long_int = True
                 yield _FROM_BYTES[tag](scalar)
             elif type(scalar) is not int or scalar < 0:
                 raise ValueError("not a length")
             elif tag == _BULK and are_parts:
                 yield self._take_bulk(scalar)
             elif tag == _KIND:
-                concealed = self._crossing.concealed
+                concealed = self._context.concealed
                 built = self._built(*self._values(scalar, depth + 1, are_parts=True))
-                if self._crossing.concealed > concealed:
-                    self._crossing.concealing[id(built)] = built
+                if self._context.concealed > concealed:
+                    self._context.concealing[id(built)] = built
                 yield built
             else:
                 yield self._container(tag, [*self._values(scalar, depth + 1)])
@@ -164,16 +164,16 @@ class _Decoder:
             keys, items = members[::2], members[1::2]
             if collisions.are_few_and_flat(keys):
                 return dict(zip(keys, items))  # noqa: B905
-            return collisions.filled({}, keys, items, self._crossing)
+            return collisions.filled({}, keys, items, self._context)
         if tag not in (_SET, _FROZENSET):
             raise ValueError("unknown tag, or a key without its value")
-        made: set[Any] = collisions.filled(set(), members, None, self._crossing)
+        made: set[Any] = collisions.filled(set(), members, None, self._context)
         return made if tag == _SET else frozenset(made)
 
     def _take_bulk(self, size: int) -> memoryview:
         if size > len(self._bulk):
             raise ValueError("data is missing")
-        self._crossing.charge(size)
+        self._context.charge(size)
         taken, self._bulk = self._bulk[:size], self._bulk[size:]
         return taken
 
@@ -182,7 +182,7 @@ class _Decoder:
             raise ValueError("unknown kind")
         started = time.monotonic()
         try:
-            built = kinds.BUILDERS[kind](self._crossing, *parts)
+            built = kinds.BUILDERS[kind](self._context, *parts)
         except (Unreadable, MemoryError):
             raise
         except Exception as error:
@@ -196,43 +196,43 @@ class _Decoder:
 
 
 class _Encoder:
-    def __init__(self, end: End) -> None:
+    def __init__(self, hooks: CodecHooks) -> None:
         self.tags = bytearray()
         self.scalars: list[object] = []
         self.bulk: list[memoryview] = []
-        self.crossing = Crossing(end)
+        self.context = CodecContext(hooks)
 
     def add(self, value: object, depth: int, *, hashed: bool = False) -> None:
         if depth > MAX_DEPTH:
             raise ValueError(f"the value contains itself, or nests deeper than {MAX_DEPTH} levels")
         if hashed and isinstance(value, list | set | dict | bytearray):
             # A subclass can be a key where its plain base cannot.
-            self.add(self.crossing.end.stand_in(value), depth + 1)
+            self.add(self.context.hooks.stand_in(value), depth + 1)
         elif type(value) in _PLAIN or not self._add_by_kind(value, depth):
             self._add_plain(value, depth, hashed)
 
     def _add_by_kind(self, value: Any, depth: int) -> bool:
         kind: type = type(value)
-        reducer, crossing = kinds.reducer_for(kind), self.crossing
-        originals, start = len(crossing.originals), self._size - crossing.original_bytes
-        if reducer is None or (parts := reducer(value, crossing)) is None:
+        reducer, context = kinds.reducer_for(kind), self.context
+        originals, start = len(context.originals), self._size - context.original_bytes
+        if reducer is None or (parts := reducer(value, context)) is None:
             return False
-        is_kept = len(crossing.originals) > originals
+        is_kept = len(context.originals) > originals
         self._emit(_KIND, len(parts))
         for part in parts:
             if type(part) is memoryview:
-                self.crossing.charge(len(part))
+                self.context.charge(len(part))
                 self.bulk.append(part)
                 self._emit(_BULK, len(part))
             else:
                 self.add(part, depth + 1)
         if is_kept:
-            crossing.original_bytes = self._size - start  # Those within it count once.
+            context.original_bytes = self._size - start  # Those within it count once.
         return True
 
     @property
     def _size(self) -> int:
-        return len(self.tags) * OBJECT_BYTES + self.crossing.bytes
+        return len(self.tags) * OBJECT_BYTES + self.context.bytes
 
     def _add_plain(self, value: object, depth: int, hashed: bool) -> None:
         """Any other subclass crosses as its base."""
@@ -248,11 +248,11 @@ class _Encoder:
         elif isinstance(value, float):
             self._emit(_SCALAR, float.__float__(value))
         elif isinstance(value, str):
-            self.crossing.make_room(len(value))
+            self.context.make_room(len(value))
             # MessagePack text cannot hold a lone surrogate, and Python text can.
             self._emit_sized(_TEXT, str.encode(value, "utf-8", "surrogatepass"))
         elif isinstance(value, bytes | bytearray):
-            self.crossing.make_room(len(value))
+            self.context.make_room(len(value))
             self._emit_sized(_SCALAR if isinstance(value, bytes) else _BYTEARRAY, bytes(value))
         elif isinstance(value, complex):
             self._emit_sized(_COMPLEX, struct.pack(">dd", value.real, value.imag))
@@ -265,7 +265,7 @@ class _Encoder:
                 if isinstance(value, collection):
                     self._add_members(tag, iter(value), depth, hashed=hashed)
                     return
-            self.add(self.crossing.end.stand_in(value), depth + 1)
+            self.add(self.context.hooks.stand_in(value), depth + 1)
 
     def _add_members(
         self, tag: int, members: Iterator[object], depth: int, *, hashed: bool = False
@@ -279,7 +279,7 @@ class _Encoder:
         self.scalars[position] = count
 
     def _emit_sized(self, tag: int, data: bytes) -> None:
-        self.crossing.charge(len(data))
+        self.context.charge(len(data))
         self._emit(tag, data)
 
     def _emit(self, tag: int, scalar: object) -> None:

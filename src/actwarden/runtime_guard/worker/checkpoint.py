@@ -13,12 +13,12 @@ from typing import Any
 from actwarden.runtime_guard.wire import messages
 from actwarden.runtime_guard.wire.channel import Channel, adopt_socket
 from actwarden.runtime_guard.worker import compat
-from actwarden.runtime_guard.worker.host_line import HostLine
+from actwarden.runtime_guard.worker.host_connection import HostConnection
 from actwarden.runtime_guard.worker.open_files import OpenFiles
 
 
 class Checkpoints:
-    def __init__(self, host: HostLine) -> None:
+    def __init__(self, host: HostConnection) -> None:
         self._host = host
         self._open_files = OpenFiles()
         self._open_files.now(), random.getstate()  # The first time is slow, so a spare does it.

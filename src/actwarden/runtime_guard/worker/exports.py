@@ -3,44 +3,55 @@
 from collections.abc import Callable
 from typing import Any
 
+from actwarden._util.text import clip
 from actwarden.results import ObjectRepr
 from actwarden.runtime_guard.wire import values
-from actwarden.runtime_guard.wire.crossing import Crossing, End, Origin, Shape, Unreadable
+from actwarden.runtime_guard.wire.codec import (
+    CodecContext,
+    CodecHooks,
+    RecordOrigin,
+    Shape,
+    Unreadable,
+)
 from actwarden.runtime_guard.wire.messages import MAX_TEXT
 from actwarden.runtime_guard.worker import imported_records
 from actwarden.runtime_guard.worker.compat import figures
-from actwarden.text import clip
 
 # Leaves room for the note that says what was cut.
-_MOST_CHARACTERS = MAX_TEXT - 100
+_MAX_CHARACTERS = MAX_TEXT - 100
 
 
-class _WorkersEnd(End):
+class _WorkerHooks(CodecHooks):
     def stand_in(self, value: object) -> object:
         return ObjectRepr(type(value).__name__, text_of(value))
 
-    def origin(self, record: object, crossing: Crossing) -> Origin:
+    def origin(self, record: object, context: CodecContext) -> RecordOrigin:
         return imported_records.origin_of(record)
 
     def record(
-        self, name: str, fields: dict[str, Any], shape: Shape, origin: Origin, crossing: Crossing
+        self,
+        name: str,
+        fields: dict[str, Any],
+        shape: Shape,
+        origin: RecordOrigin,
+        context: CodecContext,
     ) -> object:
         return imported_records.build(name, fields, shape, origin)
 
 
-_END = _WorkersEnd()
+_HOOKS = _WorkerHooks()
 
 
 def receive(value: values.Value, what: str) -> Any:
     try:
-        return values.decode(value, _END)
+        return values.decode(value, _HOOKS)
     except Unreadable as error:
         raise ValueError(f"{what} cannot be received: {error}") from None
 
 
 def export(value: object) -> values.Value:
     """Raises ValueError for a value that is cyclic or over a limit."""
-    encoded = values.encode(value, _END)
+    encoded = values.encode(value, _HOOKS)
     figures.capture_result(value)  # A tool's arguments lie deeper than this looks.
     return encoded
 
@@ -67,4 +78,4 @@ def text_of(value: object, convert: Callable[[object], str] = repr) -> str:
 
 
 def sendable(text: str) -> str:
-    return clip(str.encode(text, errors="backslashreplace").decode(), _MOST_CHARACTERS)
+    return clip(str.encode(text, errors="backslashreplace").decode(), _MAX_CHARACTERS)

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from actwarden.runtime_guard.wire.messages import MAX_NAME, Cause, Failure
 from actwarden.runtime_guard.worker.exports import sendable, text_of
-from actwarden.runtime_guard.worker.host_line import Refusal, is_hosts
+from actwarden.runtime_guard.worker.host_connection import Refusal, is_hosts
 from actwarden.runtime_guard.worker.origins import Origins
 
 OUT_OF_MEMORY = Failure("MemoryError", "", "", "memory")

@@ -19,7 +19,7 @@ from actwarden.runtime_guard.worker import callees
 from actwarden.runtime_guard.worker.activity import Activity
 from actwarden.runtime_guard.worker.compat.kernel_objects import PrivateMap
 from actwarden.runtime_guard.worker.exports import sendable
-from actwarden.runtime_guard.worker.host_line import HostLine, ImportRefused, Refused
+from actwarden.runtime_guard.worker.host_connection import HostConnection, ImportRefused, Refused
 from actwarden.runtime_guard.worker.origins import Origins
 
 _IMPORT_NAME = opcode.opmap["IMPORT_NAME"]
@@ -29,7 +29,7 @@ _NEW_MAP = PrivateMap.__new__.__code__
 
 class Guardrail:
     def __init__(
-        self, config: messages.Guardrail, host: HostLine, origins: Origins, activity: Activity
+        self, config: messages.Guardrail, host: HostConnection, origins: Origins, activity: Activity
     ) -> None:
         self._activity = activity
         self._watching = False

@@ -12,7 +12,7 @@ from typing import Any
 import msgspec
 
 from actwarden.records import Record, TupleRecord
-from actwarden.runtime_guard.wire.crossing import Origin, Shape
+from actwarden.runtime_guard.wire.codec import RecordOrigin, Shape
 
 _PYDANTICS_OWN = ("by_alias", "exclude_unset", "exclude_defaults", "round_trip", "context")
 
@@ -61,7 +61,7 @@ class _Dumpable(_Imported):
         return json.dumps(dumped, indent=indent, separators=separators, ensure_ascii=False)
 
 
-def build(name: str, fields: dict[str, Any], shape: Shape, origin: Origin) -> object:
+def build(name: str, fields: dict[str, Any], shape: Shape, origin: RecordOrigin) -> object:
     record: Any
     are_names = all(each.isidentifier() and not keyword.iskeyword(each) for each in (name, *fields))
     if shape is not Shape.TUPLE:
@@ -75,9 +75,13 @@ def build(name: str, fields: dict[str, Any], shape: Shape, origin: Origin) -> ob
     return record
 
 
-def origin_of(record: object) -> Origin:
+def origin_of(record: object) -> RecordOrigin:
     kind = getattr(type(record), "_host_class", None)
-    return Origin(kind, getattr(record, "_original", None)) if kind is not None else Origin()
+    return (
+        RecordOrigin(kind, getattr(record, "_original", None))
+        if kind is not None
+        else RecordOrigin()
+    )
 
 
 @functools.cache

@@ -18,7 +18,7 @@ from actwarden.runtime_guard.worker.activity import Activity
 from actwarden.runtime_guard.worker.audit import AuditHook
 from actwarden.runtime_guard.worker.compat import figures
 from actwarden.runtime_guard.worker.guardrail import Guardrail
-from actwarden.runtime_guard.worker.host_line import HostLine
+from actwarden.runtime_guard.worker.host_connection import HostConnection
 from actwarden.runtime_guard.worker.iterations import IterationCounter
 from actwarden.runtime_guard.worker.network import Network
 from actwarden.runtime_guard.worker.origins import Origins
@@ -38,7 +38,7 @@ class _FinalAnswer(BaseException):
 
 class Interpreter:
     def __init__(
-        self, host: HostLine, spec: messages.WorkerSpec, config: messages.Guardrail
+        self, host: HostConnection, spec: messages.WorkerSpec, config: messages.Guardrail
     ) -> None:
         self._host = host
         self._origins = Origins(os.fsdecode(spec.workspace))

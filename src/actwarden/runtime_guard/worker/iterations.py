@@ -4,14 +4,14 @@ import ast
 import builtins
 import itertools
 
-from actwarden.runtime_guard.worker.host_line import HostLine
+from actwarden.runtime_guard.worker.host_connection import HostConnection
 
 # No identifier, so that it can meet none of the action's names.
 _TICK = "<iteration>"
 
 
 class IterationCounter:
-    def __init__(self, most: int, host: HostLine) -> None:
+    def __init__(self, most: int, host: HostConnection) -> None:
         self._most = most
         self._host = host
 

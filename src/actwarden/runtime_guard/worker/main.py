@@ -12,7 +12,7 @@ from actwarden.runtime_guard.wire.frames import frame
 from actwarden.runtime_guard.worker import compat, confinement
 from actwarden.runtime_guard.worker.checkpoint import Checkpoints
 from actwarden.runtime_guard.worker.failures import OUT_OF_MEMORY
-from actwarden.runtime_guard.worker.host_line import HostLine
+from actwarden.runtime_guard.worker.host_connection import HostConnection
 from actwarden.runtime_guard.worker.interpreter import Interpreter
 
 
@@ -23,7 +23,7 @@ def become_worker(config: messages.Configure, channel: int, stdout: int, stderr:
         # The kernel then reaps discarded checkpoints.
         signal.signal(signal.SIGCHLD, signal.SIG_IGN)
         connection = adopt_socket(confinement.keep_only(channel, stdout, stderr))
-        host = HostLine(Channel(connection, messages.ToWorker))
+        host = HostConnection(Channel(connection, messages.ToWorker))
         spec = host.channel.receive()
         assert isinstance(spec, messages.WorkerSpec)
         try:
@@ -48,7 +48,7 @@ def _settle_in(spec: messages.WorkerSpec) -> None:
     compat.prepare_worker()
 
 
-def _serve(host: HostLine, spec: messages.WorkerSpec, guardrail: messages.Guardrail) -> None:
+def _serve(host: HostConnection, spec: messages.WorkerSpec, guardrail: messages.Guardrail) -> None:
     interpreter = Interpreter(host, spec, guardrail)
     checkpoints = Checkpoints(host)
     # A spare worker thus copies the pages that any action writes to before it is needed.

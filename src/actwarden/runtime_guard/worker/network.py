@@ -17,17 +17,23 @@ from typing import Any
 from actwarden.runtime_guard.wire import messages
 from actwarden.runtime_guard.worker.compat.on_import import when_imported
 from actwarden.runtime_guard.worker.exports import sendable
-from actwarden.runtime_guard.worker.host_line import Answer, Asking, HostLine, Passed, mark_as_hosts
+from actwarden.runtime_guard.worker.host_connection import (
+    Answer,
+    Asking,
+    HostConnection,
+    Passed,
+    mark_as_hosts,
+)
 
 _INTERNET = (socket.AF_INET, socket.AF_INET6)
 # Reserved, so that no real address is among them.
 _FIRST_MADE_UP = ipaddress.IPv4Address("240.0.0.1")
 _SERVICES = {"http": 80, "https": 443, None: 0}
-_MOST_DESCRIPTORS_SEARCHED = 1024
+_MAX_DESCRIPTORS_SEARCHED = 1024
 
 
 class Network:
-    def __init__(self, host: HostLine) -> None:
+    def __init__(self, host: HostConnection) -> None:
         self._host = host
         self._made_up: dict[str, str] = {}
         self._numbers = itertools.count()
@@ -171,7 +177,7 @@ def _inode(descriptor: int) -> int | None:
 
 def _open_descriptors() -> set[int]:
     limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
-    searched, poll = set(range(min(limit, _MOST_DESCRIPTORS_SEARCHED))), select.poll()
+    searched, poll = set(range(min(limit, _MAX_DESCRIPTORS_SEARCHED))), select.poll()
     for descriptor in searched:
         poll.register(descriptor, 0)
     return searched - {each for each, events in poll.poll(0) if events & select.POLLNVAL}

@@ -22,7 +22,7 @@ from actwarden.runtime_guard.wire.messages import (
 from actwarden.runtime_guard.worker.activity import Activity
 from actwarden.runtime_guard.worker.compat import probes
 from actwarden.runtime_guard.worker.exports import sendable
-from actwarden.runtime_guard.worker.host_line import is_hosts
+from actwarden.runtime_guard.worker.host_connection import is_hosts
 from actwarden.runtime_guard.worker.origins import Origins
 
 _NO_FOLDER_DESCRIPTOR = (None, -1)

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from typing import Any, NoReturn
 
 from actwarden.runtime_guard.wire import messages, values
-from actwarden.runtime_guard.worker.host_line import mark_as_hosts
+from actwarden.runtime_guard.worker.host_connection import mark_as_hosts
 
 _BUILTIN: dict[str, Any] = {
     name: kind

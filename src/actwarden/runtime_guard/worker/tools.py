@@ -5,10 +5,10 @@ from typing import Any, NoReturn
 
 from actwarden.runtime_guard.wire import messages
 from actwarden.runtime_guard.worker import exports, tool_errors
-from actwarden.runtime_guard.worker.host_line import Answer, Asking, HostLine
+from actwarden.runtime_guard.worker.host_connection import Answer, Asking, HostConnection
 
 
-def stub(host: HostLine, spec: messages.ToolSpec) -> Callable[..., Any]:
+def stub(host: HostConnection, spec: messages.ToolSpec) -> Callable[..., Any]:
     def asking(args: tuple[object, ...], kwargs: dict[str, object]) -> Asking:
         try:
             arguments = exports.export((args, kwargs))

@@ -6,7 +6,7 @@ Only the rows that are not null are sent, as a null's slot may still hold what w
 import re
 from typing import Any
 
-from actwarden.runtime_guard.wire.crossing import Crossing
+from actwarden.runtime_guard.wire.codec import CodecContext
 from actwarden.runtime_guard.wire.kinds.arrays import ARRAY
 from actwarden.runtime_guard.wire.kinds.registry import Parts, builds, require
 from actwarden.runtime_guard.wire.kinds.standard import zone_names
@@ -27,27 +27,27 @@ _SENT_AS = {"bool": "uint8", "string_view": "large_string", "binary_view": "larg
 _OF_ANY_LENGTH = ("string", "binary", "large_string", "large_binary")
 
 
-def reduce(chunks: Any, crossing: Crossing) -> Parts:
+def reduce(chunks: Any, context: CodecContext) -> Parts:
     """None for a type that is nested, or another library's."""
-    arrow, kind = crossing.library("pyarrow"), chunks.type
-    column = crossing.library("pandas.arrays").ArrowExtensionArray
+    arrow, kind = context.library("pyarrow"), chunks.type
+    column = context.library("pandas.arrays").ArrowExtensionArray
     if (
         _type_named(str(kind.value_type if arrow.types.is_dictionary(kind) else kind), arrow)
         is None
     ):
         return None
     if arrow.types.is_dictionary(kind):
-        crossing.make_room(len(chunks))
+        context.make_room(len(chunks))
         whole = chunks.unify_dictionaries().combine_chunks()
-        _charge_decoded(whole, crossing)
+        _charge_decoded(whole, context)
         return "arrow dictionary", column(whole.indices), column(whole.dictionary), kind.ordered
     if str(kind) in _SENT_AS:
         chunks = chunks.cast(_SENT_AS[str(kind)])
-    crossing.make_room(max(chunks.nbytes, len(chunks)))
-    numpy, missing, buffers = crossing.library("numpy"), None, []
+    context.make_room(max(chunks.nbytes, len(chunks)))
+    numpy, missing, buffers = context.library("numpy"), None, []
     if chunks.null_count:
         missing = chunks.is_null().to_numpy()
-        _charge_nulls(chunks.type, chunks.null_count, crossing)
+        _charge_nulls(chunks.type, chunks.null_count, context)
     if chunks.null_count < len(chunks):
         whole = arrow.concat_arrays(chunks.drop_null().chunks)  # A slice is copied out, too.
         buffers = [numpy.frombuffer(each, "u1") for each in whole.buffers()[1:]]
@@ -55,8 +55,8 @@ def reduce(chunks: Any, crossing: Crossing) -> Parts:
 
 
 @builds("arrow", str, int, [ARRAY], object)
-def _build(crossing: Crossing, name: str, count: int, buffers: Any, missing: Any) -> object:
-    arrow, numpy = crossing.library("pyarrow"), crossing.library("numpy")
+def _build(context: CodecContext, name: str, count: int, buffers: Any, missing: Any) -> object:
+    arrow, numpy = context.library("pyarrow"), context.library("numpy")
     kind, sent_as = _type_named(name, arrow), _type_named(_SENT_AS.get(name, name), arrow)
     require(kind is not None and (count == 0 or name != "null"))
     require(all(each.dtype == "u1" and type(each) is numpy.ndarray for each in buffers))
@@ -70,22 +70,22 @@ def _build(crossing: Crossing, name: str, count: int, buffers: Any, missing: Any
         require(type(missing) is numpy.ndarray and missing.dtype == bool and missing.ndim == 1)
         missing = missing.view("u1") != 0
         require(len(missing) - numpy.count_nonzero(missing) == count)
-        _charge_nulls(sent_as, len(missing) - count, crossing)
+        _charge_nulls(sent_as, len(missing) - count, context)
         rows = numpy.cumsum(~missing, dtype="i4")
         rows -= 1
         array = array.take(arrow.array(rows, mask=missing))
-    return crossing.library("pandas.arrays").ArrowExtensionArray(array.cast(kind))
+    return context.library("pandas.arrays").ArrowExtensionArray(array.cast(kind))
 
 
 @builds("arrow dictionary", COLUMN, COLUMN, bool)
-def _build_dictionary(crossing: Crossing, codes: Any, entries: Any, ordered: bool) -> object:
-    arrow = crossing.library("pyarrow")
+def _build_dictionary(context: CodecContext, codes: Any, entries: Any, ordered: bool) -> object:
+    arrow = context.library("pyarrow")
     codes, entries = (each.__arrow_array__().combine_chunks() for each in (codes, entries))
     require(arrow.types.is_integer(codes.type) and _type_named(str(entries.type), arrow))
     array = arrow.DictionaryArray.from_arrays(codes, entries, ordered=ordered)
     array.validate(full=True)
-    _charge_decoded(array, crossing)
-    return crossing.library("pandas.arrays").ArrowExtensionArray(array)
+    _charge_decoded(array, context)
+    return context.library("pandas.arrays").ArrowExtensionArray(array)
 
 
 def _type_named(name: str, arrow: Any) -> Any:
@@ -106,16 +106,16 @@ def _row_bytes(kind: Any) -> int:
     return 8 if name in _OF_ANY_LENGTH or name == "null" else max(int(kind.bit_width) // 8, 1)
 
 
-def _charge_nulls(kind: Any, count: int, crossing: Crossing) -> None:
+def _charge_nulls(kind: Any, count: int, context: CodecContext) -> None:
     """A null has a slot like any value, and putting it in its place takes a row number."""
-    crossing.charge(count * max(_row_bytes(kind), 4))
+    context.charge(count * max(_row_bytes(kind), 4))
 
 
-def _charge_decoded(array: Any, crossing: Crossing) -> None:
+def _charge_decoded(array: Any, context: CodecContext) -> None:
     """pandas gives each row a copy of its entry for most work, even to look one up."""
     entries = array.dictionary
-    crossing.charge(len(array) * _row_bytes(entries.type))
+    context.charge(len(array) * _row_bytes(entries.type))
     if _SENT_AS.get(str(entries.type), str(entries.type)) in _OF_ANY_LENGTH:
-        compute = crossing.library("pyarrow.compute")
+        compute = context.library("pyarrow.compute")
         lengths = compute.binary_length(entries.cast("large_binary")).take(array.indices)
-        crossing.charge(compute.sum(lengths).as_py() or 0)
+        context.charge(compute.sum(lengths).as_py() or 0)

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from actwarden.runtime_guard.wire.crossing import Crossing
+from actwarden.runtime_guard.wire.codec import CodecContext
 from actwarden.runtime_guard.wire.kinds.registry import Parts, builds, reduces, require
 
 _BITS_PER_PIXEL = {
@@ -16,10 +16,10 @@ _Transparency = int | bytes | tuple | None  # type: ignore[type-arg]
 
 
 @reduces("PIL.Image")
-def _reduce(image: Any, crossing: Crossing) -> Parts:
+def _reduce(image: Any, context: CodecContext) -> Parts:
     if image.mode not in _BITS_PER_PIXEL:
         return None
-    crossing.make_room(_raw_size(image.mode, image.width, image.height, crossing))
+    context.make_room(_raw_size(image.mode, image.width, image.height, context))
     pixels = memoryview(image.tobytes())
     palette_mode = image.palette.mode if image.mode in ("P", "PA") and image.palette else None
     palette = bytes(image.getpalette(palette_mode) or ()) if palette_mode else b""
@@ -29,7 +29,7 @@ def _reduce(image: Any, crossing: Crossing) -> Parts:
 
 @builds("image", str, int, int, memoryview, str | None, bytes, _Transparency)
 def _build(
-    crossing: Crossing,
+    context: CodecContext,
     mode: str,
     width: int,
     height: int,
@@ -38,8 +38,8 @@ def _build(
     palette: bytes,
     transparency: object,
 ) -> object:
-    require(_raw_size(mode, width, height, crossing) == len(pixels))
-    image = crossing.library("PIL.Image").frombytes(mode, (width, height), pixels)
+    require(_raw_size(mode, width, height, context) == len(pixels))
+    image = context.library("PIL.Image").frombytes(mode, (width, height), pixels)
     if palette_mode is not None:
         require(palette_mode in ("RGB", "RGBA", "L") and len(palette) <= 1024)
         image.putpalette(palette, palette_mode)
@@ -48,10 +48,10 @@ def _build(
     return image
 
 
-def _raw_size(mode: str, width: int, height: int, crossing: Crossing) -> int:
+def _raw_size(mode: str, width: int, height: int, context: CodecContext) -> int:
     """Also charges what PIL takes beyond that: padded pixels, and a pointer for each row."""
     require(0 <= width < 2**31 and 0 <= height < 2**31)
     bits = _BITS_PER_PIXEL[mode]
     raw = (width * bits + 7) // 8 * height
-    crossing.charge(max(width, 1) * max(height, 1) * (1 if bits <= 8 else 4) + height * 8 - raw)
+    context.charge(max(width, 1) * max(height, 1) * (1 if bits <= 8 else 4) + height * 8 - raw)
     return raw

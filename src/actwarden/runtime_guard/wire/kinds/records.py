@@ -8,7 +8,13 @@ from typing import Any
 
 from actwarden.records import Record, TupleRecord
 from actwarden.results import ObjectRepr
-from actwarden.runtime_guard.wire.crossing import OBJECT_BYTES, Crossing, Handle, Origin, Shape
+from actwarden.runtime_guard.wire.codec import (
+    OBJECT_BYTES,
+    CodecContext,
+    Handle,
+    RecordOrigin,
+    Shape,
+)
 from actwarden.runtime_guard.wire.kinds.registry import Parts, builds, reduces, require
 
 
@@ -25,23 +31,23 @@ def is_model(kind: type) -> bool:
     return hasattr(kind, "__pydantic_validator__") and hasattr(kind, "model_validate")
 
 
-def reduce(value: Any, crossing: Crossing) -> Parts:
+def reduce(value: Any, context: CodecContext) -> Parts:
     public, private = fields_of(value)
     if isinstance(value, tuple) and private:
         return None
     public |= {name: getattr(value, name) for name in computed_fields(type(value))}
     name = value._type if isinstance(value, Record | TupleRecord) else type(value).__name__
-    crossing.charge(4 * OBJECT_BYTES)
-    return "record", name, public, _shape(value), *crossing.end.origin(value, crossing)
+    context.charge(4 * OBJECT_BYTES)
+    return "record", name, public, _shape(value), *context.hooks.origin(value, context)
 
 
 @builds("record", str, dict, int, int | None, int | None)
 def _build(
-    crossing: Crossing, name: str, fields: dict[str, Any], shape: int, *origin: Any
+    context: CodecContext, name: str, fields: dict[str, Any], shape: int, *origin: Any
 ) -> object:
     require(all(map(_is_public, fields)))
-    crossing.charge(4 * OBJECT_BYTES)
-    return crossing.end.record(name, fields, Shape(shape), Origin(*origin), crossing)
+    context.charge(4 * OBJECT_BYTES)
+    return context.hooks.record(name, fields, Shape(shape), RecordOrigin(*origin), context)
 
 
 def fields_of(value: Any) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -119,23 +125,23 @@ def _is_public(name: object) -> bool:
 
 
 @reduces("actwarden.Handle")
-def _reduce_handle(value: Handle, _: Crossing) -> Parts:
+def _reduce_handle(value: Handle, _: CodecContext) -> Parts:
     return "handle", value._number, value._type
 
 
 @builds("handle", int, str)
-def _build_handle(crossing: Crossing, number: int, type_name: str) -> object:
-    held = crossing.end.behind(Handle(number, type_name))
-    crossing.behind_handles[id(held)] = held
-    crossing.concealed += 1
+def _build_handle(context: CodecContext, number: int, type_name: str) -> object:
+    held = context.hooks.behind(Handle(number, type_name))
+    context.behind_handles[id(held)] = held
+    context.concealed += 1
     return held
 
 
 @reduces("actwarden.ObjectRepr")
-def _reduce_repr(value: ObjectRepr, _: Crossing) -> Parts:
+def _reduce_repr(value: ObjectRepr, _: CodecContext) -> Parts:
     return "repr", value.type, value.text
 
 
 @builds("repr", str, str)
-def _build_repr(_: Crossing, type_name: str, text: str) -> object:
+def _build_repr(_: CodecContext, type_name: str, text: str) -> object:
     return ObjectRepr(type_name, text)

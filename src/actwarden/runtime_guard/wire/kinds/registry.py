@@ -3,11 +3,11 @@
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from actwarden.runtime_guard.wire.crossing import Crossing
+from actwarden.runtime_guard.wire.codec import CodecContext
 
 Parts = tuple[Any, ...] | None
 """The kind's name and its parts; or None for a value that must cross in some other way."""
-Reducer = Callable[[Any, Crossing], Parts]
+Reducer = Callable[[Any, CodecContext], Parts]
 F = TypeVar("F", bound=Callable[..., Any])
 
 REDUCERS: dict[str, Reducer] = {}
@@ -28,10 +28,10 @@ def builds(kind: str, *types: Any) -> Callable[[F], F]:
     """A part may be a host object behind a handle, which a constructor must not get to open."""
 
     def register(builder: F) -> F:
-        def checked(crossing: Crossing, *parts: object) -> object:
+        def checked(context: CodecContext, *parts: object) -> object:
             for part, expected in zip(parts, types, strict=True):
-                require(_is_a(part, expected, crossing))
-            return builder(crossing, *parts)
+                require(_is_a(part, expected, context))
+            return builder(context, *parts)
 
         BUILDERS[kind] = checked
         return builder
@@ -44,14 +44,14 @@ def require(condition: object) -> None:
         raise ValueError("a part is not what its kind needs")
 
 
-def _is_a(part: object, expected: Any, crossing: Crossing) -> bool:
-    if crossing.behind_handles and id(part) in crossing.behind_handles:
+def _is_a(part: object, expected: Any, context: CodecContext) -> bool:
+    if context.behind_handles and id(part) in context.behind_handles:
         return expected is object
     if expected is dict or expected is list:
         return type(part) is expected  # A record's class could derive from either.
     if isinstance(expected, list):
-        return type(part) is list and all(_is_a(each, expected[0], crossing) for each in part)
+        return type(part) is list and all(_is_a(each, expected[0], context) for each in part)
     if isinstance(expected, str):
         library, _, name = expected.rpartition(".")
-        expected = getattr(crossing.library(library), name)
+        expected = getattr(context.library(library), name)
     return isinstance(part, expected)

@@ -1,0 +1,270 @@
+"""Makes the decisions that one action needs once it has been checked, and keeps their findings."""
+
+import inspect
+import logging
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import replace
+from functools import cached_property, partial
+from types import MappingProxyType
+
+from actwarden.actions.approvals import Approvals
+from actwarden.actions.checking import Checked
+from actwarden.actions.feedback import runtime_findings
+from actwarden.actions.resources import GateResources
+from actwarden.actions.state.counters import SessionCounters
+from actwarden.analyzers import Meaning, Root
+from actwarden.errors import AuditError
+from actwarden.findings import ApprovalRequest, Effect, Finding, Origin, stops
+from actwarden.policy.decide.violations import Violation
+from actwarden.policy.matching.interruption import STOP_CHECK
+from actwarden.runtime_guard.broker.jobs import Note, Pause
+from actwarden.runtime_guard.monitor.connections import Route
+from actwarden.runtime_guard.wire import messages
+from actwarden.runtime_guard.wire.cancellation import CancelToken, Overrun, Stopped
+
+# A worker can make up any number of names.
+_MAX_FINDINGS_OF_A_KIND = 100
+_MAX_QUESTIONS = 100
+
+_log = logging.getLogger("actwarden")
+
+_Key = tuple[str, str | None, Effect]
+
+
+class ActionAuthorizer:
+    def __init__(
+        self,
+        resources: GateResources,
+        counters: SessionCounters,
+        checked: Checked,
+        tools: Collection[str],
+        approvals: Approvals,
+        cancel_token: CancelToken,
+    ) -> None:
+        self.findings = list(checked.verdict.findings)
+        self._resources = resources
+        self._counters = counters
+        self._source = checked.source
+        self._tools = tools
+        self._approvals = approvals
+        self._cancel_token = cancel_token
+        self._enforcing = resources.policy.mode == "enforce"
+        self._settled: dict[_Key, Finding] = {}
+        """What has been decided about a name, for the whole action."""
+        self._listed: set[Finding] = set()
+        self._counts: Counter[tuple[Origin, Effect, bool]] = Counter()
+        self._questions = 0
+        """How many of the worker's queries have gone to the approver."""
+
+    def admit(self) -> bool:
+        """Whether the action may start. The approver is asked only if that is all it takes."""
+        if any(each.effect is Effect.DENY and each.enforced for each in self.findings):
+            return False
+        for position, finding in enumerate(self.findings):
+            key = _key(finding)
+            if key in self._settled:
+                self.findings[position] = replace(finding, enforced=self._settled[key].enforced)
+                continue
+            self.findings[position] = self._settled[key] = self._asked(finding)
+            if stops(self._settled[key]):
+                return False
+        return True
+
+    def rule_on_tool(
+        self, tool: str, bound: inspect.BoundArguments, line: int | None, note: Note
+    ) -> str | None:
+        """The refusal, if there is one. Otherwise the call now counts as made."""
+        token = STOP_CHECK.set(self._cancel_token.check)
+        try:
+            violations = self._resources.tool_judge.violations(
+                tool, bound, self._counters.tools_called
+            )
+        finally:
+            STOP_CHECK.reset(token)
+        refusal = self._rule_at_boundary(
+            violations, line, lambda f: self._asked(f, tool, bound), note
+        )
+        if refusal is None:
+            self._cancel_token.check()
+            self._counters.tools_called[tool] += 1
+        return refusal
+
+    def rule_on_destination(
+        self, host: str, port: int, line: int | None, pause: Pause, note: Note
+    ) -> str | None:
+        violations = self._resources.network_judge.destination(
+            host, port, self._counters.tools_called
+        )
+        return self._rule_at_boundary(violations, line, partial(self._asked_once, pause), note)
+
+    def rule_on_addresses(
+        self, host: str, port: int, addresses: list[str], line: int | None
+    ) -> str | None:
+        violations = self._resources.network_judge.resolution(host, port, addresses)
+        return self._rule_at_boundary(violations, line, self._asked)
+
+    def names_to_resolve(self, host: str, port: int, usable: Sequence[str]) -> list[str]:
+        return self._resources.network_judge.names_to_resolve(host, port, usable)
+
+    def rule_on_aliases(self, route: Route, line: int | None, pause: Pause) -> str | None:
+        judge = self._resources.network_judge
+        violations = judge.aliases(route.host, route.port, route.aliases, route.since)
+        return self._rule_at_boundary(violations, line, partial(self._asked_once, pause))
+
+    def rule_again(self, route: Route, line: int | None) -> str | None:
+        # Nobody is asked, as nobody is about the open connections that the same call has closed.
+        return self._rule_at_boundary(self._newly_due(route), line, lambda finding: finding)
+
+    def closes(self, route: Route) -> bool:
+        due = self._newly_due(route)
+        # Only a warning: it may be a client's idle connection, and no fault of this action's.
+        closings = [
+            replace(
+                each,
+                effect=Effect.WARN,
+                message=f"The connection to {each.name} was closed. {each.message}",
+            )
+            for each in due
+        ]
+        self._rule_at_boundary(closings, None, self._asked)
+        return bool(due)
+
+    def tools_called(self) -> frozenset[str]:
+        return frozenset(self._counters.tools_called)
+
+    def rule_on_query(self, query: messages.Query, pause: Pause) -> str | None:
+        """The refusal, if there is one. `pause` stops the wall clock."""
+        line = self._line(query.line)
+        if query.about == "iterations":
+            self._rule_on_iterations(line)
+            return None
+        violations = self._resources.exception_filter.one_cause([*self._violations(query)])
+        for violation in _strongest_first(violations):
+            finding = violation.finding(Origin.WORKER, self._enforcing, line)
+            if finding.effect is Effect.WARN and any(finding.name == k[1] for k in self._settled):
+                continue
+            finding = self._settled.get(_key(finding)) or self._settle_query(finding, pause)
+            if stops(finding):
+                return finding.message
+        return None
+
+    def _settle_query(self, finding: Finding, pause: Pause) -> Finding:
+        if finding.effect is Effect.ASK and finding.enforced:
+            self._questions += 1
+            if self._questions <= _MAX_QUESTIONS:
+                finding = self._asked_once(pause, finding)
+            else:
+                objection = "The action has asked for too many approvals."
+                finding = replace(finding, message=f"{finding.message} {objection}")
+        if self._list(finding):
+            self._settled[_key(finding)] = finding
+        return finding
+
+    def _newly_due(self, route: Route) -> list[Violation]:
+        """What tool calls have brought to bear on it since it was allowed, other than warnings."""
+        if route.since == (called := self.tools_called()):
+            return []
+        judge = self._resources.network_judge
+        before, now = (
+            judge.destination(route.host, route.port, each)
+            + judge.aliases(route.host, route.port, route.aliases, each)
+            for each in (route.since, called)
+        )
+        passed = {each.rule for each in before}
+        return [each for each in now if each.rule not in passed and each.effect is not Effect.WARN]
+
+    def _rule_at_boundary(
+        self,
+        violations: Sequence[Violation],
+        line: int | None,
+        ask: Callable[[Finding], Finding],
+        note: Note | None = None,
+    ) -> str | None:
+        refusal, findings = None, []
+        for violation in violations and _strongest_first(violations):
+            finding = violation.finding(Origin.HOST, True, self._line(line))
+            if refusal is None:
+                finding = ask(finding)
+                refusal = finding.message if stops(finding) else None
+            findings.append(finding)
+        try:
+            if note is not None:
+                note(findings, refusal is None)
+        except AuditError as error:
+            _log.error("%s A request was refused.", error)
+            findings.append(runtime_findings.not_recorded(self._line(line)))
+            refusal = refusal or findings[-1].message
+        for finding in findings:
+            self._list(finding)
+        return refusal
+
+    def _violations(self, query: messages.Query) -> Iterator[Violation]:
+        judge, called = self._resources.checker.judge.names, self._counters.tools_called
+        if query.about == "import":
+            module, *members = query.names or ("",)
+            for member in members or [""]:
+                yield from judge.importing(module, member, called, self._tools)
+            return
+        meanings = [Meaning(Root.MODULE, name) for name in query.names]
+        for meaning in meanings:
+            yield from judge.naming(meaning, called)
+        if query.about == "call":
+            yield from judge.calling(meanings)
+
+    def _rule_on_iterations(self, line: int | None) -> None:
+        finding = runtime_findings.too_many_iterations(self._resources.policy, line)
+        if self._enforcing or _key(finding) not in self._settled:
+            self._settled[_key(finding)] = finding
+            self.findings.append(finding)
+        if self._enforcing:
+            self._cancel_token.stop(Overrun(finding.rule, claimed=True))
+            raise Stopped
+
+    def _asked(
+        self, finding: Finding, tool: str | None = None, bound: inspect.BoundArguments | None = None
+    ) -> Finding:
+        if finding.effect is not Effect.ASK or not finding.enforced:
+            return finding
+        arguments = None
+        if bound is not None:
+            complete = bound.signature.bind(*bound.args, **bound.kwargs)
+            complete.apply_defaults()
+            arguments = MappingProxyType(complete.arguments)
+        return self._approvals.settle(ApprovalRequest(finding, self._source, tool, arguments))
+
+    def _asked_once(self, pause: Pause, finding: Finding) -> Finding:
+        """An answer covers the action, as a client may make many connections for one request."""
+        if finding.effect is not Effect.ASK:
+            return finding
+        if (key := _key(finding)) not in self._settled:
+            with pause():
+                self._settled[key] = self._asked(finding)
+        return self._settled[key]
+
+    def _list(self, finding: Finding) -> bool:
+        """Whether it was added. Each kind has its own room, so none can crowd out another."""
+        kind = finding.origin, finding.effect, finding.enforced
+        if self._counts[kind] >= _MAX_FINDINGS_OF_A_KIND or finding in self._listed:
+            return False
+        self._counts[kind] += 1
+        self._listed.add(finding)
+        self.findings.append(finding)
+        return True
+
+    def _line(self, claimed: int | None) -> int | None:
+        return claimed if claimed and claimed <= self._last_line else None
+
+    @cached_property
+    def _last_line(self) -> int:
+        return self._source.count("\n") + 1
+
+
+def _key(finding: Finding) -> _Key:
+    # With the effect, or a check's warning about a name would answer its question about it.
+    return finding.rule, finding.name, finding.effect
+
+
+def _strongest_first(violations: Sequence[Violation]) -> list[Violation]:
+    """So that nobody is asked about what is denied anyway."""
+    return sorted(violations, key=lambda each: each.effect is not Effect.DENY)

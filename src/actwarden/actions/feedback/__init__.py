@@ -1,0 +1,1 @@
+"""Turns what happened into a result, and words it for the model."""

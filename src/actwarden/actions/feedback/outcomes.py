@@ -1,0 +1,189 @@
+"""Turns a verdict, or the report of a run, into a Result."""
+
+import traceback
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+from actwarden._util.text import clip, lines_of
+from actwarden.actions.feedback import runtime_findings
+from actwarden.actions.feedback.observation import calls_that_ran, observed
+from actwarden.findings import Effect, Finding, Origin, is_overrun, stops
+from actwarden.policy import Policy
+from actwarden.results import ActionError, Connection, Result, State, Status, ToolCall, ToolOutcome
+from actwarden.runtime_guard.wire.cancellation import Fault, Overrun
+from actwarden.runtime_guard.wire.state_loss import StateLoss
+
+if TYPE_CHECKING:
+    from actwarden.runtime_guard.monitor.action_monitor import Report
+
+_NOTHING_RAN = "No line of the action was run."
+_FORGOTTEN = "all variables, functions and imports from earlier actions are lost"
+
+
+def refused(findings: Sequence[Finding], code: str, earlier: StateLoss) -> Result:
+    error = _syntax_error(findings[0], code) if findings[0].rule == "syntax" else None
+    status = Status.DENIED if error is None else Status.ERROR
+    result = Result(status=status, state=_state(earlier), error=error, findings=tuple(findings))
+    return observed(result, notes=[_NOTHING_RAN, *_earlier_losses(earlier)])
+
+
+def empty(findings: Sequence[Finding], earlier: StateLoss) -> Result:
+    notes = ["The action is empty: it holds no code to run.", *_earlier_losses(earlier)]
+    result = Result(status=Status.OK, state=_state(earlier), findings=tuple(findings))
+    return observed(result, notes=notes)
+
+
+def exhausted(budget: str, policy: Policy, earlier: StateLoss) -> Result:
+    """For an action that a session's budget does not let start."""
+    finding = runtime_findings.over_budget(budget, policy)
+    state = _state(earlier, State.ROLLED_BACK)
+    result = Result(status=Status.OVER_BUDGET, state=state, findings=(finding,))
+    return observed(result, notes=[_NOTHING_RAN, *_earlier_losses(earlier)])
+
+
+class Served(NamedTuple):
+    """What the host did and decided for an action."""
+
+    calls: Sequence[ToolCall]
+    connections: Sequence[Connection]
+    findings: Sequence[Finding]
+
+
+def ran(
+    report: "Report", served: Served, policy: Policy, earlier: StateLoss, now: StateLoss
+) -> Result:
+    done, stop_reason = report.done, report.stop_reason
+    failure = done.failure if done else None
+    findings = (*_without_forewarnings(served.findings), *_findings(report, policy))
+    shown = [figure.name for figure in report.made.artifacts[: report.made.figures]]
+    notes = [f"Figures shown: {', '.join(shown)}."] * bool(shown) + [*_earlier_losses(earlier)]
+    if stop_reason is None:
+        state = _state(earlier)
+        status = Status.OK if failure is None else Status.ERROR
+        if failure and failure.cause == "refusal" and any(map(is_refusal, findings)):
+            status = Status.DENIED
+        if failure is not None:
+            notes += _calls_before_failure(served.calls, status)
+    else:
+        state = State.LOST if now.state else _state(earlier, State.ROLLED_BACK)
+        status = Status.OVER_BUDGET if isinstance(stop_reason, Overrun) else Status.CRASHED
+        notes += _rollback_notes(now, served.calls)
+        if policy.network.allow:
+            notes.append("Any open connections were closed; what was sent is not undone.")
+    error = ActionError(failure.type, failure.message, failure.traceback) if failure else None
+    if status is Status.CRASHED:
+        cause = (
+            stop_reason.description
+            if isinstance(stop_reason, Fault)
+            else "was stopped by its caller"
+        )
+        message = f"The process running the action {cause}."
+        error = ActionError("WorkerCrashed", message, message)
+    completed = done if stop_reason is None else None
+    result = Result(
+        status=status,
+        state=state,
+        stdout=report.printed.stdout,
+        stderr=report.printed.stderr,
+        value=report.value if completed else None,
+        finished=completed is not None and completed.finished,
+        error=error,
+        findings=findings,
+        tool_calls=tuple(served.calls),
+        artifacts=report.made.artifacts,
+        connections=tuple(served.connections),
+        usage=report.usage,
+    )
+    return observed(result, value_text=completed.value_text if completed else None, notes=notes)
+
+
+def is_refusal(finding: Finding) -> bool:
+    """Whether a finding is one of those that `budgets.session.denials` counts."""
+    return stops(finding) and not is_overrun(finding) and finding.rule != "syntax"
+
+
+def _without_forewarnings(findings: Sequence[Finding]) -> Iterator[Finding]:
+    """The check warns of an import that the worker will refuse. That need not be said twice."""
+    refused = {(each.rule, each.name) for each in findings if stops(each)}
+    for each in findings:
+        is_forewarning = each.origin is Origin.STATIC and each.effect is Effect.WARN
+        if not (is_forewarning and (each.rule, each.name) in refused):
+            yield each
+
+
+def _calls_before_failure(calls: Sequence[ToolCall], status: Status) -> Iterator[str]:
+    """A model that repairs an action runs all of it again, unless it is told."""
+    made = [call for call in calls if call.outcome is not ToolOutcome.DENIED]
+    if status is Status.ERROR and made and made[-1].outcome is ToolOutcome.ERROR:
+        made.pop()  # The traceback is most likely about this one.
+    if made:
+        yield calls_that_ran(made)
+
+
+def _findings(report: "Report", policy: Policy) -> Iterator[Finding]:
+    if (
+        isinstance(report.stop_reason, Overrun)
+        and report.stop_reason.budget != runtime_findings.ITERATIONS
+    ):
+        origin = Origin.WORKER if report.stop_reason.claimed else Origin.HOST
+        yield runtime_findings.over_budget(report.stop_reason.budget, policy, origin)
+    # One attempt can take several calls, as when vfork fails and libc tries fork.
+    by_cause: dict[str, Finding] = {}
+    for finding in (runtime_findings.refused_syscall(n, policy) for n in report.refused_syscalls):
+        by_cause.setdefault(finding.message, finding)
+    yield from by_cause.values()
+    for refusal in report.done.refused_files if report.done else ():
+        yield runtime_findings.refused_file(refusal, policy)
+    if report.made.left_out:
+        yield runtime_findings.artifacts_left_out(report.made.left_out)
+    if report.printed.cut_bytes and policy.budgets.action.output is not None:
+        yield runtime_findings.output_cut(report.printed.cut_bytes, policy.budgets.action.output)
+
+
+def _state(earlier: StateLoss, otherwise: State = State.KEPT) -> State:
+    return State.LOST if earlier.state else otherwise
+
+
+def _earlier_losses(losses: StateLoss) -> Iterator[str]:
+    if losses.node:
+        yield "The node that held this session was lost."
+    if losses.state:
+        yield f"The session was restarted before this action: {_FORGOTTEN}."
+    if losses.workspace:
+        yield "It has a new, empty folder, without the earlier files."
+    yield from _partial_losses(losses)
+
+
+def _rollback_notes(losses: StateLoss, calls: Sequence[ToolCall]) -> Iterator[str]:
+    if losses.state:
+        files = "So are its files." if losses.workspace else "Files remain."
+        yield f"There was no checkpoint to go back to, so {_FORGOTTEN}. {files}"
+    else:
+        yield "Variables are back as they were before this action; changes to files remain."
+    yield from _partial_losses(losses)
+    if made := [call for call in calls if call.outcome is not ToolOutcome.DENIED]:
+        yield calls_that_ran(made)
+
+
+def _partial_losses(losses: StateLoss) -> Iterator[str]:
+    if losses.threads:
+        yield (
+            f"Background threads from earlier actions ({losses.threads}) could not be kept: they "
+            "are lost with their unfinished work, and a lock that one held stays held."
+        )
+    if losses.written_files:
+        yield (
+            f"Files or databases were open for writing ({losses.written_files}). Their contents "
+            "did not go back with the variables: check them, and open them again."
+        )
+
+
+def _syntax_error(finding: Finding, code: str) -> ActionError:
+    name = finding.name or "SyntaxError"
+    place = None
+    if finding.line is not None:
+        line = lines_of(code)[finding.line - 1].encode(errors="replace").decode()
+        place = ("<action>", finding.line, finding.column, line.replace("\0", "?"))
+    shown = traceback.format_exception_only(SyntaxError(finding.message, place)) if place else [""]
+    text = "".join(clip(part, 400) for part in shown[:-1]) + f"{name}: {finding.message}\n"
+    return ActionError(name, finding.message, text)

@@ -1,0 +1,157 @@
+"""Words what the host, the kernel and the worker refused while an action ran."""
+
+from collections.abc import Callable, Sequence
+from operator import attrgetter
+from typing import Any
+
+from actwarden._util.text import one_line
+from actwarden.findings import Effect, Finding, Origin
+from actwarden.policy import Policy
+from actwarden.policy.config.units import format_duration, format_size
+from actwarden.rules import remedies
+from actwarden.runtime_guard.kernel.syscalls import REFUSALS, RefusalKind
+from actwarden.runtime_guard.wire.messages import RefusedFile
+
+ITERATIONS = "loops.max_iterations"
+
+_DO_LESS = "Look for an endless loop, or do less in one action."
+_ANSWER_NOW = "No further action will run; answer with what you have."
+
+_BUDGETS: dict[str, tuple[Callable[[Any], str], str, str]] = {
+    "action.wall_time": (format_duration, "The action ran past its time limit of {}.", _DO_LESS),
+    "action.cpu_time": (format_duration, "The action used up its {} of CPU time.", _DO_LESS),
+    "action.total_time": (
+        format_duration,
+        "The action took more than {}, waits for tools included.",
+        "Make fewer tool calls in one action.",
+    ),
+    "action.tool_calls": (
+        str,
+        "The action went past its limit of {} tool calls.",
+        "Make fewer calls, or spread them over several actions.",
+    ),
+    "action.connections": (
+        str,
+        "The action went past its limit of {} connections.",
+        "Use one client or session for all requests, so that it keeps its connections.",
+    ),
+    "session.tool_calls": (
+        str,
+        "The session has used all of its {} tool calls.",
+        "Carry on with the results that you have.",
+    ),
+    "session.memory": (
+        format_size,
+        "The session ran out of memory ({}).",
+        "Work on smaller pieces, and `del` large variables that you no longer need.",
+    ),
+    "session.disk": (
+        format_size,
+        "The session's files grew past their limit ({}).",
+        "The files that were written remain: remove those you do not need, then write less.",
+    ),
+    "session.threads": (
+        str,
+        "The session went past its limit of {} threads.",
+        "Use fewer threads, such as a pool with a small max_workers.",
+    ),
+    "session.open_files": (
+        str,
+        "The session has too many files open (limit: {}).",
+        "Close each file after use, with a `with` block.",
+    ),
+    "session.actions": (str, "The session has used all of its {} actions.", _ANSWER_NOW),
+    "session.denials": (str, "The session has reached its limit of {} refusals.", _ANSWER_NOW),
+}
+
+_SYSCALLS = {
+    RefusalKind.NETWORK: ("Opening a socket or a connection", remedies.NO_NETWORK),
+    RefusalKind.PROCESSES: ("Starting a program or a process", remedies.NO_PROCESSES),
+    RefusalKind.OTHER_PROCESSES: (
+        "Signalling or inspecting a process",
+        "To end the action, raise an exception or call final_answer.",
+    ),
+    RefusalKind.LIMITS: (
+        "Changing a limit or a priority",
+        "Remove that call; the limits are fixed.",
+    ),
+    RefusalKind.SPECIAL_FILES: ("Making a link or a special file", "Copy the file instead."),
+    RefusalKind.SYSTEM: ("Changing the system or the process's identity", remedies.DO_WITHOUT),
+}
+
+
+def over_budget(budget: str, policy: Policy, origin: Origin = Origin.HOST) -> Finding:
+    """`budget` is a key under `budgets`, such as `action.wall_time`."""
+    show, message, hint = _BUDGETS[budget]
+    limit = attrgetter(budget)(policy.budgets)
+    message = message.format("the host's own limit" if limit is None else show(limit))
+    return Finding(rule=f"budgets.{budget}", origin=origin, message=message, hint=hint)
+
+
+def too_many_iterations(policy: Policy, line: int | None) -> Finding:
+    return Finding(
+        rule=ITERATIONS,
+        enforced=policy.mode == "enforce",
+        origin=Origin.WORKER,
+        message=f"The action's loops ran more than {policy.loops.max_iterations or 0:,} times.",
+        hint=remedies.FEWER_ITERATIONS,
+        line=line,
+    )
+
+
+def output_cut(cut_bytes: int, limit: int) -> Finding:
+    return Finding(
+        rule="budgets.action.output",
+        effect=Effect.WARN,
+        origin=Origin.HOST,
+        message=f"The output was over {format_size(limit)}, so {cut_bytes:,} bytes were cut.",
+        hint="Print a summary or a slice instead.",
+    )
+
+
+def artifacts_left_out(names: Sequence[str]) -> Finding:
+    listed = one_line(", ".join(names), 400)
+    return Finding(
+        rule="budgets.action.artifacts",
+        effect=Effect.WARN,
+        origin=Origin.HOST,
+        message=f"Not passed on, as too large or too many: {listed}. Files stay in the folder.",
+    )
+
+
+def refused_syscall(name: str, policy: Policy) -> Finding:
+    attempt, hint = _SYSCALLS[kind := REFUSALS.get(name, RefusalKind.SYSTEM)]
+    if kind is RefusalKind.NETWORK and policy.network.allow:
+        attempt, hint = "This use of a socket", remedies.for_network(policy.network.allow)
+    message = f"{attempt} is not allowed."
+    return Finding(
+        rule=f"kernel.{name}", name=name, origin=Origin.KERNEL, message=message, hint=hint
+    )
+
+
+def refused_file(refusal: RefusedFile, policy: Policy) -> Finding:
+    files = policy.files
+    places = ["the current folder"] if files.workspace else []
+    places += map(str, files.write if refusal.writing else (*files.read, *files.write))
+    verb = "write" if refusal.writing else "read"
+    attempt = "Changing" if refusal.writing else "Reading"
+    return Finding(
+        rule=f"files.{verb}",
+        name=refusal.path,
+        origin=Origin.WORKER,
+        message=f"{attempt} {one_line(refusal.path)} is not allowed.",
+        hint=f"You can {verb} files in {', '.join(places)}."
+        if places
+        else "There are no files here; keep the data in variables.",
+        line=refusal.line,
+    )
+
+
+def not_recorded(line: int | None) -> Finding:
+    return Finding(
+        rule="audit",
+        origin=Origin.HOST,
+        message="The audit log cannot be written, so this was not done.",
+        hint="This is no fault of the action's. Try again later.",
+        line=line,
+    )

@@ -1,0 +1,144 @@
+"""The prompt text that tells a model what it can do under a policy."""
+
+import importlib.util
+import sys
+import textwrap
+from collections.abc import Iterator, Mapping
+
+from actwarden.actions.resources import GateResources
+from actwarden.findings import Effect
+from actwarden.policy import Policy
+from actwarden.policy.config import catalog
+from actwarden.policy.config.units import format_duration, format_size
+from actwarden.policy.decide.network import with_clients
+from actwarden.rules.patterns import NamePatterns
+from actwarden.runtime_guard.broker.tools import Tool
+
+_LISTED_AT_MOST = 30
+_OFTEN_WANTED = ("subprocess", "multiprocessing", "socket", "urllib.request", "ctypes", "importlib")
+_WELL_KNOWN = (
+    "numpy",
+    "pandas",
+    "scipy",
+    "sklearn",
+    "matplotlib",
+    "seaborn",
+    "sympy",
+    "PIL",
+    "requests",
+)
+_BRIEFLY = {
+    "dynamic-code": "eval, exec or compile",
+    "internals": "interpreter internals such as __globals__",
+    "deserialization": "loading pickles",
+    "endless-loop": "loops with no way out",
+}
+
+
+def instructions(resources: GateResources, tools: Mapping[str, Tool]) -> str:
+    policy = resources.policy
+    version = f"{sys.version_info.major}.{sys.version_info.minor}"
+    points = [*_imports(policy), *_avoid(policy), _files(policy), _network(policy), _limits(policy)]
+    points += [rule.message for rule in policy.rules if rule.message]
+    finishers = (f"{name}(...)" for name, tool in tools.items() if tool.spec.finishes)
+    finish = next(finishers, "final_answer(value)")
+    parts = [
+        f"Your code runs in Python {version} like a notebook cell: variables last from one action "
+        "to the next, top-level await works, and you see what is printed and the value of the last "
+        f"expression. Call {finish} when the task is done.",
+        "\n".join(f"- {point}" for point in points),
+    ]
+    may_call = resources.tool_judge.may_call
+    if usable := [tool for name, tool in tools.items() if tool.spec.finishes or may_call(name)]:
+        parts.append("These tools are already defined; do not import them.")
+        parts.append("```python\n" + "\n\n".join(_stub(each, policy) for each in usable) + "\n```")
+    return "\n\n".join(parts)
+
+
+def _imports(policy: Policy) -> Iterator[str]:
+    listed = with_clients(policy)
+    allowed, denied = NamePatterns(listed), NamePatterns(policy.imports.deny)
+    names = [name for name in (*listed, *_WELL_KNOWN) if "*" not in name and allowed.match(name)]
+    names = [name for name in dict.fromkeys(names) if not denied.match(name) and name[0] != "_"]
+    standard = [name for name in names if name.partition(".")[0] in sys.stdlib_module_names]
+    packages = [name for name in names if name not in standard and _is_installed(name)]
+    if "*" in listed or len(standard) > _LISTED_AT_MOST:
+        missing = [name for name in _OFTEN_WANTED if denied.match(name) or not allowed.match(name)]
+        standard = [
+            f"most of the standard library (not {', '.join(missing)})"
+            if missing
+            else "the standard library"
+        ]
+    if everything := [*standard, *packages]:
+        yield f"You can import {', '.join(everything)}. Nothing can be installed."
+    else:
+        yield "You cannot import anything."
+
+
+def _is_installed(name: str) -> bool:
+    try:
+        return importlib.util.find_spec(name.partition(".")[0]) is not None
+    except (ImportError, ValueError):
+        return False
+
+
+def _avoid(policy: Policy) -> Iterator[str]:
+    effects = catalog.effects(policy.checks)
+    for effect, lead in ((Effect.DENY, "Not allowed"), (Effect.ASK, "Needs approval")):
+        checks = [c for c, e in effects.items() if e is effect and c != "process" and "." not in c]
+        things = [_BRIEFLY.get(check) or catalog.find(check).summary for check in checks]
+        if effect is Effect.DENY:
+            things = [
+                "starting programs or processes",
+                *things,
+                *policy.calls.deny,
+                *policy.imports.deny,
+            ]
+        if things:
+            yield f"{lead}: {'; '.join(things)}."
+    if policy.calls.default == "deny":
+        yield f"Call only tools, methods, your own functions and: {', '.join(policy.calls.allow)}."
+
+
+def _files(policy: Policy) -> str:
+    files = policy.files
+    writable = ["the current folder"] * files.workspace + [str(path) for path in files.write]
+    abilities = [f"read and write in {', '.join(writable)}"] * bool(writable)
+    abilities += [f"read {', '.join(map(str, files.read))}"] * bool(files.read)
+    if not abilities:
+        return "There are no files."
+    return f"You can {' and '.join(abilities)}."
+
+
+def _network(policy: Policy) -> str:
+    hosts = ", ".join("any public host" if each == "*" else each for each in policy.network.allow)
+    return f"The network reaches only: {hosts}." if hosts else "There is no network."
+
+
+def _limits(policy: Policy) -> str:
+    action, session, loops = policy.budgets.action, policy.budgets.session, policy.loops
+    seconds = min(filter(None, (action.wall_time, action.cpu_time)), default=None)
+    limits = [
+        seconds and format_duration(seconds),
+        session.memory and f"{format_size(session.memory)} of memory",
+        action.output and f"{format_size(action.output)} of output",
+        action.tool_calls is not None and f"{action.tool_calls:,} tool calls",
+        loops.max_iterations is not None and f"{loops.max_iterations:,} loop iterations",
+        loops.max_depth is not None and f"loops {loops.max_depth} deep",
+    ]
+    listed = ", ".join(each for each in limits if isinstance(each, str)) or "none"
+    in_all = f" The session has {session.actions:,} actions." if session.actions else ""
+    return f"Limits for one action: {listed}.{in_all}"
+
+
+def _stub(tool: Tool, policy: Policy) -> str:
+    spec = tool.spec
+    counts = (
+        n
+        for pattern, n in policy.tools.max_calls.items()
+        if NamePatterns([pattern]).match(spec.name)
+    )
+    most = min((count for count in counts if count is not None), default=None)
+    note = "" if most is None else f"  # at most {most} calls"
+    body = textwrap.indent(f'"""{spec.doc}"""' if spec.doc else "...", "    ")
+    return f"{'async ' * spec.is_async}def {spec.name}{spec.signature.build()}:{note}\n{body}"

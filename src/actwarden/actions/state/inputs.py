@@ -1,0 +1,62 @@
+"""The tools and variables that the host gives to a session."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from actwarden.runtime_guard.broker import tools as tooling
+from actwarden.runtime_guard.broker.handles import Handles
+from actwarden.runtime_guard.wire import messages, values
+
+
+@dataclass(frozen=True, slots=True)
+class SessionInputs:
+    """Immutable, so that an action keeps those it started with, and two can be compared."""
+
+    tools: Mapping[str, tooling.Tool] = field(default_factory=dict)
+    variables: Mapping[str, values.Value] = field(default_factory=dict)
+
+    def updated(
+        self,
+        variables: Mapping[str, object] | None,
+        tools: Mapping[str, tooling.Tool] | None,
+        handles: Handles,
+    ) -> "SessionInputs":
+        """Variables are added to those here; tools take the place of those here."""
+        if not isinstance(variables, Mapping | None):
+            raise TypeError("variables must be a mapping of names to values.")
+        encoded = {
+            name: _encoded(name, value, handles) for name, value in (variables or {}).items()
+        }
+        updated = SessionInputs(
+            self.tools if tools is None else tools, {**self.variables, **encoded}
+        )
+        if both := sorted(updated.tools.keys() & updated.variables.keys()):
+            raise ValueError(f"{both[0]} cannot be both a tool and a variable.")
+        return updated
+
+    def names_beyond(self, delivered: "SessionInputs") -> list[str]:
+        """The names that a worker holding `delivered` is about to have bound."""
+        held = delivered.tools
+        tools = (n for n, tool in self.tools.items() if n not in held or held[n].spec != tool.spec)
+        return [*tools, *self._variables_beyond(delivered)]
+
+    def action(self, number: int, source: str, delivered: "SessionInputs") -> messages.Run:
+        """The message for a worker that holds `delivered`, with whatever it lacks."""
+        changed = self.tools is not delivered.tools
+        specs = [tool.spec for tool in self.tools.values()] if changed else None
+        return messages.Run(number, source, specs, self._variables_beyond(delivered))
+
+    def _variables_beyond(self, delivered: "SessionInputs") -> dict[str, values.Value]:
+        # By identity: giving the same value again must undo what actions did to the variable.
+        held = delivered.variables
+        return {
+            name: value for name, value in self.variables.items() if held.get(name) is not value
+        }
+
+
+def _encoded(name: str, value: object, handles: Handles) -> values.Value:
+    tooling.require_identifier(name, "variable")
+    try:
+        return values.encode(value, handles)
+    except ValueError as error:
+        raise ValueError(f"The variable {name} cannot be given to a session: {error}.") from None

@@ -1,0 +1,106 @@
+"""Gives a session to one caller at a time, and sees that each loss reaches some caller."""
+
+import contextlib
+import contextvars
+import threading
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from actwarden._util import forking
+from actwarden.runtime_guard.wire.cancellation import Cancellation, CancelToken, Stopped
+from actwarden.runtime_guard.wire.state_loss import StateLoss
+
+
+@dataclass(eq=False, slots=True)
+class Attempt:
+    """One call of `run` or `arun`."""
+
+    cancel_token: CancelToken = field(default_factory=CancelToken)
+    losses: StateLoss = field(default_factory=StateLoss)
+    """Those that its result is to report."""
+
+
+_enclosing: contextvars.ContextVar[tuple[Attempt, ...]]
+_enclosing = contextvars.ContextVar("actwarden_enclosing_attempts", default=())
+
+
+def inside_an_action() -> bool:
+    """Whether this is a tool or a signal handler, beneath an action that cannot end before it."""
+    return bool(_enclosing.get())
+
+
+class SessionLock:
+    _running: Attempt | None
+
+    def __init__(self) -> None:
+        self.closed = False
+        self._untold = StateLoss()
+        self._lock = forking.Lock()
+        self._start_afresh()
+        forking.in_forked_child(self._start_afresh)
+
+    @contextlib.contextmanager
+    def take(self, attempt: Attempt) -> Iterator[None]:
+        """Raises Halted if the attempt was abandoned while it waited."""
+        enclosing = _enclosing.get()
+        if self._running in enclosing:
+            raise RuntimeError("A tool cannot use the session that is calling it; open another.")
+        token = _enclosing.set((*enclosing, attempt))
+        try:
+            with self._turn:
+                try:
+                    self._running = attempt
+                    # Closing cancels too, but that caller is still there to be told so.
+                    if attempt.cancel_token.cancelled and not self.closed:
+                        raise Stopped
+                    yield
+                except BaseException:
+                    self._give_back(attempt)
+                    raise
+                finally:
+                    self._running = None
+                    if attempt.cancel_token.cancelled:
+                        self._give_back(attempt)
+        finally:
+            _enclosing.reset(token)
+
+    def abandon(self, attempt: Attempt) -> None:
+        """Its caller will never see its result, even if it has one by now."""
+        attempt.cancel_token.stop(Cancellation())
+        self._give_back(attempt)
+
+    def note(self, losses: StateLoss) -> None:
+        """For the next result to report."""
+        with self._lock.held():
+            self._untold |= losses
+
+    def claim_losses(self, attempt: Attempt) -> StateLoss:
+        with self._lock.held():
+            claimed, self._untold = self._untold, StateLoss()
+            attempt.losses |= claimed
+        return claimed
+
+    def close(self) -> None:
+        """Stops the running action, and waits for nothing."""
+        self.closed = True
+        if (running := self._running) is not None:
+            running.cancel_token.stop(Cancellation())
+
+    @contextlib.contextmanager
+    def idle(self, *, wait: bool) -> Iterator[bool]:
+        """Keep others out, if no action is running or `wait` says to wait for that."""
+        acquired = self._turn.acquire(blocking=wait)
+        try:
+            yield acquired
+        finally:
+            if acquired:
+                self._turn.release()
+
+    def _give_back(self, attempt: Attempt) -> None:
+        with self._lock.held():
+            self._untold |= attempt.losses
+            attempt.losses = StateLoss()
+
+    def _start_afresh(self) -> None:
+        self._turn = threading.Lock()
+        self._running = None

@@ -1,0 +1,45 @@
+"""Reports the policy's entries that name a tool or an argument which does not exist."""
+
+import os
+import sys
+import warnings
+from collections.abc import Mapping
+
+import actwarden
+from actwarden.errors import PolicyError, PolicyWarning
+from actwarden.policy.decide.tool_rules import ToolJudge
+from actwarden.runtime_guard.broker.tools import Tool
+
+_OUR_FOLDER = os.path.join(actwarden.__path__[0], "")
+
+
+class ToolNames:
+    """A missing tool is only a warning, as one policy can serve gates with different tools."""
+
+    def __init__(self, judge: ToolJudge) -> None:
+        self._judge = judge
+        self._said: set[str] = set()
+
+    def vet(self, tools: Mapping[str, Tool]) -> None:
+        """When tools are given. More may follow, so only likely misspellings are reported."""
+        signatures = {name: tool.binding.whole for name, tool in tools.items()}
+        if problems := list(self._judge.unknown_arguments(signatures)):
+            raise PolicyError(*problems)
+        for problem, advice in self._judge.unknown_tools(tools):
+            if advice:
+                self.warn(problem, advice)
+
+    def warn_of_absent(self, tools: Mapping[str, Tool]) -> None:
+        """When an action is about to have just these tools."""
+        for problem, advice in self._judge.unknown_tools(tools):
+            self.warn(problem, advice)
+
+    def warn(self, problem: str, advice: str = "") -> None:
+        """Once, at the caller's line."""
+        if problem in self._said:
+            return
+        level, frame = 1, sys._getframe()
+        while frame.f_back and frame.f_code.co_filename.startswith(_OUR_FOLDER):
+            level, frame = level + 1, frame.f_back
+        warnings.warn(f"In the policy, {problem}{advice}", PolicyWarning, stacklevel=level)
+        self._said.add(problem)

@@ -1,0 +1,1 @@
+"""Reads, merges and explains policy files."""

@@ -1,0 +1,79 @@
+"""The mistakes that lie between keys or between files.
+
+They are looked for in the raw tables, so that they are reported along with all others.
+"""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from actwarden._util.text import did_you_mean, one_line
+from actwarden.policy.config import catalog
+from actwarden.rules.check import ID
+from actwarden.rules.checks import DEFAULT_EFFECTS
+
+_Tables = Sequence[tuple[str, dict[str, Any]]]
+
+_LIFTABLE = (
+    *("imports.allow", "imports.deny", "calls.allow", "calls.deny"),
+    *("tools.allow", "tools.deny", "tools.max_calls", "unconfined"),
+)
+_FIXED = (
+    *("syntax", "analyzer", "audit"),
+    *("source.", "loops.", "budgets.", "files.", "network.", "kernel."),
+)
+_SUBJECTS = ("tool", "network", "import", "call")
+
+
+def problems(tables: _Tables, incomplete: bool) -> Iterator[str]:
+    """If a file could not be read, the rule that an exception names may be in it."""
+    checks = [*DEFAULT_EFFECTS, *(check for _, table in tables for check in _checks(table))]
+    defined: dict[str, str] = {}
+    for place, rule in _listed(tables, "rules"):
+        found = [*_shape(rule), *_identity(rule.get("id"), checks, defined)]
+        yield from (one_line(f"{place}{problem}", 1000) for problem in found)
+        defined.setdefault(str(rule.get("id")), place)
+    known = [*_LIFTABLE, *checks, *defined]
+    for place, waiver in () if incomplete else _listed(tables, "exceptions"):
+        if isinstance(lifted := waiver.get("rule"), str) and lifted not in known:
+            yield one_line(f"{place}.rule: {lifted!r} {_why_not_liftable(lifted, known)}", 1000)
+
+
+def _why_not_liftable(rule: str, known: Sequence[str]) -> str:
+    if rule in _FIXED or rule.partition(".")[0] + "." in _FIXED:
+        return "is a limit or a boundary, which no exception lifts"
+    if rule in catalog.bandit_tests():
+        return "is not on; [checks] does not name it"
+    return f"is not a rule of this policy{did_you_mean(rule, known)}"
+
+
+def _listed(tables: _Tables, key: str) -> Iterator[tuple[str, dict[str, Any]]]:
+    for label, table in tables:
+        for number, item in enumerate(table[key] if isinstance(table.get(key), list) else (), 1):
+            if isinstance(item, dict):
+                yield f"{label}: {key}[{number}]", item
+
+
+def _checks(table: dict[str, Any]) -> Iterator[str]:
+    named = table.get("checks")
+    for check, value in named.items() if isinstance(named, dict) else ():
+        yield from (f"{check}.{test}" for test in value) if isinstance(value, dict) else [check]
+
+
+def _shape(rule: dict[str, Any]) -> Iterator[str]:
+    subjects = [key for key in _SUBJECTS if key in rule]
+    if len(subjects) != 1:
+        yield ": needs exactly one of tool, network, import and call"
+    elif subjects != ["tool"]:
+        misplaced = (key for key in ("when", "unless") if key in rule)
+        yield from (f".{key}: only a rule on a tool can see arguments" for key in misplaced)
+
+
+def _identity(name: object, checks: Sequence[str], defined: dict[str, str]) -> Iterator[str]:
+    if not isinstance(name, str) or not name.strip():
+        return
+    if not ID.fullmatch(name):
+        yield f".id: {name!r} may hold only letters, digits, - and _"
+    elif name in checks or name in _FIXED or name in _LIFTABLE:
+        yield f".id: {name!r} is the id of a check"
+    elif name in defined:
+        yield f".id: {name!r} is already the id of {defined[name]}"

@@ -1,0 +1,106 @@
+"""What each rule means, made from the checks and the schema themselves."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from operator import attrgetter
+
+from actwarden._util.text import did_you_mean
+from actwarden.findings import Effect
+from actwarden.policy.config import catalog
+from actwarden.policy.config.fields import Section
+from actwarden.policy.config.schema import Rule, Settings
+from actwarden.rules.checks import DEFAULT_EFFECTS
+
+_DECIDING_KEYS = ("imports.", "calls.", "loops.", "tools.", "files.", "network.", "budgets.")
+_NEVER_A_FINDING = (
+    *("calls.default", "files.workspace", "tools.timeout", "tools.max_concurrent"),
+    *("budgets.action.approval_time", "budgets.session.open_connections"),
+)
+_ONLY_WARN = ("budgets.action.output", "budgets.action.artifacts")
+_FIXED = {
+    "syntax": "The action is not valid Python.",
+    "source.size": "The action is over the size limit.",
+    "source.nesting": "The action nests too deeply to be checked.",
+    "analyzer": "The check itself failed, so the action is refused.",
+    "unconfined": "A wrapped executor that is not confined may not use files or the system.",
+    "audit": "The audit log could not be written, so a tool call or a connection was refused.",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Explanation:
+    rule: str
+    effect: Effect
+    """Under the policy that was asked."""
+    summary: str
+    rationale: str = ""
+    remedy: str = ""
+    limits: str = ""
+    names: tuple[str, ...] = ()
+    accepted: tuple[str, ...] = ()
+    rejected: tuple[str, ...] = ()
+
+
+def rule_ids(policy: Settings) -> list[str]:
+    checks = {**DEFAULT_EFFECTS, **policy.checks}
+    return [*(rule.id for rule in policy.rules), *checks, *_keys(policy), *_FIXED]
+
+
+def explain(rule: str, policy: Settings) -> Explanation:
+    if own := next((each for each in policy.rules if each.id == rule), None):
+        return _of_own_rule(own)
+    if summary := _FIXED.get(rule) or _keys(policy).get(rule):
+        effect = Effect.WARN if rule in _ONLY_WARN else Effect.DENY
+        listed = attrgetter(rule)(policy) if rule in _keys(policy) else ()
+        names = tuple(map(str, listed)) if isinstance(listed, tuple | Mapping) else ()
+        return Explanation(rule, effect, summary, names=names)
+    if rule.startswith("kernel."):
+        summary = "The kernel refused the system call of this name."
+        return Explanation(rule, Effect.DENY, summary, "It is a boundary, which no policy lifts.")
+    effect = catalog.effects(policy.checks).get(rule, Effect.ALLOW)
+    if rule.startswith(catalog.BANDIT) and (title := catalog.bandit_tests().get(rule)):
+        return Explanation(rule, effect, f"bandit's test {title}")
+    try:
+        check = catalog.find(rule)
+    except ValueError as error:
+        advice = did_you_mean(rule, rule_ids(policy))
+        raise LookupError(
+            f"{rule}: no such rule{advice}" if advice else f"{rule}: {error}"
+        ) from None
+    texts = check.summary, check.rationale, check.remedy, check.limits
+    lists = tuple(check.names), tuple(check.accepted), tuple(check.rejected)
+    return Explanation(rule, effect, *texts, *lists)
+
+
+def _of_own_rule(rule: Rule) -> Explanation:
+    subjects = {"the tool": rule.tool, "connecting to": rule.network, "importing": rule.import_}
+    kind, names = next((each for each in subjects.items() if each[1]), ("calling", rule.call))
+    clauses = [f"Applies to {kind} {' or '.join(names)}"]
+    if rule.after:
+        clauses.append(f"after a call of {' or '.join(rule.after)}")
+    for word, conditions in (("when", rule.when), ("unless", rule.unless)):
+        tests = (
+            f"{key} matches {matcher.model_dump_json(exclude_unset=True)}"
+            for key, matcher in conditions.items()
+        )
+        if conditions:
+            clauses.append(f"{word} {' and '.join(tests)}")
+    scope = ", ".join(clauses) + "."
+    rationale = scope if rule.message else ""
+    return Explanation(rule.id, rule.effect, rule.message or scope, rationale, rule.hint or "")
+
+
+def _keys(policy: Settings) -> dict[str, str]:
+    return {
+        key: description
+        for key, description in _described(policy, "")
+        if key.startswith(_DECIDING_KEYS) and key not in _NEVER_A_FINDING
+    }
+
+
+def _described(section: Section, prefix: str) -> Iterator[tuple[str, str]]:
+    for name, field in type(section).model_fields.items():
+        if isinstance(value := getattr(section, name), Section):
+            yield from _described(value, f"{prefix}{name}.")
+        else:
+            yield prefix + name, field.description or ""

@@ -1,0 +1,1 @@
+"""Judges imports, calls, tool calls and connections against a policy."""

@@ -1,0 +1,179 @@
+"""Holds all the facts of an action against a policy."""
+
+import ast
+import builtins
+from collections.abc import Collection, Iterator
+from dataclasses import replace
+from functools import cache, cached_property, lru_cache, partial
+from typing import TYPE_CHECKING, NamedTuple
+
+from actwarden.analyzers import Bindings, Code, Facts, Root, Site
+from actwarden.analyzers.bandit_triggers import could_match
+from actwarden.findings import Effect
+from actwarden.policy.config import catalog
+from actwarden.policy.config.schema import Settings
+from actwarden.policy.decide.names import NameRules, reached_through
+from actwarden.policy.decide.violations import ExceptionFilter, Violation
+from actwarden.rules import remedies
+from actwarden.rules.check import Check
+from actwarden.rules.patterns import NamePatterns
+
+if TYPE_CHECKING:
+    from actwarden.analyzers.bandit_scan import Scanner
+
+
+class Placed(NamedTuple):
+    violation: Violation
+    place: Site | tuple[int, int]
+    cause: str
+    """Violations on one line that share this are about the same thing."""
+
+
+class CheckFailed(Exception):
+    """A check's own code raised."""
+
+
+class StaticJudge:
+    def __init__(self, policy: Settings, exception_filter: ExceptionFilter) -> None:
+        self._loops = policy.loops
+        self._exception_filter = exception_filter
+        self._awaits_tools = any(r.after and (r.import_ or r.call) for r in policy.rules)
+        self._effects = catalog.effects(policy.checks)
+        self._checks = [
+            (catalog.find(check), effect)
+            for check, effect in self._effects.items()
+            if not check.startswith(catalog.BANDIT)
+        ]
+        self._bandit_tests = [
+            c.removeprefix(catalog.BANDIT) for c in self._effects if c.startswith(catalog.BANDIT)
+        ]
+        self.names = NameRules(policy, self._checks, exception_filter)
+
+    def refuses_import(
+        self, module: str, member: str | None, tools: Collection[str], called: Collection[str]
+    ) -> bool:
+        """Whether a worker that asks about it is sure to be refused."""
+        if module.startswith(".") or module == "__main__":  # A worker does not ask.
+            return False
+        return any(
+            v.effect is Effect.DENY for v in self.names.importing(module, member, called, tools)
+        )
+
+    def violations(
+        self, facts: Facts, bindings: Bindings, tools: Collection[str], called: Collection[str]
+    ) -> list[Placed]:
+        if self._awaits_tools:
+            # Which comes first shows only in a run, and most calls cannot be seen there.
+            named = (node.id for node in ast.walk(facts.syntax) if isinstance(node, ast.Name))
+            called = {*called, *(name for name in named if name in tools)}
+        imports, caught = [], []
+        for each in facts.imports:
+            for violation in self.names.importing(each.module, each.member, called, tools):
+                if each.fails:
+                    caught.append(Placed(_as_caught(violation), each.site, each.module))
+                else:
+                    reached = reached_through(violation, each.via, each.module)
+                    imports.append(Placed(reached, each.site, each.module))
+        # Where an import is refused, each use of the module would only repeat that.
+        refused = _patterns(
+            frozenset(
+                violation.name or "" for violation, *_ in imports if violation.effect is Effect.DENY
+            )
+        )
+        uses = [
+            *self._references(facts, called, imports, refused),
+            *(each for check in self._checks for each in self._matches(*check, facts.code)),
+        ]
+        return [
+            *imports,
+            *caught,
+            *(each for each in uses if not refused.match(each.cause)),
+            *self._loop_limits(facts.code),
+            *self._bandit(facts, bindings, refused),
+        ]
+
+    def _references(
+        self, facts: Facts, called: Collection[str], imports: list[Placed], refused: NamePatterns
+    ) -> Iterator[Placed]:
+        said = {(violation.rule, violation.name) for violation, *_ in imports}
+        for reference in facts.references:
+            for meaning in reference.meanings:
+                found = self.names.naming(meaning, called)
+                if meaning.root is Root.MODULE and not refused.reaches(meaning.name):
+                    reached = self.names.reaching(meaning.name, called)
+                    found += [each for each in reached if (each.rule, each.name) not in said]
+                    said.update((each.rule, each.name) for each in reached)
+                yield from (Placed(each, reference.site, each.subject or "") for each in found)
+            for each in self.names.calling(reference.meanings) if reference.called else ():
+                yield Placed(each, reference.site, each.name or "")
+
+    def _matches(self, check: Check, effect: Effect, code: Code) -> list[Placed]:
+        placed = []
+        try:
+            for match in check.find(code) if check.find else ():
+                softened = effect if match.certain else Effect.WARN
+                found = Violation(check.id, match.name, match.message, check.remedy, softened)
+                site = code.site(match.node)
+                placed += [
+                    Placed(each, site, match.name or check.id)
+                    for each in self._exception_filter.standing([found])
+                ]
+        except Exception as error:
+            raise CheckFailed(f"{check.id} raised {type(error).__name__}: {error}") from None
+        return placed
+
+    def _loop_limits(self, code: Code) -> Iterator[Placed]:
+        deepest, most = self._loops.max_depth, self._loops.max_iterations
+        for loop in code.loops if (deepest, most) != (None, None) else ():
+            if deepest is not None and loop.depth == deepest + 1:
+                message = f"Loops nest {loop.depth} deep here, and the limit is {deepest}."
+                hint = "Use itertools.product, or move the inner loops into a function."
+                found = Violation("loops.max_depth", None, message, hint)
+                yield Placed(found, code.site(loop.node), found.rule)
+            # Said once, at the loop that takes its nest over the limit.
+            if most is not None and loop.outer_iterations <= most and most < loop.iterations:
+                nested = ", with the loops around it" if loop.outer_iterations else ""
+                message = (
+                    f"This loop would run at least {loop.iterations:,} times{nested}, and an "
+                    f"action may have {most:,} iterations."
+                )
+                found = Violation("loops.max_iterations", None, message, remedies.FEWER_ITERATIONS)
+                yield Placed(found, code.site(loop.node), found.rule)
+
+    def _bandit(self, facts: Facts, bindings: Bindings, refused: NamePatterns) -> Iterator[Placed]:
+        if not could_match(self._bandit_tests, facts.code.text, bindings):
+            return
+        is_rebound = cache(partial(_is_rebound, facts=facts, bindings=bindings))
+        for issue in self._scanner.scan(facts.code.text, facts.syntax, bindings):
+            if issue.name and not issue.is_import and is_rebound(issue.name):
+                continue
+            rule = catalog.BANDIT + issue.test
+            message = " ".join(issue.text.split())
+            hint = remedies.for_bandit(issue.test)
+            found = Violation(rule, issue.name, message, hint, self._effects[rule])
+            if not (issue.name and refused.match(issue.name)) or issue.is_import:
+                for each in self._exception_filter.standing([found]):
+                    yield Placed(each, (issue.line, issue.column), issue.name or rule)
+
+    @cached_property
+    def _scanner(self) -> "Scanner":
+        from actwarden.analyzers.bandit_scan import Scanner  # Slow to load.
+
+        return Scanner(self._bandit_tests)
+
+
+_patterns = lru_cache(64)(NamePatterns)
+
+
+def _as_caught(violation: Violation) -> Violation:
+    message = f"{violation.message} The import will fail, and the action catches that."
+    return replace(violation, effect=Effect.WARN, message=message)
+
+
+def _is_rebound(name: str, facts: Facts, bindings: Bindings) -> bool:
+    """bandit goes by spelling, and takes the action's own `def eval` for the builtin."""
+    earlier = (meaning.name for meanings in bindings.names.values() for meaning in meanings)
+    modules = {each.partition(".")[0] for each in (*earlier, *(i.module for i in facts.imports))}
+    if not hasattr(builtins, name) and name.partition(".")[0] not in modules:
+        return False
+    return not any(m.name == name for each in facts.references for m in each.meanings)

@@ -1,0 +1,1 @@
+"""Tests an argument or an address against a rule's conditions."""

@@ -1,0 +1,1 @@
+"""Answers a worker's requests for tools and connections. Trusted, and portable."""

@@ -1,1 +1,0 @@
-"""The host's side: it supervises workers and believes nothing that they say."""

@@ -1,0 +1,1 @@
+"""Starts, measures and stops workers. Trusted, and for Linux only."""

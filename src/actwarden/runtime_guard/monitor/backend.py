@@ -1,0 +1,98 @@
+"""Gives each session its enclosure, and keeps one ready for the next."""
+
+import contextlib
+import os
+import threading
+import time
+from pathlib import Path
+
+from actwarden._util.thread_call import ThreadCall
+from actwarden.errors import SandboxUnavailable
+from actwarden.runtime_guard import folders
+from actwarden.runtime_guard.monitor.grants import Grants
+from actwarden.runtime_guard.monitor.sandbox import LocalSandbox
+from actwarden.runtime_guard.monitor.worker_factory import WorkerFactory
+
+# The thread would otherwise hold the GIL while the caller is still on its way back.
+_COURTESY_SECONDS = 0.001
+
+_Identities = list[tuple[int, int] | None]
+
+
+class LocalBackend:
+    """Thread-safe. A spare is confined like any worker, and has never been given an action."""
+
+    def __init__(self, factory: WorkerFactory, granted: Grants) -> None:
+        self._factory = factory
+        self._granted = [*granted.readable, *granted.writable]
+        self._lock = threading.Lock()
+        self._spare: tuple[LocalSandbox, _Identities] | None = None
+        self._maker: ThreadCall[None] | None = None
+        self._taken = 0
+        self._closed = False
+
+    def open(self, workspace: Path | None, _: object = None, /) -> LocalSandbox:
+        """This machine has no fixed number of places, so none is waited for."""
+        if workspace is None:
+            with self._lock:
+                spare, self._spare, self._taken = self._spare, None, self._taken + 1
+            if spare is not None:
+                # Landlock holds a file itself, not its name, and this one may have been replaced.
+                if spare[1] == self._identities():
+                    spare[0].recover()
+                    return spare[0]
+                spare[0].close()
+        return LocalSandbox(self._factory, workspace)
+
+    def start(self) -> None:
+        """Raises SandboxUnavailable."""
+        self._make_spare()
+
+    def prewarm(self) -> None:
+        """In the background, and only for a gate that has had more than one session."""
+        with self._lock:
+            if self._taken > 1 and not (self._spare or self._maker or self._closed):
+                with contextlib.suppress(RuntimeError):  # No thread can be started just now.
+                    self._maker = ThreadCall(self._prewarm)
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed, maker, self._maker = True, self._maker, None
+        if maker is not None:
+            maker.result()
+        if self._spare is not None:
+            self._spare[0].close()
+        self._factory.close()
+
+    def _prewarm(self) -> None:
+        try:
+            time.sleep(_COURTESY_SECONDS)
+            # A session that needs a worker then starts its own, and is told of any failure.
+            with contextlib.suppress(SandboxUnavailable, RuntimeError):
+                self._make_spare()
+        finally:
+            with self._lock:
+                self._maker = None
+
+    def _make_spare(self) -> None:
+        identities, sandbox = self._identities(), LocalSandbox(self._factory, None)
+        try:
+            sandbox.start()
+            with self._lock:
+                if self._spare is None and not self._closed:
+                    self._spare = sandbox, identities
+                    return
+        except BaseException:
+            sandbox.close()
+            raise
+        sandbox.close()
+
+    def _identities(self) -> _Identities:
+        return [*map(_identity, self._granted)]
+
+
+def _identity(path: Path) -> tuple[int, int] | None:
+    try:
+        return folders.identity(os.stat(path))
+    except OSError:
+        return None

@@ -1,0 +1,159 @@
+"""Which paths a worker may use, and which grants would undo the confinement."""
+
+import functools
+import importlib.util
+import mimetypes
+import os
+import site
+import sys
+import sysconfig
+import tempfile
+import types
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import actwarden
+from actwarden.errors import PolicyError
+from actwarden.policy import Policy
+
+_SYSTEM_READABLE = (
+    *("/lib", "/lib64", "/usr/lib", "/usr/lib64", "/usr/local/lib", "/etc/ld.so.cache"),
+    *("/usr/share/zoneinfo", "/etc/localtime", "/usr/share/locale"),
+    *("/usr/share/fonts", "/usr/local/share/fonts", "/usr/share/matplotlib", "/etc/matplotlibrc"),
+    *("/dev/urandom", "/dev/random", "/dev/zero"),
+    *mimetypes.knownfiles,
+)
+_CERTIFICATES = (
+    *("/etc/ssl/certs", "/etc/ssl/openssl.cnf", "/usr/share/ca-certificates"),
+    *("/usr/local/share/ca-certificates", "/etc/ca-certificates/extracted"),
+    *("/etc/pki/ca-trust/extracted", "/etc/crypto-policies", "/usr/share/crypto-policies"),
+)
+ALWAYS_WRITABLE = (Path("/dev/null"),)
+
+
+def libraries() -> list[Path]:
+    """The standard library and site-packages; not the current folder or an editable source."""
+    base = {"base": sys.base_prefix, "platbase": sys.base_exec_prefix}
+    standard = [sysconfig.get_path(name, vars=base) for name in ("stdlib", "platstdlib")]
+    installed = [p for p in sys.path if os.path.basename(p) in ("site-packages", "dist-packages")]
+    return _existing([*standard, *installed, *site.getsitepackages()])
+
+
+@functools.cache
+def system_readable() -> list[Path]:
+    """What the libraries need in turn. conda keeps shared libraries and zones in its prefix."""
+    beside_python = [Path(sys.base_prefix, name) for name in ("lib", "share/zoneinfo")]
+    return _existing([*_SYSTEM_READABLE, *beside_python])
+
+
+def certificates() -> list[Path]:
+    """What TLS needs to read, wherever this system keeps it. Never a folder of private keys."""
+    import ssl
+
+    paths = ssl.get_default_verify_paths()
+    return _existing([paths.openssl_cafile, paths.openssl_capath, *_CERTIFICATES])
+
+
+def package_locations() -> list[Path]:
+    """The folders from which the fork server imports our own code and the wire's."""
+    specs = [importlib.util.find_spec(name) for name in ("actwarden", "msgspec")]
+    return [Path(spec.origin).parent.parent for spec in specs if spec and spec.origin]
+
+
+class Grants:
+    """A policy's `[files]`, resolved once so that no later change of a link moves them."""
+
+    def __init__(self, policy: Policy, audit_log: Path | None = None) -> None:
+        self._policy_files = policy.sources
+        self._audit_log = audit_log
+        self.readable = [_real(path) for path in policy.files.read]
+        self.writable = [_real(path) for path in policy.files.write]
+        problems = [
+            f"{_named_in(policy, key, path)}files.{key}: {path} {problem}"
+            for key, paths in (("read", self.readable), ("write", self.writable))
+            for path in paths
+            for problem in self._problems(path, writable=key == "write")
+        ]
+        if problems:
+            raise PolicyError(*problems)
+
+    def workspace(self, given: str | os.PathLike[str]) -> Path:
+        """Vet a caller's own folder as a workspace, and create it if need be."""
+        path = _real(given)
+        if path.exists() and not path.is_dir():
+            raise NotADirectoryError(f"The workspace {path} is not a folder.")
+        path.mkdir(parents=True, exist_ok=True)
+        if problems := [f"the workspace {path} {p}" for p in self._problems(path, writable=True)]:
+            raise PolicyError(*problems)
+        return path
+
+    def _problems(self, path: Path, *, writable: bool) -> Iterator[str]:
+        if not os.path.exists(path):
+            yield "does not exist"
+            return
+        if _real(tempfile.gettempdir()).is_relative_to(path):
+            yield (
+                "holds the temporary folder, and so every session's files; "
+                "use a narrower path, or set TMPDIR to a folder outside it"
+            )
+            return
+        if self._audit_log and any(
+            step.is_relative_to(path) for step in _steps(self._audit_log, writable)
+        ):
+            harm = "rewrite" if writable else "read, with every session's code and arguments"
+            yield f"holds the audit log {self._audit_log}, which an action could then {harm}"
+        if not writable:
+            return
+        if any(path.is_relative_to(kernel) for kernel in ("/proc", "/sys")):
+            yield "belongs to the kernel, and must not be writable"
+        for source in self._policy_files:
+            if any(step.is_relative_to(path) for step in _steps(source, writable)):
+                yield f"holds the policy file {source}, which an action could then rewrite"
+        if exposed := next(_code_in_reach(path), None):
+            yield (
+                f"overlaps {exposed}, from which the host loads code that an action could then "
+                "rewrite; use a folder that holds only data"
+            )
+
+
+def _code_in_reach(writable: Path) -> Iterator[Path]:
+    """The files and folders that decide what this Python runs. Some need not exist yet."""
+    base = {"base": sys.base_prefix, "platbase": sys.base_exec_prefix}
+    programs = [sysconfig.get_path("scripts"), sysconfig.get_path("scripts", vars=base)]
+    programs += [
+        os.path.dirname(each) for each in (sys.executable, os.path.realpath(sys.executable))
+    ]
+    whole = [*libraries(), *system_readable(), *map(_real, programs), _real(actwarden.__path__[0])]
+    yield from (each for each in whole if each.is_relative_to(writable))
+    yield from (each for each in whole if writable.is_relative_to(each))
+    searched = [*(entry or "." for entry in sys.path), os.path.join(sys.prefix, "pyvenv.cfg")]
+    searched += [site.getusersitepackages()] if site.ENABLE_USER_SITE else []
+    yield from (each for each in map(_real, searched) if each.is_relative_to(writable))
+    # A package of the application's own, or one that is installed as editable.
+    inside = os.path.join(writable, "")
+    for module in sys.modules.copy().values():
+        # Not by getattr, which would load a lazy one.
+        is_module = issubclass(type(module), types.ModuleType)
+        file = object.__getattribute__(module, "__dict__").get("__file__") if is_module else None
+        if isinstance(file, str) and f"{file}/".startswith(inside):
+            yield Path(file)
+
+
+def _steps(file: Path, writable: bool) -> list[Path]:
+    """Where there is writing, a link on the way to the file could be replaced as well."""
+    return [_real(file), *(map(_real, file.parents) if writable else ())]
+
+
+def _named_in(policy: Policy, key: str, path: Path) -> str:
+    layers = (
+        each for each in policy.layers if path in map(_real, getattr(each.document.files, key))
+    )
+    return next((f"{layer.label}: " for layer in layers), "")
+
+
+def _real(path: str | os.PathLike[str]) -> Path:
+    return Path(os.path.realpath(path))
+
+
+def _existing(paths: Iterable[str | os.PathLike[str]]) -> list[Path]:
+    return list(dict.fromkeys(_real(path) for path in paths if os.path.exists(path)))

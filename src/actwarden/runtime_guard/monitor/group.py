@@ -1,0 +1,99 @@
+"""A session's processes: the worker, its checkpoint, and what they share."""
+
+import contextlib
+import fcntl
+import os
+import signal
+
+from actwarden.runtime_guard.kernel import processes
+from actwarden.runtime_guard.monitor.descriptors import Descriptor, pipe
+from actwarden.runtime_guard.monitor.kernel_memory import KernelMemory
+from actwarden.runtime_guard.monitor.process import EXIT_SECONDS, Process, has_exited
+
+
+class ProcessGroup:
+    """Between actions, every process in it is stopped."""
+
+    def __init__(
+        self,
+        worker: Process,
+        stdout: Descriptor,
+        stderr: Descriptor,
+        listener: Descriptor | None,
+        kernel_memory: KernelMemory | None,
+    ) -> None:
+        self.id = worker.pid
+        self.worker = worker
+        self.checkpoint: Process | None = None
+        self.has_unclaimed_fork = False
+        """Whether a permitted fork may have made a process that is not yet the checkpoint."""
+        self.stdout = stdout
+        self.stderr = stderr
+        self.listener = listener
+        self.kernel_memory = kernel_memory
+        """None if memory is unlimited."""
+        # A stopped process cannot notice that its host has died. When either end of this pipe
+        # closes, the other's signal goes off, and the kernel kills the group.
+        self._lifeline = pipe()
+        for end in self._lifeline:
+            fcntl.fcntl(end.number, fcntl.F_SETOWN, -self.id)
+            fcntl.fcntl(end.number, fcntl.F_SETSIG, signal.SIGKILL)
+            fcntl.fcntl(end.number, fcntl.F_SETFL, os.O_ASYNC | os.O_NONBLOCK)
+
+    def has_checkpoint(self) -> bool:
+        if self.checkpoint is not None and self.checkpoint.has_exited():
+            self.replace_checkpoint(None)
+        return self.checkpoint is not None
+
+    def replace_checkpoint(self, new: Process | None) -> None:
+        old, self.checkpoint = self.checkpoint, new
+        if new is not None:
+            self.has_unclaimed_fork = False
+        if old is not None:
+            old.discard(wait=False)
+
+    def roll_back(self) -> bool:
+        """Put the checkpoint in the worker's place. False if there is none."""
+        self.worker.discard()
+        try:
+            self.kill_unclaimed_fork()
+        except OSError:
+            return False  # Then the whole group is killed, and the fork with it.
+        if not self.has_checkpoint():
+            return False
+        assert self.checkpoint is not None
+        self.worker, self.checkpoint = self.checkpoint, None
+        return True
+
+    def open_member(self, pid: int) -> Descriptor | None:
+        """A pidfd for `pid`, if it is of this group and is neither worker nor checkpoint."""
+        if pid in (self.worker.pid, self.checkpoint and self.checkpoint.pid):
+            return None
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            if os.getpgid(pid) == self.id:
+                pidfd = Descriptor(processes.open_pidfd(pid))
+                # The pid could have been reused in between.
+                if os.getpgid(pid) == self.id:
+                    return pidfd
+        return None
+
+    def kill_unclaimed_fork(self) -> None:
+        """It may never have made itself known. The worker must be stopped or dead."""
+        if not self.has_unclaimed_fork:
+            return
+        for name in filter(str.isdigit, os.listdir("/proc")):
+            if pidfd := self.open_member(int(name)):
+                processes.send_signal(pidfd.number, signal.SIGKILL)
+                has_exited(pidfd, EXIT_SECONDS)
+                pidfd.close()
+        self.has_unclaimed_fork = False
+
+    def close(self) -> None:
+        with contextlib.suppress(OSError):
+            os.write(self._lifeline[1].number, b"\0")
+        for process in (self.worker, self.checkpoint):
+            if process is not None:
+                process.discard()
+        for descriptor in (*self._lifeline, self.stdout, self.stderr, self.listener):
+            if descriptor is not None:
+                descriptor.close()

@@ -1,0 +1,102 @@
+"""A worker or its checkpoint, as the host holds it."""
+
+import contextlib
+import resource
+import select
+import signal
+import threading
+from collections.abc import Iterator
+
+from actwarden.runtime_guard.kernel import processes
+from actwarden.runtime_guard.monitor.descriptors import Descriptor
+from actwarden.runtime_guard.monitor.worker_connection import WorkerConnection
+from actwarden.runtime_guard.wire.state_loss import StateLoss
+
+# Freeing a large address space takes a while, though no code of the process runs meanwhile.
+EXIT_SECONDS = 10.0
+
+
+class Process:
+    def __init__(self, pid: int, pidfd: Descriptor, link: WorkerConnection) -> None:
+        self.pid = pid
+        self.pidfd = pidfd
+        self.link = link
+        self.timer: Descriptor | None = None
+        """When it runs out, the fork server kills this process."""
+        self.timer_holder: object = None
+        """The fork server that has been given the timer."""
+        self.leaves_behind = StateLoss()
+        """For a checkpoint, what the session loses if it takes over."""
+        self._should_run = False
+        self._lock = threading.Lock()
+
+    def kill(self) -> None:
+        self._signal(signal.SIGKILL)
+
+    def pause(self) -> None:
+        with self._lock:
+            self._should_run = False
+            self._signal(signal.SIGSTOP)
+
+    def resume(self) -> None:
+        with self._lock:
+            self._should_run = True
+            self._signal(signal.SIGCONT)
+
+    @contextlib.contextmanager
+    def suspended(self) -> Iterator[None]:
+        """Stops it for a while, from any thread. It stays stopped if it is paused meanwhile."""
+        self._signal(signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            with self._lock:
+                if self._should_run:
+                    self._signal(signal.SIGCONT)
+
+    def has_exited(self, within: float = 0) -> bool:
+        return has_exited(self.pidfd, within)
+
+    def snapshot(self) -> processes.Snapshot | None:
+        """None once it is gone."""
+        try:
+            found = processes.snapshot(self.pid)
+            if not found.mapped_bytes and found.threads > 1:
+                # The main thread has ended, and only the others show the memory.
+                other = next(iter(processes.live_threads(self.pid)), self.pid)
+                return processes.snapshot(other)._replace(stopped=False)
+            return found
+        except (FileNotFoundError, ProcessLookupError):
+            return None
+
+    def running_threads(self) -> list[int]:
+        return [each for each, stopped in processes.live_threads(self.pid).items() if not stopped]
+
+    def limit_file_size(self, most: int) -> None:
+        """The soft limit is enough, as the filter lets no worker change a limit."""
+        with contextlib.suppress(ProcessLookupError):
+            hard = resource.prlimit(self.pid, resource.RLIMIT_FSIZE)[1]
+            most = most if hard == resource.RLIM_INFINITY else min(most, hard)
+            if not self.has_exited():
+                resource.prlimit(self.pid, resource.RLIMIT_FSIZE, (most, hard))
+
+    def discard(self, *, wait: bool = True) -> None:
+        self.kill()
+        if wait:
+            self.has_exited(EXIT_SECONDS)
+        self.link.close()
+        self.pidfd.close()
+        if self.timer is not None:
+            self.timer.close()
+
+    def _signal(self, number: int) -> None:
+        if self.pidfd.number >= 0:
+            processes.send_signal(self.pidfd.number, number)
+
+
+def has_exited(pidfd: Descriptor, within: float) -> bool:
+    if pidfd.number < 0:
+        return True
+    poll = select.poll()
+    poll.register(pidfd.number, select.POLLIN)
+    return bool(poll.poll(within * 1000))

@@ -1,0 +1,66 @@
+"""Stops an action, from any thread."""
+
+import contextlib
+import threading
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, slots=True)
+class Overrun:
+    budget: str
+    """Its key under `budgets`, such as `action.wall_time`."""
+    claimed: bool = False
+    """The kernel enforced it, and only the worker's word says that it was reached."""
+
+
+@dataclass(frozen=True, slots=True)
+class Fault:
+    description: str
+
+
+@dataclass(frozen=True, slots=True)
+class Cancellation:
+    pass
+
+
+Reason = Overrun | Fault | Cancellation
+
+
+class Stopped(Exception):
+    """Unwinds the supervision of an action that has been stopped."""
+
+
+class CancelToken:
+    """The first reason given is the one that counts."""
+
+    def __init__(self) -> None:
+        self.reason: Reason | None = None
+        self.cancelled = False
+        """Whether the caller has stopped waiting, whatever the first reason was."""
+        self._lock = threading.RLock()
+        self._callbacks: list[Callable[[], object]] = []
+
+    def stop(self, reason: Reason) -> None:
+        with self._lock:
+            self.cancelled |= isinstance(reason, Cancellation)
+            if self.reason is None:
+                self.reason = reason
+                for callback in self._callbacks:
+                    callback()
+
+    def check(self) -> None:
+        if self.reason is not None:
+            raise Stopped
+
+    @contextlib.contextmanager
+    def calling(self, callback: Callable[[], object]) -> Iterator[None]:
+        """Call back on a stop, but never once this block has been left."""
+        try:
+            with self._lock:
+                self.check()
+                self._callbacks.append(callback)
+            yield
+        finally:
+            with self._lock, contextlib.suppress(ValueError):
+                self._callbacks.remove(callback)

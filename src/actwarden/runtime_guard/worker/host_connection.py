@@ -1,0 +1,234 @@
+"""Puts a running action's requests to the host, from any number of threads and tasks.
+
+A checkpoint could not keep a reading thread, so whoever waits takes a turn at reading.
+"""
+
+import _thread
+import contextlib
+import itertools
+import select
+import socket
+import threading
+from collections import Counter
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any
+
+from actwarden.runtime_guard.wire import messages
+from actwarden.runtime_guard.wire.channel import Channel
+from actwarden.runtime_guard.wire.frames import frame
+
+if TYPE_CHECKING:
+    import asyncio
+
+
+class Refusal(Exception):
+    """The policy's answer, as opposed to a failure."""
+
+    __module__ = "actwarden"
+
+
+class Refused(Refusal, PermissionError):
+    __module__ = "actwarden"
+
+
+class ImportRefused(Refusal, ModuleNotFoundError):
+    __module__ = "actwarden"
+
+
+class Passed:
+    """A connected socket from the host. It is None if the worker had no descriptor left."""
+
+    def __init__(self, connection: int, descriptor: int | None) -> None:
+        self.connection = connection
+        self.socket = None if descriptor is None else open(descriptor, "rb", 0)  # noqa: SIM115
+
+
+Answer = messages.ToolReply | messages.Ruling | messages.NotConnected | Passed
+Asking = Callable[[int, bool], messages.Request]
+"""Makes a request, given its number and whether nothing else can happen until it is answered."""
+
+_HOSTS = "_raised_in_host"
+_BUSY = "the host cannot be reached from a signal handler or a finalizer just now"
+
+
+class HostConnection:
+    def __init__(self, channel: Channel[messages.ToWorker]) -> None:
+        self.channel = channel
+        self.tool_calls = 0
+        """Changes whenever a tool may have been called."""
+        self.current_line: Callable[[], int | None] = lambda: None
+        self._state = threading.Condition(threading.Lock())
+        self._numbers = itertools.count()
+        self._waiting: dict[int, Callable[[Answer], object]] = {}
+        self._listening: Counter[tuple[asyncio.AbstractEventLoop, int]] = Counter()
+        self._open = True
+        self._sending = self._reading = False
+        self._inside = threading.local()
+
+    def hold(self) -> None:
+        """Wait for the calls under way. Later ones wait until `release`, in the next action."""
+        self._inside.line = True
+        self._state.acquire()
+        self._open = False
+        self._read_until(lambda: not (self._waiting or self._sending or self._reading))
+
+    def release(self) -> None:
+        self._open = True
+        self._state.notify_all()
+        self._state.release()
+        self._inside.line = False
+
+    def ask(self, about: messages.About, names: tuple[str, ...]) -> str | None:
+        """The refusal, if there is one."""
+        line = self.current_line()
+        try:
+            self.exchange(lambda call, _: messages.Query(call, about, names, line))
+        except Refused as refused:
+            return str(refused)
+        return None
+
+    def exchange(self, asking: Asking) -> Answer:
+        """Raises Refused."""
+        answers: list[Answer] = []
+        with self._entered():
+            self._request(asking, answers.append, blocking=True)
+            self._read_until(lambda: bool(answers))
+        return _unless_refused(answers[0])
+
+    async def exchange_async(self, asking: Asking) -> Answer:
+        import asyncio
+
+        loop = asyncio.get_running_loop()
+        future: asyncio.Future[Answer] = loop.create_future()
+
+        def settle(answer: Answer) -> None:
+            if not future.done():
+                future.set_result(answer)
+
+        def deliver(answer: Answer) -> None:
+            with contextlib.suppress(RuntimeError):  # The loop has been closed.
+                loop.call_soon_threadsafe(settle, answer)
+
+        with self._entered():
+            call = self._request(asking, deliver, blocking=False)
+        with self._listened_to_by(loop):
+            try:
+                return _unless_refused(await future)
+            except asyncio.CancelledError:
+                self.tell(messages.Cancel(call))
+                raise
+
+    def tell(self, message: messages.Request) -> bool:
+        """Send what needs no answer. False if that cannot be done just now."""
+        with contextlib.suppress(Refused), self._entered():
+            self._send(message, lambda: None)
+            return True
+        return False
+
+    @contextlib.contextmanager
+    def _entered(self) -> Iterator[None]:
+        if getattr(self._inside, "line", False):
+            raise Refused(_BUSY)
+        try:
+            self._inside.line = True
+            with self._state:
+                yield
+        finally:
+            self._inside.line = False
+
+    @contextlib.contextmanager
+    def _listened_to_by(self, loop: "asyncio.AbstractEventLoop") -> Iterator[None]:
+        def on_readable() -> None:
+            with contextlib.suppress(Refused), self._entered():
+                if self._open and not self._reading:
+                    self._read(select.POLLIN, 0)
+
+        key = loop, self.channel.socket.fileno()
+        if not self._listening[key]:
+            loop.add_reader(key[1], on_readable)
+        self._listening[key] += 1
+        try:
+            yield
+        finally:
+            self._listening[key] -= 1
+            if not self._listening[key]:
+                del self._listening[key]
+                loop.remove_reader(key[1])
+
+    # Those below are called with `_state` held, and release it while they wait.
+
+    def _request(self, asking: Asking, deliver: Callable[[Answer], object], blocking: bool) -> int:
+        call = next(self._numbers)
+        request = asking(call, blocking and not self._waiting and not _thread._count())
+        self._send(request, lambda: self._waiting.update({call: deliver}))
+        return call
+
+    def _send(self, message: messages.Request, register: Callable[[], None]) -> None:
+        data = memoryview(frame(message))
+        self._state.wait_for(lambda: self._open and not self._sending)
+        self._sending = True
+        try:
+            register()
+            while data:
+                try:
+                    data = data[self.channel.socket.send(data, socket.MSG_DONTWAIT) :]
+                except BlockingIOError:
+                    # The host reads nothing until its own replies have been taken.
+                    if self._reading:
+                        self._poll(select.POLLOUT, 1)
+                    else:
+                        self._read(select.POLLIN | select.POLLOUT, None)
+        finally:
+            self._sending = False
+            self._state.notify_all()
+
+    def _read_until(self, condition: Callable[[], bool]) -> None:
+        while not condition():
+            if self._reading or not self._waiting:
+                self._state.wait()
+            else:
+                self._read(select.POLLIN, None)
+
+    def _read(self, events: int, milliseconds: int | None) -> None:
+        self._reading = True
+        try:
+            if self._poll(events, milliseconds) & ~select.POLLOUT:
+                self.channel.fill()
+            while (answer := self.channel.pop()) is not None:
+                self._deliver(answer)
+        finally:
+            self._reading = False
+            self._state.notify_all()
+
+    def _deliver(self, answer: Any) -> None:
+        deliver = self._waiting.pop(answer.call, None)
+        self.tool_calls += isinstance(answer, messages.ToolReply)
+        if isinstance(answer, messages.Connected):
+            answer = Passed(answer.connection, next(iter(self.channel.take_descriptors(1)), None))
+        if deliver is not None:
+            deliver(answer)
+
+    def _poll(self, events: int, milliseconds: int | None) -> int:
+        poll = select.poll()
+        poll.register(self.channel.socket, events)
+        try:
+            self._state.release()
+            return sum(ready for _, ready in poll.poll(milliseconds))
+        finally:
+            self._state.acquire()
+
+
+def _unless_refused(answer: Answer) -> Answer:
+    if isinstance(answer, messages.Ruling) and answer.refusal is not None:
+        raise Refused(answer.refusal)
+    return answer
+
+
+def mark_as_hosts(error: Exception) -> Exception:
+    """Its errno then says nothing about the worker's own limits and refusals."""
+    vars(error)[_HOSTS] = True
+    return error
+
+
+def is_hosts(error: BaseException) -> bool:
+    return _HOSTS in vars(error)
