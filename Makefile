@@ -18,6 +18,7 @@ test-all: test-integrations test
 test-integrations: $(VENV_ALL)/.installed
 	$(VENV_ALL)/bin/python -m pytest -n auto --maxprocesses 4 --dist loadfile tests/integrations tests/browser
 	bash scripts/loopback-only $(VENV_ALL)/bin/python -m pytest tests/cluster
+	bash scripts/loopback-only $(VENV_ALL)/bin/python -m pytest tests/contract --backend ray
 
 # Repeats the guard tests as `nobody`, with the system's Python. Needs root.
 test-unprivileged:

@@ -23,6 +23,15 @@ for number, handler in ((signal.SIGINT, signal.default_int_handler), (signal.SIG
         signal.signal(number, handler)
 
 
+def pytest_addoption(parser):
+    parser.addoption(
+        "--backend",
+        choices=["local", "ray"],
+        default="local",
+        help="Where tests/contract runs its actions. Ray needs scripts/loopback-only.",
+    )
+
+
 @pytest.fixture(scope="session")
 def gate():
     with Gate("default") as shared:

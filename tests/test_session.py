@@ -10,13 +10,6 @@ from actwarden import Gate, SandboxUnavailable
 from support import eventually, is_alive, members, python, value_of, worker_of
 
 
-def test_each_run_and_each_session_starts_afresh(gate, session):
-    session.run("x = 1")
-    gate.run("x = 2")
-    assert gate.run("x").error.type == "NameError"
-    assert value_of(session, "x") == 1
-
-
 def test_checking_starts_no_process():
     ran = python(
         """
@@ -30,16 +23,6 @@ def test_checking_starts_no_process():
         """
     )
     assert ran.stdout == "True denied []\n", ran.stderr
-
-
-def test_variables_are_copied_in_and_can_be_given_again(gate):
-    rows = [1, 2]
-    with gate.session(variables={"rows": rows}) as session:
-        assert value_of(session, "rows.append(3)\nrows") == [1, 2, 3]
-        session.update(variables={"other": 1})
-        assert value_of(session, "rows, other") == ([1, 2, 3], 1)
-        session.update(variables={"rows": rows})
-        assert value_of(session, "rows") == rows == [1, 2]
 
 
 @pytest.mark.parametrize(
@@ -56,15 +39,6 @@ def test_a_bad_variable_changes_nothing(session, variables, error, says):
     assert session.run("fine").error.type == "NameError"
 
 
-def test_reset_forgets_what_actions_defined_and_nothing_else(gate):
-    with gate.session(variables={"given": 1}, tools={"tool": abs}) as session:
-        session.run("import os as o\nown = given = 2\nopen('f', 'w').close()")
-        session.reset()
-        result = session.run("import os\ngiven, tool(-3), 'own' in dir(), os.listdir()")
-        assert (result.value, result.state) == ((1, 3, False, ["f"]), "kept")
-        assert session.check("o.system").allowed
-
-
 def test_the_workspace_is_shared_with_the_host_and_removed_on_close(gate):
     with gate.session() as session:
         workspace = session.workspace
@@ -74,12 +48,6 @@ def test_the_workspace_is_shared_with_the_host_and_removed_on_close(gate):
         _, group = worker_of(session)
     assert not workspace.exists()
     assert members(group) == {}
-
-
-def test_a_given_workspace_holds_only_what_the_action_wrote_and_stays(gate, tmp_path):
-    with gate.session(workspace=tmp_path / "new") as session:
-        value_of(session, "import tempfile\ntempfile.mkdtemp()\nopen('kept', 'w').close()")
-    assert [path.name for path in (tmp_path / "new").iterdir()] == ["kept"]
 
 
 def test_a_session_that_is_dropped_is_cleaned_up(gate):
@@ -116,16 +84,6 @@ def test_a_close_just_as_an_action_gets_its_turn_says_so(session, monkeypatch):
         session.run("1")
 
 
-def test_closing_stops_a_running_action(gate):
-    started = threading.Event()
-    session = gate.session(tools={"started": started.set})
-    with ThreadPoolExecutor() as pool:
-        running = pool.submit(session.run, "started()\nwhile started: pass")
-        assert started.wait(60)
-        session.close()
-        assert "stopped by its caller" in running.result().observation
-
-
 def test_closing_a_gate_stops_every_action_before_it_waits_for_any():
     workers, all_started = [], threading.Barrier(4)
 
@@ -151,13 +109,6 @@ def test_tools_can_close_their_own_gate():
     eventually(lambda: not root.exists())
 
 
-def test_threads_take_turns_in_one_session(session):
-    session.run("n = 0")
-    with ThreadPoolExecutor(8) as pool:
-        counts = pool.map(lambda _: value_of(session, "n += 1\nn"), range(40))
-    assert sorted(counts) == list(range(1, 41))
-
-
 def test_threads_share_a_gate_without_crossing():
     with Gate() as gate, ThreadPoolExecutor(8) as pool:
         results = list(pool.map(lambda n: gate.run(f"print({n})\n{n}"), range(40)))
@@ -174,16 +125,6 @@ def test_async_actions_run_side_by_side(gate):
     assert asyncio.run(main()) == (list(range(40)), 42)
 
 
-def test_usage_is_measured(gate):
-    usage = gate.run(
-        "import time\nblock = b'x' * (50 * 2**20)\nstart = time.process_time()\n"
-        "while time.process_time() < start + 0.05: pass\ntime.sleep(0.05)"
-    ).usage
-    assert usage.cpu_seconds >= 0.05
-    assert usage.wall_seconds >= usage.cpu_seconds + 0.04
-    assert usage.peak_memory_bytes > 50 * 2**20
-
-
 def test_the_policy_sets_the_environment_and_preloads(open_gate):
     gate = open_gate("runtime.env = { TZ = 'Asia/Tokyo' }", "runtime.preload = ['wave', 'absent']")
     code = "import sys, time\ntime.tzname[0], 'wave' in sys.modules, 'libcst' in sys.modules"
@@ -193,12 +134,3 @@ def test_the_policy_sets_the_environment_and_preloads(open_gate):
 def test_a_preload_that_fails_is_named(open_gate):
     with pytest.raises(SandboxUnavailable, match=r"json\.nope"):
         open_gate("runtime.preload = ['json.nope']").run("1")
-
-
-def test_a_tool_that_is_given_again_leaves_a_variable_of_its_name(gate):
-    with gate.session(tools={"price": lambda: 1}) as session:
-        session.run("price = price()")
-        session.update(tools={"price": lambda: 2})
-        assert value_of(session, "price") == 1
-        session.run("del price")
-        assert value_of(session, "price()") == 2

@@ -1,18 +1,16 @@
 """Figures, files, streamed output, and the text for the prompt."""
 
-import asyncio
 import base64
 import io
 import json
 import os
-import threading
 
 import pytest
 from PIL import Image
 
 from actwarden import Gate
 
-from support import policy, rules, value_of
+from support import policy, value_of
 
 PLOT = "import matplotlib.pyplot as plt\n"
 
@@ -107,23 +105,6 @@ def test_a_figure_that_is_closed_or_cannot_be_drawn_does_not_come(plotting):
     assert (names(result), "could not be drawn" in result.stderr) == ([], True)
 
 
-def test_only_the_files_that_this_action_wrote_come_back(gate, tmp_path):
-    (tmp_path / "input.csv").write_text("a\n1\n")
-    with gate.session(workspace=tmp_path) as session:
-        code = (
-            "import os, shutil\nos.mkdir('out')\n"
-            "shutil.copy('input.csv', 'out/é.csv')\nopen('b', 'w').write('1')"
-        )
-        assert [(a.name, a.media_type, a.data) for a in session.run(code).artifacts] == [
-            ("b", "application/octet-stream", b"1"),
-            ("out/é.csv", "text/csv", b"a\n1\n"),
-        ]
-        (tmp_path / "by-the-host").touch()
-        assert names(session.run("open('b').read()")) == []
-        killed = session.run("open('b', 'w').write('2')\nbytes(2**40)")
-        assert [(each.name, each.data) for each in killed.artifacts] == [("b", b"2")]
-
-
 def test_a_file_is_not_read_through_a_link(gate, tmp_path):
     (secret := tmp_path / "secret").write_text("secret")
     workspace = tmp_path / "workspace"
@@ -136,14 +117,6 @@ def test_a_file_is_not_read_through_a_link(gate, tmp_path):
 
     with gate.session(workspace=workspace, tools=[link]) as session:
         assert names(session.run("link()")) == []
-
-
-def test_what_is_over_the_budget_is_named_and_stays_in_the_workspace(open_gate):
-    session = open_gate("budgets.action.artifacts = '1KiB'").session()
-    result = session.run("open('big', 'w').write('a' * 2000), open('small', 'w').write('a')")
-    assert (names(result), rules(result)) == (["small"], ["budgets.action.artifacts"])
-    assert "too many: big" in result.observation
-    assert (session.workspace / "big").stat().st_size == 2000
 
 
 @pytest.mark.parametrize(
@@ -169,42 +142,6 @@ def test_the_command_works_on_the_users_files_and_saves_figures(actwarden, tmp_p
     assert sorted(os.listdir(tmp_path / "kept")) == ["figure-1.png", "out.txt"]
     assert (tmp_path / "data/out.txt").read_text() == "3"
     assert base64.b64decode(json.loads(ran.stdout)["artifacts"][1]["data"]) == b"3"
-
-
-def test_output_is_streamed_while_the_action_still_runs(gate):
-    seen = []
-
-    def on_output(text):
-        seen.append((text.stream, text))
-        (session.workspace / "go").touch()
-
-    code = (
-        "import os, sys, time\nos.write(1, b'a\\xc3')\n"
-        "while not os.path.exists('go'): time.sleep(0.01)\n"
-    )
-    with gate.session() as session:
-        result = session.run(code + "os.write(1, b'\\xa9'); os.write(2, b'!')", on_output=on_output)
-    assert (seen, result.stdout) == ([("stdout", "a"), ("stdout", "é"), ("stderr", "!")], "aé")
-
-
-def test_under_arun_it_is_streamed_on_the_callers_loop(gate):
-    seen = []
-
-    async def on_output(text):
-        await asyncio.sleep(0.01)
-        seen.append((text, threading.get_ident()))
-
-    result = asyncio.run(gate.arun("print('a')\nprint('b')\nbytes(2**40)", on_output=on_output))
-    assert "".join(text for text, _ in seen) == result.stdout == "a\nb\n"
-    assert {thread for _, thread in seen} == {threading.get_ident()}
-
-
-def test_streaming_is_bounded_and_a_callback_that_fails_loses_nothing(open_gate, caplog):
-    gate, seen = open_gate("budgets.action.output = '1KB'"), []
-    gate.run("print('a' * 10**6)", on_output=seen.append)
-    assert "".join(seen) == "a" * 1000 + "\n[... the rest is not streamed ...]\n"
-    assert gate.run("print('a')\n1", on_output=lambda _: 1 / 0).observation == "a\n1"
-    assert "on_output raised" in caplog.text
 
 
 def test_instructions_say_what_this_policy_and_these_tools_allow(open_gate):

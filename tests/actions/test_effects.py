@@ -4,7 +4,6 @@ import asyncio
 import contextvars
 import datetime
 import threading
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -213,30 +212,3 @@ def test_an_async_approver_runs_on_the_callers_loop_in_its_context(open_gate):
 
     asyncio.run(main())
     assert value_of(gate, "eval('2')") == 2
-
-
-@pytest.mark.parametrize("code", [HIDDEN_EVAL, "send()"])
-def test_waiting_for_approval_is_not_on_the_wall_clock(open_gate, code):
-    lines = ASK, "budgets.action.wall_time = '1s'", rule("ask", tool="send")
-    gate = open_gate(
-        *lines, tools={"send": int}, approver=lambda _: not threading.Event().wait(1.2)
-    )
-    assert gate.run(code).status == "ok"
-
-
-@pytest.mark.parametrize("code", ["eval('send()')", "send()"])
-def test_closing_ends_the_wait_and_a_late_yes_runs_nothing(open_gate, code):
-    asked, closed, sent = threading.Event(), threading.Event(), []
-
-    def approver(_request):
-        asked.set()
-        return closed.wait(60)
-
-    tools = {"send": lambda: sent.append(1)}
-    session = open_gate(ASK, rule("ask", tool="send"), tools=tools, approver=approver).session()
-    with ThreadPoolExecutor() as pool:
-        running = pool.submit(session.run, code)
-        assert asked.wait(60)
-        session.close()
-        closed.set()
-        assert (running.result().status != "ok", sent) == (True, [])

@@ -1,26 +1,21 @@
-import asyncio
+"""What is particular to Ray. tests/contract has what every backend does."""
+
 import contextlib
 import json
 import os
 import signal
-import socket
 import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-import numpy as np
 import pytest
-from opentelemetry.sdk.trace import TracerProvider
-from opentelemetry.sdk.trace.export import SimpleSpanProcessor
-from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 from two_nodes import two_nodes
 
 from actwarden import PoolFull
-from actwarden.audit import History
 
-from support import SEGFAULT, eventually, is_alive, policy, rules, stat_fields, value_of
+from support import eventually, is_alive, policy, rules, stat_fields, value_of
 
 
 @pytest.fixture(scope="module")
@@ -45,137 +40,14 @@ def raylet_of(session):
     return pid
 
 
-def test_sessions_are_spread_confined_bounded_and_keep_their_state(open_ray_gate, tmp_path):
-    (tmp_path / "secret").write_text("x")
-    gate = open_ray_gate("budgets.action.wall_time = '2s'", sessions_per_actor=1)
-    first, second = (
-        gate.session(variables={"x": np.arange(3)}),
-        gate.session(workspace=tmp_path / "w"),
-    )
+def test_sessions_are_spread_and_a_closed_one_frees_its_place(open_ray_gate):
+    gate = open_ray_gate(sessions_per_actor=1)
+    first, second = gate.session(), gate.session()
     assert raylet_of(first) != raylet_of(second)
     with pytest.raises(PoolFull, match="All 2 places"):
         gate.run("1")
-    assert first.run(f"open('{tmp_path}/secret')").status == "denied"
-    for code, status in (("while True: pass", "over_budget"), (SEGFAULT, "crashed")):
-        result = first.run(f"x = None\n{code}")
-        assert (result.status, result.state) == (status, "rolled_back")
-    assert value_of(first, "x * 2").tolist() == [0, 2, 4]
-    printed = []
-    result = second.run("print('hi')\nopen('f', 'w').write('data')", on_output=printed.append)
-    assert ("".join(printed), printed[0].stream, result.artifacts[0].data) == (
-        "hi\n",
-        "stdout",
-        b"data",
-    )
-    assert (tmp_path / "w/f").read_text() == "data"
-    first.reset()
-    assert first.run("os").error.type == "NameError"
-    worker = value_of(second, "os.getpid()")
     second.close()
-    assert not is_alive(worker)
     assert gate.run("6 * 7").value == 42
-
-
-def test_tools_approvals_the_trace_and_the_log_stay_with_the_caller(open_ray_gate, tmp_path):
-    lock, both, exporter, provider = (
-        threading.Lock(),
-        asyncio.Barrier(2),
-        InMemorySpanExporter(),
-        TracerProvider(),
-    )
-    provider.add_span_processor(SimpleSpanProcessor(exporter))
-
-    async def meet():
-        await both.wait()
-
-    def slow_yes(_):
-        return not threading.Event().wait(1.2)
-
-    tools = {
-        "pid": lambda: os.getpid(),
-        "lock": lambda: lock,
-        "same": lambda x: x is lock,
-        "meet": meet,
-    }
-    gate = open_ray_gate(
-        "budgets.action = { wall_time = '1s', tool_calls = 9 }",
-        "tools.max_calls.pid = 1",
-        '[[rules]]\nid = "t"\neffect = "ask"\ntool = "same"',
-        '[[rules]]\nid = "i"\neffect = "ask"\nimport = "csv"',
-        tools=tools,
-        approver=slow_yes,
-        audit_log=tmp_path / "log",
-        tracer_provider=provider,
-    )
-    with provider.get_tracer("test").start_as_current_span("agent"), gate.session() as session:
-        assert value_of(session, "__import__('cs' + 'v')\npid(), same(lock())") == (
-            os.getpid(),
-            True,
-        )
-        assert rules(session.run("pid()")) == ["tools.max_calls"]
-        together = "import asyncio\nawait asyncio.gather(meet(), meet())"
-        assert asyncio.run(session.arun(together)).value == [None, None]
-        flood = session.run("while True: lock()")
-        assert (rules(flood), len(flood.tool_calls)) == (["budgets.action.tool_calls"], 9)
-    assert len({span.context.trace_id for span in exporter.get_finished_spans()}) == 1
-    assert [each.status for each in History(tmp_path / "log")] == [
-        "ok",
-        "denied",
-        "ok",
-        "over_budget",
-    ]
-
-
-def test_the_node_connects_where_the_caller_allows_until_a_rule_closes_it(open_ray_gate):
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        port = server.getsockname()[1]
-
-        def read():
-            peer.settimeout(20)
-            return peer.recv(9), peer.recv(9)
-
-        closing = '[[rules]]\nid = "r"\neffect = "deny"\nnetwork = "*"\nafter = "read"'
-        gate = open_ray_gate(f'network.allow = ["127.0.0.1:{port}"]', closing, tools=[read])
-        with gate.session() as session:
-            connect = (
-                "import socket\ns = socket.create_connection(('127.0.0.1', {}))\ns.sendall(b'hi')"
-            )
-            assert rules(session.run(connect.format(1))) == ["network.allow"]
-            value_of(session, connect.format(port))
-            with server.accept()[0] as peer:
-                assert value_of(session, "read()") == (b"hi", b"")
-
-
-def test_a_rule_on_localhost_closes_a_nodes_connection_to_its_address(open_ray_gate):
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        port = server.getsockname()[1]
-        allowed = f'network.allow = ["127.0.0.1:{port}", "localhost:{port}"]'
-        closing = '[[rules]]\nid = "r"\neffect = "deny"\nnetwork = "localhost"\nafter = "read"'
-        connect = f"import socket\ns = socket.create_connection(('127.0.0.1', {port}))"
-        with open_ray_gate(allowed, closing, tools={"read": int}).session() as session:
-            value_of(session, connect)
-            assert session.run("read()\ns.send(b'x')").error.type == "BrokenPipeError"
-            assert rules(session.run(connect)) == ["r"]
-
-
-def test_cancelling_stops_the_action_and_a_lie_harms_only_it(open_ray_gate):
-    started = threading.Event()
-    session = open_ray_gate(tools={"started": started.set}).session()
-    session.run("x = 1")
-    lie = session.run(
-        "import os, time\nfrom actwarden.runtime_guard.wire import frames, messages, values\n"
-        "x = 3\nlie = messages.ToolRequest(0, 'started', values.encode(1))\n"
-        "os.write(3, frames.frame(lie))\ntime.sleep(99)"
-    )
-    assert (lie.status, lie.state, value_of(session, "x")) == ("crashed", "rolled_back", 1)
-
-    async def cancel():
-        task = asyncio.ensure_future(session.arun("x = 2\nstarted()\nwhile True: pass"))
-        await asyncio.to_thread(started.wait, 60)
-        task.cancel()
-
-    asyncio.run(cancel())
-    assert value_of(session, "x") == 1
 
 
 def test_the_command_runs_json_lines_on_the_cluster(cluster, actwarden, tmp_path):

@@ -1,11 +1,9 @@
 import asyncio
-import contextvars
 import errno
 import functools
 import json
 import os
 import sys
-import threading
 import urllib.error
 
 import pydantic
@@ -45,32 +43,11 @@ def test_calls_are_recorded_by_parameter_name():
     ]
 
 
-def test_plain_values_cross_both_ways_as_what_they_are(with_tools):
-    value = {(1, "é"): [2**100, -0.5, b"\0", None, True, {3}, frozenset("a"), 1j], 7: ()}
-    result = with_tools(echo=lambda x: x).run(f"sent = {value!r}\nassert echo(sent) == sent\nsent")
-    assert repr(result.value) == repr(result.tool_calls[0].arguments["x"]) == repr(value)
-
-
 def test_a_wrong_call_shows_the_signature(with_tools):
     result = with_tools(price).run("price(town='Oslo')")
     assert result.error.type == "TypeError"
     assert "price(city, currency='EUR', *, token=...)" in result.error.message
     assert result.tool_calls == ()
-
-
-def test_a_tools_exception_can_be_caught_and_shows_nothing_of_the_host(with_tools):
-    original = QuotaError("slow down")
-
-    def fetch():
-        raise original
-
-    session = with_tools(fetch)
-    caught = "try: fetch()\nexcept ConnectionError as e: seen = type(e).__name__, str(e)\nseen"
-    assert value_of(session, caught) == ("QuotaError", "slow down")
-    result = session.run("fetch()")
-    assert (result.status, result.tool_calls[0].outcome) == ("error", "error")
-    assert result.tool_calls[0].exception is original
-    assert ".py" not in result.observation
 
 
 @pytest.mark.parametrize(
@@ -301,39 +278,6 @@ def test_a_cyclic_argument_is_an_error_in_the_action(with_tools):
     assert result.tool_calls == ()
 
 
-def test_a_sync_tool_runs_on_the_callers_thread_with_its_context(with_tools):
-    user = contextvars.ContextVar("user")
-    user.set("ada")
-    session = with_tools(who=lambda: (threading.get_ident(), user.get()))
-    assert value_of(session, "who()") == (threading.get_ident(), "ada")
-    assert asyncio.run(session.arun("who()")).value[1] == "ada"
-
-
-def test_an_async_tool_runs_on_the_callers_loop_or_else_on_one_that_lasts(with_tools):
-    loops = []
-
-    async def note(n):
-        loops.append(asyncio.get_running_loop())
-        return n + 1
-
-    async def main():
-        assert (await session.arun("await note(await note(0))")).value == 2
-        return asyncio.get_running_loop()
-
-    session = with_tools(note)
-    assert [asyncio.run(main())] * 2 == loops
-    assert value_of(session, "await note(await note(0))") == 2
-    assert loops[2] is loops[3]
-
-
-def test_threads_in_an_action_each_get_their_own_answer(with_tools):
-    code = (
-        "from concurrent.futures import ThreadPoolExecutor\n"
-        "with ThreadPoolExecutor(8) as pool: answers = list(pool.map(double, range(50)))\nanswers"
-    )
-    assert value_of(with_tools(double=lambda n: n * 2), code) == list(range(0, 100, 2))
-
-
 def test_a_tool_that_fails_in_a_thread_causes_no_finding(with_tools):
     code = "import threading\nt = threading.Thread(target=price, args=['?'])\nt.start(); t.join()"
     result = with_tools(price).run(code)
@@ -347,14 +291,6 @@ def test_update_replaces_the_sessions_tools_and_the_host_holds_to_it():
         assert value_of(session, "new(), price('Rio'), 'old' in dir()") == (2, 70.5, False)
         result = session.run("saved()")
         assert (result.error.type, result.tool_calls) == ("NameError", ())
-
-
-def test_a_tool_may_use_the_gate_but_not_its_own_session(gate):
-    session = gate.session(
-        tools={"nested": lambda code: gate.run(code).value, "same": lambda: session.run("1")}
-    )
-    assert value_of(session, "nested('6 * 7')") == 42
-    assert "cannot use the session that is calling it" in session.run("same()").error.message
 
 
 def test_an_async_tool_may_run_an_action_that_awaits_a_tool():

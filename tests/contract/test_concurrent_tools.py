@@ -6,9 +6,7 @@ import threading
 
 import pytest
 
-from actwarden import Gate
-
-from support import eventually, policy, value_of
+from support import eventually, value_of
 
 POOL = (
     "from concurrent.futures import ThreadPoolExecutor as P\n"
@@ -18,7 +16,20 @@ GATHER = "import asyncio\nawait asyncio.gather(*map(tool, range({0})))"
 WAIT = 30
 
 
-def test_a_pools_calls_run_side_by_side_with_the_callers_context(open_gate):
+@pytest.fixture(scope="module")
+def gate(open_gate):
+    return open_gate(
+        "budgets.action.tool_calls = 'unlimited'",
+        "tools.timeout = { 'slow*' = '200ms', slow_not = '1m', patient = '1m' }",
+    )
+
+
+@pytest.fixture(scope="module")
+def capped(open_gate):
+    return open_gate("tools.max_concurrent = 4")
+
+
+def test_a_pools_calls_run_side_by_side_with_the_callers_context(gate):
     user, barrier = contextvars.ContextVar("user"), threading.Barrier(6, timeout=WAIT)
     user.set("ada")
 
@@ -26,18 +37,18 @@ def test_a_pools_calls_run_side_by_side_with_the_callers_context(open_gate):
         barrier.wait()
         return n, user.get(), threading.get_ident()
 
-    answers = value_of(open_gate(tools=[tool]), POOL.format(6, 6))
+    answers = value_of(gate.session(tools=[tool]), POOL.format(6, 6))
     assert [each[:2] for each in answers] == [(n, "ada") for n in range(6)]
     assert [each[2] for each in answers].count(threading.get_ident()) == 1
 
 
-def test_a_call_with_none_beside_it_is_on_the_callers_thread_from_any_thread(open_gate):
-    gate = open_gate(tools={"tool": lambda _: threading.get_ident()})
-    assert value_of(gate, POOL.format(1, 3)) == [threading.get_ident()] * 3
+def test_a_call_with_none_beside_it_is_on_the_callers_thread_from_any_thread(gate):
+    session = gate.session(tools={"tool": lambda _: threading.get_ident()})
+    assert value_of(session, POOL.format(1, 3)) == [threading.get_ident()] * 3
 
 
 @pytest.mark.parametrize("under", ["run", "arun"])
-def test_gathered_calls_run_side_by_side_up_to_the_cap(open_gate, under):
+def test_gathered_calls_run_side_by_side_up_to_the_cap(capped, under):
     barrier, running, most = asyncio.Barrier(4), set(), []
 
     async def tool(n):
@@ -48,18 +59,18 @@ def test_gathered_calls_run_side_by_side_up_to_the_cap(open_gate, under):
         running.remove(n)
         return n
 
-    gate, code = open_gate("tools.max_concurrent = 4", tools=[tool]), GATHER.format(12)
-    result = gate.run(code) if under == "run" else asyncio.run(gate.arun(code))
+    session, code = capped.session(tools=[tool]), GATHER.format(12)
+    result = session.run(code) if under == "run" else asyncio.run(session.arun(code))
     assert (result.value, max(most)) == (list(range(12)), 4)
     assert [call.arguments["n"] for call in result.tool_calls] == list(range(12))
 
 
-def test_the_callers_loop_is_free_while_a_sync_tool_runs(open_gate):
+def test_the_callers_loop_is_free_while_a_sync_tool_runs(gate):
     entered, answered = threading.Event(), threading.Event()
-    gate = open_gate(tools={"tool": lambda: entered.set() or answered.wait(WAIT)})
+    session = gate.session(tools={"tool": lambda: entered.set() or answered.wait(WAIT)})
 
     async def main():
-        running = asyncio.create_task(gate.arun("tool()"))
+        running = asyncio.create_task(session.arun("tool()"))
         while not entered.is_set():
             await asyncio.sleep(0.001)
         answered.set()
@@ -68,7 +79,7 @@ def test_the_callers_loop_is_free_while_a_sync_tool_runs(open_gate):
     assert asyncio.run(main()).value is True
 
 
-def test_large_values_in_both_directions_at_once_do_not_deadlock(open_gate):
+def test_large_values_in_both_directions_at_once_do_not_deadlock(gate):
     async def echo(data):
         return data
 
@@ -78,10 +89,10 @@ def test_large_values_in_both_directions_at_once_do_not_deadlock(open_gate):
         calls = [echo(bytes(n)) if n % 2 else asyncio.to_thread(plain, bytes(n)) for n in sizes]
         [len(each) for each in await asyncio.gather(*calls)] == sizes
     """
-    assert value_of(open_gate(tools={"echo": echo, "plain": lambda data: data}), code)
+    assert value_of(gate.session(tools={"echo": echo, "plain": lambda data: data}), code)
 
 
-def test_a_tool_past_its_timeout_fails_in_the_action_and_the_session_goes_on(open_gate):
+def test_a_tool_past_its_timeout_fails_in_the_action_and_the_session_goes_on(gate):
     release, cancelled = threading.Event(), threading.Event()
 
     async def slow_async():
@@ -91,9 +102,7 @@ def test_a_tool_past_its_timeout_fails_in_the_action_and_the_session_goes_on(ope
             cancelled.set()
 
     tools = {"slow": lambda: release.wait(WAIT), "slow_async": slow_async, "slow_not": lambda: 1}
-    session = open_gate(
-        "tools.timeout = { 'slow*' = '200ms', slow_not = '1m' }", tools=tools
-    ).session()
+    session = gate.session(tools=tools)
     for call in ("slow()", "await slow_async()"):
         result = session.run(f"x = 1\n{call}")
         assert (result.status, result.error.type) == ("error", "TimeoutError")
@@ -121,11 +130,11 @@ def test_the_actions_own_timeout_cancels_the_hosts_tool(open_gate):
     assert value_of(session, "1") == 1
 
 
-def test_a_call_that_outlasts_its_action_is_waited_for_and_answered_in_the_next(open_gate):
+def test_a_call_that_outlasts_its_action_is_waited_for_and_answered_in_the_next(gate):
     async def tool():
         return await asyncio.sleep(0.1, 42)
 
-    session = open_gate(tools=[tool]).session()
+    session = gate.session(tools=[tool])
     started = session.run(
         "import asyncio\ntask = asyncio.create_task(tool())\nawait asyncio.sleep(0)"
     )
@@ -134,10 +143,8 @@ def test_a_call_that_outlasts_its_action_is_waited_for_and_answered_in_the_next(
     assert value_of(session, "await task, await tool()") == (42, 42)
 
 
-def test_a_thread_that_keeps_calling_neither_holds_up_an_action_nor_spoils_a_rollback(open_gate):
-    session = open_gate(
-        "budgets.action.tool_calls = 'unlimited'", tools={"tool": lambda n: n}
-    ).session()
+def test_a_thread_that_keeps_calling_neither_holds_up_an_action_nor_spoils_a_rollback(gate):
+    session = gate.session(tools={"tool": lambda n: n})
     code = "import threading\ndef spin():\n    while True: assert tool(1) == 1\n"
     value_of(
         session, code + "for _ in range(3): threading.Thread(target=spin, daemon=True).start()"
@@ -147,21 +154,21 @@ def test_a_thread_that_keeps_calling_neither_holds_up_an_action_nor_spoils_a_rol
     assert value_of(session, "tool(7)") == 7
 
 
-def test_calls_under_way_are_given_up_when_the_action_is_stopped(open_gate):
+def test_calls_under_way_are_given_up_when_the_action_is_stopped(gate):
     started, release = [], threading.Event()
-    tools = {"tool": lambda n: started.append(n) or release.wait(WAIT)}
-    session = open_gate("tools.timeout.tool = '1m'", tools=tools).session()
+    tools = {"patient": lambda n: started.append(n) or release.wait(WAIT)}
+    session = gate.session(tools=tools)
     closer = threading.Thread(
         target=lambda: eventually(lambda: len(started) == 3) and session.close()
     )
     closer.start()
-    result = session.run(POOL.format(3, 3))
+    result = session.run("tool = patient\n" + POOL.format(3, 3))
     release.set()
     closer.join()
     assert [call.outcome for call in result.tool_calls] == ["cancelled"] * 3
 
 
-def test_sub_agents_can_run_side_by_side_through_threads_and_loops():
+def test_sub_agents_can_run_side_by_side_through_threads_and_loops(open_gate):
     async def leaf(n):
         return n
 
@@ -171,5 +178,5 @@ def test_sub_agents_can_run_side_by_side_through_threads_and_loops():
     async def tool(n):
         return gate.run(f"middle({n})").value
 
-    with Gate(policy("tools.timeout.middle = '1m'"), tools=[leaf, middle, tool]) as gate:
-        assert value_of(gate, GATHER.format(3)) == [0, 1, 2]
+    gate = open_gate("tools.timeout.middle = '1m'", tools=[leaf, middle, tool])
+    assert value_of(gate, GATHER.format(3)) == [0, 1, 2]
