@@ -1,68 +1,55 @@
 """The static check: source and a policy in, a verdict out."""
 
+import os
+import sys
+import weakref
 from collections.abc import Collection
-from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from dataclasses import replace
+from functools import partial
 
 from actwarden._util.text import lines_of, one_line
+from actwarden.actions.check_processes import HELPERS, CannotStart, HelperFailed
+from actwarden.actions.checked import Checked as Checked
+from actwarden.actions.checked import Entry, Uses, decode, encode
 from actwarden.analyzers import (
     Bindings,
-    Meaning,
     Site,
     SourceRejected,
     analyze,
     clean,
+    is_quick,
     locate,
     on_roomy_stack,
 )
 from actwarden.findings import Effect, Finding, Origin, Verdict
 from actwarden.policy import Policy
-from actwarden.policy.config.schema import Rule
+from actwarden.policy.config.schema import Rule, Settings
 from actwarden.policy.decide.static import CheckFailed, Placed, StaticJudge
 from actwarden.policy.decide.violations import ExceptionFilter, Violation
 from actwarden.rules import unconfined
 from actwarden.rules.modules_within import module_behind
 
 _SIMPLIFY = "Write the action more simply, or as several smaller ones."
-
-
-class Uses(NamedTuple):
-    """What an action names. It holds no tree, as freeing a deep one takes a roomy stack."""
-
-    imports: tuple[tuple[str, str | None], ...]
-    references: tuple[tuple[tuple[Meaning, ...], bool], ...]
-    """What each may mean, and whether it is called."""
-
-
-@dataclass(frozen=True, slots=True)
-class Checked:
-    """A verdict, with the exact text that it is about."""
-
-    verdict: Verdict
-    source: str = ""
-    empty: bool = False
-    bindings_if_completed: Bindings = field(default_factory=Bindings)
-    bindings_if_interrupted: Bindings = field(default_factory=Bindings)
-    uses: Uses | None = None
-    """None if it could not be analysed."""
-    leaves_imports_to_worker: bool = False
-    """Whether it was allowed on the understanding that the worker refuses an import."""
-
-    def bindings(self, *, completed: bool) -> Bindings:
-        """What the session's names may mean once this has run."""
-        return self.bindings_if_completed if completed else self.bindings_if_interrupted
+_SHORTEN = "Send the action as several short ones, which need no helper process."
 
 
 class Checker:
-    """With a worker, an import whose failure the action catches is left for that to refuse."""
+    """Judges sources against one policy: in this process if that is quick, or else in a helper.
+
+    With a worker, an import whose failure the action catches is left for that to refuse.
+    """
 
     def __init__(
-        self, policy: Policy, exception_filter: ExceptionFilter, *, has_worker: bool = True
+        self, policy: Settings, exception_filter: ExceptionFilter, *, has_worker: bool = True
     ) -> None:
         self.judge = StaticJudge(policy, exception_filter)
         self._exception_filter = exception_filter
         self._enforcing = policy.mode == "enforce"
         self._has_worker = has_worker
+        self._policy = policy
+        # As it is now, when the policy's own checks have just been found on it.
+        self._path = _import_path()
+        self._finalizer: object = None
 
     def check(
         self, code: str, bindings: Bindings, tools: Collection[str], called: Collection[str] = ()
@@ -73,6 +60,73 @@ class Checker:
             source = clean(code)
         except SourceRejected as rejected:
             return Checked(Verdict((rejected.finding,)))
+        if is_quick(source):
+            return self._check_here(code, source, bindings, tools, called)
+        return self._check_in_helper(code, source, bindings, tools, called)
+
+    def close(self) -> None:
+        """End the idle helpers, if this has used any. A later check starts another."""
+        if self._finalizer is not None:
+            HELPERS.stop_idle()
+
+    def _check_in_helper(
+        self,
+        code: str,
+        source: str,
+        bindings: Bindings,
+        tools: Collection[str],
+        called: Collection[str],
+    ) -> Checked:
+        self._finalizer = self._finalizer or weakref.finalize(self, HELPERS.stop_idle)
+        # Plain settings and names, since a helper cannot import the application's own classes.
+        settings = {key: getattr(self._policy, key) for key in Settings.model_fields}
+        work = partial(
+            self._answer,
+            Settings.model_construct(**settings),
+            self._has_worker,
+            (sys.getrecursionlimit(), sys.get_int_max_str_digits()),
+            (code, source, bindings, frozenset(tools), frozenset(called)),
+        )
+        try:
+            checked, entries = decode(HELPERS.call(work, self._path), source)
+        except HelperFailed as error:
+            hint = _SHORTEN if isinstance(error, CannotStart) else _SIMPLIFY
+            return Checked(Verdict((_failure(str(error), hint),)), source)
+        except Exception as error:
+            return Checked(Verdict((_unexpected(error),)), source)
+        for entry in entries:
+            self._exception_filter.note(*entry)
+        return checked
+
+    @staticmethod
+    def _answer(
+        policy: Settings,
+        has_worker: bool,
+        limits: tuple[int, int],
+        question: tuple[str, str, Bindings, Collection[str], Collection[str]],
+    ) -> bytes:
+        """Runs in a helper."""
+        # What the parsers accept depends on these.
+        sys.setrecursionlimit(limits[0])
+        sys.set_int_max_str_digits(limits[1])
+        entries: dict[Entry, None] = {}
+        exception_filter = ExceptionFilter(policy)
+        exception_filter.witness = lambda key, item: entries.setdefault((key, item))
+        try:
+            checker = Checker(policy, exception_filter, has_worker=has_worker)
+        except ValueError as error:
+            finding = _failure(f"could not be set up in its helper process: {error}", _SHORTEN)
+            return encode(Checked(Verdict((finding,))), ())
+        return encode(checker._check_here(*question), entries)
+
+    def _check_here(
+        self,
+        code: str,
+        source: str,
+        bindings: Bindings,
+        tools: Collection[str],
+        called: Collection[str],
+    ) -> Checked:
         checked = on_roomy_stack(
             lambda: self._fail_closed(source, bindings, tools, called), len(source)
         )
@@ -93,23 +147,17 @@ class Checker:
             findings = self._findings(self.judge.violations(facts, bindings, tools, called))
             after = facts.bindings_if_completed, facts.bindings_if_interrupted
             uses = Uses(
-                tuple((each.module, each.member) for each in facts.imports),
-                tuple((each.meanings, each.called) for each in facts.references),
+                tuple(dict.fromkeys((each.module, each.member) for each in facts.imports)),
+                tuple(dict.fromkeys((each.meanings, each.called) for each in facts.references)),
             )
             left = any(each.fails for each in facts.imports)
             return Checked(Verdict(findings), source, not facts.syntax.body, *after, uses, left)
         except SourceRejected as rejected:
             finding = rejected.finding
+        except CheckFailed as error:
+            finding = _failure(str(error), None)
         except BaseException as error:  # A panic in libcst's Rust is not an Exception.
-            cause = (
-                "" if isinstance(error, CheckFailed) else f"failed with {type(error).__name__}: "
-            )
-            finding = Finding(
-                rule="analyzer",
-                origin=Origin.STATIC,
-                message=one_line(f"The check {cause}{error}"),
-                hint=None if isinstance(error, CheckFailed) else _SIMPLIFY,
-            )
+            finding = _unexpected(error)
         return Checked(Verdict((finding,)), source)
 
     def _findings(self, placed: list[Placed]) -> tuple[Finding, ...]:
@@ -144,6 +192,23 @@ def wrapping_checker(policy: Policy, *, confined: bool) -> Checker:
 def require_text(code: object) -> None:
     if not isinstance(code, str):
         raise TypeError(f"An action must be a str, not {type(code).__name__}.")
+
+
+def _import_path() -> tuple[str, ...]:
+    entries = [each for each in sys.path if isinstance(each, str)]
+    try:
+        return tuple(map(os.path.abspath, entries))
+    except OSError:  # The current folder has been removed.
+        return tuple(filter(os.path.isabs, entries))
+
+
+def _failure(what: str, hint: str | None) -> Finding:
+    message = one_line(f"The check {what}")
+    return Finding(rule="analyzer", origin=Origin.STATIC, message=message, hint=hint)
+
+
+def _unexpected(error: BaseException) -> Finding:
+    return _failure(f"failed with {type(error).__name__}: {error}", _SIMPLIFY)
 
 
 def _in_given_columns(verdict: Verdict, source: str, code: str) -> Verdict:

@@ -2,6 +2,7 @@
 
 from actwarden.analyzers.analysis import Facts, analyze
 from actwarden.analyzers.code import Code
+from actwarden.analyzers.cost import is_quick
 from actwarden.analyzers.facts import Bindings, Import, Meaning, Reference, Root, Site, WayOut
 from actwarden.analyzers.positions import locate
 from actwarden.analyzers.roomy_stack import on_roomy_stack
@@ -20,6 +21,7 @@ __all__ = [
     "WayOut",
     "analyze",
     "clean",
+    "is_quick",
     "locate",
     "on_roomy_stack",
 ]

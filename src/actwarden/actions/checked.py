@@ -1,0 +1,113 @@
+"""The outcome of a static check, and the form in which a helper process sends it."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from functools import cache
+from typing import NamedTuple
+
+import msgspec
+from msgspec import Raw, msgpack
+
+from actwarden.analyzers import Bindings, Meaning
+from actwarden.analyzers.facts import Meanings
+from actwarden.findings import Finding, Verdict
+
+Entry = tuple[str, str]
+"""The key and the item of a policy entry that took part in a decision."""
+
+
+class Uses(NamedTuple):
+    """What an action names, each once. It holds no tree: freeing one takes a roomy stack."""
+
+    imports: tuple[tuple[str, str | None], ...]
+    references: tuple[tuple[tuple[Meaning, ...], bool], ...]
+    """What each may mean, and whether it is called."""
+
+
+@dataclass(frozen=True, slots=True)
+class Checked:
+    """A verdict, with the exact text that it is about."""
+
+    verdict: Verdict
+    source: str = ""
+    empty: bool = False
+    bindings_if_completed: Bindings = field(default_factory=Bindings)
+    bindings_if_interrupted: Bindings = field(default_factory=Bindings)
+    uses: Uses | None = None
+    """None if it could not be analysed."""
+    leaves_imports_to_worker: bool = False
+    """Whether it was allowed on the understanding that the worker refuses an import."""
+
+    def bindings(self, *, completed: bool) -> Bindings:
+        """What the session's names may mean once this has run."""
+        return self.bindings_if_completed if completed else self.bindings_if_interrupted
+
+
+# `Raw` parts are decoded one at a time, so that other threads can run in between.
+class _Bindings(msgspec.Struct):
+    names: dict[str, Raw]
+    star_imports: frozenset[str]
+
+
+class _Answer(msgspec.Struct):
+    findings: list[Raw]
+    empty: bool
+    if_completed: _Bindings
+    if_interrupted: _Bindings
+    uses: tuple[list[Raw], list[Raw]] | None
+    leaves_imports_to_worker: bool
+    entries: list[Entry]
+
+
+_FINDING = msgpack.Decoder(Finding)
+_MEANINGS = msgpack.Decoder(Meanings)
+_IMPORT = msgpack.Decoder(tuple[str, str | None])
+_REFERENCE = msgpack.Decoder(tuple[tuple[Meaning, ...], bool])
+
+
+def encode(checked: Checked, entries: Iterable[Entry]) -> bytes:
+    def parts(items: Iterable[object]) -> list[Raw]:
+        return [Raw(msgpack.encode(each)) for each in items]
+
+    def bindings(given: Bindings) -> _Bindings:
+        names = dict(zip(given.names, parts(given.names.values()), strict=True))
+        return _Bindings(names, given.star_imports)
+
+    uses = checked.uses
+    answer = _Answer(
+        parts(checked.verdict.findings),
+        checked.empty,
+        bindings(checked.bindings_if_completed),
+        bindings(checked.bindings_if_interrupted),
+        None if uses is None else (parts(uses.imports), parts(uses.references)),
+        checked.leaves_imports_to_worker,
+        [*entries],
+    )
+    return msgpack.encode(answer)
+
+
+def decode(data: bytes, source: str) -> tuple[Checked, list[Entry]]:
+    """Raises `msgspec.DecodeError`. The text that will run is the host's, never the helper's."""
+    answer = msgpack.decode(data, type=_Answer)
+    meanings = cache(_MEANINGS.decode)  # Most names mean the same, and can share one set.
+
+    def bindings(sent: _Bindings) -> Bindings:
+        names = {name: meanings(bytes(part)) for name, part in sent.names.items()}
+        return Bindings(names, sent.star_imports)
+
+    uses = None
+    if answer.uses is not None:
+        uses = Uses(
+            tuple(_IMPORT.decode(each) for each in answer.uses[0]),
+            tuple(_REFERENCE.decode(each) for each in answer.uses[1]),
+        )
+    checked = Checked(
+        Verdict(tuple(_FINDING.decode(each) for each in answer.findings)),
+        source,
+        answer.empty,
+        bindings(answer.if_completed),
+        bindings(answer.if_interrupted),
+        uses,
+        answer.leaves_imports_to_worker,
+    )
+    return checked, answer.entries
