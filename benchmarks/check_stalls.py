@@ -15,6 +15,7 @@ import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from itertools import pairwise
 
 from actwarden import Gate, Verdict
 from actwarden.analyzers import is_quick
@@ -91,16 +92,13 @@ def watched(gate: Gate, source: str) -> tuple[Verdict, float, float]:
 
     A wait counts only as far as this process used a CPU, which leaves out other programs' load.
     """
-    done, longest = threading.Event(), 0.0
+    done, stamps = threading.Event(), [(time.perf_counter(), time.process_time())]
 
     def watch() -> None:
-        nonlocal longest
-        while not done.is_set():
-            before, used = time.perf_counter(), time.process_time()
-            time.sleep(0.001)
-            longest = max(longest, min(time.perf_counter() - before, time.process_time() - used))
+        while not done.wait(0.001):
+            stamps.append((time.perf_counter(), time.process_time()))
+        stamps.append((time.perf_counter(), time.process_time()))
 
-    gc.collect()
     watcher = threading.Thread(target=watch)
     watcher.start()
     started = time.perf_counter()
@@ -108,15 +106,16 @@ def watched(gate: Gate, source: str) -> tuple[Verdict, float, float]:
     seconds = time.perf_counter() - started
     done.set()
     watcher.join()
-    return verdict, seconds, longest
+    return verdict, seconds, max(min(b[0] - a[0], b[1] - a[1]) for a, b in pairwise(stamps))
 
 
 def report(gate: Gate, name: str, source: str, repeats: int) -> bool:
-    """The best of the repeats, as other programs can only lengthen a pause."""
+    """Prints the run with the longest pause."""
+    gc.collect()
     before = os.times().children_user + os.times().children_system
     runs = [watched(gate, source) for _ in range(repeats)]
     helper = os.times().children_user + os.times().children_system - before
-    verdict, seconds, pause = min(runs, key=lambda run: run[2])
+    verdict, seconds, pause = max(runs, key=lambda run: run[2])
     rule = verdict.findings[0].rule if verdict.findings else "allowed"
     print(
         f"{name:16}{len(source):8,} characters  check {seconds:7.2f} s  "
@@ -151,9 +150,10 @@ def main() -> int:
     chosen = {name: every[name] for name in options.shapes or every}
     met = []
     with Gate() as gate:
+        gate.check("eval('é')")  # Loads what a first check needs.
         if options.only in (None, "quick"):
             print("The largest that is checked in the process")
-            met += [report(gate, n, largest(shape, is_quick), 3) for n, shape in chosen.items()]
+            met += [report(gate, n, largest(shape, is_quick), 2) for n, shape in chosen.items()]
         if options.only in (None, "largest"):
             print("At the size limit, in a helper")
             for name in filter(SHAPES.__contains__, chosen):

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from functools import cache
 from typing import NamedTuple
 
 import msgspec
@@ -43,17 +42,20 @@ class Checked:
         return self.bindings_if_completed if completed else self.bindings_if_interrupted
 
 
-# `Raw` parts are decoded one at a time, so that other threads can run in between.
 class _Bindings(msgspec.Struct):
-    names: dict[str, Raw]
+    names: dict[str, int]
+    """Each is a place in the answer's `meanings`, which many names share."""
     star_imports: frozenset[str]
 
 
 class _Answer(msgspec.Struct):
+    """`Raw` parts are decoded one at a time, so that other threads can run in between."""
+
     findings: list[Raw]
     empty: bool
     if_completed: _Bindings
     if_interrupted: _Bindings
+    meanings: list[Raw]
     uses: tuple[list[Raw], list[Raw]] | None
     leaves_imports_to_worker: bool
     entries: list[Entry]
@@ -66,11 +68,13 @@ _REFERENCE = msgpack.Decoder(tuple[tuple[Meaning, ...], bool])
 
 
 def encode(checked: Checked, entries: Iterable[Entry]) -> bytes:
+    places: dict[Meanings, int] = {}
+
     def parts(items: Iterable[object]) -> list[Raw]:
         return [Raw(msgpack.encode(each)) for each in items]
 
     def bindings(given: Bindings) -> _Bindings:
-        names = dict(zip(given.names, parts(given.names.values()), strict=True))
+        names = {name: places.setdefault(each, len(places)) for name, each in given.names.items()}
         return _Bindings(names, given.star_imports)
 
     uses = checked.uses
@@ -79,6 +83,7 @@ def encode(checked: Checked, entries: Iterable[Entry]) -> bytes:
         checked.empty,
         bindings(checked.bindings_if_completed),
         bindings(checked.bindings_if_interrupted),
+        parts(places),
         None if uses is None else (parts(uses.imports), parts(uses.references)),
         checked.leaves_imports_to_worker,
         [*entries],
@@ -87,12 +92,12 @@ def encode(checked: Checked, entries: Iterable[Entry]) -> bytes:
 
 
 def decode(data: bytes, source: str) -> tuple[Checked, list[Entry]]:
-    """Raises `msgspec.DecodeError`. The text that will run is the host's, never the helper's."""
+    """Raises if `data` has another form. The text that will run never comes from a helper."""
     answer = msgpack.decode(data, type=_Answer)
-    meanings = cache(_MEANINGS.decode)  # Most names mean the same, and can share one set.
+    meanings = [_MEANINGS.decode(each) for each in answer.meanings]
 
     def bindings(sent: _Bindings) -> Bindings:
-        names = {name: meanings(bytes(part)) for name, part in sent.names.items()}
+        names = {name: meanings[place] for name, place in sent.names.items()}
         return Bindings(names, sent.star_imports)
 
     uses = None
