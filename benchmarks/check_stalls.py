@@ -151,6 +151,8 @@ def main() -> int:
     met = []
     with Gate() as gate:
         gate.check("eval('é')")  # Loads what a first check needs.
+        # Leaves out the collector's visit to all loaded modules, which any code can set off.
+        gc.freeze()
         if options.only in (None, "quick"):
             print("The largest that is checked in the process")
             met += [report(gate, n, largest(shape, is_quick), 2) for n, shape in chosen.items()]

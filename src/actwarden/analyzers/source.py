@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from actwarden._util import forking
-from actwarden._util.text import lines_of, one_line
+from actwarden._util.text import one_line
 from actwarden.findings import Finding, Origin
 
 MAX_SOURCE_BYTES = 256 * 2**10
@@ -19,7 +19,7 @@ MAX_NESTING = 500
 _FILENAME = "<action>"
 _RETRIES = 3
 _building_tree = forking.Lock()
-_FIRST_CODE_LINE = re.compile(r"^([ \t]*)[^\s#]", re.MULTILINE)
+_CODE_LINE = re.compile(r"([ \t]*+)[^\s#]")
 _INSTALL = re.compile(
     r"[!%]?\s*(?:(?:python3?\s+-m|uv)\s+)?(?:pip3?|conda|apt(?:-get)?)\s+install\b"
 )
@@ -46,15 +46,18 @@ def clean(code: str) -> str:
             f"The action is over the size limit of {MAX_SOURCE_BYTES // 2**10} KiB.",
             "Split it into several actions; variables last from one to the next.",
         )
-    code = "\n".join(lines_of(code))
-    first = _FIRST_CODE_LINE.search(code)
-    if first is None or not (indent := first[1]):
-        return code
+    # No regex runs over the whole text, as that would hold the GIL for long on many lines.
+    code = code.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
     lines = code.split("\n")
+    starts = ((index, _CODE_LINE.match(line)) for index, line in enumerate(lines))
+    first, indent = next(((index, start[1]) for index, start in starts if start), (0, ""))
+    if not indent:
+        return code
     if all(line.startswith(indent) or line.lstrip()[:1] in ("", "#") for line in lines):
         return "\n".join(line.removeprefix(indent) for line in lines)
     # Models often leave a space after an opening tag, which indents the first line alone.
-    return code[: first.start()] + code[first.end(1) :]
+    lines[first] = lines[first].removeprefix(indent)
+    return "\n".join(lines)
 
 
 def parse(source: str) -> ast.Module:
