@@ -118,8 +118,10 @@ class Binding:
         if not self._wrappers:
             return (args, kwargs), lambda name: name in kwargs or self._has_true_default(name)
         touched = self._shifted.union(*(each.touches for each in self._wrappers))
-        # What is left out, a wrapper may fill in.
-        return (args, kwargs), ({*kwargs, *self._closed} - touched).__contains__
+        sure = {*kwargs, *self._closed}
+        if not args and not any(each.may_fill for each in self._wrappers):
+            sure |= {name for name in self._named if name not in bound.arguments}
+        return (args, kwargs), (sure - touched).__contains__
 
     def _has_true_default(self, name: str) -> bool:
         real = self._declared.parameters.get(name) if self._declared else None

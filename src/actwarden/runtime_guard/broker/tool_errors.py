@@ -4,6 +4,7 @@ import builtins
 import contextlib
 import datetime
 import decimal
+import enum
 import functools
 import inspect
 import os
@@ -17,7 +18,9 @@ from pathlib import PurePath
 from typing import Any
 
 from actwarden._util.text import clip
+from actwarden.policy.matching import numeric
 from actwarden.runtime_guard.wire import messages, values
+from actwarden.runtime_guard.wire.kinds import records
 
 _LONGEST_MESSAGE = 8192
 _MAX_MEMBERS = 50
@@ -31,14 +34,14 @@ _TRANSPARENT = (type(None), bool, int, float, str, bytes, datetime.date, decimal
 
 
 def describe(
-    error: BaseException, arguments: Sequence[object] = (), fixed: Iterable[object] = ()
+    error: BaseException, arguments: Sequence[object] = (), fixed: Collection[object] = ()
 ) -> messages.ToolError:
     """`arguments` are those of the call: a path among them is no secret to the action.
 
     `fixed` are the values that the application bound, which are taken out of the message.
     """
     given = {str(each) for each in arguments if isinstance(each, str | PurePath)}
-    hidden = _any_of(islice(_texts_in([*fixed]), _MAX_HIDDEN))
+    hidden = functools.cache(functools.partial(_quotations_of, fixed))
     room = iter(range(_MAX_ERRORS))
 
     def described(error: BaseException, depth: int) -> messages.ToolError:
@@ -48,7 +51,7 @@ def describe(
             more = zip(error.exceptions[1:_MAX_MEMBERS], room, strict=False)
             members = [error.exceptions[0], *(each for each, _ in more)]
         try:
-            message, masks = hidden.subn("...", _message(error, given))
+            message, masks = hidden().subn("...", _message(error, given))
             own = _own_arguments(error) if len(message) <= _LONGEST_MESSAGE and not masks else None
         except Exception:
             message, own = "", None
@@ -124,16 +127,28 @@ def _is_transparent(value: Any) -> bool:
     return type(value) in _TRANSPARENT
 
 
+def _quotations_of(fixed: Iterable[object]) -> re.Pattern[str]:
+    """Each value has its own room, so that a large one cannot crowd out a credential."""
+    return _any_of(text for each in fixed for text in islice(_texts_in(each), _MAX_HIDDEN))
+
+
 def _texts_in(value: object, depth: int = 0) -> Iterator[str]:
     """How a message might quote the value or its parts. A very short text would match by chance."""
+    if records.is_record_class(type(value)) and not isinstance(value, tuple | enum.Enum):
+        public, private = records.fields_of(value)
+        value = public | private
     if isinstance(value, dict | list | tuple | set | frozenset) and depth < _MAX_HIDDEN_DEPTH:
         for each in [*islice(value.values() if isinstance(value, dict) else value, _MAX_HIDDEN)]:
             yield from _texts_in(each, depth + 1)
     elif isinstance(value, str | bytes) and 3 <= len(value) <= _LONGEST_MESSAGE:
         text = os.fsdecode(value)
-        yield from (text, repr(text)[1:-1])
-    elif isinstance(value, PurePath | uuid.UUID) or (type(value) is int and 999 < value < 2**128):
-        yield str(value)
+        yield from {text, repr(text)[1:-1], repr(value[:]).removeprefix("b")[1:-1]}
+    elif isinstance(value, PurePath | uuid.UUID | datetime.date) or _is_long_number(value):
+        yield from (str(value), repr(value))
+
+
+def _is_long_number(value: Any) -> bool:
+    return numeric.is_number(value) and (1000 <= value < 2**128 or -(2**128) < value <= -1000)
 
 
 def _any_of(texts: Iterable[str]) -> re.Pattern[str]:

@@ -20,7 +20,9 @@ _PACKING = re.compile(
     "PUSH_NULL|PRECALL|EXTENDED_ARG|NOP|BUILD_(LIST|MAP)|LIST_(EXTEND|APPEND|TO_TUPLE)|DICT_MERGE"
     "|CALL_INTRINSIC_1"
 )
-_CHANGES_A_DICT = r"(\.(pop|popitem|update|setdefault|clear)|\S+ (STORE|DELETE)_SUBSCR)"
+_CHANGES_A_DICT = (
+    r"(\.(pop|popitem|update|setdefault|clear)|\S+( \.\S+| CALL)* (STORE|DELETE)_SUBSCR)"
+)
 
 
 class Wrapper(NamedTuple):
@@ -30,11 +32,17 @@ class Wrapper(NamedTuple):
     """What its own code takes."""
     touches: frozenset[str]
     """The parameters that it may set or move, even if they are given by name."""
+    may_fill: bool = True
+    """Whether it may set one that is left out. If not, it can only shift positions."""
 
 
 def changing_wrapper(wrapper: Any, inner: inspect.Signature) -> Wrapper | None:
     """None if `wrapper.__wrapped__`, whose signature is `inner`, gets just what `wrapper` does."""
     if isinstance(wrapper, _CACHE | staticmethod):
+        return None
+    # pydantic's `validate_call` moves no value, unless `**kwargs` lets an alias in.
+    is_validated = getattr(wrapper, "__dict__", {}).get("raw_function") is wrapper.__wrapped__
+    if is_validated and all(p.kind is not p.VAR_KEYWORD for p in inner.parameters.values()):
         return None
     function = wrapper if type(wrapper) is types.FunctionType else type(wrapper).__call__
     if not isinstance(function, types.FunctionType):
@@ -51,7 +59,8 @@ def changing_wrapper(wrapper: Any, inner: inspect.Signature) -> Wrapper | None:
     callees = [re.escape(name) for name, each in held.items() if each is wrapper.__wrapped__]
     # An attribute of the wrapped function, such as its name, is no call of it.
     use = rf" (?:{'|'.join(callees) or '(?!)'}) (?!\.)(?=(.*?) ?\bCALL|)"
-    calls = [each.split() for each in re.findall(use, steps)]
+    uses = [each.split() for each in re.findall(use, steps)]
+    calls = [[word for word in each if not word.isdigit()] for each in uses]
     changed = {
         p.name
         for p in parameters
@@ -60,7 +69,12 @@ def changing_wrapper(wrapper: Any, inner: inspect.Signature) -> Wrapper | None:
     names = [each.name for each in parameters]
     moved = {p.name for p in parameters if not _keeps_place(p, calls, inner)} | changed
     if calls and not moved and all(call == names for call in calls):
-        return None
+        # Other code that gets the arguments, as in `run(function, *args)`, may add one in front.
+        is_starred = any(p.kind in (p.VAR_POSITIONAL, p.VAR_KEYWORD) for p in parameters)
+        is_direct = steps.count(" CALL_FUNCTION_EX ") == len(calls) * is_starred and all(
+            int(word) == place for each in uses for place, word in enumerate(each) if word.isdigit()
+        )
+        return None if is_direct else Wrapper(inspect.Signature(parameters), frozenset(), False)
     mentioned = _texts([*_constants(function.__code__), *held.values()])
     named = {p.name for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)}
     return Wrapper(inspect.Signature(parameters), frozenset({*mentioned, *(moved & named)}))
@@ -87,7 +101,10 @@ def _keeps_place(own: inspect.Parameter, calls: list[list[str]], inner: inspect.
 
 @functools.lru_cache(256)
 def _steps(code: types.CodeType) -> str:
-    """Its instructions as words: `x` reads a variable, `=x` sets one, and `.x` is an attribute."""
+    """Its instructions as words: `x` reads a variable, `=x` sets one, and `.x` is an attribute.
+
+    A number says how many arguments a call has just put before its `*args`.
+    """
     words = []
     for step in dis.get_instructions(code):
         operation = step.opname
@@ -103,6 +120,8 @@ def _steps(code: types.CodeType) -> str:
             words += [f"={name}" for name in names]
         elif operation in ("LOAD_ATTR", "LOAD_METHOD"):
             words.append(f".{step.argval}")
+        elif operation == "BUILD_LIST" and step.arg:
+            words.append(str(step.arg))
         elif not _PACKING.fullmatch(operation):
             words.append(operation)
     inner = (_steps(each) for each in code.co_consts if isinstance(each, types.CodeType))
