@@ -3,13 +3,16 @@
 They are looked for in the raw tables, so that they are reported along with all others.
 """
 
+import contextlib
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 from actwarden._util.text import did_you_mean, one_line
 from actwarden.policy.config import catalog
+from actwarden.policy.matching import addresses
 from actwarden.rules.check import ID
 from actwarden.rules.checks import DEFAULT_EFFECTS
+from actwarden.rules.patterns import is_pattern
 
 _Tables = Sequence[tuple[str, dict[str, Any]]]
 
@@ -33,9 +36,20 @@ def problems(tables: _Tables, incomplete: bool) -> Iterator[str]:
         yield from (one_line(f"{place}{problem}", 1000) for problem in found)
         defined.setdefault(str(rule.get("id")), place)
     known = [*_LIFTABLE, *checks, *defined]
+    on_network = [rule.get("id") for _, rule in _listed(tables, "rules") if "network" in rule]
     for place, waiver in () if incomplete else _listed(tables, "exceptions"):
         if isinstance(lifted := waiver.get("rule"), str) and lifted not in known:
             yield one_line(f"{place}.rule: {lifted!r} {_why_not_liftable(lifted, known)}", 1000)
+        elif _is_only_a_host(name := waiver.get("name")) and lifted not in on_network:
+            problem = f"{name!r} is not a dotted name, and only a network rule takes a host"
+            yield one_line(f"{place}.name: {problem}", 1000)
+
+
+def _is_only_a_host(name: object) -> bool:
+    if isinstance(name, str) and not is_pattern(name):
+        with contextlib.suppress(ValueError):
+            return bool(addresses.host_pattern(name))
+    return False
 
 
 def _why_not_liftable(rule: str, known: Sequence[str]) -> str:

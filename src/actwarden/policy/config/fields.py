@@ -1,5 +1,6 @@
 """The kinds of value that a policy's keys take."""
 
+import contextlib
 import re
 import unicodedata
 from collections.abc import Callable, Iterator, Mapping
@@ -108,6 +109,14 @@ def _call_pattern(text: str) -> str:
     return _name_pattern(text).removeprefix("builtins.")
 
 
+def _excepted_name(text: str) -> str:
+    """Which of the two it must be depends on its rule, which may be in another file."""
+    if not is_pattern(text):
+        with contextlib.suppress(ValueError):
+            return addresses.host_pattern(text)
+    return _call_pattern(text)
+
+
 def _tool_pattern(text: str) -> str:
     if "." in text or not is_pattern(text):
         raise ValueError(f'{text!r} is not the name of a tool, such as "search" or "send_*"')
@@ -190,6 +199,7 @@ Text = Annotated[StrictStr, AfterValidator(_filled)]
 ModuleName = Annotated[StrictStr, AfterValidator(_module_name)]
 ModulePattern = Annotated[StrictStr, AfterValidator(_name_pattern)]
 CallPattern = Annotated[StrictStr, AfterValidator(_call_pattern)]
+ExceptedName = Annotated[StrictStr, AfterValidator(_excepted_name)]
 ToolPattern = Annotated[StrictStr, AfterValidator(_tool_pattern)]
 ArgumentPattern = Annotated[StrictStr, AfterValidator(_argument_pattern)]
 Destination = Annotated[StrictStr, AfterValidator(_destination)]

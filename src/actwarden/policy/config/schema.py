@@ -146,7 +146,9 @@ def _day(value: object) -> datetime.date:
 
 class Waiver(Section):
     rule: Text = _key(..., "The rule to lift, as findings name it.")
-    name: CallPattern | None = _key(None, "The module, callable or tool. Without it: all.")
+    name: fields.ExceptedName | None = _key(
+        None, "The module, callable, tool or host. Without it: all."
+    )
     reason: Text = _key(..., "Why this is acceptable.")
     expires: Annotated[datetime.date, BeforeValidator(_day)] | None = _key(
         None, "The last day on which it holds."

@@ -46,7 +46,11 @@ class ExceptionFilter:
         self.witness: Witness | None = None
         self._own_rules = {rule.id for rule in policy.rules}
         self._named_checks = set(policy.checks)
-        self._waivers = [(each, NamePatterns([each.name or "*"])) for each in policy.exceptions]
+        on_network = {rule.id for rule in policy.rules if rule.network}
+        self._waivers = [
+            (each, _test_of(each.name or "*", each.rule in on_network))
+            for each in policy.exceptions
+        ]
 
     def note(self, key: str, item: str = "") -> None:
         if self.witness is not None:
@@ -63,7 +67,7 @@ class ExceptionFilter:
     def standing(self, violations: Iterable[Violation]) -> Iterator[Violation]:
         for violation in violations:
             self.note("checks" if violation.rule in self._named_checks else "rules", violation.rule)
-            waivers = [each for each, names in self._waivers if _covers(each, names, violation)]
+            waivers = [each for each, test in self._waivers if _covers(each, test, violation)]
             today = datetime.date.today()
             valid = [each for each in waivers if (each.expires or today) >= today]
             for waiver in valid:
@@ -104,6 +108,12 @@ def is_due(rule: Rule, called: Collection[str]) -> bool:
     return not rule.after or any(map(NamePatterns(rule.after).match, called))
 
 
-def _covers(waiver: Waiver, names: NamePatterns, violation: Violation) -> bool:
+def _test_of(pattern: str, is_host: bool) -> Callable[[str], object]:
+    """A host must match whole: `example.com.evil.org` is not below `example.com`."""
+    names = NamePatterns([pattern])
+    return names.regex.fullmatch if is_host else names.match
+
+
+def _covers(waiver: Waiver, test: Callable[[str], object], violation: Violation) -> bool:
     concerned = filter(None, (violation.name, violation.subject))
-    return waiver.rule == violation.rule and (not waiver.name or any(map(names.match, concerned)))
+    return waiver.rule == violation.rule and (not waiver.name or any(map(test, concerned)))
