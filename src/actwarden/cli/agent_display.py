@@ -2,6 +2,7 @@
 
 import dataclasses
 
+from actwarden._util.jsonable import reprs
 from actwarden._util.text import one_line
 from actwarden.agent import Agent, Reply, Step
 from actwarden.cli.terminal import Format, complain, say, say_json
@@ -34,9 +35,14 @@ def show_answer(agent: Agent, ending: str, answer: object, output: Format) -> No
         say_json({"ending": ending, "answer": answer, "turns": agent.turns, "tokens": tokens})
     elif answer is not None:
         try:
-            say(str(answer))
-        except ValueError:  # An integer with too many digits.
+            # `str` would open what is behind a handle, and take long over some small values.
+            text = str(answer) if type(answer) is int or reprs.can_show(answer) else None
+        except Exception:  # An integer with too many digits, or a table that cannot be shown.
+            text = None
+        if text is None:
             say_json(answer)
+        else:
+            say(text)
 
 
 def _show(heading: str, text: str) -> None:
