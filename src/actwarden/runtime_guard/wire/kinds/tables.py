@@ -21,6 +21,9 @@ _NULLABLE = re.compile(r"U?Int(?:8|16|32|64)|Float(?:32|64)|boolean")
 _FREQUENCY = re.compile(r"-?\d{0,9}[A-Za-z]{1,4}(?:-\w{3,4})?")
 # pandas checks some frequencies date by date, in one step that nothing can interrupt.
 _MAX_DATES_CHECKED = 20_000
+_MAX_SLOW_DATES = 1000
+_FIXED_STEP = re.compile(r"-?\d*(?:h|min|[mun]?s)")  # These are checked as one array.
+_SLOW_FREQUENCY = re.compile("bh|cb|sm", re.IGNORECASE)  # Business hours, custom or half months.
 
 
 @reduces("pandas.DataFrame")
@@ -113,11 +116,9 @@ def _build_index(context: CodecContext, column: Any, name: object, frequency: st
     index = pandas.Index(column, dtype=column.dtype, name=name, tupleize_cols=False, copy=False)
     if frequency and _FREQUENCY.fullmatch(frequency) and _may_be_regular(index, context):
         with contextlib.suppress(ValueError, OverflowError):
-            is_slow = "cb" in frequency.lower()  # Custom business months and hours.
-            if (
-                len(index) * (10 if is_slow else 1) <= _MAX_DATES_CHECKED
-                or index.inferred_freq == frequency
-            ):
+            most = _MAX_SLOW_DATES if _SLOW_FREQUENCY.search(frequency) else _MAX_DATES_CHECKED
+            is_quick = len(index) <= most or _FIXED_STEP.fullmatch(frequency)
+            if is_quick or index.inferred_freq == frequency:
                 index.freq = frequency
     return index
 
