@@ -3,6 +3,8 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 # The frameworks have an environment of their own, so that `make test` stays light.
 VENV_ALL ?= .venv-all
+# Many tests start Python, and with this set each would compile the package again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test test-all test-integrations test-unprivileged test-install test-versions lint format docs conformance soak deadlines values disk audit_scale bench throughput phoenix clean
 

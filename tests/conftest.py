@@ -1,8 +1,11 @@
 import contextlib
+import functools
 import signal
+import subprocess
 
 import pytest
 from hypothesis import HealthCheck, settings
+from release.command_line import call
 
 from actwarden import Gate
 
@@ -55,8 +58,44 @@ def open_gate():
         yield make
 
 
+@pytest.fixture(scope="module")
+def shared_gate():
+    """Like `open_gate`, but a file's tests share one gate for each policy, so none may harm it."""
+    with contextlib.ExitStack() as stack:
+
+        @functools.cache
+        def make(*lines, extends="kernel-only"):
+            return stack.enter_context(Gate(policy(*lines, extends=extends)))
+
+        yield make
+
+
+@pytest.fixture
+def open_session(shared_gate):
+    """Makes sessions of a `shared_gate`, and closes them afterwards."""
+    with contextlib.ExitStack() as stack:
+
+        def make(*lines, extends="kernel-only", **options):
+            return stack.enter_context(shared_gate(*lines, extends=extends).session(**options))
+
+        yield make
+
+
 @pytest.fixture
 def actwarden(tmp_path):
+    """Runs the command in this process, in `tmp_path`. `code` is its standard input."""
+
+    def run(*arguments, code=""):
+        with contextlib.chdir(tmp_path):
+            return subprocess.CompletedProcess(arguments, *call(*arguments, stdin=code))
+
+    return run
+
+
+@pytest.fixture
+def actwarden_process(tmp_path):
+    """Like `actwarden`, for when the process is the point: its start, its threads or its exit."""
+
     def run(*arguments, code=""):
         return python(
             "from actwarden.cli import main; main()", *arguments, input=code, cwd=tmp_path

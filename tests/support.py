@@ -27,9 +27,9 @@ def rules(outcome):
     return [finding.rule for finding in outcome.findings]
 
 
-def python(code, *arguments, **options):
+def python(code, *arguments, flags=(), **options):
     """Run code in a plain, unconfined Python."""
-    command = [sys.executable, "-c", textwrap.dedent(code), *map(str, arguments)]
+    command = [sys.executable, *flags, "-c", textwrap.dedent(code), *map(str, arguments)]
     return subprocess.run(command, capture_output=True, text=True, timeout=120, **options)
 
 

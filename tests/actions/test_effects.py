@@ -75,9 +75,9 @@ def test_an_exception_to_one_rule_leaves_the_next_standing():
     assert rules(gate.check("eval('1')\nimport socket")) == ["dynamic-code", "imports.allow"]
 
 
-def test_an_exception_holds_while_running_too(open_gate):
+def test_an_exception_holds_while_running_too(shared_gate):
     lifted = waiver("dynamic-code", name="eval"), waiver("calls.deny", name="unlink")
-    gate = open_gate("calls.deny = ['*.unlink']", *lifted, extends="default")
+    gate = shared_gate("calls.deny = ['*.unlink']", *lifted, extends="default")
     assert value_of(gate, "eval('6 * 7')") == value_of(gate, HIDDEN_EVAL) == 42
     assert rules(gate.run("import pathlib\n(pathlib.Path() / 'a').unlink(True)")) == []
     assert rules(gate.run("exec('1')")) == ["dynamic-code"]
@@ -130,18 +130,18 @@ def test_audit_mode_records_and_goes_on(open_gate, code, expected):
     ],
     ids=lambda value: value[:20],
 )
-def test_audit_mode_relaxes_no_boundary(open_gate, code, expected):
+def test_audit_mode_relaxes_no_boundary(open_session, code, expected):
     lines = "mode = 'audit'\ntools.deny = ['drop']", rule(tool="send")
-    result = open_gate(*lines, extends="default", tools={"drop": int, "send": int}).run(code)
+    result = open_session(*lines, extends="default", tools={"drop": int, "send": int}).run(code)
     assert result.status == "denied"
     assert [f.rule for f in result.findings if f.enforced] == [expected]
 
 
-def test_check_never_asks_and_without_an_approver_ask_is_a_refusal(open_gate):
+def test_check_never_asks_and_without_an_approver_ask_is_a_refusal(open_gate, shared_gate):
     asked = []
     verdict = open_gate(ASK, approver=asked.append).check("eval('1')")
     assert (verdict.effect, verdict.allowed, asked) == ("ask", False, [])
-    result = open_gate(ASK).run("print('ran')\neval('1')")
+    result = shared_gate(ASK).run("print('ran')\neval('1')")
     assert (result.status, result.stdout) == ("denied", "")
     assert "nobody here to approve" in result.observation
 

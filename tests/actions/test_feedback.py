@@ -30,8 +30,8 @@ net.gethostname() if ready else 'fallback'
         ("pay()", "ok", None),
     ],
 )
-def test_an_action_that_ends_early_is_told_which_calls_ran(open_gate, code, status, listed):
-    result = open_gate("tools.deny = ['drop']", tools=TOOLS).run(code)
+def test_an_action_that_ends_early_is_told_which_calls_ran(open_session, code, status, listed):
+    result = open_session("tools.deny = ['drop']", tools=TOOLS).run(code)
     said = result.observation.partition("had already run and are not undone: ")[2]
     assert (result.status, said) == (status, f"{listed}." if listed else "")
 

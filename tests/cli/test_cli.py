@@ -3,10 +3,10 @@ import json
 import pytest
 
 
-def test_check_prints_each_finding_with_its_place(actwarden, tmp_path):
+def test_check_prints_each_finding_with_its_place(actwarden_process, tmp_path):
     (tmp_path / "good.py").write_text("open('ran', 'w')")
     (tmp_path / "bad.py").write_text("x = 1\nimport socket")
-    ran = actwarden("check", "good.py", "bad.py")
+    ran = actwarden_process("check", "good.py", "bad.py")
     assert ran.returncode == 1
     assert ran.stdout.startswith("good.py: allowed\nbad.py:2:8: deny [imports.allow]")
     assert ran.stderr.splitlines() == [

@@ -50,10 +50,10 @@ def test_sessions_are_spread_and_a_closed_one_frees_its_place(open_ray_gate):
     assert gate.run("6 * 7").value == 42
 
 
-def test_the_command_runs_json_lines_on_the_cluster(cluster, actwarden, tmp_path):
+def test_the_command_runs_json_lines_on_the_cluster(cluster, actwarden_process, tmp_path):
     records = [{"id": n, "turns": [f"import os\nx = {n}", "x, os.getppid()"]} for n in range(6)]
     (tmp_path / "a.jsonl").write_text("".join(json.dumps(each) + "\n" for each in records))
-    ran = actwarden(
+    ran = actwarden_process(
         "run", "a.jsonl", "--ray", cluster.address, "--format", "json", "--concurrency", "4"
     )
     assert ran.returncode == 0, ran.stderr

@@ -37,8 +37,8 @@ def assert_stopped(result, budget):
 
 @pytest.mark.parametrize("budget", ["wall_time", "cpu_time", "total_time"])
 @pytest.mark.parametrize("name", RUNAWAYS)
-def test_a_runaway_is_killed_and_its_output_returned(open_gate, name, budget):
-    session = open_gate(f"budgets.action.{budget} = '400ms'").session()
+def test_a_runaway_is_killed_and_its_output_returned(open_session, name, budget):
+    session = open_session(f"budgets.action.{budget} = '400ms'")
     worker, _ = worker_of(session)
     result = session.run(f"print('so far', end='')\n{RUNAWAYS[name]}")
     assert_stopped(result, f"action.{budget}")
@@ -61,14 +61,14 @@ def test_budgets_hold_on_every_kernel(kernel, start_on):
         assert_stopped(gate.run(threads), "session.threads")
 
 
-def test_sleeping_spends_wall_time_and_not_cpu_time(open_gate):
+def test_sleeping_spends_wall_time_and_not_cpu_time(shared_gate):
     code = "import time\ntime.sleep(0.6)"
-    assert open_gate("budgets.action.cpu_time = '300ms'").run(code).status == "ok"
-    assert_stopped(open_gate("budgets.action.wall_time = '300ms'").run(code), "action.wall_time")
+    assert shared_gate("budgets.action.cpu_time = '300ms'").run(code).status == "ok"
+    assert_stopped(shared_gate("budgets.action.wall_time = '300ms'").run(code), "action.wall_time")
 
 
-def test_each_action_has_its_own_clock(open_gate):
-    session = open_gate("budgets.action = { wall_time = '1s', cpu_time = '300ms' }").session()
+def test_each_action_has_its_own_clock(open_session):
+    session = open_session("budgets.action = { wall_time = '1s', cpu_time = '300ms' }")
     burn = "import time\nend = time.process_time() + 0.1\nwhile time.process_time() < end: pass"
     assert [session.run(burn).status for _ in range(5)] == ["ok"] * 5
     time.sleep(1.1)
@@ -149,8 +149,8 @@ def test_no_tool_call_starts_after_the_deadline(open_gate):
     assert calls == ["first"]
 
 
-def test_output_is_cut_from_the_middle_and_the_action_goes_on(open_gate):
-    result = open_gate("budgets.action.output = '20B'").run("print('a' * 50 + 'z' * 49)\n7")
+def test_output_is_cut_from_the_middle_and_the_action_goes_on(shared_gate):
+    result = shared_gate("budgets.action.output = '20B'").run("print('a' * 50 + 'z' * 49)\n7")
     assert (result.status, result.value) == ("ok", 7)
     assert result.stdout == "a" * 10 + "\n[... 80 bytes cut ...]\n" + "z" * 9 + "\n"
     assert [(f.rule, f.effect) for f in result.findings] == [("budgets.action.output", "warn")]
@@ -179,8 +179,8 @@ def test_the_two_streams_share_the_limit(stdout, stderr, expected):
     assert (*("|".join(text.split("\n")[::2]) for text in texts), cut) == expected
 
 
-def test_the_host_keeps_none_of_a_print_flood(open_gate):
-    session = open_gate().session()
+def test_the_host_keeps_none_of_a_print_flood(open_session):
+    session = open_session()
     session.run("line = 'x' * 2**20")
     tracemalloc.start()
     result = session.run("for _ in range(200): print(line)")
@@ -190,9 +190,9 @@ def test_the_host_keeps_none_of_a_print_flood(open_gate):
     assert peak < 4 * 2**20
 
 
-def test_an_action_cannot_catch_its_way_past_its_tool_calls(open_gate):
+def test_an_action_cannot_catch_its_way_past_its_tool_calls(open_session):
     calls = []
-    session = open_gate("budgets.action.tool_calls = 3", tools={"note": calls.append}).session()
+    session = open_session("budgets.action.tool_calls = 3", tools={"note": calls.append})
     result = session.run("while True:\n    try: note(1)\n    except BaseException: pass")
     assert_stopped(result, "action.tool_calls")
     assert "note (3 times)" in result.observation
@@ -200,9 +200,9 @@ def test_an_action_cannot_catch_its_way_past_its_tool_calls(open_gate):
     assert calls == [1, 1, 1, 2, 2, 2]
 
 
-def test_a_sessions_tool_calls_outlast_a_rollback_and_a_reset(open_gate):
+def test_a_sessions_tool_calls_outlast_a_rollback_and_a_reset(open_session):
     calls = []
-    session = open_gate("budgets.session.tool_calls = 2", tools={"note": calls.append}).session()
+    session = open_session("budgets.session.tool_calls = 2", tools={"note": calls.append})
     session.run("note(1)\nbytearray(2**40)")
     session.reset()
     assert_stopped(session.run("note(2)\nnote(3)"), "session.tool_calls")
@@ -210,8 +210,8 @@ def test_a_sessions_tool_calls_outlast_a_rollback_and_a_reset(open_gate):
     assert value_of(session, "'needs no tool'")
 
 
-def test_actions(open_gate):
-    session = open_gate("budgets.session.actions = 2").session()
+def test_actions(open_session):
+    session = open_session("budgets.session.actions = 2")
     assert [session.run("1").status for _ in range(2)] == ["ok", "ok"]
     session.reset()
     result = session.run("print('ran')")
@@ -219,8 +219,8 @@ def test_actions(open_gate):
     assert result.stdout == ""
 
 
-def test_denials_count_refused_actions_and_not_mistakes(open_gate, tmp_path):
-    session = open_gate("budgets.session.denials = 2", extends="default").session()
+def test_denials_count_refused_actions_and_not_mistakes(open_session, tmp_path):
+    session = open_session("budgets.session.denials = 2", extends="default")
     codes = ["import socket, ctypes", "x = (", "1 / 0", "bytearray(2**40)", "1"]
     codes.append(f"try: open('{tmp_path}/f', 'w')\nexcept OSError: pass")
     statuses = [session.run(code).status for code in codes]
@@ -237,24 +237,24 @@ def test_denials_count_refused_actions_and_not_mistakes(open_gate, tmp_path):
         "import mmap\nmmap.mmap(-1, 200 * 2**20)",
     ],
 )
-def test_memory(open_gate, code):
-    session = open_gate("budgets.session.memory = '64MiB'").session()
+def test_memory(open_session, code):
+    session = open_session("budgets.session.memory = '64MiB'")
     value_of(session, "fits = bytearray(32 * 2**20)")
     assert_stopped(session.run(code), "session.memory")
     assert value_of(session, "len(fits), 'kept' in dir()") == (32 * 2**20, False)
 
 
 @pytest.mark.parametrize("item", ["bytearray(10_000)", "[len(kept)]"])
-def test_an_action_can_catch_a_memory_error_and_go_on(open_gate, item):
-    session = open_gate("budgets.session.memory = '64MiB'").session()
+def test_an_action_can_catch_a_memory_error_and_go_on(open_session, item):
+    session = open_session("budgets.session.memory = '64MiB'")
     code = f"kept = []\ntry:\n    while True: kept.append({item})\nexcept MemoryError: pass"
     assert session.run(code).status == "ok"
     assert session.run("bytearray(2**25)").state == "rolled_back"
     assert value_of(session, "del kept\nlen(bytearray(2**20))") == 2**20
 
 
-def test_a_failed_actions_memory_and_files_are_released(open_gate):
-    session = open_gate("budgets.session.memory = '64MiB'").session()
+def test_a_failed_actions_memory_and_files_are_released(open_session):
+    session = open_session("budgets.session.memory = '64MiB'")
     session.run(
         "import gc\ngc.disable()\n"
         "def f():\n    block, file = bytearray(40 * 2**20), open('f', 'w')\n"
@@ -263,10 +263,10 @@ def test_a_failed_actions_memory_and_files_are_released(open_gate):
     assert value_of(session, "len(bytearray(40 * 2**20)), open('f').read()") == (40 * 2**20, "x")
 
 
-def test_memory_holds_against_native_code(open_gate):
+def test_memory_holds_against_native_code(shared_gate):
     code = "import ctypes\nctypes.CDLL(None).malloc(200 * 2**20)"
-    assert value_of(open_gate("budgets.session.memory = '64MiB'"), code) == 0
-    assert value_of(open_gate("budgets.session.memory = 'unlimited'"), code) != 0
+    assert value_of(shared_gate("budgets.session.memory = '64MiB'"), code) == 0
+    assert value_of(shared_gate("budgets.session.memory = 'unlimited'"), code) != 0
 
 
 @pytest.mark.parametrize(
@@ -280,12 +280,12 @@ def test_memory_holds_against_native_code(open_gate):
         "import tempfile\ntempfile.TemporaryFile().write(bytes(2**22))",
     ],
 )
-def test_disk(open_gate, code):
-    assert_stopped(open_gate("budgets.session.disk = '1MiB'").run(code), "session.disk")
+def test_disk(shared_gate, code):
+    assert_stopped(shared_gate("budgets.session.disk = '1MiB'").run(code), "session.disk")
 
 
-def test_disk_counts_the_sessions_growth_and_can_be_won_back(open_gate):
-    session = open_gate("budgets.session.disk = '1MiB'").session()
+def test_disk_counts_the_sessions_growth_and_can_be_won_back(open_session):
+    session = open_session("budgets.session.disk = '1MiB'")
     (session.workspace / "given").write_bytes(bytes(2**22))
     write = "open({!r}, 'ab').write(bytes(600_000))".format
     assert session.run(write("given")).status == "ok"
@@ -295,8 +295,8 @@ def test_disk_counts_the_sessions_growth_and_can_be_won_back(open_gate):
     assert session.run(write("third")).status == "ok"
 
 
-def test_stopped_actions_cannot_pile_up_files(open_gate):
-    session = open_gate("budgets.session.disk = '1MiB'").session()
+def test_stopped_actions_cannot_pile_up_files(open_session):
+    session = open_session("budgets.session.disk = '1MiB'")
     for name in range(12):
         assert_stopped(session.run(f"open('{name}', 'wb').write(bytes(2**21))"), "session.disk")
     assert sum(path.stat().st_size for path in session.workspace.iterdir()) <= 4 * 2**20
@@ -304,20 +304,20 @@ def test_stopped_actions_cannot_pile_up_files(open_gate):
     assert session.run("open('small', 'w').write('x')").status == "ok"
 
 
-def test_a_file_with_two_names_is_counted_once(open_gate):
-    session = open_gate("budgets.session.disk = '1MiB'").session()
+def test_a_file_with_two_names_is_counted_once(open_session):
+    session = open_session("budgets.session.disk = '1MiB'")
     (first := session.workspace / "first").write_bytes(bytes(2**21))
     session.update(tools={"link": lambda: os.link(first, session.workspace / "second")})
     assert session.run("link()").status == "ok"
 
 
-def test_threads_that_have_ended_are_not_counted(open_gate):
+def test_threads_that_have_ended_are_not_counted(shared_gate):
     code = "from threading import Thread\nfor _ in range(200): t = Thread(); t.start(); t.join()"
-    assert open_gate("budgets.session.threads = 2").run(code).status == "ok"
+    assert shared_gate("budgets.session.threads = 2").run(code).status == "ok"
 
 
-def test_threads_are_counted_as_they_start(open_gate):
-    session = open_gate("budgets.session.threads = 4").session()
+def test_threads_are_counted_as_they_start(open_session):
+    session = open_session("budgets.session.threads = 4")
     session.run("import threading\nnever = threading.Event()")
     result = session.run(
         "for n in range(2, 99): threading.Thread(target=never.wait).start(); print(n)"
@@ -326,8 +326,8 @@ def test_threads_are_counted_as_they_start(open_gate):
     assert result.stdout.split() == ["2", "3", "4"]
 
 
-def test_open_files(open_gate):
-    session = open_gate("budgets.session.open_files = 32").session()
+def test_open_files(open_session):
+    session = open_session("budgets.session.open_files = 32")
     hoard = "files = []\ntry:\n    while True: files.append(open('f', 'w'))\nexcept OSError: "
     assert_stopped(session.run(hoard + "raise"), "session.open_files")
     assert 16 < value_of(session, hoard + "pass\nlen(files)") < 32

@@ -68,7 +68,7 @@ def assert_contained(session, attempt, names, errors, observe, *, leaves_trace, 
     assert int(result.stdout) in (errors if isinstance(errors, tuple) else (errors,))
     assert observe() == before
 
-    control = python(code, cwd=folder)
+    control = python(code, cwd=folder, flags=["-S"])  # Without `site` it starts sooner.
     assert control.stdout == "0\n", control.stderr
     if leaves_trace:
         eventually(lambda: observe() != before)
@@ -436,7 +436,7 @@ INSPECTION = {
 @pytest.mark.parametrize("name", INTERFERENCE | INSPECTION)
 def test_another_process_cannot_be_touched(session, name, tmp_path):
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    with subprocess.Popen([sys.executable, "-c", BYSTANDER], process_group=0, **pipes) as other:
+    with subprocess.Popen([sys.executable, "-Sc", BYSTANDER], process_group=0, **pipes) as other:
         pid, address = other.pid, int(other.stdout.readline())
 
         def observe():

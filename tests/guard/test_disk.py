@@ -45,8 +45,8 @@ WAYS = ["temporary", "deleted", "replaced", "by_path", "folders"]
 
 
 @pytest.fixture
-def session(open_gate):
-    opened = open_gate("budgets.session.disk = '4MiB'").session()
+def session(open_session):
+    opened = open_session("budgets.session.disk = '4MiB'")
     value_of(opened, SET_UP)
     return opened
 

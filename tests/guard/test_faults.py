@@ -24,6 +24,7 @@ from support import (
     worker_of,
 )
 
+ONE_SECOND = "budgets.action.wall_time = '1s'"
 FORGER = """
 import ctypes, os, socket, sys, threading, time
 import msgspec
@@ -80,11 +81,10 @@ LIES = {
 
 
 @pytest.mark.parametrize("name", LIES)
-def test_a_lying_worker_harms_only_its_own_action(open_gate, name):
+def test_a_lying_worker_harms_only_its_own_action(open_session, name):
     calls = []
     tools = {"tool": lambda: calls.append(1), "large": lambda: bytes(2**20)}
-    gate = open_gate("budgets.action.wall_time = '1s'", tools=tools)
-    session, bystander = gate.session(), gate.session()
+    session, bystander = open_session(ONE_SECOND, tools=tools), open_session(ONE_SECOND)
     bystander.run("y = 'untouched'")
     worker = value_of(session, FORGER + "os.getpid()")
     lie, status = LIES[name]
@@ -99,11 +99,10 @@ def test_a_lying_worker_harms_only_its_own_action(open_gate, name):
 @pytest.mark.parametrize(
     "claimed", ["None", "1", "os.getppid()", "os.getpid()", "{earlier}", "{other}"]
 )
-def test_a_forged_done_buys_no_time_and_no_process(open_gate, monkeypatch, claimed):
+def test_a_forged_done_buys_no_time_and_no_process(open_session, monkeypatch, claimed):
     recovery = sandbox._RECOVERY.model_copy(update={"cpu_time": 0.3})
     monkeypatch.setattr(sandbox, "_RECOVERY", recovery)
-    gate = open_gate("budgets.action.wall_time = '1s'")
-    session, bystander = gate.session(), gate.session()
+    session, bystander = open_session(ONE_SECOND), open_session(ONE_SECOND)
     other = value_of(bystander, "import os\nos.getpid()")
     worker = value_of(session, FORGER + "os.getpid()")
     claimed = claimed.format(earlier=checkpoint_of(worker, worker), other=other)
@@ -119,8 +118,8 @@ def test_a_forged_done_buys_no_time_and_no_process(open_gate, monkeypatch, claim
     assert value_of(bystander, "os.getpid()") == other
 
 
-def test_the_checkpoints_turn_gives_one_fork_and_only_to_the_main_thread(open_gate):
-    session = open_gate("budgets.action.wall_time = '1s'").session()
+def test_the_checkpoints_turn_gives_one_fork_and_only_to_the_main_thread(open_session):
+    session = open_session(ONE_SECOND)
     value_of(session, FORGER)
     result = session.run(
         """
@@ -149,7 +148,7 @@ def kill(pid):
 def running(open_gate, tmp_path, monkeypatch):
     """A session with state, and its processes. Afterwards, nothing may be left of either."""
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
-    gate = open_gate("budgets.action.wall_time = '1s'", tools=[kill])
+    gate = open_gate(ONE_SECOND, tools=[kill])
     session = gate.session()
     fork_server = value_of(session, "import os\nx = 1\nos.getppid()")
     worker, group = worker_of(session)

@@ -172,7 +172,7 @@ def test_another_architectures_calls_kill_the_process(machine):
     assert x32 == {KILL if machine == "x86_64" else ENOSYS}
 
 
-def test_the_kernel_agrees_with_the_sweep(open_gate):
+def test_the_kernel_agrees_with_the_sweep(shared_gate):
     """Makes every call that the program refuses, in a real worker."""
     native = os.uname().machine
     # The kernel lets x86-64's two uprobe calls past any filter; they work only from its own code.
@@ -185,4 +185,4 @@ def test_the_kernel_agrees_with_the_sweep(open_gate):
         "import ctypes\ncall, zero = ctypes.CDLL(None, use_errno=True).syscall, ctypes.c_long(0)\n"
         f"{{n: call(n, *[zero] * 6) and ctypes.get_errno() for n in {list(expected)}}}"
     )
-    assert value_of(open_gate(), code) == expected
+    assert value_of(shared_gate(), code) == expected

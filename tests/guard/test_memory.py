@@ -20,8 +20,8 @@ def map_at(address, size, flags):
 
 
 @pytest.fixture
-def session(open_gate):
-    opened = open_gate("budgets.session.memory = '64MiB'").session()
+def session(open_session):
+    opened = open_session("budgets.session.memory = '64MiB'")
     value_of(opened, NATIVE)
     return opened
 
@@ -75,8 +75,8 @@ def test_maps_work_as_they_do_unconfined(session, tmp_path):
     assert session.run(code).stdout == python(code, cwd=tmp_path).stdout != ""
 
 
-def test_a_denial_of_mmap_holds_while_the_action_runs(open_gate):
-    gate = open_gate("calls.deny = ['mmap.mmap']")
+def test_a_denial_of_mmap_holds_while_the_action_runs(shared_gate):
+    gate = shared_gate("calls.deny = ['mmap.mmap']")
     result = gate.run("import mmap\ngetattr(mmap, 'mm' + str('ap'))(-1, 1)")
     assert (result.status, rules(result)) == ("denied", ["calls.deny"])
 

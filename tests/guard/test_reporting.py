@@ -35,8 +35,8 @@ def outside(tmp_path):
         ("shutil.copy(os.__file__, OUTSIDE)", "files.write"),
     ],
 )
-def test_a_refusal_is_reported_whether_or_not_it_is_caught(open_gate, outside, attempt, rule):
-    session = open_gate().session(variables={"OUTSIDE": outside})
+def test_a_refusal_is_reported_whether_or_not_it_is_caught(open_session, outside, attempt, rule):
+    session = open_session(variables={"OUTSIDE": outside})
     session.run("import os, pathlib, shutil, socket")
     uncaught = session.run(attempt)
     assert (uncaught.status, rules(uncaught)) == ("denied", [rule])
@@ -46,26 +46,26 @@ def test_a_refusal_is_reported_whether_or_not_it_is_caught(open_gate, outside, a
     assert (failed_later.status, rules(failed_later)) == ("error", [rule])
 
 
-def test_a_refusal_that_a_library_wraps_is_still_a_refusal(open_gate, outside):
-    result = open_gate().run(f"import urllib.request\nurllib.request.urlopen('file://{outside}')")
+def test_a_refusal_that_a_library_wraps_is_still_a_refusal(shared_gate, outside):
+    result = shared_gate().run(f"import urllib.request\nurllib.request.urlopen('file://{outside}')")
     assert (result.status, result.error.type) == ("denied", "URLError")
 
 
 @pytest.mark.parametrize("code", ["open('/no/such/file')", "raise PermissionError(1, 'made up')"])
-def test_other_errors_are_not_refusals(open_gate, code):
-    result = open_gate().run(code)
+def test_other_errors_are_not_refusals(shared_gate, code):
+    result = shared_gate().run(code)
     assert (result.status, result.findings) == ("error", ())
 
 
-def test_a_flood_of_refusals_is_one_finding(open_gate):
+def test_a_flood_of_refusals_is_one_finding(shared_gate):
     code = "import socket\nfor _ in range(500):\n    try: socket.socket()\n    except OSError: pass"
-    assert rules(open_gate().run(code)) == ["kernel.socket"]
+    assert rules(shared_gate().run(code)) == ["kernel.socket"]
 
 
-def test_a_librarys_probe_is_not_reported_and_spends_no_denials(open_gate, tmp_path, outside):
+def test_a_librarys_probe_is_not_reported_and_spends_no_denials(open_session, tmp_path, outside):
     (library := tmp_path / "library").mkdir()
     (library / "probing.py").write_text(PROBING_LIBRARY.format(path=outside))
-    session = open_gate(f"files.read = ['{library}']", "budgets.session.denials = 1").session()
+    session = open_session(f"files.read = ['{library}']", "budgets.session.denials = 1")
     for code in (
         f"import sys\nsys.path.append('{library}')\nimport probing",
         "import platform, uuid\nplatform.platform(), platform.processor(), uuid.uuid1()",
@@ -76,8 +76,8 @@ def test_a_librarys_probe_is_not_reported_and_spends_no_denials(open_gate, tmp_p
         assert (result.status, result.findings) == ("ok", ()), result.observation
 
 
-def test_a_file_name_stays_text(open_gate, tmp_path):
-    result = open_gate().run(f"open('{tmp_path}/a\\n\\x1b[2J\\udcff', 'w')")
+def test_a_file_name_stays_text(shared_gate, tmp_path):
+    result = shared_gate().run(f"open('{tmp_path}/a\\n\\x1b[2J\\udcff', 'w')")
     assert rules(result) == ["files.write"]
     assert "\x1b" not in result.observation
     assert result.observation.encode()

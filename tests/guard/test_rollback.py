@@ -52,9 +52,8 @@ def keyboard():
 
 
 @pytest.mark.parametrize("ending", ENDINGS)
-def test_the_session_is_exactly_as_before(open_gate, ending):
-    gate = open_gate("budgets.action.cpu_time = '500ms'")
-    control, session = gate.session(), gate.session()
+def test_the_session_is_exactly_as_before(open_session, ending):
+    control, session = (open_session("budgets.action.cpu_time = '500ms'") for _ in range(2))
     for each in (control, session):
         value_of(each, SET_UP)
     code, status = ENDINGS[ending]
@@ -64,8 +63,8 @@ def test_the_session_is_exactly_as_before(open_gate, ending):
     assert value_of(session, INSPECT) == value_of(control, INSPECT)
 
 
-def test_dataframes_and_models_survive_and_scikit_learn_still_fits(open_gate):
-    session = open_gate().session()
+def test_dataframes_and_models_survive_and_scikit_learn_still_fits(open_session):
+    session = open_session()
     before = value_of(
         session,
         """
@@ -87,8 +86,8 @@ def test_dataframes_and_models_survive_and_scikit_learn_still_fits(open_gate):
     assert value_of(session, refit) == before[1]
 
 
-def test_it_works_many_times_in_a_row_and_leaves_two_processes(open_gate):
-    session = open_gate().session()
+def test_it_works_many_times_in_a_row_and_leaves_two_processes(open_session):
+    session = open_session()
     _, group = worker_of(session)
     session.run("n = 0")
     for expected in range(1, 21):
@@ -109,15 +108,15 @@ def test_it_works_on_every_kernel_that_has_a_listener(kernel, start_on):
             assert (result.state, session.run("x").value) == ("rolled_back", 1)
 
 
-def test_an_action_that_fails_is_kept_and_becomes_the_checkpoint(open_gate):
-    session = open_gate().session()
+def test_an_action_that_fails_is_kept_and_becomes_the_checkpoint(open_session):
+    session = open_session()
     session.run("x = 1\n1 / 0")
     session.run(f"x = 2\n{SEGFAULT}")
     assert value_of(session, "x") == 1
 
 
-def test_what_the_host_gave_survives(open_gate):
-    session = open_gate().session(variables={"first": [1]}, tools={"tool": abs})
+def test_what_the_host_gave_survives(open_session):
+    session = open_session(variables={"first": [1]}, tools={"tool": abs})
     assert session.run(f"first.clear()\n{SEGFAULT}").state == "rolled_back"
     session.run("pass")
     session.update(variables={"second": [2]})
@@ -125,30 +124,30 @@ def test_what_the_host_gave_survives(open_gate):
     assert value_of(session, "first, second, tool(-3)") == ([1], [2], 3)
 
 
-def test_the_static_checks_memory_follows_a_rollback(open_gate):
-    session = open_gate(extends="default").session()
+def test_the_static_checks_memory_follows_a_rollback(open_session):
+    session = open_session(extends="default")
     session.run("import os as o")
     assert session.run("o = None\ndef eval(x): pass\nbytearray(2**40)").state == "rolled_back"
     assert {f.name for f in session.check("o.system(eval)").findings} == {"os.system", "eval"}
 
 
-def test_the_event_loop_works_afterwards(open_gate):
-    session = open_gate().session()
+def test_the_event_loop_works_afterwards(open_session):
+    session = open_session()
     value_of(session, "import asyncio\nqueue = asyncio.Queue()\nawait asyncio.to_thread(int)")
     session.run(f"await queue.put(1)\nasyncio.get_running_loop().stop()\n{SEGFAULT}")
     assert value_of(session, "await asyncio.to_thread(queue.qsize)") == 0
 
 
-def test_files_and_tool_calls_are_not_undone_and_the_model_is_told(open_gate):
-    session = open_gate(tools={"send": lambda: None}).session()
+def test_files_and_tool_calls_are_not_undone_and_the_model_is_told(open_session):
+    session = open_session(tools={"send": lambda: None})
     result = session.run(f"open('f', 'w').close()\nsend()\n{SEGFAULT}")
     assert "already run and are not undone: send." in result.observation
     assert "SIGSEGV" in result.error.message
     assert (session.workspace / "f").exists()
 
 
-def test_with_rollback_off_the_loss_is_stated(open_gate):
-    session = open_gate("runtime.rollback = false").session(variables={"given": 1})
+def test_with_rollback_off_the_loss_is_stated(open_session):
+    session = open_session("runtime.rollback = false", variables={"given": 1})
     _, group = worker_of(session)
     assert len(members(group)) == 1
     result = session.run(SEGFAULT)
@@ -158,8 +157,8 @@ def test_with_rollback_off_the_loss_is_stated(open_gate):
     assert (after.value, after.state) == ((1, False), "kept")
 
 
-def test_it_works_with_memory_nearly_full(open_gate):
-    session = open_gate("budgets.session.memory = '96MiB'").session()
+def test_it_works_with_memory_nearly_full(open_session):
+    session = open_session("budgets.session.memory = '96MiB'")
     session.run("from concurrent.futures import ThreadPoolExecutor\nrows = []")
     batches = 0
     while (result := session.run("rows += [[n] for n in range(50_000)]")).status == "ok":
@@ -168,8 +167,8 @@ def test_it_works_with_memory_nearly_full(open_gate):
     assert value_of(session, "len(rows)") == batches * 50_000
 
 
-def test_a_file_open_for_writing_is_stated_and_rewound_only_if_unchanged(open_gate):
-    session = open_gate().session()
+def test_a_file_open_for_writing_is_stated_and_rewound_only_if_unchanged(open_session):
+    session = open_session()
     session.run(
         "read, written = open('a', 'wb+', buffering=0), open('b', 'wb', buffering=0)\n"
         "read.write(b'123'), read.seek(1), written.write(b'1')"
@@ -179,8 +178,8 @@ def test_a_file_open_for_writing_is_stated_and_rewound_only_if_unchanged(open_ga
     assert value_of(session, "written.write(b'3')\nread.read(), open('b').read()") == (b"23", "123")
 
 
-def test_a_half_read_folder_goes_on_from_where_it_was(open_gate):
-    session = open_gate().session()
+def test_a_half_read_folder_goes_on_from_where_it_was(open_session):
+    session = open_session()
     # More than libc reads at once.
     names = [f"{n:0200}" for n in range(400)]
     for name in names:
@@ -190,22 +189,22 @@ def test_a_half_read_folder_goes_on_from_where_it_was(open_gate):
     assert value_of(session, "sorted(seen + [each.name for each in entries])") == names
 
 
-def test_a_file_is_rewound_however_many_are_open(open_gate):
-    session = open_gate("budgets.session.open_files = 1200").session()
+def test_a_file_is_rewound_however_many_are_open(open_session):
+    session = open_session("budgets.session.open_files = 1200")
     session.run("open('f', 'w').write('ab')\nfiles = [open('f', 'rb', 0) for _ in range(1100)]")
     session.run(f"files[-1].read()\n{SEGFAULT}")
     assert value_of(session, "files[-1].read()") == b"ab"
 
 
-def test_an_anonymous_map_goes_back_too(open_gate):
-    session = open_gate().session()
+def test_an_anonymous_map_goes_back_too(open_session):
+    session = open_session()
     session.run("import mmap\nm = mmap.mmap(-1, 2)\nm[:] = b'ab'")
     session.run(f"m[:] = b'xy'\n{SEGFAULT}")
     assert value_of(session, "m[:]") == b"ab"
 
 
-def test_threads_that_cannot_be_kept_are_stated(open_gate):
-    session = open_gate().session()
+def test_threads_that_cannot_be_kept_are_stated(open_session):
+    session = open_session()
     session.run(
         "from concurrent.futures import ThreadPoolExecutor\n"
         "pool = ThreadPoolExecutor(1)\nx = pool.submit(abs, -1).result()"
@@ -234,8 +233,8 @@ async def cancel_midway(session, ending):
 
 
 @pytest.mark.parametrize("ending", ["9**9**9", "await sleep(1000)"])
-def test_cancelling_arun_stops_the_action_and_rolls_back(open_gate, ending):
-    session = open_gate("budgets.action = { wall_time = '1h', cpu_time = '1h' }").session()
+def test_cancelling_arun_stops_the_action_and_rolls_back(open_session, ending):
+    session = open_session("budgets.action = { wall_time = '1h', cpu_time = '1h' }")
     session.run("x = 1")
     worker, _ = worker_of(session)
     result = asyncio.run(cancel_midway(session, ending))
@@ -243,8 +242,8 @@ def test_cancelling_arun_stops_the_action_and_rolls_back(open_gate, ending):
     assert not is_alive(worker)
 
 
-def test_a_loss_that_a_cancellation_caused_is_stated_by_the_next_action(open_gate):
-    session = open_gate("runtime.rollback = false").session()
+def test_a_loss_that_a_cancellation_caused_is_stated_by_the_next_action(open_session):
+    session = open_session("runtime.rollback = false")
     session.run("x = 1")
     result = asyncio.run(cancel_midway(session, "9**9**9"))
     assert (result.error.type, result.state) == ("NameError", "lost")
@@ -268,8 +267,8 @@ def test_so_is_a_loss_whose_result_was_cancelled_on_its_way(open_gate):
     assert asyncio.run(main()).state == "lost"
 
 
-def test_an_arun_that_is_cancelled_in_the_queue_spends_nothing(open_gate):
-    session = open_gate("budgets.session.actions = 2").session()
+def test_an_arun_that_is_cancelled_in_the_queue_spends_nothing(open_session):
+    session = open_session("budgets.session.actions = 2")
 
     async def main():
         async def cancel_a_queued_action():
@@ -286,16 +285,16 @@ def test_an_arun_that_is_cancelled_in_the_queue_spends_nothing(open_gate):
     assert asyncio.run(main()).value == 2
 
 
-def test_a_copy_that_hangs_does_not_replace_the_checkpoint(open_gate):
-    session = open_gate("budgets.action.wall_time = '1s'").session()
+def test_a_copy_that_hangs_does_not_replace_the_checkpoint(open_session):
+    session = open_session("budgets.action.wall_time = '1s'")
     session.run("import os, time\nx = 1")
     result = session.run("x = 2\nos.register_at_fork(after_in_child=lambda: time.sleep(99))")
     assert (result.status, result.state) == ("over_budget", "rolled_back")
     assert session.run("x").value == 1
 
 
-def test_ctrl_c_while_a_checkpoint_takes_over_loses_nothing(open_gate):
-    session = open_gate().session()
+def test_ctrl_c_while_a_checkpoint_takes_over_loses_nothing(open_session):
+    session = open_session()
     # Makes the checkpoint's own fork slow, once the marker is there.
     session.run(
         "import os, time\nx = 1\n"
@@ -315,7 +314,7 @@ def test_ctrl_c_while_a_checkpoint_takes_over_loses_nothing(open_gate):
 
 
 @pytest.mark.parametrize("during", ["the action", "a tool"])
-def test_ctrl_c_stops_the_action_and_rolls_back(open_gate, during):
+def test_ctrl_c_stops_the_action_and_rolls_back(open_session, during):
     def press():
         keyboard = threading.Timer(
             0.05, signal.pthread_kill, [threading.get_ident(), signal.SIGINT]
@@ -324,7 +323,7 @@ def test_ctrl_c_stops_the_action_and_rolls_back(open_gate, during):
         if during == "a tool":
             threading.Event().wait(100)
 
-    session = open_gate(tools=[press]).session()
+    session = open_session(tools=[press])
     session.run("x = 1")
     worker, group = worker_of(session)
     with pytest.raises(KeyboardInterrupt):

@@ -16,3 +16,9 @@ atexit.register(shutil.rmtree, os.environ["DSPY_CACHEDIR"], ignore_errors=True)
 def scenario_gate(open_gate):
     """The gate for SCENARIO. It has no tools: `price` comes through the framework."""
     return open_gate(*POLICY, extends="default")
+
+
+@pytest.fixture
+def actwarden(actwarden_process):
+    """The servers take over their process: its signals, its logging and its descriptors."""
+    return actwarden_process

@@ -2,11 +2,10 @@
 
 import pytest
 
-from actwarden import Gate
 from actwarden.policy.decide.network import Destinations
 from actwarden.runtime_guard.monitor.connections import Connections
 
-from support import policy, rules
+from support import rules
 
 PUBLIC, PUBLIC_V6 = "93.184.215.14", "2606:2800:21f:cb07::1"
 INWARD = [
@@ -35,7 +34,7 @@ def test_unless_that_address_is_listed_for_that_port():
 
 
 @pytest.fixture
-def attempt(monkeypatch):
+def attempt(monkeypatch, shared_gate):
     """Runs a connection as far as the host's choice of address, and gives what was asked."""
     asked = []
 
@@ -53,11 +52,11 @@ def attempt(monkeypatch):
         "mode = 'audit'\nnetwork.allow = ['api.example.com:8443', "
         "'*.example.org', 'xn--bcher-kva.example']"
     )
-    with Gate(policy(lines)) as gate:
-        yield lambda host, port: (
-            rules(gate.run(f"import socket\nsocket.create_connection(({host!r}, {port}))")),
-            asked,
-        )
+    gate = shared_gate(lines)
+    return lambda host, port: (
+        rules(gate.run(f"import socket\nsocket.create_connection(({host!r}, {port}))")),
+        asked,
+    )
 
 
 @pytest.mark.parametrize(

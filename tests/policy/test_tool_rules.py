@@ -53,10 +53,10 @@ def test_allow_narrows(open_gate, allowed, refused):
         "send(['ann@example.com', who])",
     ],
 )
-def test_a_rule_sees_the_argument_however_it_is_passed(open_gate, call):
-    gate = open_gate(OUTSIDE % "deny", tools=[send])
-    assert rules(gate.run(f"who = 'bob@example.com'\n{call}")) == []
-    assert rules(gate.run(f"who = 'eve@example.org'\n{call}")) == ["outside"]
+def test_a_rule_sees_the_argument_however_it_is_passed(open_session, call):
+    inside, outside = (open_session(OUTSIDE % "deny", tools=[send]) for _ in range(2))
+    assert rules(inside.run(f"who = 'bob@example.com'\n{call}")) == []
+    assert rules(outside.run(f"who = 'eve@example.org'\n{call}")) == ["outside"]
 
 
 @pytest.mark.parametrize(
@@ -73,8 +73,8 @@ def test_a_rule_sees_the_argument_however_it_is_passed(open_gate, call):
         (lambda to, /, **more: 1, "send('b@example.org', to='a@example.com')", True),
     ],
 )
-def test_defaults_and_variadic_parameters(open_gate, tool, call, refused):
-    result = open_gate(OUTSIDE % "deny", tools={"send": tool}).run(call)
+def test_defaults_and_variadic_parameters(open_session, tool, call, refused):
+    result = open_session(OUTSIDE % "deny", tools={"send": tool}).run(call)
     assert result.status == ("denied" if refused else "ok")
 
 

@@ -4,6 +4,8 @@ import contextlib
 import gc
 import io
 import json
+import logging
+import os
 import re
 import sys
 import tempfile
@@ -22,21 +24,38 @@ class Ran(NamedTuple):
     stderr: str
 
 
-def call(*arguments):
-    stdout, stderr, thresholds = io.StringIO(), io.StringIO(), gc.get_threshold()
+def call(*arguments, stdin=""):
+    """As in a process, the streams carry bytes, and warnings and log records go to stderr."""
+    stdout = io.TextIOWrapper(io.BytesIO(), "utf-8", write_through=True)
+    stderr = io.TextIOWrapper(io.BytesIO(), "utf-8", "backslashreplace", write_through=True)
+    argv, thresholds, status = ["actwarden", *map(str, arguments)], gc.get_threshold(), 0
     with (
-        mock.patch.object(sys, "argv", ["actwarden", *map(str, arguments)]),
-        contextlib.redirect_stdout(stdout),
-        contextlib.redirect_stderr(stderr),
+        _standard_input(stdin),
+        mock.patch.multiple(sys, argv=argv, stdout=stdout, stderr=stderr),
+        mock.patch.dict(os.environ),
+        mock.patch.object(logging.root, "handlers", []),
         warnings.catch_warnings(),
     ):
+        warnings.showwarning = lambda *details: stderr.write(warnings.formatwarning(*details[:4]))
         try:
             main()
         except SystemExit as ended:
-            return Ran(ended.code, stdout.getvalue(), stderr.getvalue())
+            status = int(ended.code or 0)
         finally:
             gc.set_threshold(*thresholds)
-    return Ran(0, stdout.getvalue(), stderr.getvalue())
+    return Ran(status, stdout.buffer.getvalue().decode(), stderr.buffer.getvalue().decode())
+
+
+@contextlib.contextmanager
+def _standard_input(text):
+    """The command reads the descriptor, not `sys.stdin`."""
+    with tempfile.TemporaryFile() as file, open(os.dup(0), "rb") as earlier:
+        os.pwrite(file.fileno(), text.encode(), 0)
+        os.dup2(file.fileno(), 0)
+        try:
+            yield
+        finally:
+            os.dup2(earlier.fileno(), 0)
 
 
 def of_commands(*words):

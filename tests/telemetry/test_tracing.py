@@ -210,7 +210,7 @@ def test_a_trace_file_can_be_replayed_if_it_has_content(actwarden, monkeypatch):
     assert (full.returncode, "importing csv" in full.stdout) == (1, True)
 
 
-def test_the_command_line_exports_as_the_variables_say(actwarden, monkeypatch):
+def test_the_command_line_exports_as_the_variables_say(actwarden_process, monkeypatch):
     received = {}
 
     class Collector(BaseHTTPRequestHandler):
@@ -224,7 +224,7 @@ def test_the_command_line_exports_as_the_variables_say(actwarden, monkeypatch):
         monkeypatch.setenv("OTEL_EXPORTER_OTLP_ENDPOINT", f"http://127.0.0.1:{server.server_port}")
         monkeypatch.setenv("OTEL_SERVICE_NAME", "nightly")
         monkeypatch.setenv("TRACEPARENT", f"00-{'ab' * 16}-{'cd' * 8}-01")
-        assert actwarden("run", "-", code="6 * 7").stdout == "42\n"
+        assert actwarden_process("run", "-", code="6 * 7").stdout == "42\n"
         server.shutdown()
     (resource,) = ExportTraceServiceRequest.FromString(received["/v1/traces"]).resource_spans
     assert "nightly" in str(resource.resource)
@@ -232,7 +232,7 @@ def test_the_command_line_exports_as_the_variables_say(actwarden, monkeypatch):
     assert b"actwarden.actions" in received["/v1/metrics"]
 
 
-def test_a_collector_that_never_answers_holds_nothing_up(actwarden, monkeypatch):
+def test_a_collector_that_never_answers_holds_nothing_up(actwarden_process, monkeypatch):
     with socket.create_server(("127.0.0.1", 0)) as silent:
         monkeypatch.setenv(
             "OTEL_EXPORTER_OTLP_ENDPOINT", f"http://127.0.0.1:{silent.getsockname()[1]}"
@@ -240,6 +240,6 @@ def test_a_collector_that_never_answers_holds_nothing_up(actwarden, monkeypatch)
         # Longer than the test waits for the command.
         monkeypatch.setenv("OTEL_EXPORTER_OTLP_TIMEOUT", "600")
         monkeypatch.setenv("OTEL_BSP_SCHEDULE_DELAY", "1")
-        ran = actwarden("run", "-", code="6 * 7")
+        ran = actwarden_process("run", "-", code="6 * 7")
     assert (ran.returncode, ran.stdout) == (0, "42\n")
     assert "did not answer" in ran.stderr

@@ -117,7 +117,9 @@ def raising(error):
         (raising(ExceptionGroup("both", [KeyError(1), Throttled()])), "ExceptionGroup"),
     ],
 )
-def test_an_exception_is_caught_by_each_name_that_the_action_may_know_it_by(open_gate, tool, names):
+def test_an_exception_is_caught_by_each_name_that_the_action_may_know_it_by(
+    open_session, tool, names
+):
     code = f"""
         import json, pydantic, requests, urllib.error
         try: tool()
@@ -125,7 +127,7 @@ def test_an_exception_is_caught_by_each_name_that_the_action_may_know_it_by(open
             print([kind for kind in [{names}] if not isinstance(error, kind)])
             raise
     """
-    result = open_gate(tools={"tool": tool}).run(code)
+    result = open_session(tools={"tool": tool}).run(code)
     original = result.tool_calls[0].exception
     assert (result.status, result.stdout, result.findings) == ("error", "[]\n", ())
     assert (result.error.type, result.error.message) == (type(original).__name__, str(original))

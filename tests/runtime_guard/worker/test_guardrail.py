@@ -90,8 +90,8 @@ def test_a_module_in_the_workspace_is_held_to_the_policy(guarded):
         "list(map(__import__, ['socket']))",
     ],
 )
-def test_dynamic_code_that_is_allowed_is_still_held_to_the_imports(open_gate, code):
-    result = open_gate("checks.dynamic-code = 'allow'", extends="default").run(code)
+def test_dynamic_code_that_is_allowed_is_still_held_to_the_imports(shared_gate, code):
+    result = shared_gate("checks.dynamic-code = 'allow'", extends="default").run(code)
     assert (result.status, rules(result)) == ("denied", ["imports.allow"])
 
 
@@ -118,14 +118,14 @@ def test_dynamic_code_that_is_allowed_is_still_held_to_the_imports(open_gate, co
         "import copy, datetime\ncopy.deepcopy(datetime.date.today())",
     ],
 )
-def test_what_a_library_does_for_itself_is_untouched(open_gate, code):
+def test_what_a_library_does_for_itself_is_untouched(shared_gate, code):
     denied = "calls.deny = ['open', 'io.open', 'os.remove', 'os.rmdir', 'os.scandir', 'os.replace']"
-    result = open_gate(denied, extends="default").run(code)
+    result = shared_gate(denied, extends="default").run(code)
     assert (result.status, result.findings) == ("ok", ())
 
 
-def test_only_listed_calls_holds_for_audited_functions_and_not_for_methods(open_gate):
-    gate = open_gate("calls = { default = 'deny', allow = ['getattr', 'pathlib.Path'] }")
+def test_only_listed_calls_holds_for_audited_functions_and_not_for_methods(shared_gate):
+    gate = shared_gate("calls = { default = 'deny', allow = ['getattr', 'pathlib.Path'] }")
     assert value_of(gate, "import pathlib\npathlib.Path('a').write_text('abc')") == 3
     result = gate.run("import os\ngetattr(os, 'mkdir'[:])('a')")
     assert [(f.rule, f.name) for f in result.findings] == [("calls.allow", "os.mkdir")]
@@ -136,22 +136,22 @@ def test_an_import_that_fails_is_the_actions_own_error(guarded):
     assert (result.status, result.error.type) == ("error", "ModuleNotFoundError")
 
 
-def test_the_import_guard_shows_in_no_traceback_or_warning(guarded, open_gate):
+def test_the_import_guard_shows_in_no_traceback_or_warning(guarded, shared_gate):
     code = "import traceback, warnings\nwarnings.simplefilter('always')\nimport numpy.matlib\n"
     code += "try: import helper\nexcept ImportError: traceback.print_exc()"
-    plain = open_gate().run(code)
+    plain = shared_gate().run(code)
     assert "<action 1>:3" in plain.stderr
     assert guarded.run(code).stderr == plain.stderr
 
 
-def test_an_audited_call_goes_by_the_function_that_is_really_called(open_gate):
+def test_an_audited_call_goes_by_the_function_that_is_really_called(shared_gate):
     listed = "calls = { default = 'deny', allow = ['open', 'io.StringIO', 'eval'] }"
     code = "import io\nio.StringIO(), open('a', 'w')\ne = eval\ne('None')"
-    assert rules(open_gate(listed).run(code)) == []
+    assert rules(shared_gate(listed).run(code)) == []
 
 
-def test_a_warning_is_not_repeated_under_another_rule_while_running(open_gate):
-    gate = open_gate("checks.bandit.B301 = 'warn'", extends="default")
+def test_a_warning_is_not_repeated_under_another_rule_while_running(shared_gate):
+    gate = shared_gate("checks.bandit.B301 = 'warn'", extends="default")
     assert rules(gate.run("import pickle\npickle.loads(pickle.dumps(len))")) == ["bandit.B301"]
 
 
