@@ -3,6 +3,7 @@
 import errno
 import functools
 import itertools
+import operator
 import os
 import struct
 
@@ -19,6 +20,7 @@ ALLOW, NOTIFY, KILL = pyseccomp.ALLOW, pyseccomp.NOTIFY, pyseccomp.KILL_PROCESS
 ENOSYS, EPERM = pyseccomp.ERRNO(errno.ENOSYS), pyseccomp.ERRNO(errno.EPERM)
 ARCHITECTURES = {"x86_64": pyseccomp.Arch.X86_64, "aarch64": pyseccomp.Arch.AARCH64}
 NUMBERS = range(1024)
+COMPARISONS = {0x15: operator.eq, 0x25: operator.gt, 0x35: operator.ge}
 ZEROS, ONES = (0,) * 6, (2**64 - 1,) * 6
 
 # Written apart from the policy's own table, so that a slip there shows here.
@@ -52,9 +54,9 @@ def instructions(program):
 def evaluate(program, architecture, number, arguments):
     """The part of classic BPF that libseccomp emits. Anything else fails the test."""
     data = struct.pack("<IIQ6Q", number, architecture, 0, *arguments)
-    accumulator = position = 0
+    listing, accumulator, position = instructions(program), 0, 0
     while True:
-        code, if_true, if_false, constant = instructions(program)[position]
+        code, if_true, if_false, constant = listing[position]
         position += 1
         if code == 0x06:
             return constant
@@ -65,8 +67,7 @@ def evaluate(program, architecture, number, arguments):
         elif code == 0x05:
             position += constant
         else:
-            tests = {0x15: int.__eq__, 0x25: int.__gt__, 0x35: int.__ge__}
-            position += if_true if tests[code](accumulator, constant) else if_false
+            position += if_true if COMPARISONS[code](accumulator, constant) else if_false
 
 
 def answer(machine, number, arguments, variant="notifying"):
