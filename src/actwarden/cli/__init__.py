@@ -1,10 +1,13 @@
 """The `actwarden` command."""
 
 import atexit
+import contextlib
 import gc
 import io
 import sys
+import threading
 import traceback
+from collections.abc import Iterator
 from importlib import import_module
 from typing import Annotated
 
@@ -20,6 +23,7 @@ _COMMANDS = (
     *("explain", "schema", "doctor", "serve", "mcp", "agent"),
 )
 _ENTRY_POINTS = {"test": "run_tests", "audit": "app"}
+_SHORT_COMMAND_SECONDS = 2.0
 
 
 def _app(wanted: str | None) -> typer.Typer:
@@ -55,10 +59,21 @@ def _options(
     pass
 
 
-def main() -> None:
-    # Collecting during the imports, and once more at the end, took a fifth of a short command.
+@contextlib.contextmanager
+def _collecting_little_at_first() -> Iterator[None]:
+    """Collecting during the imports, and once more at the end, takes a fifth of a short command."""
+    restore = threading.Timer(_SHORT_COMMAND_SECONDS, gc.set_threshold, gc.get_threshold())
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)
+    restore.start()
+    try:
+        yield
+    finally:
+        restore.cancel()
+
+
+@_collecting_little_at_first()
+def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     otel_plugins.drop_missing()
