@@ -1,5 +1,6 @@
 """`actwarden serve`"""
 
+import ctypes
 import os
 from pathlib import Path
 from typing import Annotated
@@ -12,6 +13,7 @@ from actwarden.cli.recording import AuditLogOption, TraceFileOption, recording_g
 from actwarden.cli.terminal import UsageError, complain
 
 _TOKEN_VARIABLE = "ACTWARDEN_TOKEN"
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # From malloc.h.
 
 PortOption = Annotated[int, typer.Option(min=0, max=65535, help="0 takes any free one.")]
 HostOption = Annotated[
@@ -73,6 +75,7 @@ def serve(
         cause = os.strerror(error.errno) if error.errno else error
         raise UsageError(f"Cannot listen on {host}, port {port}: {cause}.") from None
 
+    _return_large_blocks()
     with listener, recording_gate(loaded, audit_log, trace_file) as gate:
         app = http.create_app(gate, token=token, allowed_hosts=allow_host or (), limits=limits)
 
@@ -84,6 +87,13 @@ def serve(
             complain(f"Listening on http://{address}:{bound_port} with {needs}")
 
         http.run_until_signalled(app, listener, ready)
+
+
+def _return_large_blocks() -> None:
+    """glibc raises these as it goes, and each thread then keeps the room of its largest answer."""
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        mallopt(_M_MMAP_THRESHOLD, 2**20)
+        mallopt(_M_TRIM_THRESHOLD, 2 * 2**20)
 
 
 def _token(file: Path | None) -> str | None:

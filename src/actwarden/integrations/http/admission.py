@@ -1,7 +1,7 @@
 """What every request passes before a route sees it."""
 
-import asyncio
 import re
+from contextlib import closing, suppress
 
 from fastapi import HTTPException, Request
 from fastapi.responses import JSONResponse
@@ -11,29 +11,32 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from actwarden.integrations.http.access import Access
 from actwarden.integrations.http.limits import Limits
+from actwarden.integrations.http.queueing import RequestQueue
+from actwarden.integrations.http.transfers import Answer, Transfers, spool
 
 _SESSION = re.compile(r"/sessions/[^/]+")
 
 
 class Admission:
-    """ASGI middleware. A body is read only once its request has a place, which bounds memory."""
+    """ASGI middleware. A request has a place only from its body's end until its answer is ready."""
 
-    def __init__(self, app: ASGIApp, access: Access, limits: Limits) -> None:
+    def __init__(self, app: ASGIApp, access: Access, limits: Limits, queue: RequestQueue) -> None:
         self._app = app
         self._access = access
-        self._limits = limits
-        self._held = 0
+        self._queue = queue
+        self._transfers = Transfers(limits)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
-        try:
-            await self._admit(Request(scope, receive), send)
-        except HTTPException as error:
-            refusal = JSONResponse({"detail": error.detail}, error.status_code, error.headers)
-            await refusal(scope, receive, send)
-        except ClientDisconnect:
-            pass
+        request = Request(scope, receive)
+        with suppress(ClientDisconnect), closing(Answer(self._transfers, send)) as answer:
+            try:
+                await self._admit(request, answer.send)
+            except HTTPException as error:
+                refusal = JSONResponse({"detail": error.detail}, error.status_code, error.headers)
+                await refusal(scope, receive, answer.send)
+            await answer.finish(request)
         return None
 
     async def _admit(self, request: Request, send: Send) -> None:
@@ -46,35 +49,19 @@ class Admission:
         # Closing a session is how a client makes room, so it must not need any.
         if request.method == "DELETE" and _SESSION.fullmatch(path):
             return await self._app(scope, request.receive, send)
-        if self._held >= self._limits.max_running + self._limits.max_queue:
-            raise HTTPException(429, "The queue is full; try again.", {"Retry-After": "1"})
-        self._held += 1
-        try:
-            unread: list[Message] = [{"type": "http.request", "body": await self._body(request)}]
+        self._queue.require_room()
+        with spool() as body:
+            await self._transfers.receive_body(request, body)
 
             async def replay() -> Message:
-                return unread.pop() if unread else await request.receive()
+                if body.closed:
+                    return await request.receive()
+                with body:
+                    return {"type": "http.request", "body": body.read()}
 
             if request.method == "POST":
                 # CodeAct's client names no type and `curl -d` a wrong one. It is the checks of
                 # Host and Origin that keep a page's form out.
                 MutableHeaders(scope=scope)["content-type"] = "application/json"
-            return await self._app(scope, replay, send)
-        finally:
-            self._held -= 1
-
-    async def _body(self, request: Request) -> bytes:
-        most = self._limits.max_body
-        too_large = HTTPException(413, f"The body is over the limit of {most:,} bytes.")
-        announced = request.headers.get("content-length", "")
-        if announced.isdecimal() and int(announced) > most:
-            raise too_large
-        body, chunks = bytearray(), request.stream()
-        try:
-            while chunk := await asyncio.wait_for(anext(chunks), self._limits.stall_seconds):
-                body += chunk
-                if len(body) > most:
-                    raise too_large
-        except TimeoutError:
-            raise HTTPException(408, "The body stalled.", {"Connection": "close"}) from None
-        return bytes(body)
+            with self._queue.place(request.receive):
+                return await self._app(scope, replay, send)

@@ -8,9 +8,7 @@ from typing import Annotated, Any
 from urllib.parse import quote, unquote_to_bytes
 
 from fastapi import APIRouter, Depends, FastAPI, Request, Response
-from fastapi.concurrency import run_in_threadpool
 from fastapi.exceptions import RequestValidationError
-from fastapi.responses import StreamingResponse
 from fastapi.security import HTTPBearer
 from starlette.convertors import PathConvertor, register_url_convertor
 
@@ -20,6 +18,7 @@ from actwarden.integrations.http import bodies, codeact, files
 from actwarden.integrations.http.access import Access
 from actwarden.integrations.http.admission import Admission
 from actwarden.integrations.http.limits import Limits
+from actwarden.integrations.http.queueing import RequestQueue
 from actwarden.integrations.http.sessions import Sessions
 
 _log = logging.getLogger("actwarden")
@@ -68,7 +67,8 @@ def create_app(
 ) -> FastAPI:
     """An ASGI application for one process. It closes its sessions, and leaves the gate open."""
     limits = limits or Limits()
-    access, sessions = Access(token, allowed_hosts), Sessions(gate, limits)
+    queue = RequestQueue(limits.max_running + limits.max_queue)
+    access, sessions = Access(token, allowed_hosts), Sessions(gate, limits, queue)
 
     @contextlib.asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
@@ -87,7 +87,8 @@ def create_app(
         exception_handlers={RequestValidationError: _invalid, actwarden.ActwardenError: _unable},
     )
     app.state.stop_sessions = sessions.stop
-    app.add_middleware(Admission, access=access, limits=limits)
+    app.state.limits = limits
+    app.add_middleware(Admission, access=access, limits=limits, queue=queue)
 
     @app.get("/health")
     async def health() -> bodies.Health:
@@ -96,7 +97,7 @@ def create_app(
 
     # This only describes the token. Admission checks it, before any body is read.
     described = [] if token is None else [Depends(HTTPBearer(auto_error=False))]
-    for router in (_action_routes(gate, sessions), _file_routes(sessions)):
+    for router in (_action_routes(gate, sessions), _file_routes(sessions, queue)):
         app.include_router(router, dependencies=described, responses=_PROBLEMS)
     return app
 
@@ -117,7 +118,7 @@ def _action_routes(gate: actwarden.Gate, sessions: Sessions) -> APIRouter:
     @router.post("/sessions/{session_id}/run", response_model=bodies.Ran)
     async def run(session_id: str, action: bodies.Action) -> Response:
         """Run an action. One that fails or is refused is still a 200: see its `status`."""
-        return await run_in_threadpool(bodies.ran, await sessions.run(session_id, action.code))
+        return await sessions.run(session_id, action.code, bodies.ran)
 
     @router.post("/sessions/{session_id}/check", response_model=bodies.Checked)
     async def check_in_session(session_id: str, action: bodies.Action) -> Response:
@@ -132,14 +133,16 @@ def _action_routes(gate: actwarden.Gate, sessions: Sessions) -> APIRouter:
     @router.post("/execute", response_model=bodies.Executed)
     async def execute(execution: bodies.Execution) -> Response:
         """Run an action as CodeAct's execution server does, in one session for each `convid`."""
-        result, is_new = await sessions.converse(execution.convid, execution.code)
+        return await sessions.converse(execution.convid, execution.code, executed)
+
+    def executed(result: actwarden.Result, is_new: bool) -> Response:
         text = codeact.result_text(result, gate.policy)
         return bodies.answer({"result": text, "new_kernel_created": is_new})
 
     return router
 
 
-def _file_routes(sessions: Sessions) -> APIRouter:
+def _file_routes(sessions: Sessions, queue: RequestQueue) -> APIRouter:
     router = APIRouter(prefix="/sessions/{session_id}/files")
 
     @router.get("", response_model=bodies.Listing)
@@ -162,7 +165,8 @@ def _file_routes(sessions: Sessions) -> APIRouter:
     async def download(session_id: str, file: _FilePath) -> Response:
         """A file's contents."""
         opened = await sessions.with_files(session_id, lambda each: each.opened(file))
-        return StreamingResponse(files.pieces(opened), headers=_DOWNLOAD_HEADERS)
+        queue.leave()  # The rest goes at the client's pace.
+        return files.Download(opened, _DOWNLOAD_HEADERS)
 
     @router.delete(_FILE, status_code=204)
     async def remove(session_id: str, file: _FilePath) -> None:

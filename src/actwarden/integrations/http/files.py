@@ -8,11 +8,13 @@ import errno
 import os
 import secrets
 import stat
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import BinaryIO
 
 from fastapi import HTTPException
+from fastapi.responses import StreamingResponse
+from starlette.types import Receive, Scope, Send
 
 from actwarden._util.text import one_line
 
@@ -117,10 +119,16 @@ class Files:
             os.close(current)
 
 
-def pieces(file: BinaryIO) -> Iterator[bytes]:
-    with file:
-        while piece := file.read(2**20):
-            yield piece
+class Download(StreamingResponse):
+    """Sends a file, and closes it even if the client leaves."""
+
+    def __init__(self, file: BinaryIO, headers: Mapping[str, str]) -> None:
+        super().__init__(iter(lambda: file.read(2**20), b""), headers=headers)
+        self._file = file
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        with self._file:
+            await super().__call__(scope, receive, send)
 
 
 def _parts(path: str) -> list[str]:

@@ -14,7 +14,7 @@ class Limits:
     """Requests held beyond those."""
     idle_seconds: float = 600
     stall_seconds: float = 60
-    """The longest pause in a request's body."""
+    """The longest wait for a client: for a request, or for more of a body to be sent or read."""
 
     def __post_init__(self) -> None:
         for name in ("max_body", "max_sessions", "max_running", "idle_seconds", "stall_seconds"):

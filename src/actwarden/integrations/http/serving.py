@@ -1,5 +1,6 @@
 """Runs the application under uvicorn."""
 
+import os
 import socket
 from collections.abc import Callable
 
@@ -8,9 +9,13 @@ from fastapi import FastAPI
 
 from actwarden._util.text import one_line
 from actwarden.integrations.http.access import address_of
+from actwarden.integrations.http.connections import Connections
+from actwarden.integrations.http.limits import Limits
 from actwarden.integrations.stopping import on_stop_signals
 
 _LAST_ANSWERS_SECONDS = 3
+_ACCEPTED_AT_ONCE = 8
+_MAX_SPARE_CONNECTIONS = 1000
 
 
 def bind(host: str, port: int, *, has_token: bool) -> socket.socket:
@@ -33,15 +38,34 @@ def bind(host: str, port: int, *, has_token: bool) -> socket.socket:
 
 def run_until_signalled(app: FastAPI, listener: socket.socket, ready: Callable[[], None]) -> None:
     """Takes over the signals that end a process, so call it from the main thread."""
+    server = create_server(app)
+    # uvicorn raises its signal again at the end, which would kill us before the gate is closed.
+    on_stop_signals(lambda: setattr(server, "should_exit", True))
+    ready()
+    server.run([listener])
+
+
+def create_server(app: FastAPI) -> uvicorn.Server:
+    """A uvicorn server for an application from `create_app`, with bounds on its connections."""
 
     class Server(uvicorn.Server):
+        async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+            await super().startup(sockets)
+            # asyncio takes one number for how many it accepts at once and how many may queue.
+            for listener in sockets or ():
+                listener.listen(socket.SOMAXCONN)
+
         async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
             # uvicorn waits for the requests, which wait for their actions.
             await app.state.stop_sessions()
             await super().shutdown(sockets)
 
+    limits: Limits = app.state.limits
+    connections = Connections(app, _max_connections(limits), limits.stall_seconds)
     config = uvicorn.Config(
-        app,
+        connections,
+        http=connections.protocol(),
+        backlog=_ACCEPTED_AT_ONCE,  # More could use up the descriptors before any is counted.
         log_level="warning",
         access_log=False,  # Paths hold session ids.
         proxy_headers=False,
@@ -49,8 +73,10 @@ def run_until_signalled(app: FastAPI, listener: socket.socket, ready: Callable[[
         ws="none",
         timeout_graceful_shutdown=_LAST_ANSWERS_SECONDS,
     )
-    server = Server(config)
-    # uvicorn raises its signal again at the end, which would kill us before the gate is closed.
-    on_stop_signals(lambda: setattr(server, "should_exit", True))
-    ready()
-    server.run([listener])
+    return Server(config)
+
+
+def _max_connections(limits: Limits) -> int:
+    """Enough for every place and as many transfers, leaving most descriptors to the sessions."""
+    spare = min(os.sysconf("SC_OPEN_MAX") // 10, _MAX_SPARE_CONNECTIONS)
+    return 2 * (limits.max_running + limits.max_queue) + spare

@@ -13,6 +13,7 @@ from fastapi.concurrency import run_in_threadpool
 from actwarden import Gate, Result, Session, SessionPool, Verdict
 from actwarden.integrations.http.files import Files
 from actwarden.integrations.http.limits import Limits
+from actwarden.integrations.http.queueing import RequestQueue
 
 T = TypeVar("T")
 
@@ -28,8 +29,9 @@ class _Seat:
 class Sessions:
     """Belongs to one event loop. A session's key is its id, and a conversation's is a tuple."""
 
-    def __init__(self, gate: Gate, limits: Limits) -> None:
+    def __init__(self, gate: Gate, limits: Limits, queue: RequestQueue) -> None:
         self._gate = gate
+        self._queue = queue
         self._most = limits.max_sessions
         self._pool = SessionPool(gate, max_sessions=self._most, idle_seconds=limits.idle_seconds)
         self._running = asyncio.Semaphore(limits.max_running)
@@ -40,20 +42,23 @@ class Sessions:
         self._open(session_id := secrets.token_hex(16))
         return session_id
 
-    async def run(self, key: Hashable, code: str) -> Result:
+    async def run(self, key: Hashable, code: str, render: Callable[[Result], T]) -> T:
+        """Renders within the turn, so that only `max_running` results are in memory at once."""
         async with self._turn(key) as (session, _):
-            return await session.arun(code)
+            return await run_in_threadpool(render, await session.arun(code))
 
-    async def converse(self, conversation: Hashable, code: str) -> tuple[Result, bool]:
-        """Also says whether the conversation had no session until now."""
+    async def converse(
+        self, conversation: Hashable, code: str, render: Callable[[Result, bool], T]
+    ) -> T:
+        """`render` is also told whether the conversation had no session until now."""
         key = ("conversation", conversation)
         if is_new := not self._pool.is_open(key):
             self._open(key)
-        return await self.run(key, code), is_new
+        return await self.run(key, code, lambda result: render(result, is_new))
 
     async def check(self, session_id: str | None, code: str) -> Verdict:
         if session_id is None:
-            async with self._running:
+            async with self._queue.turn(self._running):
                 return await run_in_threadpool(self._gate.check, code)
         async with self._turn(session_id) as (session, _):
             return await run_in_threadpool(session.check, code)
@@ -109,7 +114,7 @@ class Sessions:
     async def _turn(self, key: Hashable) -> AsyncIterator[tuple[Session, _Seat]]:
         seat = self._seat(key)
         with self._pool.use(key) as session:
-            async with seat.turn, self._running:
+            async with self._queue.turn(seat.turn), self._queue.turn(self._running):
                 self._seat(key)  # It may have been closed during the wait.
                 try:
                     yield session, seat

@@ -1,0 +1,101 @@
+"""The places for requests that are being worked on, or that wait for their turn."""
+
+import asyncio
+import contextlib
+from collections import Counter
+from collections.abc import AsyncIterator, Iterator
+from contextvars import ContextVar
+from dataclasses import dataclass
+
+from fastapi import HTTPException
+from starlette.requests import ClientDisconnect
+from starlette.types import Receive
+
+
+@dataclass(eq=False, slots=True)
+class _Place:
+    receive: Receive
+    wanted: asyncio.Lock | asyncio.Semaphore | None = None
+    wait: asyncio.Timeout | None = None
+
+    def stop_waiting(self) -> None:
+        if self.wait is not None and not self.wait.expired():
+            self.wait.reschedule(0)
+
+    async def watch_client(self) -> None:
+        while (await self.receive())["type"] != "http.disconnect":
+            pass
+        self.stop_waiting()
+
+
+_current: ContextVar[_Place] = ContextVar("actwarden_place")
+
+
+class RequestQueue:
+    """A fixed number of places.
+
+    A waiting request loses its place if its client leaves, or if its session crowds out others.
+    """
+
+    def __init__(self, size: int) -> None:
+        self._size = size
+        self._places: list[_Place] = []
+        """The oldest first."""
+
+    def require_room(self) -> None:
+        if len(self._places) >= self._size and self._surplus() is None:
+            raise _full()
+
+    @contextlib.contextmanager
+    def place(self, receive: Receive) -> Iterator[None]:
+        """Gives the current request a place. Its body must have been read."""
+        self.require_room()
+        if len(self._places) >= self._size and (displaced := self._surplus()):
+            self._places.remove(displaced)
+            displaced.stop_waiting()
+        self._places.append(place := _Place(receive))
+        token = _current.set(place)
+        try:
+            yield
+        finally:
+            self.leave()
+            _current.reset(token)
+
+    def leave(self) -> None:
+        """Frees the current request's place."""
+        if (place := _current.get()) in self._places:
+            self._places.remove(place)
+
+    @contextlib.asynccontextmanager
+    async def turn(self, lock: asyncio.Lock | asyncio.Semaphore) -> AsyncIterator[None]:
+        """Holds a session's lock, or the semaphore of all, unless the request is dropped first."""
+        await self._acquire(lock)
+        try:
+            if _current.get() not in self._places:  # Displaced just as its turn came.
+                raise _full()
+            yield
+        finally:
+            lock.release()
+
+    async def _acquire(self, lock: asyncio.Lock | asyncio.Semaphore) -> None:
+        place = _current.get()
+        place.wanted, watching = lock, asyncio.create_task(place.watch_client())
+        try:
+            async with asyncio.timeout(None) as place.wait:
+                await lock.acquire()
+        except TimeoutError:
+            raise (ClientDisconnect() if place in self._places else _full()) from None
+        finally:
+            place.wanted = place.wait = None
+            watching.cancel()
+
+    def _surplus(self) -> _Place | None:
+        """The last request in the longest line for one session, unless it is alone there."""
+        waiting = [each for each in self._places if isinstance(each.wanted, asyncio.Lock)]
+        lengths = Counter(each.wanted for each in waiting)
+        last = max(reversed(waiting), key=lambda each: lengths[each.wanted], default=None)
+        return last if last and lengths[last.wanted] > 1 else None
+
+
+def _full() -> HTTPException:
+    return HTTPException(429, "The queue is full; try again.", {"Retry-After": "1"})
