@@ -58,7 +58,7 @@ def _requirements() -> Iterator[Diagnosis]:
     yield (system := _requirement("system", linux))
     if not system.holds:
         return
-    from actwarden.runtime_guard.monitor import support  # Loads on Linux only.
+    from actwarden.runtime_guard import support  # Loads on Linux only.
 
     def supervision() -> str:
         support.require_machine()

@@ -14,7 +14,7 @@ from opentelemetry.trace import TracerProvider
 from actwarden.actions import batch, wrapping
 from actwarden.actions.approvals import Approver
 from actwarden.actions.prompt import instructions
-from actwarden.actions.resources import GateResources
+from actwarden.actions.resources import GateResources, MakeBackend
 from actwarden.actions.state.lock import inside_an_action
 from actwarden.actions.streaming import OnOutput
 from actwarden.actions.wrapping import OnRefusal
@@ -22,7 +22,8 @@ from actwarden.analyzers import Bindings
 from actwarden.findings import Effect, Verdict
 from actwarden.policy import Policy
 from actwarden.results import Result
-from actwarden.runtime_guard.broker import tools as tooling
+from actwarden.runtime_guard import local_backend
+from actwarden.runtime_guard import tools as tooling
 from actwarden.session import Session
 from actwarden.telemetry.chain import checked_key
 from actwarden.telemetry.recorder import Sinks
@@ -59,7 +60,9 @@ class Gate:
         log = None if audit_log is None else Path(audit_log).expanduser().absolute()
         sinks = Sinks(log, checked_key(audit_key), tracer_provider, meter_provider)
         loaded = policy if isinstance(policy, Policy) else Policy.load(policy)
-        self._resources = GateResources(loaded, tooling.index(tools), approver, sinks)
+        self._resources = GateResources(
+            loaded, tooling.index(tools), approver, sinks, self._backend_maker()
+        )
         # Not a WeakSet, which cannot be listed while another thread adds to it.
         self._sessions: set[weakref.ref[Session]] = set()
 
@@ -217,6 +220,10 @@ class Gate:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def _backend_maker(self) -> MakeBackend:
+        """What gives this gate its sandboxes. A subclass may have them made elsewhere."""
+        return local_backend
 
     def _single_use_session(self) -> Session:
         return self._tracked(Session(self._resources, None, None, (), single_use=True))

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import inspect
 import os
+import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple, Self
@@ -22,18 +23,23 @@ from actwarden.actions.streaming import OnOutput, Relay, contained
 from actwarden.analyzers import Bindings
 from actwarden.findings import Finding, Verdict
 from actwarden.results import Result
-from actwarden.runtime_guard.broker import tools as tooling
-from actwarden.runtime_guard.broker import waiting
-from actwarden.runtime_guard.broker.backend import Sandbox
-from actwarden.runtime_guard.broker.dispatcher import Dispatcher
-from actwarden.runtime_guard.broker.handles import Handles
-from actwarden.runtime_guard.broker.network_broker import NetworkBroker
-from actwarden.runtime_guard.broker.tool_broker import ToolBroker, ToolSetting
-from actwarden.runtime_guard.wire.cancellation import CancelToken
-from actwarden.runtime_guard.wire.state_loss import StateLoss
+from actwarden.runtime_guard import (
+    Dispatcher,
+    Handles,
+    NetworkBroker,
+    Routes,
+    Sandbox,
+    StateLoss,
+    ToolBroker,
+    ToolSetting,
+    waiting,
+)
+from actwarden.runtime_guard import tools as tooling
 from actwarden.telemetry.recorder import ActionRecorder, CheckContext
 
 _Findings = list[Callable[[], Sequence[Finding]]]
+_starting: weakref.WeakValueDictionary[asyncio.AbstractEventLoop, asyncio.Lock]
+_starting = weakref.WeakValueDictionary()
 
 
 class _Caller(NamedTuple):
@@ -64,9 +70,10 @@ class Session:
         self._sandbox: Sandbox | None = None
         self._inputs = SessionInputs()
         self._delivered = SessionInputs()
-        """The provisions that the worker holds."""
+        """The inputs that the worker holds."""
         self._bindings = Bindings()
         self._handles = Handles()
+        self._routes = Routes()
         self.update(variables=variables, tools=tools)
         if workspace is not None and not resources.policy.files.workspace:
             raise ValueError("This policy has `workspace = false`, so a session cannot have one.")
@@ -76,7 +83,7 @@ class Session:
     @property
     def workspace(self) -> Path:
         """The actions' current folder. Unless the caller gave it, `close` removes it."""
-        return self._given_workspace or self._enclosed().workspace
+        return self._given_workspace or self._opened_sandbox().workspace
 
     def check(self, code: str) -> Verdict:
         """Judge `code` as the next action, without running it."""
@@ -100,15 +107,20 @@ class Session:
         """Like `run`. Async tools run on the caller's loop, and cancelling stops the action."""
         loop, attempt, relay = asyncio.get_running_loop(), Attempt(), Relay(on_output)
         caller = _Caller(lambda: loop, on_output and relay.put)
-        # Not the loop's pool, which actions that wait for nested actions could fill.
-        pending = waiting.on_new_thread(lambda: self._act(code, attempt, caller), "actwarden-run")
-        pending.add_done_callback(lambda _: relay.put(None))
         try:
+            # One for each round of the loop, which so gets to hear of cancellations in between.
+            async with _starting.setdefault(loop, asyncio.Lock()):
+                # Not the loop's pool, which actions that wait for nested actions could fill.
+                pending = waiting.on_new_thread(
+                    lambda: self._act(code, attempt, caller), "actwarden-run"
+                )
+                pending.add_done_callback(lambda _: relay.put(None))
+                await asyncio.sleep(0)
             await relay.deliver()
         except BaseException:
             self._action_lock.abandon(attempt)
             raise
-        result: Result = waiting.result(pending, CancelToken())
+        result: Result = waiting.result(pending)
         return result
 
     def update(
@@ -180,7 +192,7 @@ class Session:
         if inputs.tools is not self._delivered.tools:
             self._resources.tool_names.warn_of_absent(inputs.tools)
         if self._sandbox is not None:
-            self._sandbox.recover()
+            self._routes.keep_only(self._sandbox.recover())
         earlier = self._claim_losses(attempt)
         given, fresh = inputs.names_beyond(self._delivered), self._bindings == Bindings()
         check_context = CheckContext([*inputs.tools], given, fresh, self._single_use)
@@ -213,28 +225,26 @@ class Session:
             record.tool_call,
         )
         tools = ToolBroker(setting, authorizer, cancel_token)
+        network = NetworkBroker(policy, self._routes, authorizer, cancel_token, record.connection)
         action = inputs.action(self._counters.actions, checked.source, self._delivered)
         action.observed, action.recheck = record.observed, checked.leaves_imports_to_worker
         try:
             with record.run():
-                sandbox = self._enclosed()
-                network = NetworkBroker(
-                    policy, sandbox.connections, authorizer, cancel_token, record.connection
+                sandbox = self._opened_sandbox()
+                dispatcher = Dispatcher(
+                    sandbox, tools, network, authorizer, cancel_token, caller.on_output
                 )
-                dispatcher = Dispatcher(tools, network, authorizer, policy.tools.max_concurrent)
-                report = sandbox.run(
-                    action, dispatcher, cancel_token, caller.on_output, last=self._single_use
-                )
+                report, value = dispatcher.run(action, last=self._single_use)
         finally:
-            self._counters.tool_calls += tools.admitted
-            record.tool_attempts = tools.admitted
+            self._counters.tool_calls += tools.attempts
+            record.tool_attempts = tools.attempts
             now = self._claim_losses(attempt)
         record.activity = report.done.activity if report.done else None
         if report.stop_reason is None:
             self._delivered = inputs
             self._bindings = checked.bindings(completed=report.ran_to_its_end)
         served = outcomes.Served(tools.calls, network.events, authorizer.findings)
-        return outcomes.ran(report, served, policy, earlier, now)
+        return outcomes.ran(report, value, served, policy, earlier, now)
 
     def _check(self, code: str, inputs: SessionInputs) -> Checked:
         bindings = self._bindings.with_values(*inputs.names_beyond(self._delivered))
@@ -258,7 +268,7 @@ class Session:
         self._bindings = Bindings()
         self._delivered = SessionInputs()
 
-    def _enclosed(self) -> Sandbox:
+    def _opened_sandbox(self) -> Sandbox:
         if self._sandbox is not None:
             return self._sandbox
         backend = self._resources.backend()
@@ -293,5 +303,5 @@ class Session:
         if self._sandbox is not None:
             temporary = self._given_workspace is None
             self._action_lock.note(StateLoss(self._sandbox.has_state or temporary, temporary))
-        self._sandbox = None
+        self._sandbox, self._routes = None, Routes()
         self._forget_worker()

@@ -84,3 +84,61 @@ def test_an_async_approver_is_on_the_callers_loop_and_its_silence_is_a_no(open_g
     result, loop = asyncio.run(main())
     assert (result.status, sent, loops) == ("denied", [0], [loop, loop])
     assert "in time" in result.observation
+
+
+def test_a_pending_approval_holds_up_no_timeout_and_no_other_call(open_gate):
+    cancelled, pinged = threading.Event(), threading.Event()
+
+    async def late():
+        try:
+            await asyncio.sleep(60)
+        finally:
+            cancelled.set()
+
+    async def nothing():
+        pass
+
+    async def ping():
+        pinged.set()
+
+    gate = open_gate(
+        "tools.timeout.late = '200ms'",
+        *ASK,
+        tools={"late": late, "send": nothing, "ping": ping},
+        approver=lambda _: cancelled.wait(20) and pinged.wait(20),
+    )
+    code = "import asyncio\nawait asyncio.gather(late(), send(), ping(), return_exceptions=True)"
+    assert [call.outcome for call in gate.run(code).tool_calls] == ["timeout", "ok", "ok"]
+
+
+@pytest.mark.parametrize(
+    ("line", "other", "outcomes"),
+    [
+        ("tools.max_calls.send = 1", "send", ["ok", "denied"]),
+        ("tools.max_calls.send = 2", "send", ["ok", "ok"]),
+        (
+            "[[rules]]\nid = 'r'\neffect = 'deny'\ntool = 'send'\nafter = 'read'",
+            "read",
+            ["denied", "ok"],
+        ),
+    ],
+)
+def test_a_call_is_judged_again_once_it_is_approved(open_gate, line, other, outcomes):
+    both_arrived, asking, overlaps = threading.Event(), threading.Lock(), []
+
+    async def nothing():
+        pass
+
+    async def mark():
+        both_arrived.set()
+
+    def approver(_):
+        overlaps.append(asking.locked())
+        with asking:
+            return both_arrived.wait(20)
+
+    tools = {"send": nothing, "read": nothing, "mark": mark}
+    result = open_gate(line, *ASK[1:], tools=tools, approver=approver).run(
+        f"import asyncio\nawait asyncio.gather(send(), {other}(), mark(), return_exceptions=True)"
+    )
+    assert ([call.outcome for call in result.tool_calls[:2]], any(overlaps)) == (outcomes, False)

@@ -100,8 +100,7 @@ def test_a_lying_worker_harms_only_its_own_action(open_session, name):
     "claimed", ["None", "1", "os.getppid()", "os.getpid()", "{earlier}", "{other}"]
 )
 def test_a_forged_done_buys_no_time_and_no_process(open_session, monkeypatch, claimed):
-    recovery = sandbox._RECOVERY.model_copy(update={"cpu_time": 0.3})
-    monkeypatch.setattr(sandbox, "_RECOVERY", recovery)
+    monkeypatch.setitem(sandbox._RECOVERY, "cpu_time", 0.3)
     session, bystander = open_session(ONE_SECOND), open_session(ONE_SECOND)
     other = value_of(bystander, "import os\nos.getpid()")
     worker = value_of(session, FORGER + "os.getpid()")

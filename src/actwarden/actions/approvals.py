@@ -1,26 +1,27 @@
 """Puts a question to the approver. Anything but a timely `True` is a no."""
 
 import asyncio
+import contextlib
 import inspect
 import logging
 import math
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import replace
 from functools import partial
 
 from actwarden.errors import AuditError
 from actwarden.findings import ApprovalRequest, Finding
-from actwarden.runtime_guard.broker import waiting
-from actwarden.runtime_guard.wire.cancellation import CancelToken, Stopped
+from actwarden.runtime_guard import CancelToken, jobs, waiting
 
 Approver = Callable[[ApprovalRequest], bool | Awaitable[bool]]
 
+_TOO_LATE = "No approval came in time."
 _log = logging.getLogger("actwarden")
 
 
 class Approvals:
-    """Serves one action."""
+    """The questions of one action. The approver gets them one at a time."""
 
     def __init__(
         self,
@@ -35,11 +36,22 @@ class Approvals:
         self._seconds = math.inf if seconds is None else seconds
         self._cancel_token = cancel_token
         self._event_loop = event_loop
+        self._last_in_line: waiting.Pending | None = None
 
-    def settle(self, request: ApprovalRequest) -> Finding:
+    @contextlib.contextmanager
+    def place_in_line(self) -> Iterator[list[jobs.Wait]]:
+        """Gives what to wait for before calling `settle`. Later askers wait for this block."""
+        ahead, own = self._last_in_line, waiting.Pending()
+        self._last_in_line = own
+        try:
+            yield [] if ahead is None or ahead.done() else [jobs.Wait(ahead)]
+        finally:
+            own.set_result((None, None))
+
+    def settle(self, request: ApprovalRequest) -> jobs.Steps[Finding]:
         """The request's finding: no longer enforced if approved, and otherwise saying why not."""
         finding = request.finding
-        objection = self._objection(request)
+        objection = yield from self._objection(request)
         try:
             self._record(replace(finding, enforced=objection is not None))
         except AuditError as error:
@@ -49,22 +61,28 @@ class Approvals:
             return replace(finding, enforced=False)
         return replace(finding, message=f"{finding.message} {objection}")
 
-    def _objection(self, request: ApprovalRequest) -> str | None:
+    def _objection(self, request: ApprovalRequest) -> jobs.Steps[str | None]:
         if self._approver is None:
             return "There is nobody here to approve it."
+        if self._cancel_token.reason is not None:
+            return _TOO_LATE
         deadline = time.monotonic() + self._seconds
         try:
-            self._cancel_token.check()
             # On a thread of its own, as a sync approver could not be given up on otherwise.
             asked = waiting.on_new_thread(partial(self._approver, request), "actwarden-approver")
-            answer = waiting.result(asked, self._cancel_token, deadline)
-            if inspect.isawaitable(answer):
-                awaited = waiting.on_loop(answer, self._event_loop())
-                answer = waiting.result(awaited, self._cancel_token, deadline)
-        except (waiting.TimedOut, Stopped):
-            return "No approval came in time."
-        except (Exception, SystemExit, asyncio.CancelledError):
-            _log.warning("The approver raised, which counts as a no.", exc_info=True)
+            outcome = yield from jobs.outcome_of(jobs.Wait(asked, deadline))
+            if outcome is not None and inspect.isawaitable(outcome[0]):
+                asked = waiting.on_loop(outcome[0], self._event_loop())
+                outcome = yield from jobs.outcome_of(jobs.Wait(asked, deadline))
+        except RuntimeError as failure:  # No thread can be started, or the loop is closed.
+            outcome = None, failure
+        if outcome is None:
+            return _TOO_LATE
+        answer, error = outcome
+        if not isinstance(error, Exception | SystemExit | asyncio.CancelledError | None):
+            raise error
+        if error is not None:
+            _log.warning("The approver raised, which counts as a no.", exc_info=error)
             return "The approver failed."
         if not isinstance(answer, bool):
             _log.warning("The approver gave a %s, which counts as a no.", type(answer).__name__)

@@ -3,10 +3,11 @@
 import inspect
 import logging
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from types import MappingProxyType
+from typing import Any
 
 from actwarden.actions.approvals import Approvals
 from actwarden.actions.checking import Checked
@@ -18,10 +19,7 @@ from actwarden.errors import AuditError
 from actwarden.findings import ApprovalRequest, Effect, Finding, Origin, stops
 from actwarden.policy.decide.violations import Violation
 from actwarden.policy.matching.interruption import STOP_CHECK
-from actwarden.runtime_guard.broker.jobs import Note, Pause
-from actwarden.runtime_guard.monitor.connections import Route
-from actwarden.runtime_guard.wire import messages
-from actwarden.runtime_guard.wire.cancellation import CancelToken, Overrun, Stopped
+from actwarden.runtime_guard import CancelToken, Overrun, Stopped, jobs, messages
 
 # A worker can make up any number of names.
 _MAX_FINDINGS_OF_A_KIND = 100
@@ -33,6 +31,8 @@ _Key = tuple[str, str | None, Effect]
 
 
 class ActionAuthorizer:
+    """Decides whether one action may start, and on each request that it then makes."""
+
     def __init__(
         self,
         resources: GateResources,
@@ -62,28 +62,31 @@ class ActionAuthorizer:
         if any(each.effect is Effect.DENY and each.enforced for each in self.findings):
             return False
         for position, finding in enumerate(self.findings):
-            key = _key(finding)
-            if key in self._settled:
-                self.findings[position] = replace(finding, enforced=self._settled[key].enforced)
+            if (answered := self._settled.get(_key(finding))) is not None:
+                self.findings[position] = replace(finding, enforced=answered.enforced)
                 continue
-            self.findings[position] = self._settled[key] = self._asked(finding)
-            if stops(self._settled[key]):
+            finding = jobs.run_to_end(self._asked_once(finding), self._cancel_token)
+            self.findings[position] = self._settled[_key(finding)] = finding
+            if stops(finding):
                 return False
         return True
 
     def rule_on_tool(
-        self, tool: str, bound: inspect.BoundArguments, line: int | None, note: Note
-    ) -> str | None:
+        self, tool: str, bound: inspect.BoundArguments, line: int | None, note: jobs.Note
+    ) -> jobs.Steps[str | None]:
         """The refusal, if there is one. Otherwise the call now counts as made."""
-        token = STOP_CHECK.set(self._cancel_token.check)
-        try:
-            violations = self._resources.tool_judge.violations(
-                tool, bound, self._counters.tools_called
-            )
-        finally:
-            STOP_CHECK.reset(token)
-        refusal = self._rule_at_boundary(
-            violations, line, lambda f: self._asked(f, tool, bound), note
+
+        def judge() -> list[Violation]:
+            token = STOP_CHECK.set(self._cancel_token.check)
+            try:
+                return self._resources.tool_judge.violations(
+                    tool, bound, self._counters.tools_called
+                )
+            finally:
+                STOP_CHECK.reset(token)
+
+        refusal = self._conclude(
+            (yield from self._answered(judge, line, {}, tool, bound)), line, note
         )
         if refusal is None:
             self._cancel_token.check()
@@ -91,32 +94,33 @@ class ActionAuthorizer:
         return refusal
 
     def rule_on_destination(
-        self, host: str, port: int, line: int | None, pause: Pause, note: Note
-    ) -> str | None:
-        violations = self._resources.network_judge.destination(
-            host, port, self._counters.tools_called
+        self, host: str, port: int, line: int | None, note: jobs.Note
+    ) -> jobs.Steps[str | None]:
+        judge = partial(
+            self._resources.network_judge.destination, host, port, self._counters.tools_called
         )
-        return self._rule_at_boundary(violations, line, partial(self._asked_once, pause), note)
+        # An answer covers the action, as a client may make many connections for one request.
+        return self._conclude((yield from self._answered(judge, line, self._settled)), line, note)
 
     def rule_on_addresses(
         self, host: str, port: int, addresses: list[str], line: int | None
     ) -> str | None:
         violations = self._resources.network_judge.resolution(host, port, addresses)
-        return self._rule_at_boundary(violations, line, self._asked)
+        return self._conclude(self._as_findings(violations, line), line)
 
     def names_to_resolve(self, host: str, port: int, usable: Sequence[str]) -> list[str]:
         return self._resources.network_judge.names_to_resolve(host, port, usable)
 
-    def rule_on_aliases(self, route: Route, line: int | None, pause: Pause) -> str | None:
-        judge = self._resources.network_judge
-        violations = judge.aliases(route.host, route.port, route.aliases, route.since)
-        return self._rule_at_boundary(violations, line, partial(self._asked_once, pause))
+    def rule_on_aliases(self, route: jobs.Route, line: int | None) -> jobs.Steps[str | None]:
+        aliases = self._resources.network_judge.aliases
+        judge = partial(aliases, route.host, route.port, route.aliases, route.since)
+        return self._conclude((yield from self._answered(judge, line, self._settled)), line)
 
-    def rule_again(self, route: Route, line: int | None) -> str | None:
+    def rule_again(self, route: jobs.Route, line: int | None) -> str | None:
         # Nobody is asked, as nobody is about the open connections that the same call has closed.
-        return self._rule_at_boundary(self._newly_due(route), line, lambda finding: finding)
+        return self._conclude(self._as_findings(self._newly_due(route), line), line)
 
-    def closes(self, route: Route) -> bool:
+    def closes(self, route: jobs.Route) -> bool:
         due = self._newly_due(route)
         # Only a warning: it may be a client's idle connection, and no fault of this action's.
         closings = [
@@ -127,41 +131,41 @@ class ActionAuthorizer:
             )
             for each in due
         ]
-        self._rule_at_boundary(closings, None, self._asked)
+        self._conclude(self._as_findings(closings, None), None)
         return bool(due)
 
     def tools_called(self) -> frozenset[str]:
         return frozenset(self._counters.tools_called)
 
-    def rule_on_query(self, query: messages.Query, pause: Pause) -> str | None:
-        """The refusal, if there is one. `pause` stops the wall clock."""
+    def rule_on_query(self, query: messages.Query, cpu: jobs.CpuAccount) -> jobs.Steps[str | None]:
+        """The refusal, if there is one."""
         line = self._line(query.line)
         if query.about == "iterations":
             self._rule_on_iterations(line)
             return None
-        violations = self._resources.exception_filter.one_cause([*self._violations(query)])
+        with cpu:
+            violations = self._resources.exception_filter.one_cause([*self._violations(query)])
         for violation in _strongest_first(violations):
             finding = violation.finding(Origin.WORKER, self._enforcing, line)
             if finding.effect is Effect.WARN and any(finding.name == k[1] for k in self._settled):
                 continue
-            finding = self._settled.get(_key(finding)) or self._settle_query(finding, pause)
+            finding = self._settled.get(_key(finding)) or (yield from self._settle_query(finding))
             if stops(finding):
                 return finding.message
         return None
 
-    def _settle_query(self, finding: Finding, pause: Pause) -> Finding:
-        if finding.effect is Effect.ASK and finding.enforced:
-            self._questions += 1
-            if self._questions <= _MAX_QUESTIONS:
-                finding = self._asked_once(pause, finding)
-            else:
-                objection = "The action has asked for too many approvals."
-                finding = replace(finding, message=f"{finding.message} {objection}")
+    def _settle_query(self, finding: Finding) -> jobs.Steps[Finding]:
+        self._questions += _is_question(finding)
+        if _is_question(finding) and self._questions > _MAX_QUESTIONS:
+            objection = "The action has asked for too many approvals."
+            finding = replace(finding, message=f"{finding.message} {objection}")
+        else:
+            finding = yield from self._asked_once(finding)
         if self._list(finding):
             self._settled[_key(finding)] = finding
         return finding
 
-    def _newly_due(self, route: Route) -> list[Violation]:
+    def _newly_due(self, route: jobs.Route) -> list[Violation]:
         """What tool calls have brought to bear on it since it was allowed, other than warnings."""
         if route.since == (called := self.tools_called()):
             return []
@@ -174,20 +178,42 @@ class ActionAuthorizer:
         passed = {each.rule for each in before}
         return [each for each in now if each.rule not in passed and each.effect is not Effect.WARN]
 
-    def _rule_at_boundary(
+    def _answered(
         self,
-        violations: Sequence[Violation],
+        judge: Callable[[], Sequence[Violation]],
         line: int | None,
-        ask: Callable[[Finding], Finding],
-        note: Note | None = None,
+        answers: dict[_Key, Finding],
+        tool: str | None = None,
+        bound: inspect.BoundArguments | None = None,
+    ) -> jobs.Steps[list[Finding]]:
+        """The findings, once the approver has had each question up to the first refusal.
+
+        They are judged anew after every wait, as other calls may have been admitted meanwhile.
+        """
+        findings: list[Finding] = []
+
+        def next_question() -> Finding | None:
+            findings[:] = (answers.get(_key(f), f) for f in self._as_findings(judge(), line))
+            first = next(filter(stops, findings), None)
+            return first if first and _is_question(first) and _key(first) not in answers else None
+
+        if next_question() is not None:
+            with self._approvals.place_in_line() as waits:
+                yield from waits
+                while (question := next_question()) is not None:
+                    request = ApprovalRequest(question, self._source, tool, _arguments(bound))
+                    answers[_key(question)] = yield from self._approvals.settle(request)
+        return findings
+
+    def _as_findings(self, violations: Sequence[Violation], line: int | None) -> list[Finding]:
+        ordered = violations and _strongest_first(violations)
+        return [each.finding(Origin.HOST, True, self._line(line)) for each in ordered]
+
+    def _conclude(
+        self, findings: list[Finding], line: int | None, note: jobs.Note | None = None
     ) -> str | None:
-        refusal, findings = None, []
-        for violation in violations and _strongest_first(violations):
-            finding = violation.finding(Origin.HOST, True, self._line(line))
-            if refusal is None:
-                finding = ask(finding)
-                refusal = finding.message if stops(finding) else None
-            findings.append(finding)
+        """Record and list the findings on a request. Gives the refusal, if there is one."""
+        refusal = next((each.message for each in findings if stops(each)), None)
         try:
             if note is not None:
                 note(findings, refusal is None)
@@ -221,25 +247,15 @@ class ActionAuthorizer:
             self._cancel_token.stop(Overrun(finding.rule, claimed=True))
             raise Stopped
 
-    def _asked(
-        self, finding: Finding, tool: str | None = None, bound: inspect.BoundArguments | None = None
-    ) -> Finding:
-        if finding.effect is not Effect.ASK or not finding.enforced:
+    def _asked_once(self, finding: Finding) -> jobs.Steps[Finding]:
+        """An answer covers the action."""
+        if not _is_question(finding):
             return finding
-        arguments = None
-        if bound is not None:
-            complete = bound.signature.bind(*bound.args, **bound.kwargs)
-            complete.apply_defaults()
-            arguments = MappingProxyType(complete.arguments)
-        return self._approvals.settle(ApprovalRequest(finding, self._source, tool, arguments))
-
-    def _asked_once(self, pause: Pause, finding: Finding) -> Finding:
-        """An answer covers the action, as a client may make many connections for one request."""
-        if finding.effect is not Effect.ASK:
-            return finding
-        if (key := _key(finding)) not in self._settled:
-            with pause():
-                self._settled[key] = self._asked(finding)
+        with self._approvals.place_in_line() as waits:
+            yield from waits
+            if (key := _key(finding)) not in self._settled:
+                request = ApprovalRequest(finding, self._source)
+                self._settled[key] = yield from self._approvals.settle(request)
         return self._settled[key]
 
     def _list(self, finding: Finding) -> bool:
@@ -258,6 +274,19 @@ class ActionAuthorizer:
     @cached_property
     def _last_line(self) -> int:
         return self._source.count("\n") + 1
+
+
+def _is_question(finding: Finding) -> bool:
+    return finding.effect is Effect.ASK and finding.enforced
+
+
+def _arguments(bound: inspect.BoundArguments | None) -> Mapping[str, Any] | None:
+    """For the approver: by name, with the defaults filled in."""
+    if bound is None:
+        return None
+    complete = bound.signature.bind(*bound.args, **bound.kwargs)
+    complete.apply_defaults()
+    return MappingProxyType(complete.arguments)
 
 
 def _key(finding: Finding) -> _Key:

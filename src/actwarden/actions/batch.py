@@ -11,8 +11,7 @@ from typing import TYPE_CHECKING
 from actwarden._util.progress import progress
 from actwarden.actions.checking import require_text
 from actwarden.results import Result
-from actwarden.runtime_guard.broker import waiting
-from actwarden.runtime_guard.wire.cancellation import CancelToken
+from actwarden.runtime_guard import waiting
 
 if TYPE_CHECKING:
     from actwarden.session import Session
@@ -51,7 +50,7 @@ def run_many(
                     source = None
                     pending.append(waiting.settled((None, error)))
             elif ready:
-                yield waiting.result(pending.popleft(), CancelToken())
+                yield waiting.result(pending.popleft())
             else:
                 batch.changed.wait()
 

@@ -12,7 +12,7 @@ from actwarden.policy.config import catalog
 from actwarden.policy.config.units import format_duration, format_size
 from actwarden.policy.decide.network import with_clients
 from actwarden.rules.patterns import NamePatterns
-from actwarden.runtime_guard.broker.tools import Tool
+from actwarden.runtime_guard import tools as tooling
 
 _LISTED_AT_MOST = 30
 _OFTEN_WANTED = ("subprocess", "multiprocessing", "socket", "urllib.request", "ctypes", "importlib")
@@ -35,7 +35,7 @@ _BRIEFLY = {
 }
 
 
-def instructions(resources: GateResources, tools: Mapping[str, Tool]) -> str:
+def instructions(resources: GateResources, tools: Mapping[str, tooling.Tool]) -> str:
     policy = resources.policy
     version = f"{sys.version_info.major}.{sys.version_info.minor}"
     points = [*_imports(policy), *_avoid(policy), _files(policy), _network(policy), _limits(policy)]
@@ -131,7 +131,7 @@ def _limits(policy: Policy) -> str:
     return f"Limits for one action: {listed}.{in_all}"
 
 
-def _stub(tool: Tool, policy: Policy) -> str:
+def _stub(tool: tooling.Tool, policy: Policy) -> str:
     spec = tool.spec
     counts = (
         n

@@ -10,18 +10,18 @@ from collections.abc import Callable, Iterator
 from actwarden._util import forking
 from actwarden.actions.approvals import Approver
 from actwarden.actions.checking import Checker
+from actwarden.actions.settings import monitor_settings
 from actwarden.actions.tool_names import ToolNames
 from actwarden.errors import SandboxUnavailable
 from actwarden.policy import Policy
 from actwarden.policy.decide.network import NetworkJudge
 from actwarden.policy.decide.tool_rules import ToolJudge
 from actwarden.policy.decide.violations import ExceptionFilter
-from actwarden.runtime_guard.broker.backend import Backend
-from actwarden.runtime_guard.broker.background_loop import BackgroundLoop
-from actwarden.runtime_guard.broker.tools import Tool
-from actwarden.runtime_guard.monitor.grants import Grants
-from actwarden.runtime_guard.wire import messages
+from actwarden.runtime_guard import Backend, BackgroundLoop, Grants, protocol
+from actwarden.runtime_guard import tools as tooling
 from actwarden.telemetry.recorder import Recorder, Sinks
+
+MakeBackend = Callable[[protocol.Settings, Grants], Backend]
 
 _blocked_loops = contextvars.ContextVar("actwarden_blocked_loops", default=0)
 
@@ -32,22 +32,24 @@ class GateResources:
     def __init__(
         self,
         policy: Policy,
-        tools: dict[str, Tool],
+        tools: dict[str, tooling.Tool],
         approver: Approver | None,
         sinks: Sinks,
+        make_backend: MakeBackend,
     ) -> None:
         self.policy = policy
         self.tools = tools
-        self.grants = Grants(policy, sinks.audit_log)
         self.approver = approver
         self.exception_filter = ExceptionFilter(policy)
         self.checker = Checker(policy, self.exception_filter)
+        self._settings = monitor_settings(policy, self.checker.judge.names, sinks.audit_log)
+        self.grants = Grants(self._settings.paths)
         self.tool_judge = ToolJudge(policy, self.exception_filter)
         self.network_judge = NetworkJudge(policy, self.exception_filter)
         self.tool_names = ToolNames(self.tool_judge)
         self.tool_names.vet(tools)
         self.recorder = Recorder(policy, sinks)
-        self.make_backend: Callable[[Policy, Grants, messages.Guardrail], Backend] = on_this_machine
+        self._make_backend = make_backend
         self.closed = False
         self._lock = threading.Lock()
         self._backend: Backend | None = None
@@ -59,7 +61,7 @@ class GateResources:
         with self._lock:
             self.require_open()
             if self._backend is None:
-                self._backend = self.make_backend(self.policy, self.grants, self._guardrail())
+                self._backend = self._make_backend(self._settings, self.grants)
             return self._backend
 
     @contextlib.contextmanager
@@ -98,25 +100,10 @@ class GateResources:
         for background in self._backgrounds:
             background.close()
 
-    def _guardrail(self) -> messages.Guardrail:
-        judge = self.checker.judge.names
-        recheck = any(rule.import_ and rule.after for rule in self.policy.rules)
-        most = self.policy.loops.max_iterations
-        network = bool(self.policy.network.allow)
-        return messages.Guardrail(judge.limits_imports, recheck, judge.suspect_calls, most, network)
-
     def _after_fork(self) -> None:
         for background in self._backgrounds:
             background.close.detach()
         self._lock, self._backend, self._backgrounds = threading.Lock(), None, []
-
-
-def on_this_machine(policy: Policy, grants: Grants, guardrail: messages.Guardrail) -> Backend:
-    # Imported here, as checking must work where these modules cannot load.
-    from actwarden.runtime_guard.monitor.backend import LocalBackend
-    from actwarden.runtime_guard.monitor.worker_factory import WorkerFactory
-
-    return LocalBackend(WorkerFactory(policy, grants, guardrail), grants)
 
 
 def require_linux() -> None:

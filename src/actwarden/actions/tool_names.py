@@ -8,7 +8,7 @@ from collections.abc import Mapping
 import actwarden
 from actwarden.errors import PolicyError, PolicyWarning
 from actwarden.policy.decide.tool_rules import ToolJudge
-from actwarden.runtime_guard.broker.tools import Tool
+from actwarden.runtime_guard import tools as tooling
 
 _OUR_FOLDER = os.path.join(actwarden.__path__[0], "")
 
@@ -20,7 +20,7 @@ class ToolNames:
         self._judge = judge
         self._said: set[str] = set()
 
-    def vet(self, tools: Mapping[str, Tool]) -> None:
+    def vet(self, tools: Mapping[str, tooling.Tool]) -> None:
         """When tools are given. More may follow, so only likely misspellings are reported."""
         signatures = {name: tool.binding.whole for name, tool in tools.items()}
         if problems := list(self._judge.unknown_arguments(signatures)):
@@ -29,7 +29,7 @@ class ToolNames:
             if advice:
                 self.warn(problem, advice)
 
-    def warn_of_absent(self, tools: Mapping[str, Tool]) -> None:
+    def warn_of_absent(self, tools: Mapping[str, tooling.Tool]) -> None:
         """When an action is about to have just these tools."""
         for problem, advice in self._judge.unknown_tools(tools):
             self.warn(problem, advice)

@@ -22,9 +22,7 @@ from actwarden.findings import Finding, Verdict
 from actwarden.policy import Policy
 from actwarden.policy.config.merging import BUILT_IN
 from actwarden.results import ActionError, Result, Status, Usage
-from actwarden.runtime_guard.broker import waiting
-from actwarden.runtime_guard.wire.cancellation import Cancellation, CancelToken
-from actwarden.runtime_guard.wire.state_loss import StateLoss
+from actwarden.runtime_guard import Cancellation, CancelToken, StateLoss, waiting
 from actwarden.telemetry.recorder import ActionRecorder, CheckContext
 
 OnRefusal = Callable[[Verdict], Any]
@@ -72,7 +70,7 @@ def wrap(
         with guard.action(code) as action:
             deciding = waiting.on_new_thread(lambda: action.decide(lambda: loop), "actwarden-check")
             await asyncio.wrap_future(deciding)
-            if (refusal := waiting.result(deciding, CancelToken())) is None:
+            if (refusal := waiting.result(deciding)) is None:
                 with action.running():
                     return _finished(await with_code.call(action.source, args, kwargs))
         answer = refuse(refusal)

@@ -6,6 +6,7 @@ from typing import Any
 
 import ray
 
+from actwarden.actions.resources import MakeBackend
 from actwarden.cluster.backend import RayBackend
 from actwarden.gate import Gate
 from actwarden.policy import Policy
@@ -30,5 +31,8 @@ class RayGate(Gate):
             raise ValueError("actors_per_node and sessions_per_actor must be at least 1.")
         if not ray.is_initialized():
             raise RuntimeError("Call ray.init() before making a RayGate.")
+        self._capacity = actors_per_node, sessions_per_actor
         super().__init__(policy, **options)
-        self._resources.make_backend = partial(RayBackend, actors_per_node, sessions_per_actor)
+
+    def _backend_maker(self) -> MakeBackend:
+        return partial(RayBackend, *self._capacity)

@@ -11,8 +11,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from actwarden.cluster.actor import NodeActor
 from actwarden.errors import PoolFull, SandboxUnavailable
-from actwarden.policy import Policy
-from actwarden.runtime_guard.wire.messages import Guardrail
+from actwarden.runtime_guard import protocol
 
 _Actor: Any = ray.remote(num_cpus=0)(NodeActor)
 # The longest that any call but a wait for an action takes: that of a fork server's start.
@@ -28,12 +27,12 @@ class NodeLost(Exception):
 class Node:
     """One actor. Once a call to it has failed, it is never used again."""
 
-    def __init__(self, identity: str, policy: Policy, guardrail: Guardrail) -> None:
+    def __init__(self, identity: str, settings: protocol.Settings) -> None:
         self.identity = identity
         self.sessions = 0
         self.lost = False
         there = NodeAffinitySchedulingStrategy(identity, soft=False)
-        self._actor = _Actor.options(scheduling_strategy=there).remote(policy, guardrail)
+        self._actor = _Actor.options(scheduling_strategy=there).remote(protocol.VERSION, settings)
 
     def tell(self, method: str, *arguments: object) -> Any:
         """Gives what `answer` takes. Without Ray running, a call would start a new one."""
@@ -77,10 +76,10 @@ class Node:
 class Nodes:
     """Thread-safe."""
 
-    def __init__(self, per_node: int, places: int, policy: Policy, guardrail: Guardrail) -> None:
+    def __init__(self, per_node: int, places: int, settings: protocol.Settings) -> None:
         self._per_node = per_node
         self._places = places
-        self._setting = policy, guardrail
+        self._settings = settings
         self._lock = threading.RLock()  # The garbage collector can release a place at any point.
         self._nodes: list[Node] = []
         self._next_survey = 0.0
@@ -130,6 +129,6 @@ class Nodes:
         self._nodes = [each for each in self._nodes if not each.lost]
         for identity in usable:
             missing = self._per_node - sum(each.identity == identity for each in self._nodes)
-            self._nodes += [Node(identity, *self._setting) for _ in range(missing)]
+            self._nodes += [Node(identity, self._settings) for _ in range(missing)]
         if not self._nodes:
             raise SandboxUnavailable("The Ray cluster has no live node with a CPU.", "Add one.")

@@ -11,7 +11,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, StrictBool, StrictS
 from actwarden.findings import Effect
 from actwarden.policy.config import fields
 from actwarden.policy.config.fields import Section, Text
-from actwarden.runtime_guard.broker.tools import require_identifier
+from actwarden.runtime_guard import tools as tooling
 
 VERSION = 1
 
@@ -59,7 +59,7 @@ def _parameters(parameters: tuple[str, ...]) -> tuple[str, ...]:
 
 
 def _tool_name(name: str) -> str:
-    require_identifier(name, "tool")
+    tooling.require_identifier(name, "tool")
     return name
 
 

@@ -2,7 +2,7 @@
 
 import traceback
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from actwarden._util.text import clip, lines_of
 from actwarden.actions.feedback import runtime_findings
@@ -10,11 +10,7 @@ from actwarden.actions.feedback.observation import calls_that_ran, observed
 from actwarden.findings import Effect, Finding, Origin, is_overrun, stops
 from actwarden.policy import Policy
 from actwarden.results import ActionError, Connection, Result, State, Status, ToolCall, ToolOutcome
-from actwarden.runtime_guard.wire.cancellation import Fault, Overrun
-from actwarden.runtime_guard.wire.state_loss import StateLoss
-
-if TYPE_CHECKING:
-    from actwarden.runtime_guard.monitor.action_monitor import Report
+from actwarden.runtime_guard import Fault, Overrun, StateLoss, protocol
 
 _NOTHING_RAN = "No line of the action was run."
 _FORGOTTEN = "all variables, functions and imports from earlier actions are lost"
@@ -50,7 +46,12 @@ class Served(NamedTuple):
 
 
 def ran(
-    report: "Report", served: Served, policy: Policy, earlier: StateLoss, now: StateLoss
+    report: protocol.Report,
+    value: object,
+    served: Served,
+    policy: Policy,
+    earlier: StateLoss,
+    now: StateLoss,
 ) -> Result:
     done, stop_reason = report.done, report.stop_reason
     failure = done.failure if done else None
@@ -85,7 +86,7 @@ def ran(
         state=state,
         stdout=report.printed.stdout,
         stderr=report.printed.stderr,
-        value=report.value if completed else None,
+        value=value if completed else None,
         finished=completed is not None and completed.finished,
         error=error,
         findings=findings,
@@ -111,16 +112,21 @@ def _without_forewarnings(findings: Sequence[Finding]) -> Iterator[Finding]:
             yield each
 
 
+def _started(calls: Sequence[ToolCall]) -> list[ToolCall]:
+    """Not those that were denied, or cancelled while they were being judged."""
+    return [call for call in calls if call.seconds > 0]
+
+
 def _calls_before_failure(calls: Sequence[ToolCall], status: Status) -> Iterator[str]:
     """A model that repairs an action runs all of it again, unless it is told."""
-    made = [call for call in calls if call.outcome is not ToolOutcome.DENIED]
+    made = _started(calls)
     if status is Status.ERROR and made and made[-1].outcome is ToolOutcome.ERROR:
         made.pop()  # The traceback is most likely about this one.
     if made:
         yield calls_that_ran(made)
 
 
-def _findings(report: "Report", policy: Policy) -> Iterator[Finding]:
+def _findings(report: protocol.Report, policy: Policy) -> Iterator[Finding]:
     if (
         isinstance(report.stop_reason, Overrun)
         and report.stop_reason.budget != runtime_findings.ITERATIONS
@@ -161,7 +167,7 @@ def _rollback_notes(losses: StateLoss, calls: Sequence[ToolCall]) -> Iterator[st
     else:
         yield "Variables are back as they were before this action; changes to files remain."
     yield from _partial_losses(losses)
-    if made := [call for call in calls if call.outcome is not ToolOutcome.DENIED]:
+    if made := _started(calls):
         yield calls_that_ran(made)
 
 

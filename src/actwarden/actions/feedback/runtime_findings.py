@@ -9,8 +9,7 @@ from actwarden.findings import Effect, Finding, Origin
 from actwarden.policy import Policy
 from actwarden.policy.config.units import format_duration, format_size
 from actwarden.rules import remedies
-from actwarden.runtime_guard.kernel.syscalls import REFUSALS, RefusalKind
-from actwarden.runtime_guard.wire.messages import RefusedFile
+from actwarden.runtime_guard import REFUSALS, RefusalKind, messages
 
 ITERATIONS = "loops.max_iterations"
 
@@ -129,7 +128,7 @@ def refused_syscall(name: str, policy: Policy) -> Finding:
     )
 
 
-def refused_file(refusal: RefusedFile, policy: Policy) -> Finding:
+def refused_file(refusal: messages.RefusedFile, policy: Policy) -> Finding:
     files = policy.files
     places = ["the current folder"] if files.workspace else []
     places += map(str, files.write if refusal.writing else (*files.read, *files.write))

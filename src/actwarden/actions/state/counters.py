@@ -6,7 +6,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 from actwarden.policy.config.schema import Budgets
-from actwarden.runtime_guard.broker.tool_broker import Allowance
+from actwarden.runtime_guard import Allowance
 
 
 @dataclass(slots=True)

@@ -3,9 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from actwarden.runtime_guard.broker import tools as tooling
-from actwarden.runtime_guard.broker.handles import Handles
-from actwarden.runtime_guard.wire import messages, values
+from actwarden.runtime_guard import Handles, messages, values
+from actwarden.runtime_guard import tools as tooling
 
 
 @dataclass(frozen=True, slots=True)

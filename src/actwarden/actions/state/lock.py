@@ -7,8 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from actwarden._util import forking
-from actwarden.runtime_guard.wire.cancellation import Cancellation, CancelToken, Stopped
-from actwarden.runtime_guard.wire.state_loss import StateLoss
+from actwarden.runtime_guard import Cancellation, CancelToken, StateLoss, Stopped
 
 
 @dataclass(eq=False, slots=True)

@@ -1,210 +1,190 @@
-"""Takes one action's requests, runs them side by side under a cap, and gathers the replies."""
+"""The broker's loop: it takes an action's events from the monitor, and runs a job for each request.
 
+A sync tool runs on the caller's thread, which is also the one that runs this loop. Unless the
+worker has nothing else going on, another thread stands in for it meanwhile.
+"""
+
+import contextlib
+import contextvars
 import math
-import os
-import threading
 import time
-from collections import deque
-from typing import Any, Protocol
+from collections.abc import Callable
+from typing import Any
 
-from actwarden.runtime_guard.broker.jobs import ActionAuthorizer, Clock, Job, Reply
+from actwarden._util.thread_call import ThreadCall
+from actwarden.results import ObjectRepr, Output
+from actwarden.runtime_guard.broker.jobs import Authorizer, CallHere, CpuAccount, Job, Step, Wait
 from actwarden.runtime_guard.broker.network_broker import NetworkBroker
-from actwarden.runtime_guard.broker.tool_broker import ToolBroker, ToolJob
-from actwarden.runtime_guard.monitor.descriptors import Descriptor
-from actwarden.runtime_guard.wire import messages, values
-from actwarden.runtime_guard.wire.codec import MAX_BYTES
-
-Outcome = tuple[Any, BaseException | None]
-
-MAX_QUEUED = 2000
-_MAX_CONNECTING = 32
-
-
-class Wakeup:
-    """Wakes the supervising thread's poll, from any other. It costs nothing until it is needed."""
-
-    def __init__(self) -> None:
-        self.descriptor: Descriptor | None = None
-        self._lock = threading.Lock()
-
-    def install(self) -> None:
-        if self.descriptor is None:
-            self.descriptor = Descriptor(os.eventfd(0, os.EFD_CLOEXEC | os.EFD_NONBLOCK))
-
-    def set(self, *_: object) -> None:
-        with self._lock:
-            if self.descriptor is not None and self.descriptor.number >= 0:
-                os.eventfd_write(self.descriptor.number, 1)
-
-    def close(self) -> None:
-        with self._lock:
-            if self.descriptor is not None:
-                self.descriptor.close()
-
-
-class Service(Protocol):
-    """Whatever answers an action's requests: a desk, or a relay to one on another machine."""
-
-    replies: deque[Reply]
-    wakeup: Wakeup
-
-    @property
-    def unanswered(self) -> int: ...
-
-    @property
-    def is_full(self) -> bool: ...
-
-    @property
-    def seconds_to_next_deadline(self) -> float: ...
-
-    def decode(self, value: values.Value, meter: Clock) -> Any: ...
-
-    def take(self, request: messages.Request, meter: Clock) -> None: ...
-
-    def advance(self, meter: Clock, *, on_callers_thread: bool) -> tuple[ToolJob, bool] | None: ...
-
-    def ran_here(self, job: ToolJob, outcome: Outcome, meter: Clock) -> None: ...
-
-    def close(self) -> None: ...
+from actwarden.runtime_guard.broker.tool_broker import ToolBroker
+from actwarden.runtime_guard.waiting import Outcome
+from actwarden.runtime_guard.wire import messages, protocol, values
+from actwarden.runtime_guard.wire.cancellation import Cancellation, CancelToken, Fault, Stopped
+from actwarden.runtime_guard.wire.codec import Unreadable
+from actwarden.runtime_guard.wire.frames import ProtocolError
+from actwarden.runtime_guard.wire.sandbox import Sandbox
 
 
 class Dispatcher:
-    """One thread uses it at a time. The wall clock is stopped while any tool is running."""
+    """Serves one action. One thread uses it at a time."""
 
     def __init__(
         self,
+        sandbox: Sandbox,
         tools: ToolBroker,
         network: NetworkBroker,
-        authorizer: ActionAuthorizer,
-        most: int | None,
+        authorizer: Authorizer,
+        cancel_token: CancelToken,
+        on_output: Callable[[Output], object] | None,
     ) -> None:
-        self.replies: deque[Reply] = deque()
-        self.wakeup = Wakeup()
-        self.network = network
+        self._sandbox = sandbox
         self._tools = tools
+        self._network = network
         self._authorizer = authorizer
-        self._most = most or math.inf
-        self._tool_requests: deque[messages.ToolRequest] = deque()
-        self._connect_requests: deque[messages.Connect] = deque()
-        self._running: list[Job] = []
+        self._cancel_token = cancel_token
+        self._on_output = on_output
+        self._cpu = CpuAccount()
+        self._jobs: dict[int, tuple[Job, Step]] = {}
+        """By call, with what each is waiting for."""
+        self._cancelled: set[int] = set()
+        self._finished: protocol.Finished | None = None
+        self._is_callers_thread_taken = False
 
-    @property
-    def unanswered(self) -> int:
-        queued = len(self._tool_requests) + len(self._connect_requests)
-        return queued + len(self._running) + len(self.replies)
+    def run(self, action: messages.Run, *, last: bool) -> tuple[protocol.Report, Any]:
+        """The monitor's report, and the action's value."""
+        value, is_readable = None, True
+        try:
+            start = protocol.Start(action, self._on_output is not None, last)
+            self._sandbox.start(start, self._cancel_token)
+            while self._finished is None:
+                self._turn()
+            if self._finished.value is not None:
+                value = self._decode(self._finished.value)
+        except Unreadable:
+            is_readable = False
+        except Stopped:
+            pass
+        except ProtocolError as error:
+            self._cancel_token.stop(Fault(f"broke the protocol: {error}"))
+        except BaseException:
+            self._cancel_token.stop(Cancellation())
+            raise
+        finally:
+            try:
+                self._end_jobs()
+            finally:
+                report = self._sandbox.end(protocol.End(self._cpu.take()))
+        for each in report.not_yet_streamed:
+            self._take(each)
+        if not is_readable and report.done is not None:
+            value = ObjectRepr("object", report.done.value_text or "")
+        return report, value
 
-    @property
-    def is_full(self) -> bool:
-        """Whether to read no more requests for now, as a worker could fill the host's memory."""
-        if not self.unanswered:
-            return False
-        held = sum(each.arguments.size for each in self._tool_requests)
-        held += sum(job.size for job in self._running)
-        return self.unanswered >= MAX_QUEUED or held >= MAX_BYTES
+    def _turn(self) -> None:
+        deadline = math.inf
+        for call, (job, step) in list(self._jobs.items()):
+            # A stand-in may have moved it on since the list was made.
+            if not isinstance(step, Wait) or self._jobs.get(call, (None, None))[1] is not step:
+                continue
+            if step.pending.done() or time.monotonic() >= step.deadline:
+                self._resume(call, job, None)
+        for _, step in self._jobs.values():
+            deadline = min(deadline, step.deadline) if isinstance(step, Wait) else deadline
+        if (event := self._sandbox.receive(deadline)) is not None:
+            self._take(event)
 
-    @property
-    def seconds_to_next_deadline(self) -> float:
-        if not self._running:
-            return math.inf
-        return min(job.deadline for job in self._running) - time.monotonic()
+    def _take(self, event: protocol.Event) -> None:
+        if isinstance(event, messages.ToolRequest):
+            self._resume(event.call, self._tools.serve(event, self._decode, self._network), None)
+        elif isinstance(event, protocol.Finished):
+            self._finished = event
+        elif isinstance(event, protocol.Printed):
+            assert self._on_output is not None
+            self._on_output(Output(event.text, event.stream))
+        elif isinstance(event, messages.Query):
+            self._resume(event.call, self._serve_query(event), None)
+        elif isinstance(event, messages.Connect):
+            self._resume(event.call, self._network.serve(event), None)
+        elif isinstance(event, messages.Disconnect):
+            self._network.forget(event.connection)
+        elif event.call in self._jobs:
+            job, step = self._jobs[event.call]
+            if isinstance(event, messages.Cancel):
+                self._cancelled.add(event.call)
+                if _is_cancellable(step):
+                    self._resume(event.call, job, None)
+            elif isinstance(step, protocol.NetworkCommand):
+                self._resume(event.call, job, event)
 
-    def decode(self, value: values.Value, meter: Clock) -> Any:
-        return values.decode(value, self._tools.setting.handles, meter.check_in, meter.waiting)
-
-    def take(self, request: messages.Request, meter: Clock) -> None:
-        if isinstance(request, messages.ToolRequest):
-            self._tool_requests.append(request)
-        elif isinstance(request, messages.Connect):
-            self._connect_requests.append(request)
-        elif isinstance(request, messages.Query):
-            refusal = self._authorizer.rule_on_query(request, meter.waiting)
-            self.replies.append(Reply(messages.Ruling(request.call, refusal)))
-        elif isinstance(request, messages.Disconnect):
-            self.network.open.shut(request.connection)
-        else:
-            self._cancel(request.call, meter)
-
-    def advance(self, meter: Clock, *, on_callers_thread: bool) -> tuple[ToolJob, bool] | None:
-        """Do what needs no waiting. Gives a job for this thread, and whether it is `alone`."""
-        for job in list(self._running):
-            if not job.pending.done():
-                if time.monotonic() >= job.deadline:
-                    self._retire(job, job.give_up(timed_out=True), meter)
-            elif (reply := job.finish()) is not None:
-                self._retire(job, reply, meter)
+    def _resume(self, call: int, job: Job, given: object) -> None:
+        """Run a job until it has to wait or has its answer."""
+        while True:
+            try:
+                step = job.send(given)
+            except StopIteration as finished:
+                self._jobs.pop(call, None)
+                self._cancelled.discard(call)
+                return self._sandbox.send(protocol.Respond(finished.value, self._cpu.take()))
+            self._jobs[call] = job, step
+            if isinstance(step, CallHere):
+                given = self._call_here(step)
+            elif call in self._cancelled and _is_cancellable(step):
+                given = None
+            elif isinstance(step, Wait):
+                return step.pending.add_done_callback(self._sandbox.waker())
             else:
-                self._watch(job)
-        # Nothing starts while replies wait, so a worker that does not read cannot pile them up.
-        while self._connect_requests and not self.replies and self._connecting < _MAX_CONNECTING:
-            request = self._connect_requests.popleft()
-            self._begin(self.network.prepare(request, self._connecting, meter.waiting))
-        while self._tool_requests and not self.replies and self._calling < self._most:
-            call = self._tool_requests.popleft()
-            admitted = self._admit(call, meter)
-            here = on_callers_thread and not self._calling
-            if here and isinstance(admitted, ToolJob) and admitted.can_run_here:
-                self._running.append(admitted)
-                return admitted, call.alone and self.unanswered == 1
-            self._begin(admitted)
-        return None
+                return self._sandbox.send(step)
 
-    def ran_here(self, job: ToolJob, outcome: Outcome, meter: Clock) -> None:
-        if (reply := job.finish_with(*outcome)) is None:
-            self._watch(job)
-        else:
-            self._retire(job, reply, meter)
+    def _call_here(self, step: CallHere) -> Outcome | None:
+        if step.alone and len(self._jobs) == 1:
+            return step.call()
+        waits = (each for _, each in self._jobs.values() if isinstance(each, Wait))
+        if self._is_callers_thread_taken or any(each.is_tool for each in waits):
+            return None
+        wake, context = self._sandbox.waker(), contextvars.copy_context()
+        self._is_callers_thread_taken, is_relieved = True, False
 
-    def close(self) -> None:
+        def stand_in() -> BaseException | None:
+            try:
+                while not is_relieved:
+                    self._turn()
+            except BaseException as error:
+                if isinstance(error, ProtocolError):
+                    self._cancel_token.stop(Fault(f"broke the protocol: {error}"))
+                return error
+            return None
+
+        thread, outcome = ThreadCall(lambda: context.run(stand_in)), None
+        try:
+            outcome = step.call()
+        finally:
+            if outcome is None:  # A Ctrl-C.
+                self._cancel_token.stop(Cancellation())
+            is_relieved = True
+            wake()
+            failure = thread.result_despite_interrupts()
+            self._is_callers_thread_taken = False
+        if failure is not None and self._cancel_token.reason is None:
+            raise failure
+        return outcome
+
+    def _serve_query(self, query: messages.Query) -> Job:
+        refusal = yield from self._authorizer.rule_on_query(query, self._cpu)
+        return messages.Ruling(query.call, refusal)
+
+    def _decode(self, value: values.Value) -> Any:
+        with self._cpu:
+            handles = self._tools.setting.handles
+            return values.decode(value, handles, self._cancel_token.check, self._cpu.paused)
+
+    def _end_jobs(self) -> None:
         """Async tools are cancelled. A sync one on a thread runs on, and nobody hears of it."""
-        while self._running:
-            job = self._running.pop()
-            # One that has finished is recorded as it went, even if the worker never hears of it.
-            if not (isinstance(job, ToolJob) and job.has_result and job.finish()):
-                job.give_up(timed_out=False)
-        self.replies.clear()
-        self.wakeup.close()
+        for job, _ in self._jobs.values():
+            with contextlib.suppress(Stopped):
+                for _ in job:
+                    pass
+        self._jobs.clear()
 
-    @property
-    def _calling(self) -> int:
-        return len(self._running) and sum(isinstance(job, ToolJob) for job in self._running)
 
-    @property
-    def _connecting(self) -> int:
-        return len(self._running) - self._calling
-
-    def _admit(self, request: messages.ToolRequest, meter: Clock) -> ToolJob | Reply:
-        arguments = self._tools.read(request, lambda value: self.decode(value, meter))
-        meter.begin_wait()
-        admitted = self._tools.prepare(request, arguments)
-        if isinstance(admitted, Reply):
-            meter.end_wait()
-        else:
-            self.network.apply_rules()
-        return admitted
-
-    def _begin(self, prepared: Job | Reply) -> None:
-        if isinstance(prepared, Reply):
-            self.replies.append(prepared)
-            return
-        self._running.append(prepared)
-        prepared.start()
-        self._watch(prepared)
-
-    def _watch(self, job: Job) -> None:
-        self.wakeup.install()
-        job.pending.add_done_callback(self.wakeup.set)
-
-    def _retire(self, job: Job, reply: Reply, meter: Clock) -> None:
-        self._running.remove(job)
-        self.replies.append(reply)
-        if isinstance(job, ToolJob):
-            meter.end_wait()
-
-    def _cancel(self, call: int, meter: Clock) -> None:
-        for job in [each for each in self._running if each.call == call and each.cancellable]:
-            self._retire(job, job.give_up(timed_out=False), meter)
-        queues: list[deque[Any]] = [self._tool_requests, self._connect_requests]
-        for queue in queues:
-            for position in reversed([n for n, each in enumerate(queue) if each.call == call]):
-                del queue[position]
-                self.replies.append(Reply(messages.Ruling(call, "The call was cancelled.")))
+def _is_cancellable(step: Step) -> bool:
+    is_network_wait = isinstance(step, protocol.Resolve | protocol.Dial)
+    return is_network_wait or (isinstance(step, Wait) and step.cancellable)

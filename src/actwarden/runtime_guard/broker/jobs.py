@@ -1,76 +1,121 @@
-"""What the host does for one request of a running action."""
+"""A job is the broker's work on one request, written as a generator that yields what it waits for.
 
+So no job blocks, and one that waits for an approver or a tool holds up no other. Once the action
+is stopped, each job is resumed until it ends, with every wait cut short.
+"""
+
+import asyncio
+import contextlib
 import inspect
 import math
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
-from typing import NamedTuple, Protocol
+import time
+from collections.abc import Callable, Generator, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 from actwarden.findings import Finding
-from actwarden.runtime_guard.broker.waiting import Pending
-from actwarden.runtime_guard.monitor.connections import Route
-from actwarden.runtime_guard.monitor.descriptors import Descriptor
-from actwarden.runtime_guard.wire import messages
+from actwarden.runtime_guard import waiting
+from actwarden.runtime_guard.wire import messages, protocol
+from actwarden.runtime_guard.wire.cancellation import CancelToken
 
-Pause = Callable[[], AbstractContextManager[None]]
-"""Stops the action's wall clock for a while."""
+T = TypeVar("T")
+
+
+class Wait(NamedTuple):
+    """The job goes on once `pending` is done or the deadline has come, and looks at it itself."""
+
+    pending: waiting.Pending
+    deadline: float = math.inf
+    is_tool: bool = False
+    cancellable: bool = False
+    """Whether the worker may cut the wait short."""
+
+
+class CallHere(NamedTuple):
+    """A sync tool that should have the caller's thread. The job gets None if that is taken."""
+
+    call: Callable[[], waiting.Outcome]
+    alone: bool
+    """Whether the worker says that it has nothing else going on."""
+
+
+Step = Wait | CallHere | protocol.NetworkCommand
+Steps = Generator[Step, Any, T]
+Job = Steps[messages.Answer]
 
 Note = Callable[[Sequence[Finding], bool], None]
 """Records a decision and whether it admits, or raises AuditError."""
 
 
-class Reply(NamedTuple):
-    message: messages.Answer
-    descriptor: Descriptor | None = None
+@dataclass(frozen=True, slots=True)
+class Route:
+    """Where a connection goes, as far as rules are concerned."""
+
+    host: str
+    port: int
+    since: frozenset[str]
+    """The tools that had been called when it was allowed."""
+    aliases: tuple[str, ...] = ()
+    """The addresses of `host`, and the other names for them that a rule covers."""
 
 
-class Clock(Protocol):
-    """The running action's."""
+class CpuAccount:
+    """The CPU time that a worker's data costs the broker, which goes on the action's wall clock."""
 
-    def begin_wait(self) -> None: ...
+    def __init__(self) -> None:
+        self._seconds = 0.0
 
-    def end_wait(self) -> None: ...
+    def __enter__(self) -> None:
+        self._seconds -= time.thread_time()
 
-    def waiting(self) -> AbstractContextManager[None]: ...
+    def __exit__(self, *_: object) -> None:
+        self._seconds += time.thread_time()
 
-    def check_in(self) -> None:
-        """Raises Halted if the action is over."""
+    @contextlib.contextmanager
+    def paused(self) -> Iterator[None]:
+        self.__exit__()
+        try:
+            yield
+        finally:
+            self.__enter__()
 
-
-class Job:
-    """Its methods are called by whichever thread is supervising."""
-
-    call: int
-    pending: Pending
-    deadline: float = math.inf
-    size: int = 0
-    """The memory that its arguments take."""
-    cancellable = True
-
-    def start(self) -> None:
-        """Set `pending` going, on another thread or on a loop."""
-        raise NotImplementedError
-
-    def finish(self) -> Reply | None:
-        """Once `pending` is done. None if the job goes on, with a new `pending`."""
-        raise NotImplementedError
-
-    def give_up(self, *, timed_out: bool) -> Reply:
-        raise NotImplementedError
+    def take(self) -> float:
+        seconds, self._seconds = self._seconds, 0.0
+        return seconds
 
 
-class ActionAuthorizer(Protocol):
-    """Each method gives the text of a refusal, or None."""
+def outcome_of(wait: Wait) -> Steps[waiting.Outcome | None]:
+    """None if the wait ends first. The work is then cancelled, as far as it can be."""
+    yield wait
+    if wait.pending.cancelled():  # By its own loop.
+        return None, asyncio.CancelledError()
+    return None if wait.pending.cancel() else wait.pending.result()
+
+
+def run_to_end(steps: Steps[T], cancel_token: CancelToken) -> T:
+    """For steps that only wait, on a thread that has nothing else to do."""
+    try:
+        while True:
+            wait = next(steps)
+            assert isinstance(wait, Wait)
+            waiting.until_done(wait.pending, cancel_token, wait.deadline)
+    except StopIteration as finished:
+        result: T = finished.value
+        return result
+
+
+class Authorizer(Protocol):
+    """Decides on an action's requests. Each `rule_` method gives a refusal's text, or None."""
 
     def rule_on_tool(
         self, tool: str, bound: inspect.BoundArguments, line: int | None, note: Note
-    ) -> str | None: ...
+    ) -> Steps[str | None]: ...
 
-    def rule_on_query(self, query: messages.Query, pause: Pause) -> str | None: ...
+    def rule_on_query(self, query: messages.Query, cpu: CpuAccount) -> Steps[str | None]: ...
 
     def rule_on_destination(
-        self, host: str, port: int, line: int | None, pause: Pause, note: Note
-    ) -> str | None: ...
+        self, host: str, port: int, line: int | None, note: Note
+    ) -> Steps[str | None]: ...
 
     def rule_on_addresses(
         self, host: str, port: int, addresses: list[str], line: int | None
@@ -79,7 +124,7 @@ class ActionAuthorizer(Protocol):
     def names_to_resolve(self, host: str, port: int, usable: Sequence[str]) -> list[str]:
         """Those that a rule covers, and that may lead where `host` does."""
 
-    def rule_on_aliases(self, route: Route, line: int | None, pause: Pause) -> str | None: ...
+    def rule_on_aliases(self, route: Route, line: int | None) -> Steps[str | None]: ...
 
     def rule_again(self, route: Route, line: int | None) -> str | None:
         """For a connection that is being made, as a tool call may have closed the network."""

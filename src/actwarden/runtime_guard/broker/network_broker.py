@@ -1,4 +1,4 @@
-"""Makes an action's connections: checks the name, resolves it once, checks that, and connects."""
+"""Decides on an action's connections: it checks the name, has it resolved once, and checks that."""
 
 import errno
 import os
@@ -6,8 +6,7 @@ import socket
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import partial
-from typing import Any, Protocol
+from typing import Protocol
 
 from actwarden._util.text import one_line
 from actwarden.findings import Finding
@@ -16,14 +15,12 @@ from actwarden.policy.decide.network import Destinations
 from actwarden.policy.matching import addresses
 from actwarden.results import Connection, ConnectionOutcome
 from actwarden.rules import remedies
-from actwarden.runtime_guard.broker import waiting
-from actwarden.runtime_guard.broker.jobs import ActionAuthorizer, Job, Pause, Reply
-from actwarden.runtime_guard.monitor.connections import Connections, Open, Route
-from actwarden.runtime_guard.monitor.descriptors import Descriptor
-from actwarden.runtime_guard.wire import messages
+from actwarden.runtime_guard.broker.jobs import Authorizer, Job, Route, Steps
+from actwarden.runtime_guard.broker.routes import Routes
+from actwarden.runtime_guard.wire import messages, protocol
 from actwarden.runtime_guard.wire.cancellation import CancelToken, Overrun, Stopped
 
-_LONGEST_WAIT_SECONDS = 60.0
+_MAX_WAIT_SECONDS = 60.0
 _NO_SUCH_NAME = (socket.EAI_NONAME, getattr(socket, "EAI_NODATA", socket.EAI_NONAME))
 
 
@@ -33,156 +30,159 @@ class ConnectionTrace(Protocol):
     def end(self, event: Connection, refused_addresses: Sequence[str]) -> None: ...
 
 
+class _NotConnected(Exception):
+    """Ends an attempt with this answer."""
+
+    def __init__(
+        self, answer: messages.Ruling | messages.NotConnected, refused_addresses: Sequence[str] = ()
+    ) -> None:
+        self.answer = answer
+        self.refused_addresses = refused_addresses
+
+
 class NetworkBroker:
     """Serves one action."""
 
     def __init__(
         self,
         policy: Policy,
-        open_now: Connections,
-        authorizer: ActionAuthorizer,
+        routes: Routes,
+        authorizer: Authorizer,
         cancel_token: CancelToken,
         trace: Callable[[str, int], ConnectionTrace],
     ) -> None:
         self.events: list[Connection] = []
-        self.open = open_now
-        self.authorizer = authorizer
-        self.listed = Destinations(policy.network.allow)
-        self._budgets = policy.budgets
+        self._policy = policy
+        self._routes = routes
+        self._authorizer = authorizer
         self._cancel_token = cancel_token
-        self.trace = trace
-        self._attempts = 0
+        self._trace = trace
+        self._attempts = self._under_way = 0
         self._machines: dict[str, set[str]] = {}
         """Where the names that rules cover were found to lead."""
 
-    def prepare(self, request: messages.Connect, under_way: int, pause: Pause) -> Job | Reply:
-        most = self._budgets.action.connections
+    def serve(self, request: messages.Connect) -> Job:
+        most = self._policy.budgets.action.connections
         if most is not None and self._attempts >= most:
             self._cancel_token.stop(Overrun("action.connections"))
             raise Stopped
         self._attempts += 1
-        job = _ConnectJob(self, request, pause)
-        refusal = self.authorizer.rule_on_destination(
-            job.host, request.port, request.line, pause, job.trace.decided
-        )
-        if refusal is not None:
-            return job.refused(refusal)
-        most = self._budgets.session.open_connections
-        if most is not None and len(self.open) + under_way >= most:
-            reason = f"The session has {most} connections open. {remedies.FEWER_CONNECTIONS}"
-            return job.failed(OSError(errno.ENOBUFS, reason))
-        return job
+        host = addresses.host_name(request.host) or one_line(request.host, 255)
+        trace, port = self._trace(host, request.port), request.port
+        attempt = _Attempt(request, self._authorizer, self._machines)
+        answer: messages.Answer
+        try:
+            attempt.require(
+                (
+                    yield from self._authorizer.rule_on_destination(
+                        host, port, request.line, trace.decided
+                    )
+                )
+            )
+            address = yield from self._connect(attempt, host)
+        except _NotConnected as ending:
+            answer, refused = ending.answer, ending.refused_addresses
+            is_denied = isinstance(answer, messages.Ruling)
+            outcome = ConnectionOutcome.DENIED if is_denied else ConnectionOutcome.FAILED
+            event = Connection(host, port, None, outcome)
+        else:
+            answer, refused = messages.Connected(request.call, self._routes.add(attempt.route)), ()
+            event = Connection(host, port, address, ConnectionOutcome.CONNECTED)
+        self.events.append(event)
+        trace.end(event, refused)
+        return answer
 
-    def apply_rules(self) -> None:
+    def shut_closed(self, call: int) -> Steps[None]:
         """Once a tool call is admitted, and before the tool runs."""
-        if len(self.open):
-            self.open.shut_where(lambda each: self.authorizer.closes(each.route))
+        if closed := self._routes.where(self._authorizer.closes):
+            yield protocol.Shut(call, closed)
+            self._routes.forget(closed)
 
-    def may_lead_to(self, name: str, port: int, usable: Sequence[str]) -> bool:
-        """Resolves `name`, so it is for a thread that may wait."""
+    def forget(self, connection: int) -> None:
+        self._routes.forget([connection])
+
+    def _connect(self, attempt: "_Attempt", host: str) -> Steps[str]:
+        most = self._policy.budgets.session.open_connections
+        if most is not None and len(self._routes) + self._under_way >= most:
+            reason = f"The session has {most} connections open. {remedies.FEWER_CONNECTIONS}"
+            raise attempt.failure(errno.ENOBUFS, reason)
+        self._under_way += 1
+        try:
+            return (yield from attempt.connect(host, Destinations(self._policy.network.allow)))
+        finally:
+            self._under_way -= 1
+
+
+class _Attempt:
+    """The steps of one connection whose name is allowed. Each may raise _NotConnected."""
+
+    route: Route
+
+    def __init__(
+        self, request: messages.Connect, authorizer: Authorizer, machines: dict[str, set[str]]
+    ) -> None:
+        self._call, self._port, self._line = request.call, request.port, request.line
+        self._authorizer = authorizer
+        self._machines = machines
+        self._seconds_left = min(request.seconds or _MAX_WAIT_SECONDS, _MAX_WAIT_SECONDS)
+        """For the network. The approver's time is not the connection's."""
+
+    def connect(self, host: str, listed: Destinations) -> Steps[str]:
+        """Gives the address that was reached."""
+        authorizer, port = self._authorizer, self._port
+        self.route = Route(host, port, authorizer.tools_called())
+        found = self._addresses((yield from self._resolve(host)))
+        self.require(authorizer.rule_on_addresses(host, port, found, self._line), found)
+        usable = listed.usable(found, port)
+        aliases = _plain(usable)
+        for name in authorizer.names_to_resolve(host, port, usable):
+            if (yield from self._may_lead_to(name, usable)):
+                aliases.append(name)
+        self.route = replace(self.route, aliases=tuple(aliases))
+        self._require_still_open()
+        self.require((yield from authorizer.rule_on_aliases(self.route, self._line)), usable)
+        self._require_still_open()
+        dial = protocol.Dial(self._call, usable, port, self._seconds_left)
+        return self._addresses((yield from self._outcome_of(dial)))[0]
+
+    def require(self, refusal: str | None, refused_addresses: Sequence[str] = ()) -> None:
+        if refusal is not None:
+            raise _NotConnected(messages.Ruling(self._call, refusal), refused_addresses)
+
+    def failure(self, number: int, reason: str, *, unresolved: bool = False) -> _NotConnected:
+        return _NotConnected(messages.NotConnected(self._call, unresolved, number, reason))
+
+    def _may_lead_to(self, name: str, usable: Sequence[str]) -> Steps[bool]:
         if name not in self._machines:
-            try:
-                self._machines[name] = {
-                    *map(addresses.machine, _plain(self.open.resolve(name, port)))
-                }
-            except OSError as error:
-                if error.errno not in _NO_SUCH_NAME:
-                    return True  # A resolver that fails must not lift a rule.
-                self._machines[name] = set()
+            outcome = yield from self._resolve(name)
+            if isinstance(outcome, protocol.Failed) and outcome.errno not in _NO_SUCH_NAME:
+                return True  # A resolver that fails must not lift a rule.
+            found = outcome.addresses if isinstance(outcome, protocol.Succeeded) else ()
+            self._machines[name] = {*map(addresses.machine, _plain(found))}
         return not self._machines[name].isdisjoint(map(addresses.machine, _plain(usable)))
 
+    def _resolve(self, name: str) -> Steps[protocol.Succeeded | protocol.Failed]:
+        return self._outcome_of(protocol.Resolve(self._call, name, self._port, self._seconds_left))
 
-class _ConnectJob(Job):
-    def __init__(self, broker: NetworkBroker, request: messages.Connect, pause: Pause) -> None:
-        self.call, self.pending = request.call, waiting.Pending()
-        self.host = addresses.host_name(request.host) or one_line(request.host, 255)
-        self.trace = broker.trace(self.host, request.port)
-        self._broker = broker
-        self._request = request
-        self._pause = pause
-        self._route = Route(self.host, request.port, broker.authorizer.tools_called())
-        self._next: Callable[[Any], Reply | None] = self._resolved
-        self._usable: list[str] = []
-        self._refused_addresses: list[str] = []
+    def _outcome_of(
+        self, command: protocol.Resolve | protocol.Dial
+    ) -> Steps[protocol.Succeeded | protocol.Failed]:
+        began = time.monotonic()
+        outcome = (yield command) if self._seconds_left > 0 else None
+        self._seconds_left -= time.monotonic() - began
+        # Out of time, cancelled, or the action is over.
+        if not isinstance(outcome, protocol.Succeeded | protocol.Failed):
+            raise self.failure(errno.ETIMEDOUT, os.strerror(errno.ETIMEDOUT))
+        return outcome
 
-    def start(self) -> None:
-        asked = self._request.seconds
-        seconds = asked if asked and asked < _LONGEST_WAIT_SECONDS else _LONGEST_WAIT_SECONDS
-        self.deadline = time.monotonic() + seconds
-        self._then(partial(self._broker.open.resolve, self.host, self._route.port), self._resolved)
+    def _addresses(self, outcome: protocol.Succeeded | protocol.Failed) -> list[str]:
+        if isinstance(outcome, protocol.Failed):
+            raise self.failure(outcome.errno, outcome.reason, unresolved=outcome.unresolved)
+        self._require_still_open()
+        return outcome.addresses
 
-    def finish(self) -> Reply | None:
-        result, error = self.pending.result()
-        if error is not None:
-            return self.failed(error if isinstance(error, OSError) else OSError(errno.EINVAL, ""))
-        return self._closed_meanwhile() or self._next(result)
-
-    def _then(self, work: Callable[[], object], step: Callable[[Any], Reply | None]) -> None:
-        self.pending, self._next = waiting.on_new_thread(work, "actwarden-connect"), step
-
-    def _closed_meanwhile(self) -> Reply | None:
-        refusal = self._broker.authorizer.rule_again(self._route, self._request.line)
-        return None if refusal is None else self.refused(refusal)
-
-    def _resolved(self, found: list[str]) -> Reply | None:
-        broker, port = self._broker, self._route.port
-        refusal = broker.authorizer.rule_on_addresses(self.host, port, found, self._request.line)
-        if refusal is not None:
-            self._refused_addresses = found
-            return self.refused(refusal)
-        self._usable = broker.listed.usable(found, port)
-        if not (names := broker.authorizer.names_to_resolve(self.host, port, self._usable)):
-            return self._compared([])
-        self._then(partial(self._leading_here, names), self._compared)
-        return None
-
-    def _leading_here(self, names: list[str]) -> list[str]:
-        return [
-            name
-            for name in names
-            if time.monotonic() >= self.deadline
-            or self._broker.may_lead_to(name, self._route.port, self._usable)
-        ]
-
-    def _compared(self, names: list[str]) -> Reply | None:
-        broker, began = self._broker, time.monotonic()
-        self._route = replace(self._route, aliases=(*_plain(self._usable), *names))
-        if closed := self._closed_meanwhile():
-            return closed
-        refusal = broker.authorizer.rule_on_aliases(self._route, self._request.line, self._pause)
-        if refusal is not None:
-            self._refused_addresses = self._usable
-            return self.refused(refusal)
-        self.deadline += time.monotonic() - began  # The approver's time is not the connection's.
-        work = partial(broker.open.connect, self._usable, self._route.port, self.deadline)
-        self._then(work, self._connected)
-        return None
-
-    def _connected(self, result: tuple[Descriptor, str]) -> Reply:
-        descriptor, address = result
-        number = self._broker.open.add(Open(descriptor, self._route))
-        self._record(ConnectionOutcome.CONNECTED, address)
-        return Reply(messages.Connected(self.call, number), self._broker.open.lend(number))
-
-    def give_up(self, *, timed_out: bool) -> Reply:
-        self.pending.cancel()
-        return self.failed(TimeoutError())
-
-    def refused(self, refusal: str) -> Reply:
-        self._record(ConnectionOutcome.DENIED)
-        return Reply(messages.Ruling(self.call, refusal))
-
-    def failed(self, error: OSError) -> Reply:
-        self._record(ConnectionOutcome.FAILED)
-        number = error.errno or errno.ETIMEDOUT
-        unresolved = isinstance(error, socket.gaierror)
-        reason = error.strerror or os.strerror(number)
-        return Reply(messages.NotConnected(self.call, unresolved, number, reason))
-
-    def _record(self, outcome: ConnectionOutcome, address: str | None = None) -> None:
-        event = Connection(self.host, self._request.port, address, outcome)
-        self._broker.events.append(event)
-        self.trace.end(event, self._refused_addresses)
+    def _require_still_open(self) -> None:
+        self.require(self._authorizer.rule_again(self.route, self._line))
 
 
 def _plain(resolved: Sequence[str]) -> list[str]:

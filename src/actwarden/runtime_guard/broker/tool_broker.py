@@ -13,10 +13,12 @@ from typing import Any, Protocol
 from actwarden.findings import Finding
 from actwarden.policy.config.units import format_duration
 from actwarden.results import ObjectRepr, ToolCall, ToolOutcome
-from actwarden.runtime_guard.broker import tool_errors, waiting
-from actwarden.runtime_guard.broker.binding import Arguments
+from actwarden.runtime_guard import waiting
+from actwarden.runtime_guard.broker import tool_errors
+from actwarden.runtime_guard.broker.binding import Arguments, Call
 from actwarden.runtime_guard.broker.handles import Handles
-from actwarden.runtime_guard.broker.jobs import ActionAuthorizer, Job, Reply
+from actwarden.runtime_guard.broker.jobs import Authorizer, CallHere, Job, Steps, Wait, outcome_of
+from actwarden.runtime_guard.broker.network_broker import NetworkBroker
 from actwarden.runtime_guard.broker.tools import Tool
 from actwarden.runtime_guard.wire import messages, values
 from actwarden.runtime_guard.wire.cancellation import CancelToken, Overrun, Stopped
@@ -27,7 +29,6 @@ from actwarden.runtime_guard.wire.frames import ProtocolError
 _RECORDED_BYTES = 64 * 2**20
 _NOT_RECORDED = ObjectRepr("object", "<not recorded: this action's arguments are over 64 MiB>")
 _PLAIN = frozenset({str, int, float, bool, dict, list, type(None)})
-_NOTHING = partial(int)
 # A tool built on argparse exits when an action passes it something odd.
 _TOOL_FAILURES = (Exception, SystemExit, asyncio.CancelledError)
 
@@ -64,66 +65,72 @@ class ToolSetting:
 
 
 class ToolBroker:
+    """Serves one action."""
+
     def __init__(
-        self, setting: ToolSetting, authorizer: ActionAuthorizer, cancel_token: CancelToken
+        self, setting: ToolSetting, authorizer: Authorizer, cancel_token: CancelToken
     ) -> None:
         self.setting = setting
-        self.admitted = 0
+        self.attempts = 0
         self._authorizer = authorizer
         self._cancel_token = cancel_token
-        self._jobs: list[ToolJob] = []
+        self._records: dict[int, ToolCall] = {}
         self._recorded_bytes = 0
 
     @property
     def calls(self) -> list[ToolCall]:
         """In the order in which they were made."""
-        return [job.record for job in self._jobs if job.record is not None]
+        return [self._records[position] for position in sorted(self._records)]
 
-    def read(
-        self, request: messages.ToolRequest, decode: Callable[[values.Value], Any]
-    ) -> Arguments | Unreadable:
-        try:
-            return _unpacked(decode(request.arguments))
-        except Unreadable as error:
-            return error
-
-    def prepare(
-        self, request: messages.ToolRequest, arguments: Arguments | Unreadable
-    ) -> "ToolJob | Reply":
-        """A call that the policy has admitted, or else the answer."""
-        if self.admitted >= self.setting.allowance.calls:
+    def serve(
+        self,
+        request: messages.ToolRequest,
+        decode: Callable[[values.Value], Any],
+        network: NetworkBroker,
+    ) -> Job:
+        if self.attempts >= self.setting.allowance.calls:
             self._cancel_token.stop(Overrun(self.setting.allowance.budget))
             raise Stopped
         # Counted even if it cannot be made, so that wrong calls are bounded too.
-        self.admitted += 1
-        if isinstance(arguments, Unreadable):
-            message = f"{request.name}() cannot be given its arguments: {arguments}"
-            return _failed(request.call, ValueError(message))
-        args, kwargs = arguments
-        tool = self.setting.tools.get(request.name)
-        if tool is None or tool.spec.finishes:
-            return _failed(request.call, NameError(f"there is no tool named {request.name!r} now"))
-        try:
-            given, bound, passed = tool.binding.bind(
-                args, kwargs, self.setting.judged_keys(request.name)
-            )
-        except TypeError as error:
-            shown = tool.spec.signature.build()
-            return _failed(request.call, TypeError(f"{request.name}{shown}: {error}"))
+        position = self.attempts = self.attempts + 1
+        if isinstance(found := self._bound(request, decode), Exception):
+            return _failed(request.call, found)
+        tool, call = found
         self._cancel_token.check()
-        job = ToolJob(self.setting, request, tool, bound, passed, self._recordable(given, request))
-        self._jobs.append(job)
+        recorded, trace = (
+            self._recordable(call.given, request),
+            self.setting.trace(request.name, call.judged),
+        )
+        run = _ToolRun(self.setting, request, tool, call.passed, trace, self._cancel_token)
         try:
-            refusal = self._authorizer.rule_on_tool(
-                request.name, bound, request.line, job.trace.decided
+            refusal = yield from self._authorizer.rule_on_tool(
+                request.name, call.judged, request.line, trace.decided
             )
-        except BaseException:
-            job.conclude(ToolOutcome.CANCELLED)
-            raise
-        if refusal is None:
-            return job
-        job.conclude(ToolOutcome.DENIED)
-        return Reply(messages.Ruling(request.call, refusal))
+            if refusal is not None:
+                run.outcome = ToolOutcome.DENIED
+                return messages.Ruling(request.call, refusal)
+            yield from network.shut_closed(request.call)
+            return (yield from run.steps())
+        finally:
+            record = ToolCall(request.name, recorded, run.outcome, run.error, run.seconds)
+            self._records[position] = record
+            trace.end(record)
+
+    def _bound(
+        self, request: messages.ToolRequest, decode: Callable[[values.Value], Any]
+    ) -> tuple[Tool, Call] | Exception:
+        name = request.name
+        try:
+            args, kwargs = _unpacked(decode(request.arguments))
+        except Unreadable as error:
+            return ValueError(f"{name}() cannot be given its arguments: {error}")
+        tool = self.setting.tools.get(name)
+        if tool is None or tool.spec.finishes:
+            return NameError(f"there is no tool named {name!r} now")
+        try:
+            return tool, tool.binding.bind(args, kwargs, self.setting.judged_keys(name))
+        except TypeError as error:
+            return TypeError(f"{name}{tool.spec.signature.build()}: {error}")
 
     def _recordable(
         self, given: Mapping[str, Any], request: messages.ToolRequest
@@ -134,106 +141,94 @@ class ToolBroker:
         return dict(given)
 
 
-class ToolJob(Job):
+class _ToolRun:
+    """One call of a tool's function, and how it went."""
+
     def __init__(
         self,
         setting: ToolSetting,
         request: messages.ToolRequest,
         tool: Tool,
-        bound: inspect.BoundArguments,
-        given: Arguments,
-        recorded: Mapping[str, Any],
+        arguments: Arguments,
+        trace: CallTrace,
+        cancel_token: CancelToken,
     ) -> None:
-        self.call, self.size = request.call, request.arguments.size
-        self.pending = waiting.NOT_STARTED
-        self.record: ToolCall | None = None
+        self.outcome = ToolOutcome.CANCELLED
+        self.error: BaseException | None = None
         self._setting = setting
-        self._name, self._is_async = request.name, tool.spec.is_async
-        # A sync tool would run on, and an action could then pass the cap by cancelling.
-        self.cancellable = tool.spec.is_async
-        self._invoke = partial(tool.function, *given[0], **given[1])
-        self._recorded = recorded
-        self._fixed = tool.binding.fixed
-        self._timeout = setting.timeout(request.name)
-        self.trace = setting.trace(request.name, bound)
+        self._request = request
+        self._tool = tool
+        self._args, self._kwargs = arguments
+        self._trace = trace
+        self._cancel_token = cancel_token
         self._started: float | None = None
 
     @property
-    def can_run_here(self) -> bool:
-        return not self._is_async and self._timeout is None
+    def seconds(self) -> float:
+        return 0.0 if self._started is None else time.monotonic() - self._started
 
-    @property
-    def has_result(self) -> bool:
-        done = self.pending.done() and not self.pending.cancelled()
-        return done and not inspect.isawaitable(self.pending.result()[0])
-
-    def run_here(self) -> tuple[object, BaseException | None]:
-        """Gives what `finish_with` takes."""
+    def steps(self) -> Job:
+        name, timeout = self._request.name, self._setting.timeout(self._request.name)
+        self._cancel_token.check()
         self._started = time.monotonic()
+        deadline = self._started + (timeout or math.inf)
+        if (outcome := (yield from self._called(deadline))) is not None:
+            return self._reply(*outcome)
+        if time.monotonic() < deadline:
+            return messages.cancelled(self._request.call)
+        self.outcome = ToolOutcome.TIMEOUT
+        self.error = TimeoutError(
+            f"{name}() did not answer within {format_duration(timeout or 0)}; "
+            "it may still have had its effect"
+        )
+        return _failed(self._request.call, self.error)
+
+    def _called(self, deadline: float) -> Steps[waiting.Outcome | None]:
+        is_async, outcome = self._tool.spec.is_async, None
+        # A sync tool would run on, and an action could then pass the cap by cancelling.
+        wait = partial(Wait, deadline=deadline, is_tool=True, cancellable=is_async)
+        if is_async:
+            outcome = self._call()  # This only makes the coroutine.
+        elif deadline == math.inf:
+            outcome = yield CallHere(self._call, self._request.alone)
+        if outcome is None:
+            self._cancel_token.check()
+            work = partial(self._tool.function, *self._args, **self._kwargs)
+            with self._trace.active():
+                pending = waiting.on_new_thread(work, f"actwarden-tool-{self._request.name}")
+            outcome = yield from outcome_of(wait(pending))
+        while outcome and type(result := outcome[0]) not in _PLAIN and inspect.isawaitable(result):
+            if self._cancel_token.reason is not None:
+                if asyncio.iscoroutine(result):
+                    result.close()
+                return None
+            with self._trace.active():
+                pending = waiting.on_loop(result, self._setting.event_loop())
+            outcome = yield from outcome_of(wait(pending))
+        return outcome
+
+    def _call(self) -> waiting.Outcome:
         try:
-            with self.trace.active():
-                return self._invoke(), None
+            with self._trace.active():
+                return self._tool.function(*self._args, **self._kwargs), None
         except _TOOL_FAILURES as error:
             return None, error
 
-    def start(self) -> None:
-        self._started = time.monotonic()
-        self.deadline = self._started + (self._timeout or math.inf)
-        if self._is_async:
-            self.pending = waiting.settled(self.run_here())  # This only makes the coroutine.
-            return
-        with self.trace.active():
-            self.pending = waiting.on_new_thread(self._invoke, f"actwarden-tool-{self._name}")
-
-    def finish(self) -> Reply | None:
-        try:
-            result, error = self.pending.result()
-        except waiting.Cancelled as cancelled:
-            result, error = None, cancelled
-        return self.finish_with(result, error)
-
-    def finish_with(self, result: Any, error: BaseException | None) -> Reply | None:
-        if error is None and type(result) not in _PLAIN and inspect.isawaitable(result):
-            with self.trace.active():
-                self.pending = waiting.on_loop(result, self._setting.event_loop())
-            return None
+    def _reply(self, result: Any, error: BaseException | None) -> messages.ToolReply:
+        call, name = self._request.call, self._request.name
         if error is None:
             try:
-                reply = messages.ToolReply(self.call, values.encode(result, self._setting.handles))
+                reply = messages.ToolReply(call, values.encode(result, self._setting.handles))
             except Exception as cause:
                 kind = ValueError if isinstance(cause, ValueError) else TypeError
-                error = kind(f"{self._name}() ran, but its result cannot be passed on: {cause}")
+                error = kind(f"{name}() ran, but its result cannot be passed on: {cause}")
             else:
-                self.conclude(ToolOutcome.OK)
-                return Reply(reply)
-        given = [*self._invoke.args, *self._invoke.keywords.values()]
-        self.conclude(ToolOutcome.ERROR, error)
-        described = tool_errors.describe(error, given, self._fixed.values())
-        return Reply(messages.ToolReply(self.call, None, described))
-
-    def give_up(self, *, timed_out: bool) -> Reply:
-        if (
-            self.pending is not waiting.NOT_STARTED
-            and not self.pending.cancel()
-            and asyncio.iscoroutine(made := self.pending.result()[0])
-        ):
-            made.close()
-        if not timed_out:
-            self.conclude(ToolOutcome.CANCELLED)
-            return Reply(messages.Ruling(self.call, "The call was cancelled."))
-        error = TimeoutError(
-            f"{self._name}() did not answer within {format_duration(self._timeout or 0)}; "
-            "it may still have had its effect"
-        )
-        self.conclude(ToolOutcome.TIMEOUT, error)
-        return _failed(self.call, error)
-
-    def conclude(self, outcome: ToolOutcome, exception: BaseException | None = None) -> None:
-        seconds = 0.0 if self._started is None else time.monotonic() - self._started
-        self.record = ToolCall(self._name, self._recorded, outcome, exception, seconds)
-        self.trace.end(self.record)
-        # The broker keeps the job until the action ends, and these may be large.
-        self._invoke, self.pending = _NOTHING, waiting.NOT_STARTED
+                self.outcome = ToolOutcome.OK
+                return reply
+        self.outcome, self.error = ToolOutcome.ERROR, error
+        given = [*self._args, *self._kwargs.values()]
+        described = tool_errors.describe(error, given, self._tool.binding.fixed.values())
+        return messages.ToolReply(call, None, described)
 
 
 def _unpacked(arguments: object) -> Arguments:
@@ -244,5 +239,5 @@ def _unpacked(arguments: object) -> Arguments:
     raise ProtocolError("a tool call is malformed")
 
 
-def _failed(call: int, error: Exception) -> Reply:
-    return Reply(messages.ToolReply(call, None, tool_errors.describe(error)))
+def _failed(call: int, error: Exception) -> messages.ToolReply:
+    return messages.ToolReply(call, None, tool_errors.describe(error))

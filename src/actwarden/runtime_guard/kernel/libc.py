@@ -1,6 +1,7 @@
 """System calls that the `os` module lacks."""
 
 import ctypes
+import functools
 import os
 from collections.abc import Callable
 from typing import Any
@@ -12,8 +13,9 @@ _libc.syscall.restype = ctypes.c_long
 # Each architecture's numbers for the calls that were added before numbering was unified.
 _NUMBERS = {
     "x86_64": {"prctl": 157, "capget": 125, "capset": 126, "seccomp": 317}
-    | {"timerfd_create": 283},
-    "aarch64": {"prctl": 167, "capget": 90, "capset": 91, "seccomp": 277} | {"timerfd_create": 85},
+    | {"timerfd_create": 283, "ppoll": 271},
+    "aarch64": {"prctl": 167, "capget": 90, "capset": 91, "seccomp": 277}
+    | {"timerfd_create": 85, "ppoll": 73},
 }
 _EVERYWHERE = {
     "pidfd_send_signal": 424,
@@ -49,6 +51,13 @@ def function(name: str, *argument_types: Any) -> Callable[..., int]:
     wrapped = _libc[name]
     wrapped.argtypes, wrapped.errcheck = argument_types, raise_on_failure
     return wrapped
+
+
+def blocking(name: str, *argument_types: Any) -> Callable[..., int]:
+    """A call that lets other threads run. It returns -1 and sets errno on failure."""
+    wrapped = ctypes.CDLL(None, use_errno=True).syscall
+    wrapped.argtypes = ctypes.c_long, *argument_types
+    return functools.partial(wrapped, _numbers[name])
 
 
 def _failure(name: str) -> OSError:

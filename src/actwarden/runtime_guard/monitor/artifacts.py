@@ -6,10 +6,10 @@ import stat
 from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
-from typing import NamedTuple
 
 from actwarden.results import Artifact
 from actwarden.runtime_guard import folders
+from actwarden.runtime_guard.wire.protocol import Gathered
 
 MAX_ARTIFACTS = 200
 # A name is the action's choice too, so what it has beyond this is charged like the contents.
@@ -27,13 +27,6 @@ _MEDIA_TYPES = {
     ".docx": "application/vnd.openxmlformats-officedocument.wordprocessingml.document",
     ".yaml": "application/yaml",
 }
-
-
-class Gathered(NamedTuple):
-    artifacts: tuple[Artifact, ...] = ()
-    figures: int = 0
-    """How many of them, from the first, are figures."""
-    left_out: tuple[str, ...] = ()
 
 
 class Collector:

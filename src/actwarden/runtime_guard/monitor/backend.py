@@ -1,4 +1,4 @@
-"""Gives each session its enclosure, and keeps one ready for the next."""
+"""Gives each session its sandbox, and keeps one ready for the next."""
 
 import contextlib
 import os
@@ -12,6 +12,7 @@ from actwarden.runtime_guard import folders
 from actwarden.runtime_guard.monitor.grants import Grants
 from actwarden.runtime_guard.monitor.sandbox import LocalSandbox
 from actwarden.runtime_guard.monitor.worker_factory import WorkerFactory
+from actwarden.runtime_guard.wire.cancellation import CancelToken
 
 # The thread would otherwise hold the GIL while the caller is still on its way back.
 _COURTESY_SECONDS = 0.001
@@ -77,7 +78,7 @@ class LocalBackend:
     def _make_spare(self) -> None:
         identities, sandbox = self._identities(), LocalSandbox(self._factory, None)
         try:
-            sandbox.start()
+            sandbox.spawn(CancelToken())
             with self._lock:
                 if self._spare is None and not self._closed:
                     self._spare = sandbox, identities

@@ -1,41 +1,22 @@
 """The host's copies of the connections that a session's worker holds."""
 
 import contextlib
-import itertools
 import os
 import socket
 import time
-from collections.abc import Callable
-from dataclasses import dataclass
 
 from actwarden.runtime_guard.monitor.descriptors import Descriptor
 
 
-@dataclass(frozen=True, slots=True)
-class Route:
-    """Where a connection goes, as far as rules are concerned."""
-
-    host: str
-    port: int
-    since: frozenset[str]
-    """The tools that had been called when it was allowed."""
-    aliases: tuple[str, ...] = ()
-    """The addresses of `host`, and the other names for them that a rule covers."""
-
-
-@dataclass(frozen=True, slots=True)
-class Open:
-    descriptor: Descriptor
-    route: Route
-
-
 class Connections:
-    def __init__(self) -> None:
-        self._open: dict[int, Open] = {}
-        self._numbers = itertools.count()
+    """The sockets, by the broker's numbers for them."""
 
-    def __len__(self) -> int:
-        return len(self._open)
+    def __init__(self) -> None:
+        self._open: dict[int, Descriptor] = {}
+
+    @property
+    def numbers(self) -> list[int]:
+        return [*self._open]
 
     def resolve(self, host: str, port: int) -> list[str]:
         found = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
@@ -59,33 +40,23 @@ class Connections:
                 failure = error
         raise failure
 
-    def add(self, connection: Open) -> int:
-        self._open[number := next(self._numbers)] = connection
-        return number
+    def keep(self, number: int, descriptor: Descriptor) -> Descriptor:
+        """Gives a copy for the worker."""
+        self._open[number] = descriptor
+        return Descriptor(os.dup(descriptor.number))
 
-    def lend(self, number: int) -> Descriptor:
-        """A copy for the worker."""
-        return Descriptor(os.dup(self._open[number].descriptor.number))
-
-    def shut(self, number: int) -> None:
-        """Ends the connection itself, whatever copies of it the worker has made."""
-        if connection := self._open.pop(number, None):
-            self._end(connection.descriptor)
-
-    def shut_where(self, condition: Callable[[Open], bool]) -> None:
-        for number, connection in list(self._open.items()):
-            if condition(connection):
-                self.shut(number)
+    def shut(self, number: int) -> bool:
+        """Ends the connection itself, whatever copies of it the worker has. False if it is none."""
+        if (descriptor := self._open.pop(number, None)) is None:
+            return False
+        with contextlib.closing(descriptor), contextlib.suppress(OSError, ValueError):
+            wrapped = socket.socket(fileno=descriptor.number)
+            try:
+                wrapped.shutdown(socket.SHUT_RDWR)
+            finally:
+                wrapped.detach()
+        return True
 
     def shut_all(self) -> None:
-        self.shut_where(lambda _: True)
-
-    def _end(self, descriptor: Descriptor) -> None:
-        if descriptor.number >= 0:
-            with contextlib.suppress(OSError):
-                wrapped = socket.socket(fileno=descriptor.number)
-                try:
-                    wrapped.shutdown(socket.SHUT_RDWR)
-                finally:
-                    wrapped.detach()
-            descriptor.close()
+        for number in self.numbers:
+            self.shut(number)

@@ -14,7 +14,7 @@ from pathlib import Path
 
 import actwarden
 from actwarden.errors import PolicyError
-from actwarden.policy import Policy
+from actwarden.runtime_guard.wire.protocol import Paths
 
 _SYSTEM_READABLE = (
     *("/lib", "/lib64", "/usr/lib", "/usr/lib64", "/usr/local/lib", "/etc/ld.so.cache"),
@@ -63,16 +63,16 @@ def package_locations() -> list[Path]:
 class Grants:
     """A policy's `[files]`, resolved once so that no later change of a link moves them."""
 
-    def __init__(self, policy: Policy, audit_log: Path | None = None) -> None:
-        self._policy_files = policy.sources
-        self._audit_log = audit_log
-        self.readable = [_real(path) for path in policy.files.read]
-        self.writable = [_real(path) for path in policy.files.write]
+    def __init__(self, paths: Paths) -> None:
+        self._policy_files = paths.policy_files
+        self._audit_log = paths.audit_log
+        self.readable = [*map(_real, paths.read)]
+        self.writable = [*map(_real, paths.write)]
         problems = [
-            f"{_named_in(policy, key, path)}files.{key}: {path} {problem}"
-            for key, paths in (("read", self.readable), ("write", self.writable))
-            for path in paths
-            for problem in self._problems(path, writable=key == "write")
+            f"{origin}: {_real(path)} {problem}"
+            for granted in (paths.read, paths.write)
+            for path, origin in granted.items()
+            for problem in self._problems(_real(path), writable=granted is paths.write)
         ]
         if problems:
             raise PolicyError(*problems)
@@ -142,13 +142,6 @@ def _code_in_reach(writable: Path) -> Iterator[Path]:
 def _steps(file: Path, writable: bool) -> list[Path]:
     """Where there is writing, a link on the way to the file could be replaced as well."""
     return [_real(file), *(map(_real, file.parents) if writable else ())]
-
-
-def _named_in(policy: Policy, key: str, path: Path) -> str:
-    layers = (
-        each for each in policy.layers if path in map(_real, getattr(each.document.files, key))
-    )
-    return next((f"{layer.label}: " for layer in layers), "")
 
 
 def _real(path: str | os.PathLike[str]) -> Path:

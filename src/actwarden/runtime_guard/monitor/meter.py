@@ -6,20 +6,21 @@ import threading
 import time
 from collections.abc import Iterator
 
-from actwarden.policy.config.schema import Budgets
 from actwarden.results import Usage
 from actwarden.runtime_guard.kernel import processes
 from actwarden.runtime_guard.monitor.group import ProcessGroup
 from actwarden.runtime_guard.wire.cancellation import CancelToken, Fault, Overrun
+from actwarden.runtime_guard.wire.protocol import Limits
 
 _THREAD_EXIT_SECONDS = 0.1
+_LEAST_DELAY_SECONDS = 0.001
 
 
 class Meter:
     """The `sample_` methods are for the watchdogs, and do nothing once it has finished."""
 
-    def __init__(self, budgets: Budgets, group: ProcessGroup, cancel_token: CancelToken) -> None:
-        self._budgets = budgets
+    def __init__(self, limits: Limits, group: ProcessGroup, cancel_token: CancelToken) -> None:
+        self._limits = limits
         self._process = group.worker
         self._kernel_memory = group.kernel_memory
         self._cancel_token = cancel_token
@@ -30,6 +31,7 @@ class Meter:
         self._waiting_since: float | None = None
         self._cpu = self._cpu_at_start = self._read_cpu(0.0)
         self._peak_memory = 0
+        self._mark = _mark()
         self._set_timer()
 
     @property
@@ -38,7 +40,7 @@ class Meter:
         return Usage(self._wall(now), self._cpu - self._cpu_at_start, self._peak_memory)
 
     def begin_wait(self) -> None:
-        """Pause the wall clock, until as many ends. Raises Halted if the action is already over."""
+        """Pause the wall clock, until as many ends. Raises Stopped if the action is over."""
         self._count_waits(1)
         self.check_in()
 
@@ -52,6 +54,24 @@ class Meter:
             yield
         finally:
             self.end_wait()
+
+    def excuse_delays(self, blocked: float) -> None:
+        """Give back the time for which this thread was held up since it last called, as by the GIL.
+
+        That is all but its CPU time, and the seconds for which it was `blocked` on the worker.
+        """
+        if self._waiting_since is None:
+            (thread, began, cpu), self._mark = self._mark, (now := _mark())
+            delay = (now[1] - began) - (now[2] - cpu) - blocked
+            if thread == now[0] and delay > _LEAST_DELAY_SECONDS:
+                self.charge(-delay)
+
+    def charge(self, seconds: float) -> None:
+        """Put work that the host has done for the action on its wall clock."""
+        with self._lock:
+            self._waited -= seconds
+            if self._waiting_since is None and self._ended is None:
+                self._set_timer()
 
     def check_in(self) -> None:
         self.sample_clocks()
@@ -118,6 +138,7 @@ class Meter:
             if self._waiting_since is not None:
                 self._waited += now - self._waiting_since
             self._waiting_since = now if waiting else None
+            self._mark = self._mark if waiting else _mark()
             self._set_timer()
             # The timer may have fired between reading the clock and moving the deadline.
             if waiting:
@@ -127,7 +148,7 @@ class Meter:
         return (self._waiting_since or now) - self._started - self._waited
 
     def _set_timer(self) -> None:
-        limits = self._budgets.action
+        limits = self._limits
         deadline = math.inf
         if self._ended is None:
             deadline = self._started + (limits.total_time or math.inf)
@@ -138,7 +159,7 @@ class Meter:
             processes.set_timer(self._process.timer.number, deadline)
 
     def _judge_clocks(self, now: float) -> None:
-        limits = self._budgets.action
+        limits = self._limits
         self._cpu = self._read_cpu(self._cpu)
         for budget, used, limit in (
             ("action.wall_time", self._wall(now), limits.wall_time),
@@ -161,10 +182,14 @@ class Meter:
         self._peak_memory = max(self._peak_memory, snapshot.peak_resident_bytes)
         if self._kernel_memory and self._kernel_memory.has_too_many_page_tables(snapshot):
             self._cancel_token.stop(Overrun("session.memory"))
-        return (self._budgets.session.threads or math.inf) - snapshot.threads
+        return (self._limits.threads or math.inf) - snapshot.threads
 
     def _read_cpu(self, last: float) -> float:
         try:
             return max(last, processes.cpu_seconds(self._process.pid))
         except OSError:
             return last
+
+
+def _mark() -> tuple[int, float, float]:
+    return threading.get_ident(), time.monotonic(), time.thread_time()

@@ -4,23 +4,16 @@ import codecs
 import os
 import sys
 from collections.abc import Callable
-from typing import NamedTuple
 
-from actwarden.results import Output
+from actwarden.runtime_guard.wire.protocol import Captured, Printed
 
 _READ_BYTES = 2**16
-
-
-class Printed(NamedTuple):
-    stdout: str = ""
-    stderr: str = ""
-    cut_bytes: int = 0
 
 
 class Stream:
     """Hands output on as it comes, up to the same limit as is kept."""
 
-    def __init__(self, deliver: Callable[[Output], object], limit: int | None) -> None:
+    def __init__(self, deliver: Callable[[Printed], object], limit: int | None) -> None:
         self._deliver = deliver
         self._room = sys.maxsize if limit is None else limit
         decoder = codecs.getincrementaldecoder("utf-8")
@@ -32,7 +25,7 @@ class Stream:
         text = self._decoders[name].decode(data[: self._room])
         self._room -= len(data)
         if text := text + ("\n[... the rest is not streamed ...]\n" if self._room < 0 else ""):
-            self._deliver(Output(text, name))
+            self._deliver(Printed(name, text))
 
 
 class Capture:
@@ -77,9 +70,9 @@ class Capture:
         return f"{head}\n{note}\n{tail.decode(errors='replace')}"
 
 
-def share(stdout: Capture, stderr: Capture, limit: int | None) -> Printed:
+def share(stdout: Capture, stderr: Capture, limit: int | None) -> Captured:
     """Fit both streams in one limit. Each is sure of half, and may use what the other leaves."""
     total = stdout.total + stderr.total
     limit = total if limit is None else limit
     for_stderr = min(stderr.total, max(limit // 2, limit - stdout.total))
-    return Printed(stdout.text(limit - for_stderr), stderr.text(for_stderr), max(total - limit, 0))
+    return Captured(stdout.text(limit - for_stderr), stderr.text(for_stderr), max(total - limit, 0))

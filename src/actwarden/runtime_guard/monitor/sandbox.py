@@ -7,28 +7,26 @@ import weakref
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from actwarden._util.thread_call import ThreadCall
 from actwarden.errors import SandboxUnavailable
-from actwarden.policy.config.schema import ActionBudgets
-from actwarden.results import Output
 from actwarden.runtime_guard import folders
-from actwarden.runtime_guard.broker.dispatcher import Service
-from actwarden.runtime_guard.monitor.action_monitor import ActionMonitor, Report
+from actwarden.runtime_guard.monitor.action_monitor import ActionMonitor
 from actwarden.runtime_guard.monitor.artifacts import Collector
 from actwarden.runtime_guard.monitor.connections import Connections
 from actwarden.runtime_guard.monitor.disk import DiskAccount
 from actwarden.runtime_guard.monitor.group import ProcessGroup
 from actwarden.runtime_guard.monitor.worker_factory import WorkerFactory, starting
-from actwarden.runtime_guard.wire import messages
-from actwarden.runtime_guard.wire.cancellation import CancelToken
+from actwarden.runtime_guard.wire import protocol
+from actwarden.runtime_guard.wire.cancellation import CancelToken, Stopped
 from actwarden.runtime_guard.wire.state_loss import StateLoss
 
-_RECOVERY = ActionBudgets.model_validate({"wall_time": "5s", "cpu_time": "5s"})
+_RECOVERY: dict[str, Any] = {"wall_time": 5.0, "cpu_time": 5.0, "total_time": 60.0, "output": 1024}
 
 
 class LocalSandbox:
-    """Not thread-safe, and it belongs to the process that made it."""
+    """A `Sandbox` on this machine. It belongs to the process that made it."""
 
     @starting()
     def __init__(self, factory: WorkerFactory, workspace: Path | None) -> None:
@@ -36,86 +34,104 @@ class LocalSandbox:
         folder = Path(tempfile.mkdtemp(prefix="session-", dir=factory.root))
         self._groups: list[ProcessGroup] = []
         """The current one, if any; a list, so that the finalizer can share it."""
-        self.connections = Connections()
-        self.close = weakref.finalize(
-            self, _shut_down, os.getpid(), self._groups, self.connections, folder
+        self._connections = Connections()
+        self._finalizer = weakref.finalize(
+            self, _shut_down, os.getpid(), self._groups, self._connections, folder
         )
         # Caches and temporary files go in a home of their own, not among the user's files.
         self._home = folder / "home"
         self._home.mkdir()
         self.workspace = workspace or folder / "workspace"
         self.workspace.mkdir(exist_ok=True)
-        disk = factory.policy.budgets.session.disk
+        disk = factory.settings.limits.disk
         self._disk = None if disk is None else DiskAccount([self.workspace, self._home], disk)
-        self._collector = Collector(self.workspace, factory.policy.budgets.action.artifacts)
+        self._collector = Collector(self.workspace, factory.settings.limits.artifacts)
         self.has_state = False
         """Whether a worker holds the result of an earlier action."""
         self._losses = StateLoss()
+        self._action: ActionMonitor | None = None
+        self._cancel_token = CancelToken()
 
     @starting()
-    def start(self) -> None:
+    def spawn(self, cancel_token: CancelToken) -> None:
+        """Start a worker, unless there is one."""
         if not self._groups:
-            self._groups.append(self._factory.spawn(self.workspace, self._home))
+            self._groups.append(self._factory.spawn(self.workspace, self._home, cancel_token))
             self._factory.arm(self._groups[0].worker)
 
-    def recover(self) -> None:
-        """Make good a worker or a checkpoint that has died since the last action."""
+    def recover(self) -> list[int]:
         if self._groups and self._groups[0].worker.has_exited():
             self._roll_back()
         elif self._groups and self.has_state:
             self._ensure_checkpoint()
+        return self._connections.numbers
 
     def take_losses(self) -> StateLoss:
         losses, self._losses = self._losses, StateLoss()
         return losses
 
-    def run(
-        self,
-        action: messages.Run,
-        dispatcher: Service,
-        cancel_token: CancelToken,
-        on_output: Callable[[Output], object] | None,
-        *,
-        last: bool,
-    ) -> Report:
-        """Unless the action completes, the session goes back to where it was, if it can."""
-        self.start()
+    def start(self, command: protocol.Start, cancel_token: CancelToken) -> None:
+        self._cancel_token = cancel_token
+        self.spawn(cancel_token)
+        cancel_token.check()
         with starting():
-            if cancel_token.reason is not None:
-                return Report(cancel_token.reason)
-            group, budgets = self._groups[0], self._factory.policy.budgets
             self._collector.open()
-            monitor = ActionMonitor(
-                self._factory, group, budgets, self._disk, cancel_token, on_output
+            self._action = self._monitor(
+                self._factory.settings.limits,
+                cancel_token,
+                checkpoint=self._can_checkpoint() and not command.last,
+                streamed=command.streamed,
             )
-        report = None
+        self._action.start(command.action)
+
+    def send(self, command: protocol.Command) -> None:
+        assert self._action is not None
+        self._action.send(command)
+
+    def receive(self, deadline: float) -> protocol.Event | None:
+        assert self._action is not None
+        return self._action.receive(deadline)
+
+    def waker(self) -> Callable[..., None]:
+        assert self._action is not None
+        return self._action.waker()
+
+    def end(self, command: protocol.End) -> protocol.Report:
+        """Unless the action is kept, the session goes back to where it was, if it can."""
+        action, self._action, report = self._action, None, None
+        if action is None:  # It never began.
+            return protocol.Report(self._cancel_token.reason)
         try:
-            report = monitor.run(action, dispatcher, checkpoint=self._can_checkpoint() and not last)
+            report = action.end(command.seconds)
         finally:
             if report is None or report.stop_reason is not None:
                 self._roll_back()
             else:
                 self.has_state = True
+        figures: tuple[bytes, ...] = ()
+        if report.done is not None:
+            figures, report.done.figures = report.done.figures, ()
         with contextlib.suppress(OSError):  # The host has no descriptor left; the files remain.
-            return replace(
-                report, made=self._collector.close(report.done.figures if report.done else ())
-            )
+            return replace(report, made=self._collector.close(figures))
         return report
+
+    def close(self) -> None:
+        self._finalizer()
 
     def reset(self) -> None:
         self.has_state, self._losses = False, StateLoss()
-        self.connections.shut_all()
+        self._connections.shut_all()
         while self._groups:
             self._groups.pop().close()
 
     def _can_checkpoint(self) -> bool:
         # A fork is safe only while the host can count it, which takes the listener.
-        return self._factory.policy.runtime.rollback and self._groups[0].listener is not None
+        return self._factory.settings.rollback and self._groups[0].listener is not None
 
     def _roll_back(self) -> None:
         group = self._groups[0]
         # What the checkpoint knows of a connection is no longer what its peer knows.
-        self.connections.shut_all()
+        self._connections.shut_all()
         if self.has_state and group.roll_back():
             self._losses = group.worker.leaves_behind
             self._ensure_checkpoint()
@@ -129,19 +145,33 @@ class LocalSandbox:
             ThreadCall(self._take_checkpoint).result_despite_interrupts()
 
     def _take_checkpoint(self) -> None:
-        group = self._groups[0]
         # Not on an action's clock, which may be too short for a fork: state would be lost.
-        budgets = self._factory.policy.budgets.model_copy(update={"action": _RECOVERY})
+        limits = replace(self._factory.settings.limits, **_RECOVERY)
         try:
-            monitor = ActionMonitor(self._factory, group, budgets, self._disk, CancelToken())
+            monitor = self._monitor(limits, CancelToken(), checkpoint=True)
         except (OSError, EOFError, SandboxUnavailable):
             return  # The worker has not been woken, so it keeps its state; `recover` tries again.
-        report = None
-        try:
-            report = monitor.checkpoint()
-        finally:
-            if report is None or report.stop_reason is not None:
-                self._give_up()
+        with contextlib.ExitStack() as unless_kept:
+            unless_kept.callback(self._give_up)
+            try:
+                with contextlib.suppress(Stopped):
+                    monitor.start(None)
+            finally:
+                if monitor.end().stop_reason is None:
+                    unless_kept.pop_all()
+
+    def _monitor(
+        self, limits: protocol.Limits, cancel_token: CancelToken, **options: bool
+    ) -> ActionMonitor:
+        return ActionMonitor(
+            self._factory,
+            self._groups[0],
+            limits,
+            self._disk,
+            self._connections,
+            cancel_token,
+            **options,
+        )
 
     def _give_up(self) -> None:
         lost = self.has_state or self._losses.state

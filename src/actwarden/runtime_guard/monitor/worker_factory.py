@@ -12,18 +12,18 @@ from typing import TypeVar
 
 from actwarden._util.text import one_line
 from actwarden.errors import SandboxUnavailable
-from actwarden.policy import Policy
 from actwarden.runtime_guard import folders
 from actwarden.runtime_guard.kernel import holdings, processes
 from actwarden.runtime_guard.monitor import grants, support
-from actwarden.runtime_guard.monitor.descriptors import Descriptor, pipe
+from actwarden.runtime_guard.monitor.descriptors import Descriptor, has_reserve, pipe
 from actwarden.runtime_guard.monitor.group import ProcessGroup
 from actwarden.runtime_guard.monitor.kernel_memory import KernelMemory
 from actwarden.runtime_guard.monitor.process import Process
 from actwarden.runtime_guard.monitor.server_client import ServerClient
 from actwarden.runtime_guard.monitor.ticker import Ticker
 from actwarden.runtime_guard.monitor.worker_connection import WorkerConnection
-from actwarden.runtime_guard.wire import messages
+from actwarden.runtime_guard.wire import messages, protocol
+from actwarden.runtime_guard.wire.cancellation import CancelToken
 from actwarden.runtime_guard.wire.channel import Channel
 
 T = TypeVar("T")
@@ -46,19 +46,17 @@ class WorkerFactory:
     """Thread-safe. It belongs to the process that made it; a forked host makes its own."""
 
     @starting()
-    def __init__(
-        self, policy: Policy, granted: grants.Grants, guardrail: messages.Guardrail
-    ) -> None:
+    def __init__(self, settings: protocol.Settings, granted: grants.Grants) -> None:
         support.require_machine()
         landlock_abi, filters = support.require_landlock(), support.require_filters()
-        self.policy = policy
+        self.settings, guardrail = settings, settings.guardrail
         self.syscall_names = filters.refusable
         self.root = Path(os.path.realpath(tempfile.mkdtemp(prefix="actwarden-")))
         libraries = grants.libraries()
         self._config = messages.Configure(
             os.fsencode(self.root),
             _encoded(libraries),
-            list(policy.runtime.preload),
+            list(settings.preload),
             messages.Filters(filters.notifying, filters.silent, filters.seal),
             landlock_abi,
             guardrail,
@@ -66,7 +64,7 @@ class WorkerFactory:
         system = [*grants.system_readable(), *(grants.certificates() if guardrail.network else ())]
         self._readable = _encoded([*libraries, *system, *granted.readable])
         self._writable = _encoded([*grants.ALWAYS_WRITABLE, *granted.writable])
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
         self._servers: list[ServerClient] = []
         """The current one, if any; a list, so that the finalizer can share it."""
         # A thread each, so that a slow file system or a large workspace delays nothing else.
@@ -78,20 +76,25 @@ class WorkerFactory:
             self, _shut_down, os.getpid(), self._servers, self.root, tickers
         )
 
-    def spawn(self, workspace: Path, home: Path) -> ProcessGroup:
-        """A new worker, confined and proved."""
-        own_folders = _encoded([workspace, home]) if self.policy.files.workspace else []
-        budgets = self.policy.budgets.session
+    def spawn(self, workspace: Path, home: Path, cancel_token: CancelToken) -> ProcessGroup:
+        """A new worker, confined and proved. Raises Stopped if it is no longer wanted."""
+        if not has_reserve():
+            raise _cannot_start("the open sessions need the host's last file descriptors")
+        own_folders = _encoded([workspace, home]) if self.settings.has_workspace else []
+        limits = self.settings.limits
         spec = messages.WorkerSpec(
             os.fsencode(workspace),
             os.fsencode(home),
             self._readable,
             self._writable + own_folders,
-            budgets.memory,
-            budgets.open_files,
+            limits.memory,
+            limits.open_files,
         )
         # Only the fork holds up other sessions; the worker confines itself meanwhile.
-        return _confined(*self._with_server(_fork), spec)
+        with self._lock:
+            cancel_token.check()  # Many may have queued for the lock.
+            forked = self._with_server(_fork)
+        return _confined(*forked, spec)
 
     def arm(self, process: Process) -> None:
         """Give `process` a timer that kills it from outside, however busy the host is."""
@@ -128,7 +131,7 @@ class WorkerFactory:
         if self._servers and not self._servers[0].running:
             self._servers.pop().kill()
         if not self._servers:
-            self._servers.append(ServerClient(self._config, dict(self.policy.runtime.env)))
+            self._servers.append(ServerClient(self._config, self.settings.environment))
         try:
             return use(self._servers[0])
         except SandboxUnavailable:

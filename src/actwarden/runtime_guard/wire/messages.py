@@ -168,6 +168,10 @@ class Ruling(Message):
     refusal: str | None
 
 
+def cancelled(call: int) -> Ruling:
+    return Ruling(call, "The call was cancelled.")
+
+
 class Connected(Message):
     """Comes with the socket."""
 

@@ -1,6 +1,7 @@
 """Starts the application's code on a thread or a loop, and waits in a way that can be given up."""
 
 import asyncio
+import contextlib
 import contextvars
 import math
 import threading
@@ -9,20 +10,14 @@ from collections.abc import Awaitable, Callable
 from concurrent import futures
 from typing import Any
 
-from actwarden.runtime_guard.wire.cancellation import CancelToken
+from actwarden.runtime_guard.wire.cancellation import CancelToken, Stopped
 
-# A value or an error. SystemExit from a task would stop the whole loop, so it travels as data.
-Pending = futures.Future[tuple[Any, BaseException | None]]
-Cancelled = futures.CancelledError
-NOT_STARTED = Pending()
-"""Shared, and so never settled or cancelled."""
+Outcome = tuple[Any, BaseException | None]
+"""A value or an error. SystemExit from a task would stop the whole loop, so it travels as data."""
+Pending = futures.Future[Outcome]
 
 
-class TimedOut(Exception):
-    pass
-
-
-def settled(outcome: tuple[Any, BaseException | None]) -> Pending:
+def settled(outcome: Outcome) -> Pending:
     pending = Pending()
     pending.set_result(outcome)
     return pending
@@ -59,19 +54,17 @@ def on_loop(awaitable: Awaitable[object], loop: asyncio.AbstractEventLoop) -> Pe
     return asyncio.run_coroutine_threadsafe(contained(), loop)
 
 
-def result(pending: Pending, cancel_token: CancelToken, deadline: float = math.inf) -> Any:
-    """Raises what the work raised, or TimedOut, or Halted."""
-    seconds = None if deadline == math.inf else deadline - time.monotonic()
-    try:
-        with cancel_token.calling(pending.cancel):
-            value, error = pending.result(seconds)
-    except TimeoutError:
-        raise TimedOut from None
-    except futures.CancelledError:
-        cancel_token.check()
-        raise
-    finally:
-        pending.cancel()
+def until_done(pending: Pending, cancel_token: CancelToken, deadline: float) -> None:
+    """Returns at the deadline too, and if the token is stopped."""
+    changed = threading.Event()
+    pending.add_done_callback(lambda _: changed.set())
+    with contextlib.suppress(Stopped), cancel_token.calling(changed.set):
+        changed.wait(None if deadline == math.inf else deadline - time.monotonic())
+
+
+def result(pending: Pending) -> Any:
+    """Waits for the work, and raises what it raised."""
+    value, error = pending.result()
     if error is not None:
         raise error
     return value

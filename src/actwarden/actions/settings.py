@@ -1,0 +1,52 @@
+"""Reduces a policy to the plain settings that a monitor takes."""
+
+from pathlib import Path
+
+from actwarden.policy import Policy
+from actwarden.policy.decide.names import NameRules
+from actwarden.runtime_guard import messages, protocol
+
+
+def monitor_settings(policy: Policy, names: NameRules, audit_log: Path | None) -> protocol.Settings:
+    action, session = policy.budgets.action, policy.budgets.session
+    recheck = any(rule.import_ and rule.after for rule in policy.rules)
+    return protocol.Settings(
+        limits=protocol.Limits(
+            wall_time=action.wall_time,
+            cpu_time=action.cpu_time,
+            total_time=action.total_time,
+            output=action.output,
+            artifacts=action.artifacts,
+            memory=session.memory,
+            disk=session.disk,
+            threads=session.threads,
+            open_files=session.open_files,
+            max_concurrent=policy.tools.max_concurrent,
+        ),
+        paths=protocol.Paths(
+            read=_with_origins(policy, "read"),
+            write=_with_origins(policy, "write"),
+            policy_files=policy.sources,
+            audit_log=audit_log,
+        ),
+        has_workspace=policy.files.workspace,
+        preload=policy.runtime.preload,
+        environment=dict(policy.runtime.env),
+        rollback=policy.runtime.rollback,
+        guardrail=messages.Guardrail(
+            names.limits_imports,
+            recheck,
+            names.suspect_calls,
+            policy.loops.max_iterations,
+            bool(policy.network.allow),
+        ),
+    )
+
+
+def _with_origins(policy: Policy, key: str) -> dict[Path, str]:
+    origins = {
+        path: f"{layer.label}: "
+        for layer in reversed(policy.layers)
+        for path in getattr(layer.document.files, key)
+    }
+    return {path: f"{origins.get(path, '')}files.{key}" for path in getattr(policy.files, key)}

@@ -1,0 +1,112 @@
+"""One action on a node: a thread that moves the protocol's messages between Ray and the sandbox."""
+
+import asyncio
+import contextlib
+import math
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+from typing import NamedTuple
+
+from actwarden.runtime_guard import (
+    CancelToken,
+    Sandbox,
+    StateLoss,
+    Stopped,
+    frame,
+    protocol,
+    unframed,
+)
+
+MAX_UNDELIVERED = 2000
+# So that the caller can tell a quiet action from a node that does not answer.
+_MAX_POLL_SECONDS = 60
+_PATIENCE_SECONDS = 0.01
+
+
+class Ending(NamedTuple):
+    report: protocol.Report
+    losses: StateLoss
+    has_state: bool
+
+
+Delivery = bytes | Ending | Exception
+"""An event's frame; and last, how the action ended or why it could not start."""
+
+
+class NodeAction:
+    """Its thread and the actor's loop meet in an inbox and an outbox."""
+
+    def __init__(self, turn: int, sandbox: Sandbox, loop: asyncio.AbstractEventLoop) -> None:
+        self.turn = turn
+        self.cancel_token = CancelToken()
+        self._sandbox = sandbox
+        self._loop = loop
+        self._inbox: dict[int, bytes] = {}
+        """Commands, by their position in the order in which they were sent."""
+        self._taken = 0
+        self._has_mail = threading.Event()
+        self._wake: Callable[..., None] = self._has_mail.set
+        self._outbox: deque[Delivery] = deque()
+        self._has_deliveries = asyncio.Event()
+
+    async def deliveries(self) -> list[Delivery]:
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_MAX_POLL_SECONDS):
+                while not self._outbox:
+                    await self._has_deliveries.wait()
+                    self._has_deliveries.clear()
+        return [self._outbox.popleft() for _ in range(len(self._outbox))]
+
+    def put(self, position: int, command: bytes) -> None:
+        self._inbox[position] = command
+        self._has_mail.set()
+        self._wake()
+
+    def run(self, start: bytes) -> None:
+        """On a thread of its own."""
+        sandbox, end = self._sandbox, protocol.End()
+        try:
+            try:
+                with contextlib.suppress(Stopped):
+                    sandbox.start(unframed(start, protocol.Start), self.cancel_token)
+                    self._wake = sandbox.waker()
+                    end = self._relay()
+            finally:
+                report = sandbox.end(end)
+            self._deliver(Ending(report, sandbox.take_losses(), sandbox.has_state))
+        except Exception as error:
+            self._deliver(error)
+
+    def _relay(self) -> protocol.End:
+        while True:
+            while isinstance(command := self._next_command(), protocol.Command):
+                self._sandbox.send(command)
+            if len(self._outbox) >= MAX_UNDELIVERED:  # A worker can send more than a caller takes.
+                self.cancel_token.check()
+                time.sleep(_PATIENCE_SECONDS)
+            elif (event := self._sandbox.receive(math.inf)) is not None:
+                self._deliver(bytes(frame(event)))
+                if isinstance(event, protocol.Finished):
+                    return protocol.End() if event.value is None else self._await_end()
+
+    def _await_end(self) -> protocol.End:
+        """The caller builds the value first, and may yet stop the action for it."""
+        with self.cancel_token.calling(self._has_mail.set):
+            while not isinstance(command := self._next_command(), protocol.End):
+                self.cancel_token.check()
+                self._has_mail.wait()
+                self._has_mail.clear()
+        return command
+
+    def _next_command(self) -> protocol.Command | protocol.End | None:
+        if (data := self._inbox.pop(self._taken, None)) is None:
+            return None
+        self._taken += 1
+        command: protocol.Command | protocol.End = unframed(data, protocol.Command | protocol.End)
+        return command
+
+    def _deliver(self, delivery: Delivery) -> None:
+        self._outbox.append(delivery)
+        self._loop.call_soon_threadsafe(self._has_deliveries.set)

@@ -1,0 +1,118 @@
+"""Turns a running worker's messages into the protocol's events, and commands into its answers."""
+
+import time
+from collections import deque
+
+from actwarden.runtime_guard.monitor.connections import Connections
+from actwarden.runtime_guard.monitor.descriptors import Descriptor
+from actwarden.runtime_guard.monitor.dialer import Dialer
+from actwarden.runtime_guard.monitor.meter import Meter
+from actwarden.runtime_guard.monitor.requests import Question, RequestQueue
+from actwarden.runtime_guard.monitor.worker_connection import WorkerConnection
+from actwarden.runtime_guard.monitor.worker_io import WorkerIO
+from actwarden.runtime_guard.wire import messages, protocol
+from actwarden.runtime_guard.wire.frames import ProtocolError
+
+
+class Exchange:
+    """The traffic of one action. The wall clock stops while the worker waits for the broker."""
+
+    def __init__(
+        self,
+        link: WorkerConnection,
+        io: WorkerIO,
+        meter: Meter,
+        connections: Connections,
+        events: deque[protocol.Event],
+        max_tool_calls: int | None,
+    ) -> None:
+        self._link = link
+        self._io = io
+        self._meter = meter
+        self._connections = connections
+        self._events = events
+        self._requests = RequestQueue(max_tool_calls)
+        self._dialer = Dialer(connections)
+        self._answers: deque[tuple[messages.Answer, Descriptor | None]] = deque()
+        self._is_clock_stopped = False
+
+    def send(self, command: protocol.Command) -> None:
+        if isinstance(command, protocol.Respond):
+            self._requests.answered(command.answer.call)
+            self._answers.append((command.answer, self._dialer.settle(command.answer)))
+            self._meter.charge(command.seconds)
+            self._pass_on_answers()
+        elif isinstance(command, protocol.Shut):
+            for number in command.connections:
+                self._connections.shut(number)
+            self._events.append(protocol.Succeeded(command.call, []))
+        else:
+            self._dialer.begin(command, self._io.waker())
+        self._set_clock()
+
+    def receive(self, deadline: float) -> protocol.Event | messages.FromWorker | None:
+        """An event, or else the worker's first message that is no request."""
+        is_waiting = True
+        while True:
+            if self._dialer.under_way:
+                self._events += self._dialer.outcomes()
+                self._set_clock()
+            if self._events:
+                return self._events.popleft()
+            # Nothing starts while answers wait, so a worker that does not read cannot pile them up.
+            is_idle = self._pass_on_answers()
+            if is_idle and self._requests and (question := self._requests.take()) is not None:
+                self._set_clock()
+                return question
+            listening = is_idle and not self._requests.is_full
+            if listening and (message := self._link.pop()) is not None:
+                if not self._take_in(message):
+                    return message
+            elif is_waiting:
+                soonest = min(deadline, self._dialer.deadline) if self._requests else deadline
+                is_waiting = self._io.wait(soonest - time.monotonic(), listening=listening)
+                is_waiting &= time.monotonic() < deadline
+            else:
+                return None
+
+    def close(self) -> None:
+        self._dialer.close()
+        self._answers.clear()
+
+    def _take_in(self, message: messages.FromWorker) -> bool:
+        if isinstance(message, Question):
+            self._requests.add(message)
+        elif isinstance(message, messages.Disconnect):
+            if self._connections.shut(message.connection):
+                self._events.append(message)
+        elif isinstance(message, messages.Cancel):
+            self._cancel(message)
+        elif self._requests:
+            raise ProtocolError("a message came out of turn")
+        else:
+            return False
+        return True
+
+    def _cancel(self, message: messages.Cancel) -> None:
+        if message.call not in self._requests:
+            return
+        if self._requests.withdraw(message.call):
+            self._answers.append((messages.cancelled(message.call), None))
+        else:
+            self._events.append(message)
+
+    def _pass_on_answers(self) -> bool:
+        """Whether all have gone."""
+        while self._answers and not self._link.has_unsent:
+            self._link.send(*self._answers.popleft())
+        return not self._link.has_unsent
+
+    def _set_clock(self) -> None:
+        # The network's time is the action's own.
+        should_stop = self._requests.with_broker > len(self._dialer.under_way)
+        was_stopped, self._is_clock_stopped = self._is_clock_stopped, should_stop
+        if should_stop and not was_stopped:
+            self._meter.excuse_delays(0)
+            self._meter.begin_wait()
+        elif was_stopped and not should_stop:
+            self._meter.end_wait()

@@ -1,0 +1,75 @@
+"""Holds a worker's requests until the broker has room for them."""
+
+import math
+from collections import Counter, deque
+
+from actwarden.runtime_guard.wire import messages
+from actwarden.runtime_guard.wire.codec import MAX_BYTES
+from actwarden.runtime_guard.wire.frames import ProtocolError
+
+Question = messages.ToolRequest | messages.Connect | messages.Query
+"""A request that needs an answer."""
+
+_MAX_UNANSWERED = 2000
+_MAX_OTHERS_AT_ONCE = 32
+
+
+class RequestQueue:
+    """Serves one action. Each kind of question has its own cap and its own order."""
+
+    def __init__(self, max_tool_calls: int | None) -> None:
+        self.with_broker = 0
+        """How many have been passed on and not yet answered."""
+        self._max_tool_calls = max_tool_calls or math.inf
+        self._unanswered: dict[int, Question] = {}
+        self._waiting: dict[type, deque[Question]] = {}
+        self._passed_on: Counter[type] = Counter()
+        self._bytes = 0
+
+    def __len__(self) -> int:
+        return len(self._unanswered)
+
+    def __contains__(self, call: int) -> bool:
+        return call in self._unanswered
+
+    @property
+    def is_full(self) -> bool:
+        """Whether to read no more for now, as a worker could fill the host's memory."""
+        return len(self._unanswered) >= _MAX_UNANSWERED or self._bytes >= MAX_BYTES
+
+    def add(self, question: Question) -> None:
+        if question.call in self._unanswered:
+            raise ProtocolError("two requests have one number")
+        self._unanswered[question.call] = question
+        self._waiting.setdefault(type(question), deque()).append(question)
+        self._bytes += _size(question)
+
+    def take(self) -> Question | None:
+        """The next one for the broker."""
+        for kind, queue in self._waiting.items():
+            cap = self._max_tool_calls if kind is messages.ToolRequest else _MAX_OTHERS_AT_ONCE
+            if queue and self._passed_on[kind] < cap:
+                self._passed_on[kind] += 1
+                self.with_broker += 1
+                return queue.popleft()
+        return None
+
+    def withdraw(self, call: int) -> bool:
+        """Drop it, unless the broker already has it."""
+        queue = self._waiting[type(self._unanswered[call])]
+        for position, each in enumerate(queue):
+            if each.call == call:
+                del queue[position]
+                self._bytes -= _size(self._unanswered.pop(call))
+                return True
+        return False
+
+    def answered(self, call: int) -> None:
+        question = self._unanswered.pop(call)
+        self._passed_on[type(question)] -= 1
+        self.with_broker -= 1
+        self._bytes -= _size(question)
+
+
+def _size(question: Question) -> int:
+    return question.arguments.size if type(question) is messages.ToolRequest else 0

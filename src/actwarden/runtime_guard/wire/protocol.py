@@ -1,0 +1,178 @@
+"""The session protocol: what a broker and a monitor say to each other. See docs/protocol.md.
+
+On one machine these are plain objects, handed over on one thread.
+"""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from actwarden.results import Artifact, Usage
+from actwarden.runtime_guard.wire import messages
+from actwarden.runtime_guard.wire.cancellation import Reason
+from actwarden.runtime_guard.wire.messages import Message
+from actwarden.runtime_guard.wire.values import Value
+
+VERSION = 1
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Limits:
+    """In seconds, bytes or counts, under the names of a policy's keys. None is no limit."""
+
+    wall_time: float | None
+    cpu_time: float | None
+    total_time: float | None
+    output: int | None
+    artifacts: int | None
+    memory: int | None
+    disk: int | None
+    threads: int | None
+    open_files: int | None
+    max_concurrent: int | None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Paths:
+    """What a policy grants, each with where it says so, and the files to keep from actions."""
+
+    read: dict[Path, str]
+    write: dict[Path, str]
+    policy_files: tuple[Path, ...]
+    audit_log: Path | None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Settings:
+    """All that a monitor knows of a policy."""
+
+    limits: Limits
+    paths: Paths
+    has_workspace: bool
+    preload: tuple[str, ...]
+    environment: dict[str, str]
+    rollback: bool
+    guardrail: messages.Guardrail
+
+
+# Commands, from the broker
+
+
+class Start(Message):
+    action: messages.Run
+    streamed: bool
+    """Whether to send what it prints as it comes."""
+    last: bool
+    """Whether the session ends with it, and so needs no checkpoint."""
+
+
+class Respond(Message):
+    """Answers a worker's request."""
+
+    answer: messages.Answer
+    seconds: float = 0.0
+    """The CPU time that reading the worker's data has cost the broker, for the wall clock."""
+
+
+class Resolve(Message):
+    """`call` is that of the worker's request, here and below."""
+
+    call: int
+    host: str
+    port: int
+    seconds: float
+
+
+class Dial(Message):
+    """Connect to one of these addresses. The worker gets the socket only with `Connected`."""
+
+    call: int
+    addresses: list[str]
+    port: int
+    seconds: float
+
+
+class Shut(Message):
+    call: int
+    connections: list[int]
+
+
+class End(Message):
+    """Keep the action, if it has finished and nothing has stopped it. Otherwise roll it back."""
+
+    seconds: float = 0.0
+    """As in `Respond`."""
+
+
+NetworkCommand = Resolve | Dial | Shut
+Command = Respond | NetworkCommand
+
+
+# Events, from the monitor. A worker's requests are events too.
+
+
+class Printed(Message):
+    stream: str
+    text: str
+
+
+class Succeeded(Message):
+    """The outcome of a network command."""
+
+    call: int
+    addresses: list[str]
+    """Those that were found, or the one that was reached."""
+
+
+class Failed(Message):
+    """The outcome of a network command."""
+
+    call: int
+    unresolved: bool
+    errno: int
+    reason: str
+
+
+class Finished(Message):
+    """The worker has reported and is stopped. The action can still be rolled back."""
+
+    value: Value | None
+
+
+Event = messages.Request | Printed | Succeeded | Failed | Finished
+
+
+@dataclass(frozen=True, slots=True)
+class Captured:
+    """What is kept of an action's output."""
+
+    stdout: str = ""
+    stderr: str = ""
+    cut_bytes: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Gathered:
+    """The figures and the files that an action made."""
+
+    artifacts: tuple[Artifact, ...] = ()
+    figures: int = 0
+    """How many of them, from the first, are figures."""
+    left_out: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Report:
+    """The reply to `End`: what the monitor saw. Only `done` comes from the worker."""
+
+    stop_reason: Reason | None
+    done: messages.Done | None = None
+    """Without its value and its figures."""
+    printed: Captured = field(default_factory=Captured)
+    not_yet_streamed: tuple[Printed, ...] = ()
+    refused_syscalls: tuple[str, ...] = ()
+    usage: Usage = field(default_factory=Usage)
+    made: Gathered = field(default_factory=Gathered)
+
+    @property
+    def ran_to_its_end(self) -> bool:
+        return self.done is not None and self.done.failure is None and not self.done.finished

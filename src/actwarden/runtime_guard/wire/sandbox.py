@@ -1,0 +1,59 @@
+"""The two interfaces that carry the session protocol to a monitor, here or on another machine."""
+
+from collections.abc import Callable, Collection
+from pathlib import Path
+from typing import Protocol
+
+from actwarden.runtime_guard.wire import protocol
+from actwarden.runtime_guard.wire.cancellation import CancelToken
+from actwarden.runtime_guard.wire.state_loss import StateLoss
+
+
+class Sandbox(Protocol):
+    """One session's processes and folders. One thread uses it at a time."""
+
+    has_state: bool
+    """Whether a worker holds the result of an earlier action."""
+
+    @property
+    def workspace(self) -> Path: ...
+
+    def recover(self) -> Collection[int]:
+        """Make good what has died since the last action. Gives the connections that are open."""
+
+    def take_losses(self) -> StateLoss:
+        """What the session has lost since the last call."""
+
+    def start(self, command: protocol.Start, cancel_token: CancelToken) -> None:
+        """Either side may stop the token, which ends the action. `end` must follow in any case."""
+
+    def send(self, command: protocol.Command) -> None:
+        """Raises Stopped."""
+
+    def receive(self, deadline: float) -> protocol.Event | None:
+        """None at the `time.monotonic` deadline, or if woken. Raises Stopped."""
+
+    def waker(self) -> Callable[..., None]:
+        """A function that ends this action's present or next `receive`, from any thread."""
+
+    def end(self, command: protocol.End) -> protocol.Report: ...
+
+    def reset(self) -> None:
+        """Discard the worker, and keep the folders."""
+
+    def close(self) -> None: ...
+
+
+class Backend(Protocol):
+    """Where a gate's sandboxes come from. Thread-safe."""
+
+    def open(self, workspace: Path | None, await_place: Callable[[], bool], /) -> Sandbox:
+        """`await_place` is called when all places are taken, and says whether to try again."""
+
+    def start(self) -> None:
+        """Start the processes now. Raises SandboxUnavailable."""
+
+    def prewarm(self) -> None:
+        """Get a sandbox ready for the next session, in the background."""
+
+    def close(self) -> None: ...
