@@ -1,5 +1,7 @@
 """The disk budget counts files without a name, and holds however many files there are."""
 
+import itertools
+import math
 import os
 import threading
 import time
@@ -9,6 +11,7 @@ import pytest
 
 from actwarden.runtime_guard import folders
 from actwarden.runtime_guard.monitor.disk import DiskAccount
+from actwarden.runtime_guard.monitor.process import Process
 
 from support import SEGFAULT, eventually, rules, stat_fields, value_of, worker_of
 
@@ -149,13 +152,45 @@ def test_nothing_is_written_while_the_files_are_counted(open_gate, slow_walks):
     assert counts[0] == counts[1]
 
 
-def test_what_others_write_to_the_file_system_is_not_charged(open_gate, tmp_path, monkeypatch):
-    counts, count = [], DiskAccount.is_overdrawn
-    monkeypatch.setattr(DiskAccount, "is_overdrawn", lambda *a: counts.append(1) or count(*a))
+@pytest.fixture
+def busy_disk(monkeypatch):
+    """Each look finds the file system a gigabyte fuller, as beside a neighbour that writes hard."""
+    looks = itertools.count()
+    monkeypatch.setattr(DiskAccount, "_used", lambda _: next(looks) * 2**30)
 
-    def neighbour():
-        with (tmp_path / "large").open("wb", buffering=0) as file:
-            eventually(lambda: file.write(bytes(2**20)) and len(counts) > 2)
 
-    gate = open_gate("budgets.session.disk = '1MiB'", tools=[neighbour])
-    assert value_of(gate, "open('f', 'w').write('x'), neighbour()") == (1, None)
+def test_a_neighbours_writing_suspends_no_action_that_writes_nothing(
+    session, busy_disk, monkeypatch
+):
+    suspensions, suspended = [], Process.suspended
+    monkeypatch.setattr(Process, "suspended", lambda own: suspensions.append(1) or suspended(own))
+    value_of(session, "time.sleep(0.1)")
+    assert suspensions == []
+    value_of(session, "for _ in range(10): temporary(), kept.clear(), time.sleep(0.01)")
+    assert suspensions != []
+
+
+def test_a_count_during_a_checkpoint_costs_neither_it_nor_a_refusal(
+    session, busy_disk, monkeypatch
+):
+    monkeypatch.setattr(DiskAccount, "written_by", lambda *_: math.inf)
+    value_of(session, "x = 0\nos.register_at_fork(after_in_child=lambda: time.sleep(0.03))")
+    for expected in range(1, 6):
+        result = session.run("x += 1\nx")
+        assert (result.value, result.findings) == (expected, ())
+        assert session.run(SEGFAULT).state == "rolled_back"
+
+
+def test_a_fork_that_has_left_no_process_may_be_tried_again(session):
+    """As when a signal makes the kernel start it again."""
+    hook = "lambda: kept or (kept.append(1), os.fork() or os._exit(0), time.sleep(0.2))"
+    assert session.run(f"os.register_at_fork(before={hook})").findings == ()
+    assert session.run(SEGFAULT).state == "rolled_back"
+
+
+def test_a_small_deleted_mapping_is_charged_neither_deletions_nor_neighbours(open_gate, busy_disk):
+    session = open_gate("budgets.session.disk = '64MiB'").session()
+    value_of(session, SET_UP), value_of(session, "mapped()")
+    for _ in range(4):
+        value_of(session, "with named() as file: file.truncate(24 * 2**20)")
+        value_of(session, "os.remove(file.name)")

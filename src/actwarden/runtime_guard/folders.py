@@ -20,20 +20,24 @@ _OUT_OF_REACH = (FileNotFoundError, NotADirectoryError, PermissionError)
 class Footprint(NamedTuple):
     total_bytes: int
     largest_file_bytes: int
+    by_inode: dict[int, int]
+    """The sizes that are above the least."""
 
 
 def measure(*roots: StrPath) -> Footprint:
     total = largest = 0
     # A file that is moved during the walk can be met twice.
-    seen = set()
+    seen, by_inode = set(), {}
     for root in roots:
         for *_, status, _ in walk(root):
             if identity(status) in seen:
                 continue
             seen.add(identity(status))
-            total += size(status)
+            total += (taken := size(status))
+            if taken > LEAST_ENTRY_BYTES:
+                by_inode[status.st_ino] = taken
             largest = max(largest, status.st_size)
-    return Footprint(total, largest)
+    return Footprint(total, largest, by_inode)
 
 
 def identity(status: os.stat_result) -> tuple[int, int]:

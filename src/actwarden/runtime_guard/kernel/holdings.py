@@ -5,6 +5,7 @@ Each function takes the id of any live thread, and finds nothing once the proces
 
 import contextlib
 import errno
+import math
 import os
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -12,6 +13,8 @@ from typing import NamedTuple
 GONE = (FileNotFoundError, ProcessLookupError, PermissionError)
 # Far more than the mappings of a program that chooses no path to make them long.
 _MAX_MAPS_BYTES = 32 * 2**20
+_PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
+_BYTES_PER_TICK = 2 * 2**20
 
 
 class OpenFile(NamedTuple):
@@ -51,6 +54,19 @@ def deleted_mappings(thread: int) -> list[tuple[int, str | None]]:
         return []
     rows = (line.split(None, 5) for line in lines if line.endswith(b" (deleted)\n"))
     return [(int(row[4]), os.fsdecode(row[5].replace(rb"\012", b"\n"))) for row in rows]
+
+
+def bytes_perhaps_written(pid: int) -> float:
+    """A generous guess at what a process has added to file systems so far, from its own work."""
+    try:
+        with open(f"/proc/{pid}/stat", "rb") as stat, open(f"/proc/{pid}/io", "rb") as io:
+            fields, counts = stat.read().rpartition(b")")[2].split(), io.read().split()
+    except GONE:  # Also where the kernel keeps no such counts.
+        return math.inf
+    written, dirtied = (int(counts[counts.index(key) + 1]) for key in (b"wchar:", b"write_bytes:"))
+    # A write through a mapping shows as a page fault, and a new empty file as time in the kernel.
+    faults, ticks = int(fields[7]) + int(fields[9]), int(fields[12])
+    return written + dirtied + faults * _PAGE_BYTES + ticks * _BYTES_PER_TICK
 
 
 def has_more_locks_than(pid: int, limit: int) -> bool:

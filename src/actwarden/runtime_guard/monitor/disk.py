@@ -4,6 +4,7 @@ That includes the files which they have deleted and still hold, as those keep th
 """
 
 import contextlib
+import math
 import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -14,15 +15,15 @@ from actwarden.runtime_guard.kernel import holdings
 # Others write to the same file system. With little room left, they must not cause endless walks.
 _LEAST_SHARE_BETWEEN_WALKS = 8
 
-_Sizes = dict[tuple[int, int], int]
-"""Bytes, by device and inode."""
+_Sizes = dict[int, int]
+"""Bytes by inode alone, as overlayfs and btrfs give a mapping another device than its file."""
 
 
 class DiskAccount:
     """What the host itself puts in the folders between actions is not charged.
 
-    `holders` are the session's processes, each given by the id of a live thread. Only
-    `seems_overdrawn` and `may_have_filled` may be called while they run.
+    `holders` are the session's processes, the worker first, each given by the id of a live thread.
+    `open`, `is_overdrawn` and `close` need them to be stopped.
     """
 
     def __init__(self, roots: Sequence[Path], budget: int) -> None:
@@ -35,15 +36,23 @@ class DiskAccount:
         """The total when this action began."""
         self._total = 0
         """At the last exact measurement."""
-        self._hidden = 0
-        """The part of the total that is put down to files whose size cannot be seen."""
+        self._sizes: dict[int, int] = {}
+        """By inode, at that time."""
+        self._only_mapped: dict[int, int] = {}
+        """The last known sizes of the deleted files that are mapped and no longer open."""
+        self._unseen_growth = 0
+        """What those are taken to have grown by."""
+        self._written = 0, 0.0
+        """The worker, and its own count at the last exact measurement."""
         self._least_used = 0
         """Of the file systems, since the last exact measurement."""
 
     def open(self, holders: Sequence[int]) -> int:
         """Call before an action. Returns the size that no single file may pass."""
-        named, deleted = folders.measure(*self._roots), self._deleted(holders)[0].values()
-        total = named.total_bytes + sum(deleted) + self._hidden
+        named, deleted = folders.measure(*self._roots), self._deleted(holders)[0]
+        total = named.total_bytes + sum(deleted.values()) + self._hidden
+        self._sizes = named.by_inode | deleted
+        self.restart_count_of(holders[0])
         removed_by_host = max(self._total - total, 0)
         self._charged -= min(removed_by_host, max(self._charged, 0))
         self._at_start = self._total = total
@@ -54,10 +63,21 @@ class DiskAccount:
         # One byte over, so that reaching it is seen as an overrun even if the error is caught.
         return named.largest_file_bytes + self._budget + 1
 
-    def may_have_filled(self) -> bool:
-        """Whether the file systems have grown by all the room that was left. It walks nothing."""
-        room = self._limit - self._total
-        return self._rise() > max(room, self._budget // _LEAST_SHARE_BETWEEN_WALKS)
+    @property
+    def step(self) -> int:
+        """How much may be written before the next exact measurement."""
+        return max(self._limit - self._total, self._budget // _LEAST_SHARE_BETWEEN_WALKS)
+
+    def have_file_systems_grown(self) -> bool:
+        """By a whole step, through anyone's writing. It walks nothing."""
+        return self._rise() > self.step
+
+    def written_by(self, worker: int) -> float:
+        """At most this much of that growth is the worker's."""
+        counted, before = self._written
+        if worker != counted or before == math.inf:  # As when it has been killed.
+            return math.inf
+        return holdings.bytes_perhaps_written(worker) - before
 
     def seems_overdrawn(self, holders: Sequence[int]) -> bool:
         """By a walk during which files may come and go."""
@@ -72,20 +92,20 @@ class DiskAccount:
 
     def is_overdrawn(self, holders: Sequence[int], checkpoint: int | None = None) -> bool:
         """The checkpoint may go on holding as much as there was when it was taken."""
-        rise, self._least_used = self._rise(), self._used()
         everyone = [*holders, checkpoint] if checkpoint else holders
-        deleted, complete = self._deleted(everyone)
+        (deleted, complete), named = self._deleted(everyone), folders.measure(*self._roots)
         total = sum(deleted.values())
         if checkpoint:
             total -= min(total - sum(self._deleted(holders)[0].values()), self._at_start)
-        total += folders.measure(*self._roots).total_bytes
-        # The kernel shows no size for a deleted file that is only mapped. While there is one, all
-        # that the file systems grew by and that nothing else explains is put down to it.
-        unexplained = max(self._total + rise - total, self._hidden)
-        is_hiding = unexplained > 0 and (not complete or self._only_maps_any(everyone, deleted))
-        self._hidden = unexplained if is_hiding else 0
-        self._total = total + self._hidden
+        total += named.total_bytes
+        rise, self._least_used = self._rise(), self._used()
+        if self._total + rise > total or self._hidden:
+            self._note_unseen(everyone, deleted, complete, self._total + rise - total)
+        self._sizes, self._total = named.by_inode | deleted, total + self._hidden
         return self._total > self._limit
+
+    def restart_count_of(self, worker: int) -> None:
+        self._written = worker, holdings.bytes_perhaps_written(worker)
 
     def close(self, holders: Sequence[int]) -> bool:
         """Call after an action. Returns whether it went over."""
@@ -93,6 +113,10 @@ class DiskAccount:
         self._charged += self._total - self._at_start
         self._at_start = self._total
         return overdrawn
+
+    @property
+    def _hidden(self) -> int:
+        return sum(self._only_mapped.values()) + self._unseen_growth
 
     @property
     def _limit(self) -> int:
@@ -107,14 +131,26 @@ class DiskAccount:
                 complete &= path is not None
                 # It keeps the folders above it too, which may all be deleted.
                 above = self._depth(path or "") * folders.LEAST_ENTRY_BYTES
-                sizes[folders.identity(file.status)] = folders.size(file.status) + above
+                sizes[file.status.st_ino] = folders.size(file.status) + above
         return sizes, complete
 
-    def _only_maps_any(self, holders: Iterable[int], deleted: _Sizes) -> bool:
-        # By inode alone, as overlayfs and btrfs give a mapping another device than its file.
-        measured = {inode for _, inode in deleted}
+    def _note_unseen(
+        self, holders: Sequence[int], deleted: _Sizes, complete: bool, unexplained: int
+    ) -> None:
+        """The kernel shows no size for a deleted file that is only mapped.
+
+        While there is one, it is charged the growth of the file systems that nothing else explains,
+        as far as the worker's own work could have caused that.
+        """
         mapped = (each for holder in holders for each in holdings.deleted_mappings(holder))
-        return any(self._is_ours(path) and inode not in measured for inode, path in mapped)
+        inodes = {inode for inode, path in mapped if self._is_ours(path)} - deleted.keys()
+        known = self._only_mapped | self._sizes
+        self._only_mapped = {each: known.get(each, folders.LEAST_ENTRY_BYTES) for each in inodes}
+        if inodes or not complete:
+            own = self.written_by(holders[0]) if holders else 0
+            self._unseen_growth += int(max(min(unexplained - self._hidden, own), 0))
+        else:
+            self._unseen_growth = 0
 
     def _is_ours(self, path: str | None) -> bool:
         return path is None or path.startswith(self._prefixes)

@@ -4,11 +4,12 @@ An exact count takes a walk, which is slow among many files. So the worker is su
 writes nothing meanwhile. Cheaper signs say when a count is needed.
 """
 
+import signal
 import threading
 import time
 
 from actwarden._util.thread_call import ThreadCall
-from actwarden.runtime_guard.kernel import processes
+from actwarden.runtime_guard.kernel import holdings, processes
 from actwarden.runtime_guard.monitor.disk import DiskAccount
 from actwarden.runtime_guard.monitor.group import ProcessGroup
 from actwarden.runtime_guard.monitor.meter import Meter
@@ -18,6 +19,8 @@ from actwarden.runtime_guard.wire.cancellation import CancelToken, Overrun
 # A large workspace is walked less often, so that sampling takes at most a fifth of a thread.
 _REST_PER_WALK = 4
 _STOP_POLL_SECONDS = 0.001
+# Starting up causes page faults, which look like writes.
+_LEAST_FORK_BYTES = 16 * 2**20
 
 
 class DiskWatch:
@@ -38,7 +41,15 @@ class DiskWatch:
 
     def sample_file_systems(self) -> None:
         with self._meter.failing_closed():
-            if self._is_idle and self._account.may_have_filled():
+            if self._finished or not self._account.have_file_systems_grown():
+                return
+            step = self._account.step
+            # A checkpoint in the making runs too. One that writes is not kept.
+            for pid, pidfd in self._group.unclaimed_forks():
+                if holdings.bytes_perhaps_written(pid) > max(step, _LEAST_FORK_BYTES):
+                    processes.send_signal(pidfd.number, signal.SIGKILL)
+            # Another's writing must not keep this worker suspended.
+            if self._is_idle and self._account.written_by(self._worker.pid) > step:
                 self._start_count()
 
     def sample_folders(self) -> None:
@@ -72,6 +83,7 @@ class DiskWatch:
         with self._meter.failing_closed(), self._worker.suspended(), self._meter.waiting():
             if self._is_overdrawn():
                 self._cancel_token.stop(Overrun("session.disk"))
+            self._account.restart_count_of(self._worker.pid)
         self._is_counting = False
 
     def _is_overdrawn(self) -> bool:
@@ -81,8 +93,6 @@ class DiskWatch:
                 return True
             self._cancel_token.check()
             time.sleep(_STOP_POLL_SECONDS)
-        # A checkpoint in the making could write on. The next action's start takes another.
-        self._group.kill_unclaimed_fork()
         any_thread, checkpoint = (
             [*processes.live_threads(self._worker.pid)][:1],
             self._group.checkpoint,

@@ -4,6 +4,7 @@ import contextlib
 import fcntl
 import os
 import signal
+from collections.abc import Iterator
 
 from actwarden.runtime_guard.kernel import processes
 from actwarden.runtime_guard.monitor.descriptors import Descriptor, pipe
@@ -77,15 +78,18 @@ class ProcessGroup:
                     return pidfd
         return None
 
-    def kill_unclaimed_fork(self) -> None:
-        """It may never have made itself known. The worker must be stopped or dead."""
-        if not self.has_unclaimed_fork:
-            return
-        for name in filter(str.isdigit, os.listdir("/proc")):
+    def unclaimed_forks(self) -> Iterator[tuple[int, Descriptor]]:
+        """The pid and a pidfd of each. One may never make itself known."""
+        for name in filter(str.isdigit, os.listdir("/proc")) if self.has_unclaimed_fork else ():
             if pidfd := self.open_member(int(name)):
-                processes.send_signal(pidfd.number, signal.SIGKILL)
-                has_exited(pidfd, EXIT_SECONDS)
-                pidfd.close()
+                with contextlib.closing(pidfd):
+                    yield int(name), pidfd
+
+    def kill_unclaimed_fork(self) -> None:
+        """The worker must be stopped or dead."""
+        for _, pidfd in self.unclaimed_forks():
+            processes.send_signal(pidfd.number, signal.SIGKILL)
+            has_exited(pidfd, EXIT_SECONDS)
         self.has_unclaimed_fork = False
 
     def close(self) -> None:

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from actwarden.runtime_guard.kernel import seccomp, syscalls
 from actwarden.runtime_guard.monitor.group import ProcessGroup
 from actwarden.runtime_guard.monitor.meter import Meter
+from actwarden.runtime_guard.monitor.process import has_exited
 
 # glibc asks the name service cache about users before it reads a file. Python's own sockets are
 # never created non-blocking.
@@ -49,10 +50,14 @@ class SyscallHandler:
             return in_worker and self._meter.admit_thread() and seccomp.permit(listener, call)
         # The main thread alone, or a leftover one could take the checkpoint's turn.
         is_checkpoint = first == syscalls.FORK_FLAGS and call.thread == self._worker_pid
-        if name == "clone" and is_checkpoint and self.fork_permitted:
+        # A signal can make the kernel start a permitted fork again, so only the result counts.
+        if name == "clone" and is_checkpoint and self.fork_permitted and not self._has_forked():
             self._group.has_unclaimed_fork = True
-            self.fork_permitted = not seccomp.permit(listener, call)
+            seccomp.permit(listener, call)
             return True
         if not (name == "socket" and call.arguments[:2] == _NAME_CACHE_SOCKET):
             self.refused[name] = None
         return False
+
+    def _has_forked(self) -> bool:
+        return any(not has_exited(pidfd, 0) for _, pidfd in self._group.unclaimed_forks())
