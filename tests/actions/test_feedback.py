@@ -52,6 +52,7 @@ def test_the_fallback_for_a_refused_import_runs(session):
         "try: import xgboost\nexcept ModuleNotFoundError: xgboost = None",
         "try: from xgboost import *\nexcept (OSError, ImportError): pass",
         "try:\n    import socket; found = True\nexcept: pass",
+        "try: import xgboost; print(xgboost.__version__)\nexcept Exception: pass",
         "try: import math, socket\nexcept Exception: pass",
         "import contextlib\nwith contextlib.suppress(ImportError): import socket",
         "try: from http import " + "HTTPStatus, " * 70 + "client\nexcept ImportError: pass",
@@ -72,7 +73,7 @@ def test_it_is_refused_in_a_function_that_a_later_action_calls(session):
     "code",
     [
         "try: import socket\nexcept ValueError: pass",
-        "try: import socket; print(socket)\nexcept Exception: pass",
+        "try: import socket; socket.gethostname()\nexcept Exception: pass",
         "try: pass\nexcept ImportError: import socket",
         "try:\n    def f(): import socket\nexcept ImportError: pass",
         "try: import subprocess; subprocess.run('ls')\nexcept ImportError: pass",

@@ -18,8 +18,13 @@ def optional_imports(block: cst.Try | cst.With) -> list[cst.CSTNode]:
         return []
     caught = {*_caught_by(block)}
     # Around other work, a catch-all is there to report an error, and offers no other way.
-    only_imports = all(type(each) in (*_IMPORTS, cst.Assign) for each in body)
+    only_imports = all(type(each) in (*_IMPORTS, cst.Assign) or _prints(each) for each in body)
     return imports if caught & _IMPORT_ERRORS or (caught & _ANY_ERROR and only_imports) else []
+
+
+def _prints(node: cst.CSTNode) -> bool:
+    call = node.value if type(node) is cst.Expr else None
+    return type(call) is cst.Call and _last_name(call.func) == "print"
 
 
 def _statements(suite: cst.BaseSuite) -> Iterator[cst.CSTNode]:
