@@ -6,7 +6,6 @@ Exits with 1 on a wrong or crossed result, on growth, or if anything is left beh
 """
 
 import argparse
-import ctypes
 import gc
 import os
 import random
@@ -57,7 +56,6 @@ echo([Path('name').read_text(), count, {nonce}])
 """
 ROUNDS = 10
 MAX_GROWTH = 0.05
-M_MMAP_THRESHOLD = -3
 
 
 @dataclass
@@ -167,8 +165,6 @@ def main() -> None:
         parser.error("each thread needs a session")
     hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
-    # Or each thread's arena keeps the room of the largest artifact, which looks like a slow leak.
-    ctypes.CDLL(None).mallopt(M_MMAP_THRESHOLD, 2**20)
 
     started = time.monotonic()
     with tempfile.TemporaryDirectory() as tempfile.tempdir:

@@ -9,9 +9,10 @@ from collections.abc import Callable
 from actwarden.runtime_guard.kernel import landlock, privileges, processes, seccomp
 from actwarden.runtime_guard.wire import messages
 from actwarden.runtime_guard.wire.channel import Channel
-from actwarden.runtime_guard.worker import reserve
 
 _CHANNEL = 3
+RESERVED_BYTES = 8 * 2**20
+"""Address space beyond the budget, which the worker keeps for its own reports."""
 
 
 def keep_only(channel: int, stdout: int, stderr: int) -> int:
@@ -35,9 +36,7 @@ def confine(
     if itself.threads != 1:
         raise OSError("a preloaded library starts a thread after fork, which would stay unconfined")
     if spec.memory is not None:
-        privileges.limit(
-            resource.RLIMIT_AS, itself.mapped_bytes + spec.memory + reserve.MEMORY_BYTES
-        )
+        privileges.limit(resource.RLIMIT_AS, itself.mapped_bytes + spec.memory + RESERVED_BYTES)
     if spec.open_files is not None:
         privileges.limit(resource.RLIMIT_NOFILE, spec.open_files)
     privileges.drop()

@@ -6,10 +6,11 @@ import signal
 import sys
 from typing import NoReturn
 
+from actwarden.runtime_guard.kernel import confinement
 from actwarden.runtime_guard.wire import messages
 from actwarden.runtime_guard.wire.channel import Channel, adopt_socket
 from actwarden.runtime_guard.wire.frames import frame
-from actwarden.runtime_guard.worker import compat, confinement
+from actwarden.runtime_guard.worker import compat
 from actwarden.runtime_guard.worker.checkpoint import Checkpoints
 from actwarden.runtime_guard.worker.failures import OUT_OF_MEMORY
 from actwarden.runtime_guard.worker.host_connection import HostConnection

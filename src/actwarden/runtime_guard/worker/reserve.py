@@ -7,7 +7,8 @@ import contextlib
 import mmap
 import os
 
-MEMORY_BYTES = 8 * 2**20
+from actwarden.runtime_guard.kernel.confinement import RESERVED_BYTES
+
 _LEAST_BYTES = 2**18
 
 
@@ -20,7 +21,7 @@ class Reserve:
         with contextlib.suppress(OSError):
             self._descriptor = os.dup(2)
         # The worker may have kept some of what it was given back last time.
-        size = MEMORY_BYTES
+        size = RESERVED_BYTES
         while self._memory is None and size >= _LEAST_BYTES:
             try:
                 self._memory = mmap.mmap(-1, size, mmap.MAP_PRIVATE)
