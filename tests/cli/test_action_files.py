@@ -134,6 +134,7 @@ def test_what_is_not_python_is_neither_allowed_nor_run(command, name, text, says
         ("a.txt", "print(1)"),
         ("a", "#!/usr/bin/env python3\nprint(1)"),
         ("a", '{"total": 3}'),
+        ("a.py", '{"code": 404}'),
         ("a", '"Done"'),
         ("a", "[1, 2]"),
         ("a", "mode = 'fast'\nfiles = ['a']\ntools = {}"),

@@ -95,6 +95,7 @@ class GateResources:
     def close(self) -> None:
         with self._lock:
             self.closed = True
+        self.checker.close()
         if self._backend is not None:
             self._backend.close()
         for background in self._backgrounds:

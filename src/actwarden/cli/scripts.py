@@ -24,10 +24,10 @@ _OTHER_SUFFIXES = (
     *(".js", ".mjs", ".ts", ".r", ".jl", ".rb", ".pl", ".lua", ".php"),
 )
 _OTHER_INTERPRETER = re.compile(r"#!.*[/ ]((?:ba|da|k|z)?sh|node|perl|ruby|Rscript)(?!\S)")
-_RECORD = re.compile(r'\s*(?:\[\s*)?\{(?:\s*"|[^\n]*, ?")(?:code|turns)"\s*:')
+_RECORD = re.compile(r'\s*(?:\[\s*)?\{(?:\s*"|[^\n]*, ?")(?:code|turns)"\s*:\s*["\[]')
 _LIKE_CODE = re.compile(r"^(?:import|from) |\w\(|=|\n")
-# Of a record, an audit log, a trace, a transcript and a file of MCP servers.
-_OUR_JSON_KEYS = {"code", "turns", "seq", "resourceSpans", "messages", "mcpServers"}
+# Of an audit log, a trace, a transcript and a file of MCP servers.
+_OUR_JSON_KEYS = {"seq", "resourceSpans", "messages", "mcpServers"}
 _IS_JSON = "is JSON; give one record a line, and --jsonl"
 
 
@@ -64,10 +64,15 @@ def _as_json(code: str, suffix: str) -> str | None:
         suffix in (".json", ".jsonc", ".json5")
         or _RECORD.match(text)
         or (len(lines) > 1 and all(isinstance(_parsed(line), str | dict) for line in lines))
-        or any(isinstance(each, dict) and _OUR_JSON_KEYS & each.keys() for each in values)
+        or any(isinstance(each, dict) and _is_ours(each) for each in values)
         or (suffix != ".py" and any(isinstance(v, str) and _LIKE_CODE.search(v) for v in values))
     )
     return _IS_JSON if is_data else None
+
+
+def _is_ours(table: dict[str, object]) -> bool:
+    is_record = isinstance(table.get("code"), str) or isinstance(table.get("turns"), list)
+    return is_record or not _OUR_JSON_KEYS.isdisjoint(table)
 
 
 def _parsed(text: str) -> object:
