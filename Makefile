@@ -49,7 +49,13 @@ docs: $(VENV)/.installed
 conformance: $(VENV)/.installed
 	$(BIN)/python benchmarks/conformance.py $(or $(CORPUS),$(error Set CORPUS to the corpus folder)) $(ARGS)
 
-soak deadlines values disk audit_scale: $(VENV)/.installed
+soak: $(VENV)/.installed $(VENV_ALL)/.installed
+	$(BIN)/python benchmarks/soak.py $(ARGS)
+	$(BIN)/python benchmarks/soak_neighbours.py
+	$(BIN)/python benchmarks/check_stalls.py
+	$(VENV_ALL)/bin/python benchmarks/soak_server.py
+
+deadlines values disk audit_scale: $(VENV)/.installed
 	$(BIN)/python benchmarks/$@.py $(ARGS)
 
 bench: .venv-bench/.installed
