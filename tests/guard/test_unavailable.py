@@ -3,8 +3,9 @@
 import json
 
 import pytest
+from release.command_line import Ran
 
-from support import python
+from support import ROOT, python
 
 WITHOUT_CALL = """
 import errno, pyseccomp
@@ -32,24 +33,33 @@ HOSTS = {
     ),
 }
 COMMAND = "\nfrom actwarden.cli import main\nmain()"
+# One process for the three, as its imports cost more than they do.
+THREE_COMMANDS = f"""
+import json, sys
+sys.path.append({str(ROOT / "tests")!r})
+from release.command_line import call
+commands = [("check", "-"), ("run", "-"), ("doctor", "--format", "json")]
+print(json.dumps([call(*each, stdin=sys.argv[1]) for each in commands]))
+"""
 
 
 @pytest.mark.parametrize("host", HOSTS)
 def test_nothing_runs_unconfined(host, tmp_path):
     set_up, says = HOSTS[host]
     action = f"open('{tmp_path}/ran', 'w')"
-    assert python(set_up + COMMAND, "check", "-", input=action, cwd=tmp_path).returncode == 0
+    process = python(set_up + THREE_COMMANDS, action, cwd=tmp_path)
+    assert (process.returncode, process.stderr) == (0, "")
+    checked, ran, doctor = (Ran(*each) for each in json.loads(process.stdout))
+    assert checked.status == 0
 
-    ran = python(set_up + COMMAND, "run", "-", input=action, cwd=tmp_path)
-    assert (ran.returncode, ran.stdout) == (3, "")
+    assert (ran.status, ran.stdout) == (3, "")
     assert says in ran.stderr
     assert ("libseccomp" in ran.stderr) == (host == "no libseccomp")
     assert "Traceback" not in ran.stderr
     assert not (tmp_path / "ran").exists()
 
-    doctor = python(set_up + COMMAND, "doctor", "--format", "json")
     (failed,) = [check for check in json.loads(doctor.stdout)["checks"] if not check["holds"]]
-    assert doctor.returncode == 3
+    assert doctor.status == 3
     assert says in failed["detail"] + failed["remedy"]
 
 
