@@ -142,3 +142,28 @@ def test_a_call_is_judged_again_once_it_is_approved(open_gate, line, other, outc
         f"import asyncio\nawait asyncio.gather(send(), {other}(), mark(), return_exceptions=True)"
     )
     assert ([call.outcome for call in result.tool_calls[:2]], any(overlaps)) == (outcomes, False)
+
+
+def test_a_call_that_is_cancelled_while_it_waits_for_approval_does_not_run(open_gate):
+    gave_up, sent = threading.Event(), []
+
+    async def send():
+        sent.append(1)
+
+    tools = {"send": send, "gave_up": gave_up.set}
+    result = open_gate(*ASK, tools=tools, approver=lambda _: gave_up.wait(20)).run(
+        "import asyncio\ntry: await asyncio.wait_for(send(), 0.05)\nexcept TimeoutError: gave_up()"
+    )
+    assert ([call.outcome for call in result.tool_calls], sent) == (["cancelled", "ok"], [])
+
+
+def test_approved_calls_from_several_threads_all_come_back(open_gate):
+    """An answer that comes just as a sync tool returns must not go unnoticed."""
+    gate = open_gate(
+        "budgets.action = { total_time = '20s' }",
+        *ASK,
+        tools={"send": abs},
+        approver=lambda _: True,
+    )
+    code = "from concurrent.futures import ThreadPoolExecutor as P\nsum(P(4).map(send, range(60)))"
+    assert gate.run(code).value == 1770

@@ -2,6 +2,7 @@
 
 import asyncio
 import ctypes
+import dataclasses
 import os
 import signal
 import time
@@ -175,7 +176,7 @@ def test_the_two_streams_share_the_limit(stdout, stderr, expected):
         os.close(reader)
         return capture
 
-    *texts, cut = share(captured(stdout), captured(stderr), 8)
+    *texts, cut = dataclasses.astuple(share(captured(stdout), captured(stderr), 8))
     assert (*("|".join(text.split("\n")[::2]) for text in texts), cut) == expected
 
 

@@ -21,7 +21,7 @@ def held_up(monkeypatch):
 def test_waiting_for_the_host_is_not_on_the_wall_clock(open_gate, held_up):
     session = open_gate("budgets.action.wall_time = '600ms'", tools={"tool": int}).session()
     assert value_of(session, "sum(tool(1) for _ in range(30))") == 30
-    result = session.run("import time\nfor _ in range(30): tool(1), time.sleep(0.03)")
+    result = session.run("import time\nfor _ in range(30): tool(1), time.sleep(0.2)")
     assert rules(result) == ["budgets.action.wall_time"]
 
 
@@ -39,12 +39,24 @@ def test_what_the_host_computes_for_an_action_is_on_it(open_gate):
     assert len(result.tool_calls) < 100
 
 
+def test_waiting_for_room_for_a_thread_is_on_it(open_gate):
+    code = """
+        import ctypes
+        libc, thread = ctypes.CDLL(None), ctypes.c_ulong()
+        for n in range(60):
+            libc.pthread_create(ctypes.byref(thread), None, libc.usleep, 30_000)
+            libc.pthread_detach(thread)
+        """
+    gate = open_gate("budgets.action.wall_time = '500ms'", "budgets.session.threads = 2")
+    assert gate.run(code).status == "over_budget"
+
+
 def test_only_a_new_session_is_refused_when_descriptors_run_out():
     ran = python(
         """
         import resource
         from actwarden import Gate, SandboxUnavailable
-        resource.setrlimit(resource.RLIMIT_NOFILE, (96, 96))
+        resource.setrlimit(resource.RLIMIT_NOFILE, (128, 128))
         with Gate() as gate:
             sessions = []
             try:

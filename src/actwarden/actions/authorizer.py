@@ -137,14 +137,13 @@ class ActionAuthorizer:
     def tools_called(self) -> frozenset[str]:
         return frozenset(self._counters.tools_called)
 
-    def rule_on_query(self, query: messages.Query, cpu: jobs.CpuAccount) -> jobs.Steps[str | None]:
+    def rule_on_query(self, query: messages.Query) -> jobs.Steps[str | None]:
         """The refusal, if there is one."""
         line = self._line(query.line)
         if query.about == "iterations":
             self._rule_on_iterations(line)
             return None
-        with cpu:
-            violations = self._resources.exception_filter.one_cause([*self._violations(query)])
+        violations = self._resources.exception_filter.one_cause([*self._violations(query)])
         for violation in _strongest_first(violations):
             finding = violation.finding(Origin.WORKER, self._enforcing, line)
             if finding.effect is Effect.WARN and any(finding.name == k[1] for k in self._settled):

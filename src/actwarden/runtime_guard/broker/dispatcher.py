@@ -94,7 +94,8 @@ class Dispatcher:
 
     def _take(self, event: protocol.Event) -> None:
         if isinstance(event, messages.ToolRequest):
-            self._resume(event.call, self._tools.serve(event, self._decode, self._network), None)
+            job = self._tools.serve(event, self._decode, self._network, self._cancelled)
+            self._resume(event.call, job, None)
         elif isinstance(event, protocol.Finished):
             self._finished = event
         elif isinstance(event, protocol.Printed):
@@ -128,6 +129,9 @@ class Dispatcher:
             if isinstance(step, CallHere):
                 given = self._call_here(step)
             elif call in self._cancelled and _is_cancellable(step):
+                given = None
+            elif isinstance(step, protocol.AwaitApproval):
+                self._sandbox.send(step)
                 given = None
             elif isinstance(step, Wait):
                 return step.pending.add_done_callback(self._sandbox.waker())
@@ -163,13 +167,20 @@ class Dispatcher:
             wake()
             failure = thread.result_despite_interrupts()
             self._is_callers_thread_taken = False
+            wake()  # The stand-in may have taken a job's wake-up along with its own.
         if failure is not None and self._cancel_token.reason is None:
             raise failure
         return outcome
 
     def _serve_query(self, query: messages.Query) -> Job:
-        refusal = yield from self._authorizer.rule_on_query(query, self._cpu)
-        return messages.Ruling(query.call, refusal)
+        steps = self._authorizer.rule_on_query(query)
+        try:
+            while True:
+                wait = next(steps)
+                yield protocol.AwaitApproval(query.call)
+                yield wait
+        except StopIteration as finished:
+            return messages.Ruling(query.call, finished.value)
 
     def _decode(self, value: values.Value) -> Any:
         with self._cpu:

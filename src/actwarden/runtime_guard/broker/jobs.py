@@ -39,7 +39,7 @@ class CallHere(NamedTuple):
     """Whether the worker says that it has nothing else going on."""
 
 
-Step = Wait | CallHere | protocol.NetworkCommand
+Step = Wait | CallHere | protocol.AwaitApproval | protocol.NetworkCommand
 Steps = Generator[Step, Any, T]
 Job = Steps[messages.Answer]
 
@@ -111,7 +111,7 @@ class Authorizer(Protocol):
         self, tool: str, bound: inspect.BoundArguments, line: int | None, note: Note
     ) -> Steps[str | None]: ...
 
-    def rule_on_query(self, query: messages.Query, cpu: CpuAccount) -> Steps[str | None]: ...
+    def rule_on_query(self, query: messages.Query) -> Steps[str | None]: ...
 
     def rule_on_destination(
         self, host: str, port: int, line: int | None, note: Note

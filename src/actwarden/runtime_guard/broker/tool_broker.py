@@ -4,7 +4,7 @@ import asyncio
 import inspect
 import math
 import time
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Container, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import partial
@@ -87,7 +87,9 @@ class ToolBroker:
         request: messages.ToolRequest,
         decode: Callable[[values.Value], Any],
         network: NetworkBroker,
+        cancelled: Container[int],
     ) -> Job:
+        """`cancelled` has the calls that the worker gives up on, as it does so."""
         if self.attempts >= self.setting.allowance.calls:
             self._cancel_token.stop(Overrun(self.setting.allowance.budget))
             raise Stopped
@@ -110,6 +112,8 @@ class ToolBroker:
                 run.outcome = ToolOutcome.DENIED
                 return messages.Ruling(request.call, refusal)
             yield from network.shut_closed(request.call)
+            if request.call in cancelled:
+                return messages.cancelled(request.call)
             return (yield from run.steps())
         finally:
             record = ToolCall(request.name, recorded, run.outcome, run.error, run.seconds)

@@ -6,7 +6,7 @@ import select
 
 from actwarden._util import forking
 
-_RESERVE_SHARE, _LEAST_RESERVE, _MAX_RESERVE = 16, 16, 256
+_RESERVE_SHARE, _LEAST_RESERVE, _MAX_RESERVE = 16, 32, 256
 
 
 class Descriptor:
@@ -32,9 +32,9 @@ def pipe() -> tuple[Descriptor, Descriptor]:
 
 
 def has_reserve() -> bool:
-    """Whether enough descriptors are free for the open sessions, whose actions each need a few."""
+    """Whether enough descriptors are free for a new session, and for the actions of all."""
     limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
-    reserve = min(max(limit // _RESERVE_SHARE, _LEAST_RESERVE), _MAX_RESERVE, limit)
+    reserve = min(max(limit // _RESERVE_SHARE, _LEAST_RESERVE), _MAX_RESERVE, limit // 2)
     # The lowest free number is given out first, so the highest ones are rarely in use.
     highest = select.poll()
     for number in range(limit - reserve, limit):

@@ -35,13 +35,18 @@ class Exchange:
         self._dialer = Dialer(connections)
         self._answers: deque[tuple[messages.Answer, Descriptor | None]] = deque()
         self._is_clock_stopped = False
+        self._timed_queries: set[int] = set()
+        """No budget counts queries, so they stop the clock only for an approver."""
 
     def send(self, command: protocol.Command) -> None:
         if isinstance(command, protocol.Respond):
             self._requests.answered(command.answer.call)
+            self._timed_queries.discard(command.answer.call)
             self._answers.append((command.answer, self._dialer.settle(command.answer)))
             self._meter.charge(command.seconds)
             self._pass_on_answers()
+        elif isinstance(command, protocol.AwaitApproval):
+            self._timed_queries.discard(command.call)
         elif isinstance(command, protocol.Shut):
             for number in command.connections:
                 self._connections.shut(number)
@@ -62,6 +67,8 @@ class Exchange:
             # Nothing starts while answers wait, so a worker that does not read cannot pile them up.
             is_idle = self._pass_on_answers()
             if is_idle and self._requests and (question := self._requests.take()) is not None:
+                if type(question) is messages.Query:
+                    self._timed_queries.add(question.call)
                 self._set_clock()
                 return question
             listening = is_idle and not self._requests.is_full
@@ -109,7 +116,8 @@ class Exchange:
 
     def _set_clock(self) -> None:
         # The network's time is the action's own.
-        should_stop = self._requests.with_broker > len(self._dialer.under_way)
+        timed = len(self._dialer.under_way) + len(self._timed_queries)
+        should_stop = self._requests.with_broker > timed
         was_stopped, self._is_clock_stopped = self._is_clock_stopped, should_stop
         if should_stop and not was_stopped:
             self._meter.excuse_delays(0)

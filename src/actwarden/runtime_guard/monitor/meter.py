@@ -72,6 +72,9 @@ class Meter:
             self._waited -= seconds
             if self._waiting_since is None and self._ended is None:
                 self._set_timer()
+                # Time cannot be given back once the timer may have fired.
+                if self._wall(time.monotonic()) - seconds >= (self._limits.wall_time or math.inf):
+                    self._cancel_token.stop(Overrun("action.wall_time"))
 
     def check_in(self) -> None:
         self.sample_clocks()
@@ -115,6 +118,7 @@ class Meter:
                 self._cancel_token.stop(Overrun("session.threads"))
                 break
             time.sleep(0.0005)
+            self._mark = _mark()  # This wait is for the worker, and so no delay to excuse.
         return self._cancel_token.reason is None
 
     def finish(self) -> None:

@@ -1,6 +1,7 @@
 """Holds a worker's requests until the broker has room for them."""
 
 import math
+import sys
 from collections import Counter, deque
 
 from actwarden.runtime_guard.wire import messages
@@ -72,4 +73,6 @@ class RequestQueue:
 
 
 def _size(question: Question) -> int:
-    return question.arguments.size if type(question) is messages.ToolRequest else 0
+    if isinstance(question, messages.ToolRequest):
+        return question.arguments.size
+    return sum(map(sys.getsizeof, question.names)) if isinstance(question, messages.Query) else 0

@@ -73,6 +73,12 @@ class Respond(Message):
     """The CPU time that reading the worker's data has cost the broker, for the wall clock."""
 
 
+class AwaitApproval(Message):
+    """Stop the wall clock for a query, which waits for the approver."""
+
+    call: int
+
+
 class Resolve(Message):
     """`call` is that of the worker's request, here and below."""
 
@@ -104,7 +110,7 @@ class End(Message):
 
 
 NetworkCommand = Resolve | Dial | Shut
-Command = Respond | NetworkCommand
+Command = Respond | AwaitApproval | NetworkCommand
 
 
 # Events, from the monitor. A worker's requests are events too.
