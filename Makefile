@@ -47,7 +47,7 @@ docs: $(VENV)/.installed
 	$(BIN)/python scripts/checks_page.py > docs/checks.md
 
 conformance: $(VENV)/.installed
-	$(BIN)/python benchmarks/conformance.py $(or $(CORPUS),$(error Set CORPUS to the corpus folder)) $(ARGS)
+	bash scripts/loopback-only $(BIN)/python benchmarks/conformance.py $(or $(CORPUS),$(error Set CORPUS to the corpus folder)) $(ARGS)
 
 soak: $(VENV)/.installed $(VENV_ALL)/.installed
 	$(BIN)/python benchmarks/soak.py $(ARGS)

@@ -25,6 +25,8 @@ from rich.progress import track
 from actwarden import Gate, Status
 from actwarden._util.text import one_line
 
+# By name, as a case that fails is run again unconfined, which is safe only for known programs.
+RUNNABLE = ("ds1000.jsonl", "everyday.jsonl", "mbpp.jsonl", "mint_runnable.jsonl")
 CHECK_ONLY = "mint_actions.jsonl"
 MAX_REFUSED_WHEN_RUN = {"kernel-only": 0.0, "data-science": 0.005}
 MAX_REFUSED_WHEN_CHECKED = 0.01
@@ -140,18 +142,17 @@ def run_policy(policy: str, options: argparse.Namespace) -> bool:
     total: Counter = Counter()
     console = Console(stderr=True)
     with Gate(policy) as gate, ThreadPoolExecutor(options.jobs) as pool:
-        for path in sorted(options.corpus.glob("*.jsonl")):
-            if path.name != CHECK_ONLY:
-                cases = load(path, options)
-                running = track(
-                    pool.map(partial(run_case, gate), cases),
-                    path.name,
-                    total=len(cases),
-                    console=console,
-                    transient=True,
-                    disable=not console.is_terminal,
-                )
-                total += report(policy, path.name, list(running))
+        for name in RUNNABLE:
+            cases = load(options.corpus / name, options)
+            running = track(
+                pool.map(partial(run_case, gate), cases),
+                name,
+                total=len(cases),
+                console=console,
+                transient=True,
+                disable=not console.is_terminal,
+            )
+            total += report(policy, name, list(running))
     return meets(policy, total, MAX_REFUSED_WHEN_RUN[policy], options)
 
 
@@ -171,8 +172,9 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--jobs", type=int, default=os.cpu_count())
     options = parser.parse_args()
-    if not (options.corpus / CHECK_ONLY).is_file():
-        parser.error(f"{options.corpus} is not the corpus folder: it has no {CHECK_ONLY}")
+    for name in (*RUNNABLE, CHECK_ONLY):
+        if not (options.corpus / name).is_file():
+            parser.error(f"{options.corpus} is not the corpus folder: it has no {name}")
     met = [measures[policy](policy, options) for policy in options.policy or measures]
     sys.exit(0 if all(met) else 1)
 

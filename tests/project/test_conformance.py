@@ -13,8 +13,10 @@ CASES = [
 
 
 def test_each_outcome_is_counted_and_a_miss_fails(tmp_path):
-    (tmp_path / "mint_actions.jsonl").touch()
-    (tmp_path / "own.jsonl").write_text("\n".join(map(json.dumps, CASES)))
+    for name in ("ds1000", "mbpp", "mint_actions", "mint_runnable"):
+        (tmp_path / f"{name}.jsonl").touch()
+    (tmp_path / "everyday.jsonl").write_text("\n".join(map(json.dumps, CASES)))
+    (tmp_path / "unknown.jsonl").write_text("This file is not read.")
     command = (ROOT / "benchmarks/conformance.py").read_text()
     ran = python(command, tmp_path, "--policy", "kernel-only")
     assert "passed 1 refused 1 wrong 1 fails in CPython 1" in " ".join(ran.stdout.split())
