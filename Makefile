@@ -6,15 +6,18 @@ VENV_ALL ?= .venv-all
 # Many tests start Python, and with this set each would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-all test-integrations test-unprivileged test-install test-versions lint format docs conformance soak deadlines values disk audit_scale bench throughput phoenix clean
+.PHONY: demo test test-slow test-all test-integrations test-unprivileged test-install test-versions lint format docs conformance soak deadlines values disk audit_scale bench throughput phoenix clean
 
 demo: $(VENV)/.installed
 	$(BIN)/python examples/data_analysis.py
 
 test: $(VENV)/.installed
-	$(BIN)/python -m pytest -n auto --maxprocesses 4 --dist worksteal
+	$(BIN)/python -m pytest -n auto --maxprocesses 4 --dist worksteal -m "not slow"
 
-test-all: test-integrations test
+test-slow: $(VENV)/.installed
+	$(BIN)/python -m pytest -n auto --maxprocesses 4 --dist worksteal -m slow
+
+test-all: test-integrations test-slow test
 
 # The frameworks, the servers, the report's page and Ray. Needs Chromium, `unshare` and `ip`.
 test-integrations: $(VENV_ALL)/.installed

@@ -135,6 +135,7 @@ def test_renaming_an_alias_never_changes_a_verdict(source, names):
     assert judged(renamed) == judged(source)
 
 
+@pytest.mark.slow
 @given(programs(), st.sampled_from(["\n", "\r\n", "  # note\n\n"]), st.sampled_from(["\t", "  "]))
 def test_reformatting_never_changes_a_verdict(source, ending, indent):
     spaced = source.replace("    ", indent).replace("(", "( ").replace(".", " . ")
@@ -204,6 +205,7 @@ def plain_and_counted():
         yield plain, counted
 
 
+@pytest.mark.slow
 @given(st.lists(looping, min_size=1, max_size=2))
 def test_counted_loops_give_the_same_results(plain_and_counted, parts):
     start = "import sys\nlog, i = [], 1\n"

@@ -115,6 +115,7 @@ def test_threads_share_a_gate_without_crossing():
     assert [(r.value, r.stdout) for r in results] == [(n, f"{n}\n") for n in range(40)]
 
 
+@pytest.mark.slow
 def test_async_actions_run_side_by_side(gate):
     async def main():
         barrier = asyncio.Barrier(40)

@@ -39,6 +39,7 @@ def test_an_open_figure_comes_back_once_and_again_only_if_it_changes(plotting):
         assert names(session.run("plt.title('t'); plt.gcf().canvas.draw()")) == ["figure-2.png"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("start", ["", "import matplotlib\nmatplotlib.use('Agg')\n"])
 def test_each_show_gives_a_figure_and_the_next_plot_starts_afresh(gate, start):
     code = "for n in (1, 2):\n    plt.plot([0, n])\n    print(len(plt.gca().lines))\n    plt.show()"
@@ -57,6 +58,7 @@ def test_saving_after_showing_saves_what_was_shown(plotting):
     assert (names(result), result.value) == (["figure-1.png", "a.png"], 1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "draw",
     [

@@ -340,6 +340,7 @@ def test_an_analyzer_that_crashes_refuses(gate, monkeypatch):
     assert (result.status, rules(result), result.stdout) == ("denied", ["analyzer"], "")
 
 
+@pytest.mark.slow
 def test_every_call_in_real_modules_is_seen_where_cpython_puts_it():
     """The walk against `ast`, on source that nobody wrote for this test."""
     import asyncio.base_events

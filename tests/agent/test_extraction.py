@@ -55,6 +55,7 @@ def programs(comments):
 prose = st.sampled_from(["", "Let's see.\n", 'It is "easy": ', "Use `<code>` or <execute> tags.\n"])
 
 
+@pytest.mark.slow
 @settings(max_examples=400)
 @given(programs(soup()), st.sampled_from(FORMS), prose, prose)
 def test_any_program_comes_out_of_any_form_as_it_went_in(code, form, before, after):
@@ -68,6 +69,7 @@ def test_a_missing_closing_mark_loses_nothing_and_is_reported(code, form, before
     assert code_blocks(f"{before}{form[0]}{code}") == [CodeBlock(code, closed=False)]
 
 
+@pytest.mark.slow
 @given(st.lists(st.tuples(programs(soup()), st.sampled_from(FORMS[:3] + FORMS[4:])), max_size=3))
 def test_several_blocks_stay_apart_and_in_order(blocks):
     reply = "\nThen:\n".join(f"{opening}{code}{closing}" for code, (opening, closing) in blocks)

@@ -42,6 +42,7 @@ CHECK_ALL = """
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("stack", "recursion_limit"),
     [(0, 1000), (2**17, 1000), (0, 10**6)],

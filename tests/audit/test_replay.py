@@ -283,6 +283,7 @@ SEEN = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("calls", [False, True])
 def test_what_is_learned_admits_what_was_seen_and_no_more(record, tmp_path, calls):
     old = policy(

@@ -126,6 +126,7 @@ cities.dtype.storage, cities.tolist(), pyarrow.table({'city': cities}).num_rows
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("preload", [[], ["pandas"]], ids=["cold", "preloaded"])
 @pytest.mark.parametrize("mebibytes", [256, 512, 1024, 1280, 4096])
 def test_small_work_fits_any_budget_and_leaves_the_rest_of_it_free(open_gate, mebibytes, preload):

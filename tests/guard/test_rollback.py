@@ -63,6 +63,7 @@ def test_the_session_is_exactly_as_before(open_session, ending):
     assert value_of(session, INSPECT) == value_of(control, INSPECT)
 
 
+@pytest.mark.slow
 def test_dataframes_and_models_survive_and_scikit_learn_still_fits(open_session):
     session = open_session()
     before = value_of(

@@ -18,6 +18,7 @@ def problems(text):
     return raised.value.problems
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("preset", PRESETS)
 def test_every_preset_runs_an_action(preset):
     with Gate(preset) as gate:

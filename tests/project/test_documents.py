@@ -20,6 +20,7 @@ def blocks(language):
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("code", blocks("python"))
 def test_python_examples_print_what_their_comments_say(code, tmp_path):
     ran = python(code, cwd=tmp_path)
@@ -73,6 +74,7 @@ def test_each_promise_names_a_test_that_exists():
     assert named <= set(re.findall(r"def (test_\w+)", source))
 
 
+@pytest.mark.slow
 def test_the_demo_is_refused_once_and_then_answers():
     ran = python((ROOT / "examples/data_analysis.py").read_text())
     assert re.findall(r"--- Action \d: (\w+)", ran.stdout) == ["ok", "denied", "ok", "ok"]

@@ -165,6 +165,7 @@ def test_a_log_cut_at_any_byte_of_its_last_record_can_be_appended_to(log):
         assert (found.fault, found.torn) == (None, end not in (start, -1))
 
 
+@pytest.mark.slow
 def test_threads_and_processes_share_one_chain(log):
     script = """
 import sys, actwarden

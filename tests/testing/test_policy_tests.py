@@ -142,6 +142,7 @@ def test_a_case_cannot_pass_for_want_of_a_stub(write):
     assert "stub it under [tools]" in outcome.explanation()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["strict", "default", "data-science", "kernel-only"])
 def test_a_presets_own_tests_pass_and_exercise_all_of_it(name, write):
     with Suite(name) as own, Suite(write(case("1"), head=f"policy = '{name}'")) as other:
@@ -209,6 +210,7 @@ def test_validate_warns_of_lists_that_cannot_work(actwarden, tmp_path):
     assert "calls.allow does nothing" in ran.stderr
 
 
+@pytest.mark.slow
 def test_pytest_collects_the_same_files(write, tmp_path):
     def run_pytest():
         return python("import pytest, sys; sys.exit(pytest.main(['-q']))", cwd=tmp_path)

@@ -74,6 +74,7 @@ PROGRAMS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_it_works_in_silence(gate, name):
     result = gate.run(PROGRAMS[name])
@@ -86,6 +87,7 @@ def test_numpy_scalars_reach_a_tool_as_themselves(gate):
     assert value_of(session, code) == ["int64", "float32", "bool", "str_"]
 
 
+@pytest.mark.slow
 def test_sessions_of_a_preloaded_gate_draw_different_numbers():
     code = (
         "import random, numpy, sympy.core.random\n"
