@@ -1,3 +1,5 @@
+"""`python -m actwarden`."""
+
 from actwarden.cli import main
 
 main()

@@ -14,7 +14,7 @@ from pydantic import AnyUrl, BaseModel, Field
 
 from actwarden import Gate
 from actwarden.integrations.common import function_from_schema, jsonable
-from actwarden.integrations.mcp.servers_file import Entry
+from actwarden.integrations.mcp.servers_file import ServerEntry
 from actwarden.integrations.mcp.upstream import upstream_tools
 
 from . import (
@@ -168,7 +168,7 @@ def test_an_mcp_server_cannot_read_an_alias_or_json_past_a_rule(guarded):
     }
 
     async def outcomes():
-        entry = Entry(command=sys.executable, args=["-c", SERVER])
+        entry = ServerEntry(command=sys.executable, args=["-c", SERVER])
         async with upstream_tools({"shop": entry}) as tools:
             with guarded.session(tools=tools) as session:
                 results = {call: await session.arun(f"await {call}") for call in calls}

@@ -38,7 +38,7 @@ class HelperFailed(Exception):
     """No answer came. The message continues "The check ..."."""
 
 
-class CannotStart(HelperFailed):
+class HelperDidNotStart(HelperFailed):
     """The fault is the host's, and not the source's."""
 
 
@@ -61,7 +61,7 @@ class _Helper:
                 creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
             )
         except OSError as error:
-            raise CannotStart(f"could not start its helper process: {error}") from None
+            raise HelperDidNotStart(f"could not start its helper process: {error}") from None
         self._requests = cast(IO[bytes], self._process.stdin)
         self._answers = cast(IO[bytes], self._process.stdout)
         forking.in_forked_child(self._disown)
@@ -111,7 +111,7 @@ class _Helper:
         if self._is_late:
             return HelperFailed(f"took over {MAX_SECONDS:g} s.")
         if not self._is_ready:
-            return CannotStart(f"could not start its helper process, which ended with {how}.")
+            return HelperDidNotStart(f"could not start its helper process, which ended with {how}.")
         return HelperFailed(
             f"crashed, or needed over {MAX_MEMORY_BYTES // 2**20} MiB: it ended with {how}."
         )

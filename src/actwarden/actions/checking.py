@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import partial
 
 from actwarden._util.text import lines_of, one_line
-from actwarden.actions.check_processes import HELPERS, CannotStart, HelperFailed
+from actwarden.actions.check_processes import HELPERS, HelperDidNotStart, HelperFailed
 from actwarden.actions.checked import Checked as Checked
 from actwarden.actions.checked import Entry, Uses, decode, encode
 from actwarden.analyzers import (
@@ -90,7 +90,7 @@ class Checker:
         try:
             checked, entries = decode(HELPERS.call(work, self._path), source)
         except HelperFailed as error:
-            hint = _SHORTEN if isinstance(error, CannotStart) else _SIMPLIFY
+            hint = _SHORTEN if isinstance(error, HelperDidNotStart) else _SIMPLIFY
             return Checked(Verdict((_failure(str(error), hint),)), source)
         except Exception as error:
             return Checked(Verdict((_unexpected(error),)), source)

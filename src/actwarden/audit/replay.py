@@ -11,7 +11,7 @@ from actwarden.actions.feedback.outcomes import is_refusal
 from actwarden.actions.feedback.runtime_findings import over_budget
 from actwarden.audit.actions import RecordedAction
 from actwarden.audit.budgets import amounts_used
-from actwarden.audit.sessions import Past, Sessions
+from actwarden.audit.sessions import LoggedSessions, Past
 from actwarden.findings import Effect, Finding, Origin, stops, strength
 from actwarden.policy import Policy
 from actwarden.policy.decide.network import Destinations, NetworkJudge
@@ -66,7 +66,7 @@ class _Range(NamedTuple):
 
 
 def replay(actions: Iterable[RecordedAction], policy: Policy) -> Iterator[Judgement]:
-    judge, sessions = _Judge(policy), Sessions()
+    judge, sessions = _Judge(policy), LoggedSessions()
     for action in actions:
         yield from judge.judgements(action, sessions.before(action))
 

@@ -42,7 +42,7 @@ class Past:
             self.bindings = checked.bindings(completed=completed)
 
 
-class Sessions:
+class LoggedSessions:
     def __init__(self) -> None:
         self._pasts: OrderedDict[str, Past] = OrderedDict()
 

@@ -9,7 +9,7 @@ from actwarden.actions.checking import Checked, Checker
 from actwarden.analyzers import Root
 from actwarden.audit.actions import RecordedAction
 from actwarden.audit.budgets import amounts_used
-from actwarden.audit.sessions import Past, Sessions
+from actwarden.audit.sessions import LoggedSessions, Past
 from actwarden.findings import Effect, Origin
 from actwarden.policy import Policy
 from actwarden.policy.decide.network import is_public
@@ -55,7 +55,7 @@ class Usage:
 
 
 def usage_of(actions: Iterable[RecordedAction]) -> Usage:
-    usage, sessions = Usage(), Sessions()
+    usage, sessions = Usage(), LoggedSessions()
     probe = Policy.loads(_PROBE)
     checker = Checker(probe, ExceptionFilter(probe))
     for action in actions:

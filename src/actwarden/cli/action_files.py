@@ -1,7 +1,7 @@
 """Reads the files that `check` and `run` are given: scripts, notebooks and JSON Lines."""
 
 from actwarden.cli.action_lines import holds_lines, read_records
-from actwarden.cli.inputs import Action
+from actwarden.cli.inputs import StoredAction
 from actwarden.cli.notebooks import is_notebook, read_cells
 from actwarden.cli.scripts import read_script
 from actwarden.cli.terminal import UsageError
@@ -9,9 +9,9 @@ from actwarden.cli.terminal import UsageError
 _MAX_PROBLEMS = 20
 
 
-def read_conversations(names: list[str], all_are_lines: bool) -> list[list[Action]]:
+def read_conversations(names: list[str], all_are_lines: bool) -> list[list[StoredAction]]:
     """The actions of each session. All are read first, so that a mistake runs nothing."""
-    conversations: list[list[Action]] = []
+    conversations: list[list[StoredAction]] = []
     problems: list[str] = []
     for name in names:
         try:

@@ -5,7 +5,7 @@ import json
 from collections.abc import Iterator
 
 from actwarden._util.text import did_you_mean, one_line
-from actwarden.cli.inputs import Action, Record, label_of, parse_json, read_text
+from actwarden.cli.inputs import RecordPosition, StoredAction, label_of, parse_json, read_text
 from actwarden.cli.terminal import UsageError
 
 _SUFFIXES = (".jsonl", ".ndjson")
@@ -15,7 +15,7 @@ def holds_lines(name: str) -> bool:
     return name.lower().endswith(_SUFFIXES)
 
 
-def read_records(name: str, problems: list[str]) -> Iterator[list[Action]]:
+def read_records(name: str, problems: list[str]) -> Iterator[list[StoredAction]]:
     file, empty = label_of(name), True
     for number, line in enumerate(io.StringIO(read_text(name), newline=None), 1):
         if empty and line.lstrip().startswith("["):
@@ -30,7 +30,7 @@ def read_records(name: str, problems: list[str]) -> Iterator[list[Action]]:
         problems.append(f"{file}: holds no actions")
 
 
-def _actions(file: str, number: int, line: str) -> list[Action]:
+def _actions(file: str, number: int, line: str) -> list[StoredAction]:
     if "\0" in line:
         raise ValueError("holds NUL bytes, as UTF-16 does; save the file as UTF-8")
     try:
@@ -48,6 +48,8 @@ def _actions(file: str, number: int, line: str) -> list[Action]:
         raise ValueError('"code" must be a string, and "turns" a list of one or more')
     identity = None if record.get("id") is None else one_line(str(record["id"]))
     return [
-        Action(file, code, Record(number, identity, turn if "turns" in record else None))
+        StoredAction(
+            file, code, RecordPosition(number, identity, turn if "turns" in record else None)
+        )
         for turn, code in enumerate(codes, 1)
     ]

@@ -11,18 +11,20 @@ from actwarden._util.progress import progress
 from actwarden._util.text import one_line
 from actwarden.cli.action_files import read_conversations
 from actwarden.cli.diagnostics import diagnostic
-from actwarden.cli.inputs import Action, FilesArgument, PolicyOption, find_policy, open_gate
+from actwarden.cli.inputs import FilesArgument, PolicyOption, StoredAction, find_policy, open_gate
 from actwarden.cli.sarif import Sarif
 from actwarden.cli.terminal import Exit, complain, say, say_json
 
 
-class Report(StrEnum):
+class ReportFormat(StrEnum):
     TEXT = "text"
     JSON = "json"
     SARIF = "sarif"
 
 
-ReportOption = Annotated[Report, typer.Option("--format", help="json prints one object a line.")]
+ReportOption = Annotated[
+    ReportFormat, typer.Option("--format", help="json prints one object a line.")
+]
 LinesOption = Annotated[
     bool,
     typer.Option("--jsonl", help="Read JSON Lines, as is done for *.jsonl and *.ndjson anyway."),
@@ -32,7 +34,7 @@ LinesOption = Annotated[
 def check(
     files: FilesArgument,
     policy: PolicyOption = None,
-    output: ReportOption = Report.TEXT,
+    output: ReportOption = ReportFormat.TEXT,
     jsonl: LinesOption = False,
 ) -> None:
     """Judge each action against the policy. Nothing is run."""
@@ -43,14 +45,14 @@ def check(
             total += 1
             refused += not verdict.allowed
             warned += verdict.effect is actwarden.Effect.WARN
-            if output is Report.SARIF:
+            if output is ReportFormat.SARIF:
                 sarif.add(action, verdict)
-            elif output is Report.JSON:
+            elif output is ReportFormat.JSON:
                 summary = {"effect": verdict.effect, "allowed": verdict.allowed}
                 say_json({**action.place, **summary, "findings": verdict.findings})
             else:
                 _show(action, verdict, ends_allowed)
-        if output is Report.SARIF:
+        if output is ReportFormat.SARIF:
             say_json(sarif.log())
     if total > 1 or action.record or action.cell:
         complain(f"{total:,} actions: {refused:,} refused, {warned:,} allowed with a warning")
@@ -58,8 +60,8 @@ def check(
 
 
 def _verdicts(
-    gate: "actwarden.Gate", conversations: list[list[Action]]
-) -> Iterator[tuple[Action, actwarden.Verdict, bool]]:
+    gate: "actwarden.Gate", conversations: list[list[StoredAction]]
+) -> Iterator[tuple[StoredAction, actwarden.Verdict, bool]]:
     """With each, whether it is the last of a session in which every action was allowed."""
     with progress("Checking", sum(map(len, conversations))) as advance:
         for actions in conversations:
@@ -70,7 +72,7 @@ def _verdicts(
                 advance()
 
 
-def _show(action: Action, verdict: actwarden.Verdict, ends_allowed: bool) -> None:
+def _show(action: StoredAction, verdict: actwarden.Verdict, ends_allowed: bool) -> None:
     for finding in verdict.findings:
         say(diagnostic(action, finding))
     if ends_allowed and action.record is None:

@@ -4,13 +4,13 @@ from rich.cells import cell_len
 
 import actwarden
 from actwarden._util.text import one_line, printable
-from actwarden.cli.inputs import Action
+from actwarden.cli.inputs import StoredAction
 
 _SHOWN_BEFORE = 80
 _SHOWN_AFTER = 80
 
 
-def diagnostic(action: Action, finding: actwarden.Finding) -> str:
+def diagnostic(action: StoredAction, finding: actwarden.Finding) -> str:
     place = ":".join(str(part) for part in (action.label, finding.line, finding.column) if part)
     audited = "" if finding.enforced else " (audit mode: not enforced)"
     lines = [f"{place}: {finding.effect} [{finding.rule}] {finding.message}{audited}"]

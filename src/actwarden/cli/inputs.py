@@ -34,7 +34,7 @@ PolicyOption = Annotated[
 _TOML_FILE = re.compile(r"(.+?)(?:\.toml)+(?:\.txt)?", re.IGNORECASE)
 
 
-class Record(NamedTuple):
+class RecordPosition(NamedTuple):
     """Where in a JSON Lines file an action stands."""
 
     line: int
@@ -52,10 +52,10 @@ class Cell(NamedTuple):
 
 
 @dataclass
-class Action:
+class StoredAction:
     file: str
     code: str
-    record: Record | None = None
+    record: RecordPosition | None = None
     cell: Cell | None = None
 
     @property

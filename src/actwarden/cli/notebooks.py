@@ -8,7 +8,7 @@ import tokenize
 from typing import Any
 
 from actwarden._util.text import lines_of, one_line
-from actwarden.cli.inputs import Action, Cell, parse_json, read_text
+from actwarden.cli.inputs import Cell, StoredAction, parse_json, read_text
 from actwarden.cli.terminal import UsageError
 
 # Figures come back as artifacts in any case. Every other magic is left for the check to refuse.
@@ -19,13 +19,15 @@ def is_notebook(name: str) -> bool:
     return name.lower().endswith(".ipynb")
 
 
-def read_cells(name: str) -> list[Action]:
+def read_cells(name: str) -> list[StoredAction]:
     text = read_text(name)
     try:
         cells = _cells(parse_json(text, once=("cells", "cell_type", "source")))
         places = zip(cells, _starting_lines(text, len(cells)), strict=True)
         actions = [
-            Action(name, _without_display_magic(code), cell=Cell(number, _identity(cell), line))
+            StoredAction(
+                name, _without_display_magic(code), cell=Cell(number, _identity(cell), line)
+            )
             for number, (cell, line) in enumerate(places, 1)
             if (code := _code(cell, number)).strip()
         ]

@@ -14,7 +14,7 @@ from actwarden._util.text import one_line
 from actwarden.cli.action_files import read_conversations
 from actwarden.cli.action_lines import holds_lines
 from actwarden.cli.check import LinesOption
-from actwarden.cli.inputs import Action, FilesArgument, PolicyOption, find_policy
+from actwarden.cli.inputs import FilesArgument, PolicyOption, StoredAction, find_policy
 from actwarden.cli.ray_cluster import gate_class
 from actwarden.cli.recording import AuditLogOption, TraceFileOption, recording_gate
 from actwarden.cli.terminal import Exit, Format, FormatOption, UsageError, complain, say, say_json
@@ -82,7 +82,7 @@ def run(
                 raise typer.Exit(_exit_status(result))
 
 
-def _say_where_it_stopped(action: Action, skipped: list[Action]) -> None:
+def _say_where_it_stopped(action: StoredAction, skipped: list[StoredAction]) -> None:
     names = [later.label for later in skipped[:_MAX_NAMED]]
     if len(skipped) > _MAX_NAMED:
         names.append(f"and {len(skipped) - _MAX_NAMED:,} more")
@@ -94,7 +94,7 @@ def _say_where_it_stopped(action: Action, skipped: list[Action]) -> None:
 
 def _run_batch(
     gate: "actwarden.Gate",
-    programs: list[list[Action]],
+    programs: list[list[StoredAction]],
     concurrency: int | None,
     artifacts: Path | None,
     output: Format,
@@ -116,7 +116,7 @@ def _run_batch(
 
 
 def _show(
-    action: Action, result: Result, artifacts: Path | None, output: Format, indent: str = ""
+    action: StoredAction, result: Result, artifacts: Path | None, output: Format, indent: str = ""
 ) -> None:
     if output is Format.JSON:
         fields = {f.name: getattr(result, f.name) for f in dataclasses.fields(result)}

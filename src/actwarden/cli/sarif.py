@@ -7,7 +7,7 @@ from urllib.parse import quote
 
 import actwarden
 from actwarden import Effect
-from actwarden.cli.inputs import Action
+from actwarden.cli.inputs import StoredAction
 
 
 class Sarif:
@@ -16,7 +16,7 @@ class Sarif:
         self._rules: dict[str, int] = {}
         self._results: list[dict[str, Any]] = []
 
-    def add(self, action: Action, verdict: actwarden.Verdict) -> None:
+    def add(self, action: StoredAction, verdict: actwarden.Verdict) -> None:
         for finding in verdict.findings:
             text = " ".join(filter(None, (finding.message, finding.hint)))
             refuses = finding.enforced and finding.effect is not Effect.WARN
@@ -60,7 +60,7 @@ def _message(text: str) -> dict[str, str]:
     return {"text": text}
 
 
-def _location(action: Action, finding: actwarden.Finding) -> dict[str, Any]:
+def _location(action: StoredAction, finding: actwarden.Finding) -> dict[str, Any]:
     path = Path(action.file)
     uri = path.as_uri() if path.is_absolute() else quote(os.fsencode(path.as_posix()))
     holder = action.record or action.cell

@@ -12,7 +12,7 @@ from pathlib import PurePath
 
 import actwarden
 from actwarden._util.text import lines_of, marked_encoding
-from actwarden.cli.inputs import Action, label_of, read_bytes
+from actwarden.cli.inputs import StoredAction, label_of, read_bytes
 from actwarden.cli.terminal import UsageError
 
 # In any encoding this is more than the gate accepts, so the gate still refuses what is cut here.
@@ -31,7 +31,7 @@ _OUR_JSON_KEYS = {"seq", "resourceSpans", "messages", "mcpServers"}
 _IS_JSON = "is JSON; give one record a line, and --jsonl"
 
 
-def read_script(name: str) -> Action:
+def read_script(name: str) -> StoredAction:
     label, suffix = label_of(name), PurePath(name).suffix.lower()
     data = read_bytes(name, _MAX_BYTES)
     if suffix in _OTHER_SUFFIXES:
@@ -42,7 +42,7 @@ def read_script(name: str) -> Action:
         raise UsageError(f"{label}: cannot be decoded ({error}); save it as UTF-8") from None
     if problem := _as_json(code, suffix) or (suffix != ".py" and _as_other_text(code)):
         raise UsageError(f"{label}: {problem}")
-    return Action(label, code)
+    return StoredAction(label, code)
 
 
 def _decoded(data: bytes) -> str:

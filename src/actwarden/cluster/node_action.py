@@ -25,13 +25,13 @@ _MAX_POLL_SECONDS = 60
 _PATIENCE_SECONDS = 0.01
 
 
-class Ending(NamedTuple):
+class ActionEnding(NamedTuple):
     report: protocol.Report
     losses: StateLoss
     has_state: bool
 
 
-Delivery = bytes | Ending | Exception
+Delivery = bytes | ActionEnding | Exception
 """An event's frame; and last, how the action ended or why it could not start."""
 
 
@@ -75,7 +75,7 @@ class NodeAction:
                     end = self._relay()
             finally:
                 report = sandbox.end(end)
-            self._deliver(Ending(report, sandbox.take_losses(), sandbox.has_state))
+            self._deliver(ActionEnding(report, sandbox.take_losses(), sandbox.has_state))
         except Exception as error:
             self._deliver(error)
 

@@ -7,7 +7,7 @@ import time
 from collections import deque
 from dataclasses import replace
 
-from actwarden.cluster.node_action import MAX_UNDELIVERED, Ending
+from actwarden.cluster.node_action import MAX_UNDELIVERED, ActionEnding
 from actwarden.cluster.nodes import Node, NodeLost
 from actwarden.runtime_guard import CancelToken, Fault, Stopped, frame, protocol, unframed
 
@@ -26,7 +26,7 @@ class RemoteAction:
         self._positions = itertools.count()
         self._events: deque[bytes] = deque()
         self._changed = threading.Event()
-        self._ending: Ending | Exception = NodeLost()
+        self._ending: ActionEnding | Exception = NodeLost()
         self._ended = threading.Event()
         self._passing_on_stops = contextlib.ExitStack()
         self._awaits_end = False
@@ -52,7 +52,7 @@ class RemoteAction:
     def wake(self, *_: object) -> None:
         self._changed.set()
 
-    def end(self, command: protocol.End) -> Ending:
+    def end(self, command: protocol.End) -> ActionEnding:
         """Raises NodeLost, or what kept the action from starting."""
         with self._passing_on_stops:
             if self._cancel_token.reason is not None and not self._ended.is_set():
@@ -84,11 +84,11 @@ class RemoteAction:
         elif ending.report.stop_reason is not None:
             self._cancel_token.stop(ending.report.stop_reason)
 
-    def _poll_until_end(self, reference: object) -> Ending | Exception:
+    def _poll_until_end(self, reference: object) -> ActionEnding | Exception:
         while True:
             for delivery in self._node.answer(reference):
                 if not isinstance(delivery, bytes):
-                    ending: Ending | Exception = delivery
+                    ending: ActionEnding | Exception = delivery
                     return ending
                 self._events.append(delivery)
                 self._changed.set()

@@ -65,7 +65,7 @@ class _Level(NamedTuple):
     """Of its path from the root, with a slash after it."""
 
 
-class Entry(NamedTuple):
+class FolderEntry(NamedTuple):
     """Good only until the walk moves on."""
 
     folder: int
@@ -84,7 +84,7 @@ class Entry(NamedTuple):
         return self.above[-1].path_length + len(self.name)
 
 
-def walk(root: StrPath) -> Iterator[Entry]:
+def walk(root: StrPath) -> Iterator[FolderEntry]:
     """Each entry, contents before their folder.
 
     Ends early if a folder is moved while the walk is inside it.
@@ -107,7 +107,7 @@ def walk(root: StrPath) -> Iterator[Entry]:
                     current = entered[0]
                     levels.append(entered[1])
                 else:
-                    yield Entry(current, name, status, levels)
+                    yield FolderEntry(current, name, status, levels)
                 continue
             left = levels.pop()
             try:
@@ -118,7 +118,7 @@ def walk(root: StrPath) -> Iterator[Entry]:
             current = parent
             if not os.path.samestat(os.fstat(current), levels[-1].status):
                 return
-            yield Entry(current, left.name, left.status, levels)
+            yield FolderEntry(current, left.name, left.status, levels)
     finally:
         os.close(current)
 

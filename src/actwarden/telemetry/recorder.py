@@ -75,7 +75,7 @@ class ActionRecorder:
     def __init__(self, recorder: Recorder, trace: ActionTrace, session: str, number: int) -> None:
         self.observed = trace.recording or recorder.log is not None
         """Whether anything is kept, beyond metrics."""
-        self.activity: sanitizer.Activity | None = None
+        self.activity: sanitizer.ReportedActivity | None = None
         self.tool_attempts = self.requests = 0
         self.trace = trace
         self.sanitizer = recorder.sanitizer

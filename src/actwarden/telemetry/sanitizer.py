@@ -17,7 +17,7 @@ _LONGEST_CODE = 300_000
 _LONGEST_NAME = 1024
 
 
-class Activity(Protocol):
+class ReportedActivity(Protocol):
     """What a worker says that an action imported and opened."""
 
     imports: tuple[str, ...]
@@ -72,7 +72,7 @@ class Sanitizer:
             for each in findings
         )
 
-    def claims(self, result: Result, activity: Activity | None) -> Claims:
+    def claims(self, result: Result, activity: ReportedActivity | None) -> Claims:
         raised = result.error if result.status != "crashed" else None
         files = activity.files if activity else ()
         return Claims(

@@ -18,7 +18,7 @@ from actwarden.policy import Policy
 from actwarden.policy.config import catalog
 from actwarden.policy.config.json_schema import json_schema
 from actwarden.policy.config.loading import PRESETS, is_preset
-from actwarden.policy.config.merging import BUILT_IN, Entry
+from actwarden.policy.config.merging import BUILT_IN, MergedValue
 from actwarden.results import Status
 from actwarden.rules.check import Check
 from actwarden.rules.checks import DEFAULT_EFFECTS
@@ -147,9 +147,9 @@ class Suite:
         return True
 
 
-def unexercised(suites: Iterable[Suite]) -> list[Entry]:
+def unexercised(suites: Iterable[Suite]) -> list[MergedValue]:
     """The entries that no case has exercised so far. A preset's count only in its own tests."""
-    entries: dict[tuple[str, str, str], Entry] = {}
+    entries: dict[tuple[str, str, str], MergedValue] = {}
     used = set()
     for suite in suites:
         files = [os.path.realpath(layer.label) for layer in suite.policy.layers]
@@ -173,7 +173,7 @@ def _text(case: Case) -> str:
     return unicodedata.normalize("NFKC", "\n".join([*case.before, case.code]))
 
 
-def _can_decide(entry: Entry) -> bool:
+def _can_decide(entry: MergedValue) -> bool:
     is_off = entry.value == "unlimited" or (entry.key == "checks" and entry.value == Effect.ALLOW)
     deciding = entry.key.startswith(_DECIDING) and entry.key not in _SETTINGS
     return deciding and not is_off and entry.origin != BUILT_IN

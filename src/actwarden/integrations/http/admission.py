@@ -12,7 +12,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from actwarden.integrations.http.access import Access
 from actwarden.integrations.http.limits import Limits
 from actwarden.integrations.http.queueing import RequestQueue
-from actwarden.integrations.http.transfers import Answer, Transfers, spool
+from actwarden.integrations.http.transfers import AnswerBuffer, Transfers, spool
 
 _SESSION = re.compile(r"/sessions/[^/]+")
 
@@ -30,7 +30,7 @@ class Admission:
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
         request = Request(scope, receive)
-        with suppress(ClientDisconnect), closing(Answer(self._transfers, send)) as answer:
+        with suppress(ClientDisconnect), closing(AnswerBuffer(self._transfers, send)) as answer:
             try:
                 await self._admit(request, answer.send)
             except HTTPException as error:

@@ -148,7 +148,7 @@ def _file_routes(sessions: Sessions, queue: RequestQueue) -> APIRouter:
     @router.get("", response_model=bodies.Listing)
     async def list_files(session_id: str) -> Response:
         """The files in the workspace."""
-        sizes = await sessions.with_files(session_id, files.Files.sizes)
+        sizes = await sessions.with_files(session_id, files.SessionFiles.sizes)
         listed = [
             {"path": path, "url_path": quote(os.fsencode(path)), "size": size}
             for path, size in sorted(sizes.items())

@@ -9,7 +9,7 @@ from uvicorn.protocols.http.h11_impl import H11Protocol
 _STATE_KEY = "actwarden_connection"
 
 
-class Connections:
+class ClientConnections:
     """Wraps an application, to know which connections have a request under way.
 
     The others are idle. One is closed after `idle_seconds`, or sooner to make room for a new one.

@@ -33,7 +33,7 @@ _FAILURES = {
 }
 
 
-class Files:
+class SessionFiles:
     """Those of one session. Use it only while no action of that session runs."""
 
     def __init__(self, workspace: Path, budget: int | None) -> None:

@@ -9,7 +9,7 @@ from fastapi import FastAPI
 
 from actwarden._util.text import one_line
 from actwarden.integrations.http.access import address_of
-from actwarden.integrations.http.connections import Connections
+from actwarden.integrations.http.connections import ClientConnections
 from actwarden.integrations.http.limits import Limits
 from actwarden.integrations.stopping import on_stop_signals
 
@@ -61,7 +61,7 @@ def create_server(app: FastAPI) -> uvicorn.Server:
             await super().shutdown(sockets)
 
     limits: Limits = app.state.limits
-    connections = Connections(app, _max_connections(limits), limits.stall_seconds)
+    connections = ClientConnections(app, _max_connections(limits), limits.stall_seconds)
     config = uvicorn.Config(
         connections,
         http=connections.protocol(),

@@ -11,7 +11,7 @@ from fastapi import HTTPException
 from fastapi.concurrency import run_in_threadpool
 
 from actwarden import Gate, Result, Session, SessionPool, Verdict
-from actwarden.integrations.http.files import Files
+from actwarden.integrations.http.files import SessionFiles
 from actwarden.integrations.http.limits import Limits
 from actwarden.integrations.http.queueing import RequestQueue
 
@@ -22,7 +22,7 @@ T = TypeVar("T")
 class _Seat:
     turn: asyncio.Lock = field(default_factory=asyncio.Lock)
     folder_in_use: asyncio.Lock = field(default_factory=asyncio.Lock)
-    files: Files | None = None
+    files: SessionFiles | None = None
     closing: bool = False
 
 
@@ -63,13 +63,13 @@ class Sessions:
         async with self._turn(session_id) as (session, _):
             return await run_in_threadpool(session.check, code)
 
-    async def with_files(self, session_id: str, work: Callable[[Files], T]) -> T:
+    async def with_files(self, session_id: str, work: Callable[[SessionFiles], T]) -> T:
         """Takes a turn, so that the worker is stopped and cannot move a folder meanwhile."""
         policy = self._gate.policy
         if not policy.files.workspace:
             raise HTTPException(403, "The policy has `workspace = false`, so there are no files.")
         async with self._turn(session_id) as (session, seat), seat.folder_in_use:
-            seat.files = seat.files or Files(session.workspace, policy.budgets.session.disk)
+            seat.files = seat.files or SessionFiles(session.workspace, policy.budgets.session.disk)
             return await run_in_threadpool(work, seat.files)
 
     async def close(self, session_id: str) -> None:

@@ -70,7 +70,7 @@ class Transfers:
             raise HTTPException(507, f"The body cannot be stored: {error.strerror}.") from None
 
 
-class Answer:
+class AnswerBuffer:
     """Takes a route's answer. A large one is stored, so that the route can end and free it."""
 
     def __init__(self, transfers: Transfers, send: Send) -> None:

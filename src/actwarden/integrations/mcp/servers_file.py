@@ -36,7 +36,7 @@ def _expanded(text: str) -> str:
 Text = Annotated[str, AfterValidator(_expanded)]
 
 
-class Entry(BaseModel):
+class ServerEntry(BaseModel):
     """How to reach one server. Its repr is empty, as any part may be a secret."""
 
     model_config = ConfigDict(coerce_numbers_to_str=True)
@@ -64,7 +64,7 @@ class Entry(BaseModel):
         return ()
 
 
-def read_servers(path: Path, warn: Callable[[str], object]) -> dict[str, Entry]:
+def read_servers(path: Path, warn: Callable[[str], object]) -> dict[str, ServerEntry]:
     """The enabled servers, by name. Raises ServersError with every mistake."""
     real, above = os.path.realpath(path), os.environ.get(_STARTED_FROM, "").splitlines()
     if real in above:
@@ -78,11 +78,11 @@ def read_servers(path: Path, warn: Callable[[str], object]) -> dict[str, Entry]:
         if given.get("disabled") is True:
             continue
         # Each client has keys of its own, and one of them may be meant to withhold a tool.
-        for key in (key for key in given if key not in Entry.model_fields):
-            advice = did_you_mean(key, Entry.model_fields)
+        for key in (key for key in given if key not in ServerEntry.model_fields):
+            advice = did_you_mean(key, ServerEntry.model_fields)
             warn(f"{place}: warning: {one_line(key)!r} is ignored{advice}")
         try:
-            entry = Entry.model_validate(given)
+            entry = ServerEntry.model_validate(given)
         except ValidationError as error:
             problems += [
                 f"{'.'.join([place, *(one_line(str(part)) for part in each['loc'])])}: "
@@ -129,7 +129,7 @@ def _without_repeats(pairs: list[tuple[str, object]]) -> dict[str, object]:
     return dict(pairs)
 
 
-def _is_this_server(entry: Entry, real_path: str) -> bool:
+def _is_this_server(entry: ServerEntry, real_path: str) -> bool:
     """A client's own file lists this server among the others."""
     words = [word for each in entry.args for word in each.split("=", 1)]
     files = (file for option, file in itertools.pairwise(words) if option == "--servers")

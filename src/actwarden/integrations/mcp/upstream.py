@@ -16,7 +16,7 @@ from mcp.client.streamable_http import streamable_http_client
 
 from actwarden._util.text import one_line
 from actwarden.integrations.common import Function, by_python_name, function_from_schema, jsonable
-from actwarden.integrations.mcp.servers_file import Entry, ServersError
+from actwarden.integrations.mcp.servers_file import ServerEntry, ServersError
 
 _log = logging.getLogger("actwarden")
 
@@ -29,7 +29,7 @@ class ToolError(Exception):
 
 @contextlib.asynccontextmanager
 async def upstream_tools(
-    servers: Mapping[str, Entry], *, start_seconds: float = 60
+    servers: Mapping[str, ServerEntry], *, start_seconds: float = 60
 ) -> AsyncIterator[dict[str, Function]]:
     """Async functions named SERVER_TOOL. Raises ServersError unless every server answers."""
     links = [_Link(name, entry) for name, entry in servers.items()]
@@ -53,7 +53,7 @@ async def upstream_tools(
 
 
 class _Link:
-    def __init__(self, name: str, entry: Entry) -> None:
+    def __init__(self, name: str, entry: ServerEntry) -> None:
         self._name = name
         self._entry = entry
         self._client: Client | None = None

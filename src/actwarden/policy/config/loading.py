@@ -51,7 +51,7 @@ class Policy(Settings):
         """The JSON Schema of a policy file, for editors."""
         return json_schema(Document)
 
-    def entries(self) -> list[merging.Entry]:
+    def entries(self) -> list[merging.MergedValue]:
         """Each value of the merged policy, with the file or preset that it came from."""
         return list(merging.entries(self, self.layers))
 

@@ -23,7 +23,7 @@ class Layer:
 
 
 @dataclass(frozen=True, slots=True)
-class Entry:
+class MergedValue:
     """One value of a merged policy. A list or a table has one for each of its items."""
 
     key: str
@@ -53,7 +53,7 @@ def overlay(base: SectionT, child: Section) -> SectionT:
     return base.model_copy(update=changes)
 
 
-def entries(policy: Settings, layers: Sequence[Layer]) -> Iterator[Entry]:
+def entries(policy: Settings, layers: Sequence[Layer]) -> Iterator[MergedValue]:
     origins = {
         (key, item): layer.label
         for layer in layers
@@ -65,7 +65,7 @@ def entries(policy: Settings, layers: Sequence[Layer]) -> Iterator[Entry]:
         of_key = (
             origin for (k, _), origin in reversed(origins.items()) if k == key == "tools.allow"
         )
-        yield Entry(key, item, value, origins.get((key, item)) or next(of_key, BUILT_IN))
+        yield MergedValue(key, item, value, origins.get((key, item)) or next(of_key, BUILT_IN))
 
 
 def as_table(policy: Settings) -> dict[str, Any]:

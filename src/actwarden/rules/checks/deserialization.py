@@ -1,3 +1,5 @@
+"""The `deserialization` check."""
+
 from collections.abc import Iterator
 
 import libcst as cst

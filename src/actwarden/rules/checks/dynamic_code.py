@@ -1,3 +1,5 @@
+"""The `dynamic-code` check."""
+
 from collections.abc import Iterator
 
 import libcst as cst

@@ -1,3 +1,5 @@
+"""The `endless-loop` check."""
+
 from collections.abc import Iterator
 
 from actwarden.analyzers import Code, WayOut

@@ -1,3 +1,5 @@
+"""The `internals` check."""
+
 from actwarden.rules.check import Check
 
 _ATTRIBUTES = (

@@ -1,3 +1,5 @@
+"""The `process` check."""
+
 from actwarden.rules import remedies
 from actwarden.rules.check import Check
 

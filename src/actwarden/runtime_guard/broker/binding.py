@@ -15,7 +15,7 @@ _Kinds = inspect.Parameter
 _ANYTHING = inspect.signature(lambda *args, **kwargs: None)
 
 
-class Call(NamedTuple):
+class BoundCall(NamedTuple):
     given: dict[str, Any]
     """The action's own arguments, by parameter."""
     judged: inspect.BoundArguments
@@ -57,7 +57,9 @@ class Binding:
         by_position = all(p.kind < p.VAR_POSITIONAL for p in offered)
         self._positional = (*self.offered.parameters,) if by_position else None
 
-    def bind(self, args: tuple[Any, ...], kwargs: dict[str, Any], keys: Collection[str]) -> Call:
+    def bind(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any], keys: Collection[str]
+    ) -> BoundCall:
         """`keys` are the arguments that rules look at. Raises TypeError if the call cannot fit."""
         if self._positional is not None and len(args) == len(self._positional) and not kwargs:
             named = dict(zip(self._positional, args, strict=True))
@@ -68,7 +70,7 @@ class Binding:
             bound = self.offered.bind(*args, **kwargs)
         passed = (bound.args, bound.kwargs) if kwargs else (args, kwargs)
         if self._is_plain:
-            return Call(bound.arguments, bound, passed)
+            return BoundCall(bound.arguments, bound, passed)
         judged = CallArguments(self.whole, self._with_fixed(bound.arguments))
         judged.fixed = self.fixed
         if keys:
@@ -80,7 +82,7 @@ class Binding:
                 or (self._beyond_rules and self._beyond_rules(bound.arguments, key))
             }
         judged.may_shift = bool(self._wrappers and args)
-        return Call(bound.arguments, judged, passed)
+        return BoundCall(bound.arguments, judged, passed)
 
     def _with_fixed(self, given: dict[str, Any]) -> dict[str, Any]:
         whole = dict(given)

@@ -15,7 +15,7 @@ from actwarden.policy.config.units import format_duration
 from actwarden.results import ObjectRepr, ToolCall, ToolOutcome
 from actwarden.runtime_guard import waiting
 from actwarden.runtime_guard.broker import tool_errors
-from actwarden.runtime_guard.broker.binding import Arguments, Call
+from actwarden.runtime_guard.broker.binding import Arguments, BoundCall
 from actwarden.runtime_guard.broker.handles import Handles
 from actwarden.runtime_guard.broker.jobs import Authorizer, CallHere, Job, Steps, Wait, outcome_of
 from actwarden.runtime_guard.broker.network_broker import NetworkBroker
@@ -122,7 +122,7 @@ class ToolBroker:
 
     def _bound(
         self, request: messages.ToolRequest, decode: Callable[[values.Value], Any]
-    ) -> tuple[Tool, Call] | Exception:
+    ) -> tuple[Tool, BoundCall] | Exception:
         name = request.name
         try:
             args, kwargs = _unpacked(decode(request.arguments))

@@ -17,7 +17,7 @@ _PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
 _BYTES_PER_TICK = 2 * 2**20
 
 
-class OpenFile(NamedTuple):
+class HeldFile(NamedTuple):
     """A descriptor, or the current folder."""
 
     link: str
@@ -35,12 +35,12 @@ class OpenFile(NamedTuple):
             raise
 
 
-def open_files(thread: int) -> Iterator[OpenFile]:
+def open_files(thread: int) -> Iterator[HeldFile]:
     with contextlib.suppress(*GONE):
         for name in ("../cwd", *os.listdir(f"/proc/{thread}/fd")):
             link = f"/proc/{thread}/fd/{name}"
             with contextlib.suppress(*GONE):
-                yield OpenFile(link, os.stat(link))
+                yield HeldFile(link, os.stat(link))
 
 
 def deleted_mappings(thread: int) -> list[tuple[int, str | None]]:

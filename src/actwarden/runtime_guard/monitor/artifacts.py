@@ -75,7 +75,7 @@ def _version(status: os.stat_result) -> tuple[int, ...]:
     return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
-def _read(entry: folders.Entry) -> bytes | None:
+def _read(entry: folders.FolderEntry) -> bytes | None:
     """Not through a link, and not a file that has another name, perhaps outside."""
     try:
         number = os.open(

@@ -7,7 +7,7 @@ from actwarden.runtime_guard.monitor.connections import Connections
 from actwarden.runtime_guard.monitor.descriptors import Descriptor
 from actwarden.runtime_guard.monitor.dialer import Dialer
 from actwarden.runtime_guard.monitor.meter import Meter
-from actwarden.runtime_guard.monitor.requests import Question, RequestQueue
+from actwarden.runtime_guard.monitor.requests import Question, QuestionQueue
 from actwarden.runtime_guard.monitor.worker_connection import WorkerConnection
 from actwarden.runtime_guard.monitor.worker_io import WorkerIO
 from actwarden.runtime_guard.wire import messages, protocol
@@ -31,7 +31,7 @@ class Exchange:
         self._meter = meter
         self._connections = connections
         self._events = events
-        self._requests = RequestQueue(max_tool_calls)
+        self._requests = QuestionQueue(max_tool_calls)
         self._dialer = Dialer(connections)
         self._answers: deque[tuple[messages.Answer, Descriptor | None]] = deque()
         self._is_clock_stopped = False

@@ -15,7 +15,7 @@ _MAX_UNANSWERED = 2000
 _MAX_OTHERS_AT_ONCE = 32
 
 
-class RequestQueue:
+class QuestionQueue:
     """Serves one action. Each kind of question has its own cap and its own order."""
 
     def __init__(self, max_tool_calls: int | None) -> None:

@@ -8,7 +8,7 @@ from actwarden.runtime_guard.worker.exports import sendable
 T = TypeVar("T")
 
 
-class Activity:
+class ActivityRecorder:
     def __init__(self) -> None:
         self.begin(False)
 

@@ -16,7 +16,7 @@ from typing import Any
 
 from actwarden.runtime_guard.wire import messages
 from actwarden.runtime_guard.worker import callees
-from actwarden.runtime_guard.worker.activity import Activity
+from actwarden.runtime_guard.worker.activity import ActivityRecorder
 from actwarden.runtime_guard.worker.compat.kernel_objects import PrivateMap
 from actwarden.runtime_guard.worker.exports import sendable
 from actwarden.runtime_guard.worker.host_connection import HostConnection, ImportRefused, Refused
@@ -27,9 +27,13 @@ _IMPORT_NAME = opcode.opmap["IMPORT_NAME"]
 _NEW_MAP = PrivateMap.__new__.__code__
 
 
-class Guardrail:
+class GuardrailHooks:
     def __init__(
-        self, config: messages.Guardrail, host: HostConnection, origins: Origins, activity: Activity
+        self,
+        config: messages.Guardrail,
+        host: HostConnection,
+        origins: Origins,
+        activity: ActivityRecorder,
     ) -> None:
         self._activity = activity
         self._watching = False

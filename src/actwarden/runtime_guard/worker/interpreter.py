@@ -14,13 +14,13 @@ from typing import Any, NoReturn
 
 from actwarden.runtime_guard.wire import messages, values
 from actwarden.runtime_guard.worker import exports, failures, tools
-from actwarden.runtime_guard.worker.activity import Activity
+from actwarden.runtime_guard.worker.activity import ActivityRecorder
 from actwarden.runtime_guard.worker.audit import AuditHook
 from actwarden.runtime_guard.worker.compat import figures
-from actwarden.runtime_guard.worker.guardrail import Guardrail
+from actwarden.runtime_guard.worker.guardrail import GuardrailHooks
 from actwarden.runtime_guard.worker.host_connection import HostConnection
 from actwarden.runtime_guard.worker.iterations import IterationCounter
-from actwarden.runtime_guard.worker.network import Network
+from actwarden.runtime_guard.worker.network import BrokeredSockets
 from actwarden.runtime_guard.worker.origins import Origins
 from actwarden.runtime_guard.worker.refusals import RefusalWatch
 from actwarden.runtime_guard.worker.reserve import Reserve
@@ -59,10 +59,10 @@ class Interpreter:
         host.current_line = self._origins.current_line
         most = config.max_iterations
         self._counter = None if most is None else IterationCounter(most, host)
-        self._activity = Activity()
-        self._guardrail = guardrail = Guardrail(config, host, self._origins, self._activity)
+        self._activity = ActivityRecorder()
+        self._guardrail = guardrail = GuardrailHooks(config, host, self._origins, self._activity)
         self._refusals = RefusalWatch(spec, self._origins, self._activity)
-        self._network = Network(host) if config.network else None
+        self._network = BrokeredSockets(host) if config.network else None
         self._audit = AuditHook()
         self._audit.subscribe(guardrail.events(), guardrail.on_event)
         self._audit.subscribe(self._refusals.events(), self._refusals.on_event)

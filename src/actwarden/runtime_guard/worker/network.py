@@ -32,7 +32,7 @@ _SERVICES = {"http": 80, "https": 443, None: 0}
 _MAX_DESCRIPTORS_SEARCHED = 1024
 
 
-class Network:
+class BrokeredSockets:
     def __init__(self, host: HostConnection) -> None:
         self._host = host
         self._made_up: dict[str, str] = {}

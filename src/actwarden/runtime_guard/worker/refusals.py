@@ -19,7 +19,7 @@ from actwarden.runtime_guard.wire.messages import (
     RefusedFile,
     WorkerSpec,
 )
-from actwarden.runtime_guard.worker.activity import Activity
+from actwarden.runtime_guard.worker.activity import ActivityRecorder
 from actwarden.runtime_guard.worker.compat import probes
 from actwarden.runtime_guard.worker.exports import sendable
 from actwarden.runtime_guard.worker.host_connection import is_hosts
@@ -29,7 +29,7 @@ _NO_FOLDER_DESCRIPTOR = (None, -1)
 
 
 class RefusalWatch:
-    def __init__(self, spec: WorkerSpec, origins: Origins, activity: Activity) -> None:
+    def __init__(self, spec: WorkerSpec, origins: Origins, activity: ActivityRecorder) -> None:
         self._activity = activity
         self._libraries_own = _prefixes(
             [spec.home, *map(os.fsencode, {sys.prefix, sys.base_prefix})]
