@@ -53,10 +53,10 @@ conformance: $(VENV)/.installed
 	bash scripts/loopback-only $(BIN)/python benchmarks/conformance.py $(or $(CORPUS),$(error Set CORPUS to the corpus folder)) $(ARGS)
 
 soak: $(VENV)/.installed $(VENV_ALL)/.installed
-	$(BIN)/python benchmarks/soak.py $(ARGS)
 	$(BIN)/python benchmarks/soak_neighbours.py
 	$(BIN)/python benchmarks/check_stalls.py
 	$(VENV_ALL)/bin/python benchmarks/soak_server.py
+	$(BIN)/python benchmarks/soak.py $(ARGS)
 
 deadlines values disk audit_scale: $(VENV)/.installed
 	$(BIN)/python benchmarks/$@.py $(ARGS)
