@@ -20,6 +20,7 @@ def monitor_settings(policy: Policy, names: NameRules, audit_log: Path | None) -
             memory=session.memory,
             disk=session.disk,
             threads=session.threads,
+            processes=session.processes,
             open_files=session.open_files,
             max_concurrent=policy.tools.max_concurrent,
         ),
@@ -39,6 +40,13 @@ def monitor_settings(policy: Policy, names: NameRules, audit_log: Path | None) -
             names.suspect_calls,
             policy.loops.max_iterations,
             bool(policy.network.allow),
+        ),
+        features=messages.Features(
+            programs=bool(policy.programs.allow),
+            metadata=policy.files.metadata,
+            undo=policy.files.undo,
+            notebook=policy.runtime.notebook,
+            aliases=policy.files.aliases,
         ),
     )
 

@@ -135,6 +135,12 @@ def _destination(text: str) -> str:
     return text
 
 
+def _program_name(text: str) -> str:
+    if not re.fullmatch(r"\*|[\w.+\[-]+", text):
+        raise ValueError(f'{text!r} is not the name of a program, such as "git", or "*"')
+    return text
+
+
 def _filled(text: str) -> str:
     if not text.strip():
         raise ValueError("must not be empty")
@@ -203,6 +209,8 @@ ExceptedName = Annotated[StrictStr, AfterValidator(_excepted_name)]
 ToolPattern = Annotated[StrictStr, AfterValidator(_tool_pattern)]
 ArgumentPattern = Annotated[StrictStr, AfterValidator(_argument_pattern)]
 Destination = Annotated[StrictStr, AfterValidator(_destination)]
+ProgramName = Annotated[StrictStr, AfterValidator(_program_name)]
+Alias = Annotated[StrictStr, one_of("/mnt/data", "/workspace")]
 Paths = tuple[Annotated[Path, BeforeValidator(_path)], ...]
 Environment = Annotated[Mapping[str, str], BeforeValidator(_environment), AS_TABLE, FROM_TABLE]
 OneOrMore = Annotated[tuple[V, ...], BeforeValidator(one_or_more), TEXT_OR_LIST]

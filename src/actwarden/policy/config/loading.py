@@ -18,7 +18,7 @@ from actwarden.policy.config.json_schema import json_schema
 from actwarden.policy.config.problems import describe
 from actwarden.policy.config.schema import Document, Settings
 
-PRESETS = ("strict", "default", "data-science", "kernel-only")
+PRESETS = ("strict", "default", "data-science", "notebook", "coding", "kernel-only")
 
 _BARE_WORD = re.compile(r"[\w-]+")
 

@@ -55,6 +55,15 @@ class Files(Section):
     read: fields.Paths = _key((), "Files and folders that actions may read.")
     write: fields.Paths = _key((), "Files and folders that actions may read and change.")
     workspace: StrictBool = _key(True, "Whether actions may use their current folder.")
+    aliases: tuple[fields.Alias, ...] = _key((), "Other names for the workspace.")
+    metadata: StrictBool = _key(False, "Whether links, modes, times and flock work there.")
+    undo: StrictBool = _key(False, "Whether a rollback restores the workspace too.")
+
+
+class Programs(Section):
+    allow: tuple[fields.ProgramName, ...] = _key(
+        (), 'Programs that actions may start. "python" is the worker\'s own, and "*" is any.'
+    )
 
 
 class Network(Section):
@@ -90,6 +99,7 @@ class SessionBudgets(Section):
     memory: Size = _key(2**30, "Address space on top of the warm interpreter.")
     disk: Size = _key(256 * 2**20, "What actions have added to the workspace and HOME.")
     threads: PositiveCount = _key(64, "Live threads, the main one included.")
+    processes: PositiveCount = _key(32, "Processes that actions have started and that still exist.")
     open_files: fields.DescriptorCount = _key(256, "Open descriptors.")
     open_connections: PositiveCount = _key(128, "Connections that are open at one time.")
     actions: PositiveCount = _key(None, "Actions, refused ones included.")
@@ -106,6 +116,7 @@ class Runtime(Section):
     preload: tuple[fields.ModuleName, ...] = _key((), "Modules imported once for all sessions.")
     env: fields.Environment = _key(Table(), "Environment variables. None is inherited.")
     rollback: StrictBool = _key(True, "Whether to keep a checkpoint to go back to.")
+    notebook: StrictBool = _key(False, "Whether !commands, %magics and `_` work.")
 
 
 class Telemetry(Section):
@@ -198,6 +209,7 @@ class Settings(Section):
     loops: Loops = Loops()
     checks: Checks = _key(Table(), "The effect of each check, by its id.")
     files: Files = Files()
+    programs: Programs = Programs()
     network: Network = Network()
     tools: Tools = Tools()
     budgets: Budgets = Budgets()

@@ -107,6 +107,8 @@ class Dispatcher:
             self._resume(event.call, self._network.serve(event), None)
         elif isinstance(event, messages.Disconnect):
             self._network.forget(event.connection)
+        elif isinstance(event, protocol.Launch):
+            self._sandbox.send(protocol.Respond(messages.Ruling(event.call, "No rule allows it.")))
         elif event.call in self._jobs:
             job, step = self._jobs[event.call]
             if isinstance(event, messages.Cancel):

@@ -44,7 +44,7 @@ def _warm_up(config: messages.Configure) -> None:
     # Anything else, such as the source of an editable install, is unreadable to a worker.
     inside = tuple(os.path.join(os.path.realpath(folder), "") for folder in libraries)
     sys.path[:] = [p for p in sys.path if os.path.join(os.path.realpath(p), "").startswith(inside)]
-    compat.prepare_interpreter()
+    compat.prepare_interpreter(config.features)
     for name in config.preload:
         if importlib.util.find_spec(name.partition(".")[0]) is not None:
             importlib.import_module(name)

@@ -60,6 +60,7 @@ class WorkerFactory:
             messages.Filters(filters.notifying, filters.silent, filters.seal),
             landlock_abi,
             guardrail,
+            settings.features,
         )
         system = [*grants.system_readable(), *(grants.certificates() if guardrail.network else ())]
         self._readable = _encoded([*libraries, *system, *granted.readable])

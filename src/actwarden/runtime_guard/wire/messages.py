@@ -50,6 +50,16 @@ class Guardrail(Message):
     network: bool
 
 
+class Features(Message):
+    """What a policy turns on beyond plain Python in a folder."""
+
+    programs: bool = False
+    metadata: bool = False
+    undo: bool = False
+    notebook: bool = False
+    aliases: tuple[str, ...] = ()
+
+
 class Configure(Message):
     root: bytes
     libraries: list[bytes]
@@ -58,6 +68,7 @@ class Configure(Message):
     filters: Filters
     landlock_abi: int
     guardrail: Guardrail
+    features: Features
 
 
 class Spawn(Message):

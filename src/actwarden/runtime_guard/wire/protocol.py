@@ -27,6 +27,7 @@ class Limits:
     memory: int | None
     disk: int | None
     threads: int | None
+    processes: int | None
     open_files: int | None
     max_concurrent: int | None
 
@@ -52,6 +53,7 @@ class Settings:
     environment: dict[str, str]
     rollback: bool
     guardrail: messages.Guardrail
+    features: messages.Features
 
 
 # Commands, from the broker
@@ -121,6 +123,22 @@ class Printed(Message):
     text: str
 
 
+class Launch(Message):
+    """A process is about to become a program. `Respond` with a `Ruling` lets it or refuses it.
+
+    The monitor reads this from the process's memory, which can change before the kernel does.
+    """
+
+    call: int
+    """Negative, and so never that of a worker's request."""
+    name: str
+    """Its name on the worker's PATH, "python" for the worker's own, or else its whole path."""
+    arguments: list[str]
+    """Without the program's own name."""
+    is_helper: bool
+    """Whether another program starts it, from the system's library folders, as git and gcc do."""
+
+
 class Succeeded(Message):
     """The outcome of a network command."""
 
@@ -144,7 +162,7 @@ class Finished(Message):
     value: Value | None
 
 
-Event = messages.Request | Printed | Succeeded | Failed | Finished
+Event = messages.Request | Launch | Printed | Succeeded | Failed | Finished
 
 
 @dataclass(frozen=True, slots=True)

@@ -38,8 +38,9 @@ class _FinalAnswer(BaseException):
 
 class Interpreter:
     def __init__(
-        self, host: HostConnection, spec: messages.WorkerSpec, config: messages.Guardrail
+        self, host: HostConnection, spec: messages.WorkerSpec, configure: messages.Configure
     ) -> None:
+        config = configure.guardrail
         self._host = host
         self._origins = Origins(os.fsdecode(spec.workspace))
         self._streams = Streams()

@@ -28,17 +28,17 @@ def become_worker(config: messages.Configure, channel: int, stdout: int, stderr:
         spec = host.channel.receive()
         assert isinstance(spec, messages.WorkerSpec)
         try:
-            _settle_in(spec)
+            _settle_in(spec, config.features)
             confinement.confine(config, spec, host.channel)
         except Exception as error:
             host.channel.send(messages.CannotStart(str(error)))
         else:
-            _serve(host, spec, config.guardrail)
+            _serve(host, spec, config)
     finally:
         os._exit(1)
 
 
-def _settle_in(spec: messages.WorkerSpec) -> None:
+def _settle_in(spec: messages.WorkerSpec, features: messages.Features) -> None:
     os.chdir(spec.workspace)
     os.environb[b"HOME"] = os.environb[b"TMPDIR"] = spec.home
     sys.argv = [""]
@@ -46,11 +46,11 @@ def _settle_in(spec: messages.WorkerSpec) -> None:
     if spec.workspace in spec.writable:
         # Last, so that a stray `json.py` shadows nothing.
         sys.path.append(os.fsdecode(spec.workspace))
-    compat.prepare_worker()
+    compat.prepare_worker(features)
 
 
-def _serve(host: HostConnection, spec: messages.WorkerSpec, guardrail: messages.Guardrail) -> None:
-    interpreter = Interpreter(host, spec, guardrail)
+def _serve(host: HostConnection, spec: messages.WorkerSpec, config: messages.Configure) -> None:
+    interpreter = Interpreter(host, spec, config)
     checkpoints = Checkpoints(host)
     # A spare worker thus copies the pages that any action writes to before it is needed.
     frame(interpreter.run(messages.Run(0, "[0]", None, {})))

@@ -1,5 +1,6 @@
 """Small shims for libraries that resist confinement or fork."""
 
+from actwarden.runtime_guard.wire.messages import Features
 from actwarden.runtime_guard.worker.compat import (
     figures,
     kernel_objects,
@@ -9,7 +10,7 @@ from actwarden.runtime_guard.worker.compat import (
 )
 
 
-def prepare_interpreter() -> None:
+def prepare_interpreter(features: Features) -> None:
     """In the fork server, before anything is preloaded."""
     thread_pools.keep_threadpoolctl_out_of_procfs()
     probes.keep_uuid_in_python()
@@ -17,7 +18,7 @@ def prepare_interpreter() -> None:
     figures.install()
 
 
-def prepare_worker() -> None:
+def prepare_worker(features: Features) -> None:
     """In a new worker."""
     process_state.reseed()
     process_state.forget_temporary_folder()
