@@ -40,7 +40,13 @@ def confine(
     if spec.open_files is not None:
         privileges.limit(resource.RLIMIT_NOFILE, spec.open_files)
     privileges.drop()
-    landlock.restrict(config.landlock_abi, spec.readable, spec.writable)
+    landlock.restrict(
+        config.landlock_abi,
+        spec.readable,
+        spec.writable,
+        programs=config.features.programs,
+        links_in=(spec.workspace, spec.home) if config.features.metadata else (),
+    )
 
     listener = seccomp.load_with_listener(config.filters.notifying)
     confined = messages.Confined(has_listener=listener is not None)
