@@ -91,12 +91,13 @@ class RaySandbox:
         losses, self._losses = self._losses, StateLoss()
         return losses
 
-    def start(self, command: protocol.Start, cancel_token: CancelToken) -> None:
+    def start(self, command: protocol.Start, cancel_token: CancelToken) -> RemoteAction:
         self._cancel_token = cancel_token
         node = self._node()
         cancel_token.check()
         self._action = RemoteAction(node, self._id, next(self._turns), cancel_token)
         self._action.start(command)
+        return self._action
 
     def send(self, command: protocol.Command) -> None:
         assert self._action is not None
@@ -108,7 +109,7 @@ class RaySandbox:
 
     def waker(self) -> Callable[..., None]:
         assert self._action is not None
-        return self._action.wake
+        return self._action.waker()
 
     def end(self, command: protocol.End) -> protocol.Report:
         action, self._action = self._action, None

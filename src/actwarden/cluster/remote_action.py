@@ -5,6 +5,7 @@ import itertools
 import threading
 import time
 from collections import deque
+from collections.abc import Callable
 from dataclasses import replace
 
 from actwarden.cluster.node_action import MAX_UNDELIVERED, ActionEnding
@@ -49,8 +50,8 @@ class RemoteAction:
         self._awaits_end = isinstance(event, protocol.Finished) and event.value is not None
         return event
 
-    def wake(self, *_: object) -> None:
-        self._changed.set()
+    def waker(self) -> Callable[..., None]:
+        return lambda *_: self._changed.set()
 
     def end(self, command: protocol.End) -> ActionEnding:
         """Raises NodeLost, or what kept the action from starting."""

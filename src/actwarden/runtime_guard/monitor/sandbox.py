@@ -70,7 +70,7 @@ class LocalSandbox:
         losses, self._losses = self._losses, StateLoss()
         return losses
 
-    def start(self, command: protocol.Start, cancel_token: CancelToken) -> None:
+    def start(self, command: protocol.Start, cancel_token: CancelToken) -> ActionMonitor:
         self._cancel_token = cancel_token
         self.spawn(cancel_token)
         cancel_token.check()
@@ -83,6 +83,7 @@ class LocalSandbox:
                 streamed=command.streamed,
             )
         self._action.start(command.action)
+        return self._action
 
     def send(self, command: protocol.Command) -> None:
         assert self._action is not None

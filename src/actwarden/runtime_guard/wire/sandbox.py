@@ -9,6 +9,19 @@ from actwarden.runtime_guard.wire.cancellation import CancelToken
 from actwarden.runtime_guard.wire.state_loss import StateLoss
 
 
+class RunningAction(Protocol):
+    """An action between `Sandbox.start` and `Sandbox.end`."""
+
+    def send(self, command: protocol.Command) -> None:
+        """Raises Stopped."""
+
+    def receive(self, deadline: float) -> protocol.Event | None:
+        """None at the `time.monotonic` deadline, or if woken. Raises Stopped."""
+
+    def waker(self) -> Callable[..., None]:
+        """A function that ends the present or next `receive`, from any thread."""
+
+
 class Sandbox(Protocol):
     """One session's processes and folders. One thread uses it at a time."""
 
@@ -24,7 +37,7 @@ class Sandbox(Protocol):
     def take_losses(self) -> StateLoss:
         """What the session has lost since the last call."""
 
-    def start(self, command: protocol.Start, cancel_token: CancelToken) -> None:
+    def start(self, command: protocol.Start, cancel_token: CancelToken) -> RunningAction:
         """Either side may stop the token, which ends the action. `end` must follow in any case."""
 
     def send(self, command: protocol.Command) -> None:
