@@ -103,3 +103,5 @@ class ApprovalRequest:
     tool: str | None = None
     arguments: Mapping[str, Any] | None = None
     """By parameter name, with the defaults filled in."""
+    command: tuple[str, ...] | None = None
+    """For a program that is about to start: its name and its arguments."""

@@ -148,7 +148,7 @@ class Gate:
 
     def run_many(
         self,
-        programs: Iterable[batch.Program],
+        programs: Iterable[batch.Actions],
         *,
         concurrency: int | None = None,
         progress: bool = False,

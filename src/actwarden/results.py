@@ -108,6 +108,17 @@ class Connection:
 
 
 @dataclass(frozen=True, slots=True)
+class Program:
+    """One attempt to start a program, by the action or by another program."""
+
+    name: str
+    """Its name on the worker's PATH, "python" for the worker's own, or else its whole path."""
+    arguments: tuple[str, ...]
+    """Without the name. Beyond 4,096 characters in all, "..." stands for the rest."""
+    allowed: bool
+
+
+@dataclass(frozen=True, slots=True)
 class Usage:
     """What an action used, measured by the host."""
 
@@ -135,5 +146,7 @@ class Result:
     tool_calls: tuple[ToolCall, ...] = ()
     artifacts: tuple[Artifact, ...] = ()
     connections: tuple[Connection, ...] = ()
+    programs: tuple[Program, ...] = ()
+    """In order: the first 1,000 that were allowed, and the first 1,000 that were not."""
     usage: Usage = field(default_factory=Usage)
     observation: str = ""

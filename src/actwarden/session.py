@@ -6,6 +6,7 @@ import inspect
 import os
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple, Self
 
@@ -208,7 +209,7 @@ class Session:
             self._resources.approver, seconds, cancel_token, caller.event_loop, record.approval
         )
         authorizer = ActionAuthorizer(
-            self._resources, self._counters, checked, inputs.tools, approvals, cancel_token
+            self._resources, self._counters, checked, inputs.tools, approvals, cancel_token, record
         )
         findings.append(lambda: authorizer.findings)
         if not authorizer.admit():
@@ -244,7 +245,9 @@ class Session:
             self._delivered = inputs
             self._bindings = checked.bindings(completed=report.ran_to_its_end)
         served = outcomes.Served(tools.calls, network.events, authorizer.findings)
-        return outcomes.ran(report, value, served, policy, earlier, now)
+        result = outcomes.ran(report, value, served, policy, earlier, now)
+        programs = authorizer.started.programs
+        return replace(result, programs=tuple(programs)) if programs else result
 
     def _check(self, code: str, inputs: SessionInputs) -> Checked:
         bindings = self._bindings.with_values(*inputs.names_beyond(self._delivered))

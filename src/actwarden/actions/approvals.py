@@ -46,7 +46,8 @@ class Approvals:
         try:
             yield [] if ahead is None or ahead.done() else [jobs.Wait(ahead)]
         finally:
-            own.set_result((None, None))
+            if not own.cancelled():  # By a later asker that was dropped.
+                own.set_result((None, None))
 
     def settle(self, request: ApprovalRequest) -> jobs.Steps[Finding]:
         """The request's finding: no longer enforced if approved, and otherwise saying why not."""

@@ -12,14 +12,16 @@ from typing import Any
 from actwarden.actions.approvals import Approvals
 from actwarden.actions.checking import Checked
 from actwarden.actions.feedback import runtime_findings
+from actwarden.actions.programs import ProgramList
 from actwarden.actions.resources import GateResources
 from actwarden.actions.state.counters import SessionCounters
-from actwarden.analyzers import Meaning, Root
+from actwarden.analyzers import Command, Meaning, Root
 from actwarden.errors import AuditError
 from actwarden.findings import ApprovalRequest, Effect, Finding, Origin, stops
 from actwarden.policy.decide.violations import Violation
 from actwarden.policy.matching.interruption import STOP_CHECK
-from actwarden.runtime_guard import CancelToken, Overrun, Stopped, jobs, messages
+from actwarden.runtime_guard import CancelToken, Overrun, Stopped, jobs, messages, protocol
+from actwarden.telemetry.recorder import ActionRecorder
 
 # A worker can make up any number of names.
 _MAX_FINDINGS_OF_A_KIND = 100
@@ -41,8 +43,11 @@ class ActionAuthorizer:
         tools: Collection[str],
         approvals: Approvals,
         cancel_token: CancelToken,
+        record: ActionRecorder,
     ) -> None:
         self.findings = list(checked.verdict.findings)
+        self.started = ProgramList()
+        self._record = record
         self._resources = resources
         self._counters = counters
         self._source = checked.source
@@ -55,7 +60,10 @@ class ActionAuthorizer:
         self._listed: set[Finding] = set()
         self._counts: Counter[tuple[Origin, Effect, bool]] = Counter()
         self._questions = 0
-        """How many of the worker's queries have gone to the approver."""
+        """How many of the worker's queries and programs have gone to the approver."""
+        self._answers: dict[Command, dict[_Key, Finding]] = {}
+        """An answer about a program covers that very command, for the whole action."""
+        self._last_refused: Command | None = None
 
     def admit(self) -> bool:
         """Whether the action may start. The approver is asked only if that is all it takes."""
@@ -76,18 +84,20 @@ class ActionAuthorizer:
     ) -> jobs.Steps[str | None]:
         """The refusal, if there is one. Otherwise the call now counts as made."""
 
-        def judge() -> list[Violation]:
+        def judge() -> list[Finding]:
             token = STOP_CHECK.set(self._cancel_token.check)
             try:
-                return self._resources.tool_judge.violations(
-                    tool, bound, self._counters.tools_called
+                called = self._counters.tools_called
+                return self._as_findings(
+                    self._resources.tool_judge.violations(tool, bound, called), line
                 )
             finally:
                 STOP_CHECK.reset(token)
 
-        refusal = self._conclude(
-            (yield from self._answered(judge, line, {}, tool, bound)), line, note
+        findings = yield from self._answered(
+            judge, {}, lambda: {"tool": tool, "arguments": _arguments(bound)}
         )
+        refusal = self._conclude(findings, line, note)
         if refusal is None:
             self._cancel_token.check()
             self._counters.tools_called[tool] += 1
@@ -96,11 +106,14 @@ class ActionAuthorizer:
     def rule_on_destination(
         self, host: str, port: int, line: int | None, note: jobs.Note
     ) -> jobs.Steps[str | None]:
-        judge = partial(
-            self._resources.network_judge.destination, host, port, self._counters.tools_called
-        )
+        def judge() -> list[Finding]:
+            called = self._counters.tools_called
+            return self._as_findings(
+                self._resources.network_judge.destination(host, port, called), line
+            )
+
         # An answer covers the action, as a client may make many connections for one request.
-        return self._conclude((yield from self._answered(judge, line, self._settled)), line, note)
+        return self._conclude((yield from self._answered(judge, self._settled)), line, note)
 
     def rule_on_addresses(
         self, host: str, port: int, addresses: list[str], line: int | None
@@ -112,9 +125,11 @@ class ActionAuthorizer:
         return self._resources.network_judge.names_to_resolve(host, port, usable)
 
     def rule_on_aliases(self, route: jobs.Route, line: int | None) -> jobs.Steps[str | None]:
-        aliases = self._resources.network_judge.aliases
-        judge = partial(aliases, route.host, route.port, route.aliases, route.since)
-        return self._conclude((yield from self._answered(judge, line, self._settled)), line)
+        found = self._resources.network_judge.aliases(
+            route.host, route.port, route.aliases, route.since
+        )
+        judge = partial(self._as_findings, found, line)
+        return self._conclude((yield from self._answered(judge, self._settled)), line)
 
     def rule_again(self, route: jobs.Route, line: int | None) -> str | None:
         # Nobody is asked, as nobody is about the open connections that the same call has closed.
@@ -137,6 +152,31 @@ class ActionAuthorizer:
     def tools_called(self) -> frozenset[str]:
         return frozenset(self._counters.tools_called)
 
+    def rule_on_program(self, launch: protocol.Launch) -> jobs.Steps[str | None]:
+        """The refusal, if there is one."""
+        command = Command(launch.name, tuple(launch.arguments), is_helper=launch.is_helper)
+        answers = self._answers.get(command, {})
+
+        def judge() -> list[Finding]:
+            found = self._resources.program_judge.violations(command, self._counters.tools_called)
+            return [v.finding(Origin.HOST, self._enforcing, None) for v in _strongest_first(found)]
+
+        if any(_is_question(each) and _key(each) not in answers for each in judge()):
+            self._questions += 1
+            if self._questions <= _MAX_QUESTIONS:
+                answers = self._answers.setdefault(command, answers)
+            else:
+                answers = {_key(f): _unasked(f) for f in judge() if _is_question(f)} | answers
+        about = {"command": (command.name, *command.arguments)}
+        findings = yield from self._answered(judge, answers, lambda: about)
+        # After a refusal, a search of PATH finds the same program again under /bin.
+        if command == self._last_refused and any(map(stops, findings)):
+            return self._conclude(findings, None)
+        refusal = self._conclude(findings, None, partial(self._record.program, command))
+        self._last_refused = None if refusal is None else command
+        self.started.add(command, refusal is None)
+        return refusal
+
     def rule_on_query(self, query: messages.Query) -> jobs.Steps[str | None]:
         """The refusal, if there is one."""
         line = self._line(query.line)
@@ -156,8 +196,7 @@ class ActionAuthorizer:
     def _settle_query(self, finding: Finding) -> jobs.Steps[Finding]:
         self._questions += _is_question(finding)
         if _is_question(finding) and self._questions > _MAX_QUESTIONS:
-            objection = "The action has asked for too many approvals."
-            finding = replace(finding, message=f"{finding.message} {objection}")
+            finding = _unasked(finding)
         else:
             finding = yield from self._asked_once(finding)
         if self._list(finding):
@@ -179,20 +218,19 @@ class ActionAuthorizer:
 
     def _answered(
         self,
-        judge: Callable[[], Sequence[Violation]],
-        line: int | None,
+        judge: Callable[[], list[Finding]],
         answers: dict[_Key, Finding],
-        tool: str | None = None,
-        bound: inspect.BoundArguments | None = None,
+        about: Callable[[], Mapping[str, Any]] = dict,
     ) -> jobs.Steps[list[Finding]]:
         """The findings, once the approver has had each question up to the first refusal.
 
+        `about` gives the request's other fields.
         They are judged anew after every wait, as other calls may have been admitted meanwhile.
         """
         findings: list[Finding] = []
 
         def next_question() -> Finding | None:
-            findings[:] = (answers.get(_key(f), f) for f in self._as_findings(judge(), line))
+            findings[:] = (answers.get(_key(f), f) for f in judge())
             first = next(filter(stops, findings), None)
             return first if first and _is_question(first) and _key(first) not in answers else None
 
@@ -200,7 +238,7 @@ class ActionAuthorizer:
             with self._approvals.place_in_line() as waits:
                 yield from waits
                 while (question := next_question()) is not None:
-                    request = ApprovalRequest(question, self._source, tool, _arguments(bound))
+                    request = ApprovalRequest(question, self._source, **about())
                     answers[_key(question)] = yield from self._approvals.settle(request)
         return findings
 
@@ -279,10 +317,13 @@ def _is_question(finding: Finding) -> bool:
     return finding.effect is Effect.ASK and finding.enforced
 
 
-def _arguments(bound: inspect.BoundArguments | None) -> Mapping[str, Any] | None:
+def _unasked(question: Finding) -> Finding:
+    objection = "The action has asked for too many approvals."
+    return replace(question, message=f"{question.message} {objection}")
+
+
+def _arguments(bound: inspect.BoundArguments) -> Mapping[str, Any]:
     """For the approver: by name, with the defaults filled in."""
-    if bound is None:
-        return None
     complete = bound.signature.bind(*bound.args, **bound.kwargs)
     complete.apply_defaults()
     return MappingProxyType(complete.arguments)

@@ -16,7 +16,7 @@ from actwarden.runtime_guard import waiting
 if TYPE_CHECKING:
     from actwarden.session import Session
 
-Program = str | Sequence[str]
+Actions = str | Sequence[str]
 OpenSession = Callable[[bool, Callable[[], bool]], "Session"]
 """Is told whether the session is for one action only, and how to wait for a place."""
 
@@ -25,12 +25,12 @@ _AHEAD = 16
 
 
 def run_many(
-    open_session: OpenSession, programs: Iterable[Program], concurrency: int, show: bool
+    open_session: OpenSession, programs: Iterable[Actions], concurrency: int, show: bool
 ) -> Iterator[Result | list[Result]]:
     """The source is read on the caller's thread, as a database's cursor requires."""
     at_hand = isinstance(programs, Sized)
     total = len(programs) if show and isinstance(programs, Sized) else 0
-    source: Iterator[Program] | None = iter(programs)
+    source: Iterator[Actions] | None = iter(programs)
     pending: deque[waiting.Pending] = deque()
     with (
         progress("Running", total) as advance,
@@ -71,7 +71,7 @@ class _Batch:
     def has_room(self, concurrency: int) -> bool:
         return len(self._sessions) < concurrency and not self._queue
 
-    def start(self, program: Program) -> waiting.Pending:
+    def start(self, program: Actions) -> waiting.Pending:
         actions = _actions(program)
         session = self._open_session(len(actions) == 1, self._way_to_wait())
         with self._lock:

@@ -15,6 +15,7 @@ from actwarden.actions.tool_names import ToolNames
 from actwarden.errors import SandboxUnavailable
 from actwarden.policy import Policy
 from actwarden.policy.decide.network import NetworkJudge
+from actwarden.policy.decide.programs import ProgramJudge
 from actwarden.policy.decide.tool_rules import ToolJudge
 from actwarden.policy.decide.violations import ExceptionFilter
 from actwarden.runtime_guard import Backend, BackgroundLoop, Grants, protocol
@@ -46,6 +47,7 @@ class GateResources:
         self.grants = Grants(self._settings.paths)
         self.tool_judge = ToolJudge(policy, self.exception_filter)
         self.network_judge = NetworkJudge(policy, self.exception_filter)
+        self.program_judge = ProgramJudge(policy, self.exception_filter)
         self.tool_names = ToolNames(self.tool_judge)
         self.tool_names.vet(tools)
         self.recorder = Recorder(policy, sinks)

@@ -216,7 +216,13 @@ class _Action:
                 resources.approver, seconds, self._cancel_token, loop, self._record.approval
             )
             authorizer = ActionAuthorizer(
-                resources, guard.counters, checked, resources.tools, asked, self._cancel_token
+                resources,
+                guard.counters,
+                checked,
+                resources.tools,
+                asked,
+                self._cancel_token,
+                self._record,
             )
             if not authorizer.admit():
                 refusal = outcomes.refused(authorizer.findings, self._code, StateLoss())

@@ -3,7 +3,16 @@
 from actwarden.analyzers.analysis import Facts, analyze
 from actwarden.analyzers.code import Code
 from actwarden.analyzers.cost import is_quick
-from actwarden.analyzers.facts import Bindings, Import, Meaning, Reference, Root, Site, WayOut
+from actwarden.analyzers.facts import (
+    Bindings,
+    Command,
+    Import,
+    Meaning,
+    Reference,
+    Root,
+    Site,
+    WayOut,
+)
 from actwarden.analyzers.positions import locate
 from actwarden.analyzers.roomy_stack import on_roomy_stack
 from actwarden.analyzers.source import SourceRejected, clean
@@ -11,6 +20,7 @@ from actwarden.analyzers.source import SourceRejected, clean
 __all__ = [
     "Bindings",
     "Code",
+    "Command",
     "Facts",
     "Import",
     "Meaning",

@@ -72,6 +72,17 @@ class Reference:
     site: Site
 
 
+class Command(NamedTuple):
+    """A program and its arguments, from an action's text, from a run or from a log."""
+
+    name: str
+    arguments: tuple[str, ...]
+    is_whole: bool = True
+    """If not, these are only the first arguments, and the rest are unknown."""
+    is_helper: bool = False
+    """Whether another program starts it from the system's library folders, as git and gcc do."""
+
+
 @dataclass(frozen=True, slots=True)
 class Bindings:
     """What a session's global names stand for."""

@@ -27,6 +27,7 @@ class RecordedAction:
     connections: list[entries.ConnectEntry] = field(default_factory=list)
     tool_results: dict[int, entries.ToolResultEntry] = field(default_factory=dict)
     connect_results: dict[int, entries.ConnectResultEntry] = field(default_factory=dict)
+    programs: list[entries.ProgramEntry] = field(default_factory=list)
 
     @property
     def status(self) -> str:
@@ -42,6 +43,10 @@ class RecordedAction:
         return self.result is not None and self.result.requests > len(self.calls) + len(
             self.connections
         )
+
+    @property
+    def lacks_programs(self) -> bool:
+        return self.result is not None and self.result.programs > len(self.programs)
 
     @property
     def tool_attempts(self) -> int:
@@ -60,10 +65,10 @@ class RecordedAction:
         return [*self.result.findings, *self.claimed.findings]
 
     @property
-    def requests(self) -> list[entries.ToolEntry | entries.ConnectEntry]:
-        """Its tool calls and connections, in order."""
-        both: list[entries.ToolEntry | entries.ConnectEntry] = [*self.calls, *self.connections]
-        return sorted(both, key=lambda each: each.call)
+    def requests(self) -> list[entries.RequestEntry]:
+        """Its tool calls, connections and programs, in order."""
+        made: list[entries.RequestEntry] = [*self.calls, *self.connections, *self.programs]
+        return sorted(made, key=lambda each: each.call)
 
     @property
     def claimed(self) -> entries.Claims:
@@ -75,7 +80,9 @@ class RecordedAction:
         code = self.start.code
         return code if code is not None and code_digest(code) == self.start.code_sha256 else None
 
-    def outcome(self, request: entries.ToolEntry | entries.ConnectEntry) -> str:
+    def outcome(self, request: entries.RequestEntry) -> str:
+        if isinstance(request, entries.ProgramEntry) and request.admitted:
+            return "allowed"
         result = self.tool_results.get(request.call) or self.connect_results.get(request.call)
         return result.outcome if result else "unfinished" if request.admitted else "denied"
 
@@ -121,7 +128,7 @@ def gathered(steps: Iterable[entries.Step]) -> Iterator[RecordedAction]:
             over = [key, (step.session, step.action - 1)] if step.executor == "own" else [key]
             yield from (under_way.pop(each) for each in over if each in under_way)
             under_way[key] = RecordedAction(step)
-        elif key in under_way or isinstance(step, entries.ToolEntry | entries.ConnectEntry):
+        elif key in under_way or isinstance(step, entries.RequestEntry):
             _add(under_way.get(key) or under_way.setdefault(key, _begun_elsewhere(step)), step)
             if isinstance(step, entries.ResultEntry):
                 yield under_way.pop(key)
@@ -153,6 +160,8 @@ def _add(action: RecordedAction, step: entries.Step) -> None:
             action.tool_results[step.call] = step
         case entries.ApprovalEntry():
             action.approvals.append(step)
+        case entries.ProgramEntry():
+            action.programs.append(step)
         case entries.ConnectEntry():
             action.connections.append(step)
         case entries.ConnectResultEntry():

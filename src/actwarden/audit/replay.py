@@ -1,4 +1,4 @@
-"""Judges recorded actions, tool calls and connections again. Nothing is run."""
+"""Judges recorded actions, tool calls, connections and programs again. Nothing is run."""
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -9,22 +9,32 @@ from typing import Literal, NamedTuple
 from actwarden.actions.checking import Checked, Checker, wrapping_checker
 from actwarden.actions.feedback.outcomes import is_refusal
 from actwarden.actions.feedback.runtime_findings import over_budget
+from actwarden.analyzers import Command
 from actwarden.audit.actions import RecordedAction
 from actwarden.audit.budgets import amounts_used
 from actwarden.audit.sessions import LoggedSessions, Past
 from actwarden.findings import Effect, Finding, Origin, stops, strength
 from actwarden.policy import Policy
 from actwarden.policy.decide.network import Destinations, NetworkJudge
+from actwarden.policy.decide.programs import ProgramJudge
 from actwarden.policy.decide.tool_rules import ToolJudge
 from actwarden.policy.decide.violations import ExceptionFilter, Violation, of_rule
 from actwarden.policy.matching import addresses
 from actwarden.telemetry import arguments
-from actwarden.telemetry.entries import ConnectEntry, ToolEntry, effect_of
+from actwarden.telemetry.entries import (
+    ConnectEntry,
+    ProgramEntry,
+    RequestEntry,
+    ToolEntry,
+    effect_of,
+)
 from actwarden.telemetry.redaction import REDACTED
 
 _ANY_NUMBER = 2**62
 _OVERRUNS = ("budgets.", "loops.max_iterations")
 _GAP = "an earlier part of its session is missing or unknown"
+_KINDS: dict[type, Literal["tool", "connection", "program"]]
+_KINDS = {ToolEntry: "tool", ConnectEntry: "connection", ProgramEntry: "program"}
 
 
 class Change(StrEnum):
@@ -37,11 +47,11 @@ class Change(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class Judgement:
-    """One action, tool call or connection under the new policy. A warning counts as `allow`."""
+    """One action, tool call, connection or program under the new policy. A warning is `allow`."""
 
     action: RecordedAction
-    kind: Literal["action", "tool", "connection"]
-    request: ToolEntry | ConnectEntry | None
+    kind: Literal["action", "tool", "connection", "program"]
+    request: RequestEntry | None
     before: Effect
     after: Effect | None
     """None if the record does not hold enough to tell."""
@@ -82,6 +92,7 @@ class _Judge:
         }
         self._tools = ToolJudge(policy, exception_filter)
         self._network = NetworkJudge(policy, exception_filter)
+        self._programs = ProgramJudge(policy, exception_filter)
         self._listed = Destinations(policy.network.allow)
         self._digest = policy.digest()
         awaited = [*policy.tools.max_calls, *(name for rule in policy.rules for name in rule.after)]
@@ -97,10 +108,13 @@ class _Judge:
         for request in action.requests:
             if isinstance(request, ToolEntry):
                 judged.append(self._tool_call(action, request, past))
+            elif isinstance(request, ProgramEntry):
+                judged.append(self._program(action, request, past))
             else:
                 judged.append(self._connection(action, request, past))
-        if action.lacks_requests and not action.began_elsewhere:
-            doubt = "some of its tool calls or connections are missing from the file"
+        if (action.lacks_requests or action.lacks_programs) and not action.began_elsewhere:
+            kinds = "tool calls or connections" if action.lacks_requests else "programs"
+            doubt = f"some of its {kinds} are missing from the file"
             judged.append(Judgement(action, "action", None, judged[0].before, None, doubt=doubt))
         past.denials += any(map(_meets_refusal, judged)) or any(
             each.stops
@@ -171,6 +185,21 @@ class _Judge:
             past.possible_calls[call.tool] += 1
         return judgement
 
+    def _program(self, action: RecordedAction, entry: ProgramEntry, past: Past) -> Judgement:
+        known = entry.arguments[: entry.exact]
+        command = Command(entry.program, known, entry.exact is None, entry.helper)
+        found = _Range(
+            self._programs.violations(command, past.calls, certain=True),
+            self._programs.violations(command, past.possible_calls),
+        )
+        # Audit mode lifts every rule on programs, but cannot give a worker the means to start one.
+        if self._policy.mode == "audit" and self._policy.programs.allow:
+            found = _Range([], [])
+        judgement = _judgement(action, entry, found, "it depends on what was not recorded")
+        asked = {each.rule for each in action.approvals}
+        held = (each for each in entry.findings if each.enforced or each.rule in asked)
+        return replace(judgement, before=_plain(effect_of(held)))
+
     def _connection(self, action: RecordedAction, asked: ConnectEntry, past: Past) -> Judgement:
         host, port = asked.host, asked.port
         result = action.connect_results.get(asked.call)
@@ -235,9 +264,9 @@ def _meets_refusal(judgement: Judgement) -> bool:
 
 
 def _judgement(
-    action: RecordedAction, request: ToolEntry | ConnectEntry, found: _Range, doubt: str
+    action: RecordedAction, request: RequestEntry, found: _Range, doubt: str
 ) -> Judgement:
-    kind: Literal["tool", "connection"] = "tool" if isinstance(request, ToolEntry) else "connection"
+    kind = _KINDS[type(request)]
     before = _plain(effect_of(request.findings))
     if _effect(found.least) is not _effect(found.most):
         return Judgement(action, kind, request, before, None, doubt=doubt)

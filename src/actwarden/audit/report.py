@@ -8,6 +8,7 @@ import dataclasses
 import hashlib
 import json
 import os
+import shlex
 from collections import deque
 from importlib import resources
 from typing import Any, TextIO
@@ -74,6 +75,13 @@ def _described(action: RecordedAction) -> dict[str, Any]:
         {"to": f"{each.host}:{each.port}", "outcome": action.outcome(each)}
         for each in action.connections[:_MAX_REQUESTS]
     ]
+    programs = [
+        {
+            "command": _cut(shlex.join([each.program, *each.arguments]), _LONGEST_ARGUMENTS),
+            "outcome": action.outcome(each),
+        }
+        for each in action.programs[:_MAX_REQUESTS]
+    ]
     claimed = action.claimed
     described = {
         "session": start.session,
@@ -91,7 +99,8 @@ def _described(action: RecordedAction) -> dict[str, Any]:
         "calls": calls,
         "tools": sorted({call.tool for call in action.calls}),
         "connections": connections,
-        "leftOut": len(action.calls) + len(action.connections) - len(calls) - len(connections),
+        "programs": programs,
+        "leftOut": len(action.requests) - len(calls) - len(connections) - len(programs),
         "usage": result
         and result.ran
         and [result.wall_seconds, result.cpu_seconds, result.peak_memory_bytes],

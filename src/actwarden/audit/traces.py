@@ -94,6 +94,16 @@ def _action(
                 **_under(each, "actwarden.", "refused_addresses"),
             }
             requests.append(msgspec.convert(call | ended, entries.ConnectResultEntry))
+    for each in named("program"):
+        program = {
+            "call": each["actwarden.call.number"],
+            "program": each["process.executable.name"],
+            "arguments": each.get("process.command_args", ())[1:],
+            "exact": each.get("actwarden.arguments.exact"),
+            "findings": _verdict_as_findings(each),
+            **_under(each, "actwarden.", "helper", "admitted"),
+        }
+        requests.append(msgspec.convert(place | program, entries.ProgramEntry))
     yield from sorted(requests, key=lambda each: getattr(each, "call", 0))
     claimed = {
         "findings": [each for each in findings if each["origin"] == "worker"],
@@ -111,7 +121,7 @@ def _action(
         "claimed": claimed,
         **_under(own, "actwarden.", "status", "state", "ran"),
         **_under(own, "actwarden.usage.", "wall_seconds", "cpu_seconds", "peak_memory_bytes"),
-        **_under(own, "actwarden.usage.", "tool_attempts", "requests"),
+        **_under(own, "actwarden.usage.", "tool_attempts", "requests", "programs"),
     }
     yield msgspec.convert(place | result, entries.ResultEntry)
 

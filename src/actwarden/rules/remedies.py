@@ -77,6 +77,13 @@ def for_network(allowed: Sequence[str]) -> str:
     return f"TCP connections can be made to: {', '.join(allowed[:_LISTED_AT_MOST])}."
 
 
+def for_programs(allowed: Sequence[str]) -> str:
+    if not allowed:
+        return NO_PROCESSES
+    listed = ", ".join(allowed[:_LISTED_AT_MOST])
+    return f"Allowed programs, by name: {listed}. Do the rest in Python itself."
+
+
 def for_unlisted(kind: str, allowed: Sequence[str]) -> str:
     """Say what the policy allows instead. `kind` is "imports" or "calls"."""
     if not allowed:

@@ -39,7 +39,7 @@ class Noted(Part, kw_only=True):
 
 
 def effect_of(findings: Iterable[Noted]) -> Effect:
-    """For a tool call or a connection, where only an approver leaves a finding unenforced."""
+    """The strongest, whether it was enforced or not."""
     return max((each.effect for each in findings), key=strength, default=Effect.ALLOW)
 
 
@@ -134,6 +134,17 @@ class ConnectResultEntry(Step, kw_only=True, tag="connect_result"):
     refused_addresses: tuple[str, ...] = ()
 
 
+class ProgramEntry(Step, kw_only=True, tag="program"):
+    call: int
+    program: str
+    arguments: tuple[str, ...] = ()
+    exact: int | None = None
+    """If anything was redacted, cut or left out: how many of the first arguments are as given."""
+    helper: bool = False
+    admitted: bool
+    findings: tuple[Noted, ...] = ()
+
+
 class ResultEntry(Step, kw_only=True, tag="result"):
     status: str
     status_from: Literal["host", "worker"]
@@ -148,10 +159,13 @@ class ResultEntry(Step, kw_only=True, tag="result"):
     """As the budgets count them, with the calls that did not fit the signature."""
     requests: int = 0
     """How many `tool` and `connect` records it has."""
+    programs: int = 0
+    """How many `program` records it has."""
     findings: tuple[Noted, ...] = ()
     claimed: Claims | None = None
 
 
+RequestEntry = ToolEntry | ConnectEntry | ProgramEntry
 AnyEntry = (
     PolicyEntry
     | TornEntry
@@ -161,5 +175,6 @@ AnyEntry = (
     | ToolResultEntry
     | ConnectEntry
     | ConnectResultEntry
+    | ProgramEntry
     | ResultEntry
 )

@@ -18,6 +18,7 @@ from msgspec.structs import replace
 from opentelemetry.metrics import MeterProvider
 from opentelemetry.trace import TracerProvider
 
+from actwarden.analyzers import Command
 from actwarden.errors import AuditError
 from actwarden.findings import Finding, Origin, Verdict, is_overrun, stops
 from actwarden.policy import Policy
@@ -76,7 +77,7 @@ class ActionRecorder:
         self.observed = trace.recording or recorder.log is not None
         """Whether anything is kept, beyond metrics."""
         self.activity: sanitizer.ReportedActivity | None = None
-        self.tool_attempts = self.requests = 0
+        self.tool_attempts = self.requests = self.programs = 0
         self.trace = trace
         self.sanitizer = recorder.sanitizer
         self.metrics = recorder.metrics
@@ -125,6 +126,24 @@ class ActionRecorder:
     def connection(self, host: str, port: int) -> "ConnectionRecorder":
         return ConnectionRecorder(self, next(self._calls), sanitizer.name(host), port)
 
+    def program(self, command: Command, findings: Sequence[Finding], admitted: bool) -> None:
+        if not self.observed:
+            return
+        arguments, exact = self.sanitizer.program_arguments(command.arguments)
+        entry = entries.ProgramEntry(
+            **self.place(),
+            call=next(self._calls),
+            program=sanitizer.name(command.name),
+            arguments=arguments,
+            exact=exact,
+            helper=command.is_helper,
+            admitted=admitted,
+            findings=self.sanitizer.findings(findings),
+        )
+        self.programs += 1
+        self.write(entry)
+        self.trace.program(entry)
+
     def conclude(self, result: Result) -> None:
         self._concluded = True
         self.metrics.action(result.status.value, result.findings, time.monotonic() - self._started)
@@ -142,6 +161,7 @@ class ActionRecorder:
             peak_memory_bytes=result.usage.peak_memory_bytes,
             tool_attempts=self.tool_attempts,
             requests=self.requests,
+            programs=self.programs,
             findings=self.sanitizer.findings(seen),
             claimed=self.sanitizer.claims(result, self.activity) if self._ran else None,
         )

@@ -1,7 +1,8 @@
 """Turns what happened into what may be kept of it: masked, redacted and bounded."""
 
 import hashlib
-from collections.abc import Iterable
+import itertools
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import Any, Protocol
 
@@ -15,6 +16,7 @@ from actwarden.telemetry.redaction import REDACTED, names_a_secret, redact, shor
 # Above the limit on source, so that whatever ran is kept whole.
 _LONGEST_CODE = 300_000
 _LONGEST_NAME = 1024
+_LONGEST_COMMAND = 4096
 
 
 class ReportedActivity(Protocol):
@@ -56,6 +58,20 @@ class Sanitizer:
         is_open = self._keeps_code and not self._policy.telemetry.mask
         text = result.observation if is_open else result.stdout
         return shortened(text, _LONGEST_CODE)
+
+    def program_arguments(self, given: Sequence[str]) -> tuple[tuple[str, ...], int | None]:
+        """What may be kept of them; and if that is not all, how many of the first are exact."""
+        kept: list[str] = []
+        # They quote the code, as in `sh -c` and `python -c`.
+        room = _LONGEST_COMMAND if self._keeps_code else 0
+        for before, argument in itertools.pairwise(["", *given]):
+            if room <= 0:
+                break
+            is_secret = before.startswith("-") and names_a_secret(before)
+            kept.append(REDACTED if is_secret else shortened(argument, room))
+            room -= len(argument) + 1
+        pairs = enumerate(itertools.zip_longest(kept, given))
+        return tuple(kept), next((place for place, (one, other) in pairs if one != other), None)
 
     def findings(self, findings: Iterable[Finding]) -> tuple[Noted, ...]:
         return tuple(

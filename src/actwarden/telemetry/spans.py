@@ -17,6 +17,7 @@ from actwarden.telemetry.entries import (
     ConnectEntry,
     ConnectResultEntry,
     Noted,
+    ProgramEntry,
     ResultEntry,
     ToolEntry,
     effect_of,
@@ -26,7 +27,17 @@ _CONTENT_SWITCH = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
 _ON_SPANS = {"SPAN_ONLY": True, "SPAN_AND_EVENT": True, "NO_CONTENT": False, "EVENT_ONLY": False}
 _KIND = "openinference.span.kind"
 # A span keeps only its last 128 events, so those that matter most are added last.
-_BY_WEIGHT = ("import", "file_open", "connection", "warning", "approval", "refusal", "rollback")
+_BY_WEIGHT = (
+    "import",
+    "file_open",
+    "program",
+    "connection",
+    "warning",
+    "approval",
+    "refusal",
+    "rollback",
+)
+_MAX_PROGRAMS = 1000
 
 Attributes = Mapping[str, Any]
 
@@ -64,6 +75,7 @@ class ActionTrace:
         self._span = span
         self._ids = ids
         self._events: list[tuple[str, Attributes, int]] = []
+        self._programs = 0
 
     def identity(self) -> tuple[str | None, str | None]:
         context = self._span.get_span_context()
@@ -112,6 +124,19 @@ class ActionTrace:
         }
         self.event("connection", attributes | _judged(effect_of(entry.findings), entry.findings))
 
+    def program(self, entry: ProgramEntry) -> None:
+        self._programs += 1
+        attributes = {
+            "process.executable.name": entry.program,
+            "process.command_args": (entry.program, *entry.arguments) if self.has_content else None,
+            "actwarden.arguments.exact": entry.exact if self.has_content else 0,
+            "actwarden.call.number": entry.call,
+            "actwarden.helper": entry.helper,
+            "actwarden.admitted": entry.admitted,
+        }
+        if self._programs <= _MAX_PROGRAMS:
+            self.event("program", attributes | _judged(effect_of(entry.findings), entry.findings))
+
     def event(self, kind: str, attributes: Attributes) -> None:
         if self.recording:
             self._events.append((kind, attributes, time.time_ns()))
@@ -131,6 +156,7 @@ class ActionTrace:
             "actwarden.usage.peak_memory_bytes": entry.peak_memory_bytes,
             "actwarden.usage.tool_attempts": entry.tool_attempts,
             "actwarden.usage.requests": entry.requests,
+            "actwarden.usage.programs": entry.programs or None,
             "actwarden.audit.hash": audit_hash,
             "output.value": output,
             "output.mime_type": output and "text/plain",

@@ -191,6 +191,7 @@ function requestsView(action) {
       return row("tool call", call.outcome, detail.join(", "), `${call.tool} ${given}`);
     }),
     ...(action.connections ?? []).map((each) => row("connection", each.outcome, "", each.to)),
+    ...(action.programs ?? []).map((each) => row("program", each.outcome, "", each.command)),
   ];
   return [
     rows.length && make("table", "", rows),

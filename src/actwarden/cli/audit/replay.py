@@ -1,5 +1,6 @@
 """`actwarden audit replay`"""
 
+import shlex
 from collections import Counter
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Annotated
@@ -49,6 +50,7 @@ def replay(
             elif each.change is not audit.Change.NONE:
                 say("\n".join(one_line(line, 300) for line in _lines(each)))
     judged = ", ".join(f"{kinds[kind]:,} {name}" for kind, name in _KINDS.items())
+    judged += f", {kinds['program']:,} programs" * bool(kinds["program"])
     complain(f"{judged}: {', '.join(f'{changes[each]:,} {each}' for each in audit.Change)}")
     if history.integrity is None and not has_code:
         raise UsageError(
@@ -67,6 +69,8 @@ def _subject(judgement: "Judgement") -> str | None:
     fields = msgspec.structs.asdict(request)
     if judgement.kind == "tool":
         return histories.call_text(fields["tool"], fields["arguments"])
+    if judgement.kind == "program":
+        return shlex.join([fields["program"], *fields["arguments"]])
     return f"{fields['host']}:{fields['port']}"
 
 

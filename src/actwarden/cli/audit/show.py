@@ -1,6 +1,7 @@
 """`actwarden audit show`"""
 
 import json
+import shlex
 from collections import Counter
 from collections.abc import Collection, Iterator
 from datetime import UTC
@@ -121,3 +122,12 @@ def _requests(action: "RecordedAction", tools: Collection[str], full: bool) -> I
     )
     for place, count in places.items():
         yield f"      connection {place}" + f" ({count:,} times)" * (count > 1)
+    programs = [
+        each
+        for position, each in enumerate(action.programs)
+        if full or position < _BRIEF_LINES or not each.admitted
+    ]
+    for each in programs:
+        yield f"      program {action.outcome(each)}: {shlex.join([each.program, *each.arguments])}"
+    if len(programs) < len(action.programs):
+        yield f"      ({len(action.programs) - len(programs):,} more programs)"

@@ -4,12 +4,13 @@ They are looked for in the raw tables, so that they are reported along with all 
 """
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from actwarden._util.text import did_you_mean, one_line
 from actwarden.policy.config import catalog
 from actwarden.policy.matching import addresses
+from actwarden.policy.matching.commands import CommandPattern
 from actwarden.rules.check import ID
 from actwarden.rules.checks import DEFAULT_EFFECTS
 from actwarden.rules.patterns import is_pattern
@@ -18,13 +19,13 @@ _Tables = Sequence[tuple[str, dict[str, Any]]]
 
 _LIFTABLE = (
     *("imports.allow", "imports.deny", "calls.allow", "calls.deny"),
-    *("tools.allow", "tools.deny", "tools.max_calls", "unconfined"),
+    *("tools.allow", "tools.deny", "tools.max_calls", "programs.allow", "unconfined"),
 )
 _FIXED = (
     *("syntax", "analyzer", "audit"),
     *("source.", "loops.", "budgets.", "files.", "network.", "kernel."),
 )
-_SUBJECTS = ("tool", "network", "import", "call")
+_SUBJECTS = ("tool", "network", "program", "import", "call")
 
 
 def problems(tables: _Tables, incomplete: bool) -> Iterator[str]:
@@ -36,19 +37,36 @@ def problems(tables: _Tables, incomplete: bool) -> Iterator[str]:
         yield from (one_line(f"{place}{problem}", 1000) for problem in found)
         defined.setdefault(str(rule.get("id")), place)
     known = [*_LIFTABLE, *checks, *defined]
-    on_network = [rule.get("id") for _, rule in _listed(tables, "rules") if "network" in rule]
+    rules = [rule for _, rule in _listed(tables, "rules")]
+    on_network = [rule.get("id") for rule in rules if "network" in rule]
+    on_programs = ["programs.allow", *(rule.get("id") for rule in rules if "program" in rule)]
     for place, waiver in () if incomplete else _listed(tables, "exceptions"):
         if isinstance(lifted := waiver.get("rule"), str) and lifted not in known:
             yield one_line(f"{place}.rule: {lifted!r} {_why_not_liftable(lifted, known)}", 1000)
-        elif _is_only_a_host(name := waiver.get("name")) and lifted not in on_network:
-            problem = f"{name!r} is not a dotted name, and only a network rule takes a host"
-            yield one_line(f"{place}.name: {problem}", 1000)
+        elif isinstance(name := waiver.get("name"), str) and (
+            problem := _misfit(name, lifted in on_network, lifted in on_programs)
+        ):
+            yield one_line(f"{place}.name: {name!r} {problem}", 1000)
 
 
-def _is_only_a_host(name: object) -> bool:
-    if isinstance(name, str) and not is_pattern(name):
-        with contextlib.suppress(ValueError):
-            return bool(addresses.host_pattern(name))
+def _misfit(name: str, on_network: bool, on_programs: bool) -> str | None:
+    """For an exception's name that is valid for one kind of rule, and not for its own."""
+    is_host, is_command = (_parses(each, name) for each in (addresses.host_pattern, CommandPattern))
+    if on_programs:
+        is_other = (is_host or is_pattern(name)) and not is_command
+        return 'is not a program and its first arguments, such as "git push"' if is_other else None
+    if is_pattern(name) or (is_host and on_network):
+        return None
+    if is_host:
+        return "is not a dotted name, and only a network rule takes a host"
+    return (
+        "is not a dotted name, and only a rule on programs takes a command" if is_command else None
+    )
+
+
+def _parses(parse: Callable[[str], object], text: str) -> bool:
+    with contextlib.suppress(ValueError):
+        return bool(parse(text))
     return False
 
 
@@ -76,7 +94,7 @@ def _checks(table: dict[str, Any]) -> Iterator[str]:
 def _shape(rule: dict[str, Any]) -> Iterator[str]:
     subjects = [key for key in _SUBJECTS if key in rule]
     if len(subjects) != 1:
-        yield ": needs exactly one of tool, network, import and call"
+        yield ": needs exactly one of tool, network, program, import and call"
     elif subjects != ["tool"]:
         misplaced = (key for key in ("when", "unless") if key in rule)
         yield from (f".{key}: only a rule on a tool can see arguments" for key in misplaced)

@@ -21,7 +21,7 @@ from pydantic import (
 
 from actwarden._util.text import did_you_mean
 from actwarden.policy.config import units
-from actwarden.policy.matching import addresses
+from actwarden.policy.matching import addresses, commands
 from actwarden.rules.patterns import is_pattern
 
 V = TypeVar("V")
@@ -110,10 +110,12 @@ def _call_pattern(text: str) -> str:
 
 
 def _excepted_name(text: str) -> str:
-    """Which of the two it must be depends on its rule, which may be in another file."""
+    """Which of the three it must be depends on its rule, which may be in another file."""
     if not is_pattern(text):
         with contextlib.suppress(ValueError):
             return addresses.host_pattern(text)
+        with contextlib.suppress(ValueError):
+            return _command(text)
     return _call_pattern(text)
 
 
@@ -136,9 +138,14 @@ def _destination(text: str) -> str:
 
 
 def _program_name(text: str) -> str:
-    if not re.fullmatch(r"\*|[\w.+\[-]+", text):
-        raise ValueError(f'{text!r} is not the name of a program, such as "git", or "*"')
+    if text != "*" and not commands.PROGRAM_NAME.fullmatch(text):
+        advice = "; a [[rules]] entry with `program` can look at arguments" * (" " in text)
+        raise ValueError(f'{text!r} is not the name of a program, such as "git", or "*"{advice}')
     return text
+
+
+def _command(text: str) -> str:
+    return commands.CommandPattern(text).text
 
 
 def _filled(text: str) -> str:
@@ -210,6 +217,7 @@ ToolPattern = Annotated[StrictStr, AfterValidator(_tool_pattern)]
 ArgumentPattern = Annotated[StrictStr, AfterValidator(_argument_pattern)]
 Destination = Annotated[StrictStr, AfterValidator(_destination)]
 ProgramName = Annotated[StrictStr, AfterValidator(_program_name)]
+CommandText = Annotated[StrictStr, AfterValidator(_command)]
 Alias = Annotated[StrictStr, one_of("/mnt/data", "/workspace")]
 Paths = tuple[Annotated[Path, BeforeValidator(_path)], ...]
 Environment = Annotated[Mapping[str, str], BeforeValidator(_environment), AS_TABLE, FROM_TABLE]

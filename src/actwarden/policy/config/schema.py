@@ -136,6 +136,9 @@ class Rule(Section):
     import_: OneOrMore[ModulePattern] = _key((), "The modules that it is about.", alias="import")
     call: OneOrMore[CallPattern] = _key((), "The callables that it is about.")
     network: OneOrMore[fields.Destination] = _key((), "The hosts that it is about.")
+    program: OneOrMore[fields.CommandText] = _key(
+        (), 'The programs that it is about, each with any first arguments, such as "git push".'
+    )
     when: Conditions = _key(Table(), "It applies only if all of these arguments match.")
     unless: Conditions = _key(Table(), "It does not apply if all of these arguments match.")
     after: OneOrMore[ToolPattern] = _key((), "It applies once one of these tools has been called.")
@@ -158,7 +161,7 @@ def _day(value: object) -> datetime.date:
 class Waiver(Section):
     rule: Text = _key(..., "The rule to lift, as findings name it.")
     name: fields.ExceptedName | None = _key(
-        None, "The module, callable, tool or host. Without it: all."
+        None, "The module, callable, tool, host or command. Without it: all."
     )
     reason: Text = _key(..., "Why this is acceptable.")
     expires: Annotated[datetime.date, BeforeValidator(_day)] | None = _key(
@@ -215,7 +218,7 @@ class Settings(Section):
     budgets: Budgets = Budgets()
     runtime: Runtime = Runtime()
     telemetry: Telemetry = Telemetry()
-    rules: tuple[Rule, ...] = _key((), "Your own rules on tools, hosts, imports and calls.")
+    rules: tuple[Rule, ...] = _key((), "Your own rules on tools, hosts, programs and code.")
     exceptions: tuple[Waiver, ...] = _key((), "What is let through despite a rule.")
 
 

@@ -3,6 +3,7 @@
 import datetime
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache, partial
 
 from actwarden._util.text import one_line
 from actwarden.findings import Effect, Finding, Origin, strength
@@ -46,11 +47,8 @@ class ExceptionFilter:
         self.witness: Witness | None = None
         self._own_rules = {rule.id for rule in policy.rules}
         self._named_checks = set(policy.checks)
-        on_network = {rule.id for rule in policy.rules if rule.network}
-        self._waivers = [
-            (each, _test_of(each.name or "*", each.rule in on_network))
-            for each in policy.exceptions
-        ]
+        self._on_network = {rule.id for rule in policy.rules if rule.network}
+        self._waivers = policy.exceptions
 
     def note(self, key: str, item: str = "") -> None:
         if self.witness is not None:
@@ -64,10 +62,15 @@ class ExceptionFilter:
                 self.witness(key, pattern)
         return covered
 
-    def standing(self, violations: Iterable[Violation]) -> Iterator[Violation]:
+    def standing(
+        self, violations: Iterable[Violation], lifts: Callable[[str], bool] | None = None
+    ) -> Iterator[Violation]:
+        """`lifts` tests an exception's name, where that is neither a dotted name nor a host."""
         for violation in violations:
             self.note("checks" if violation.rule in self._named_checks else "rules", violation.rule)
-            waivers = [each for each, test in self._waivers if _covers(each, test, violation)]
+            covers = lifts or partial(self._covers, violation)
+            of_its_rule = (each for each in self._waivers if each.rule == violation.rule)
+            waivers = [each for each in of_its_rule if not each.name or covers(each.name)]
             today = datetime.date.today()
             valid = [each for each in waivers if (each.expires or today) >= today]
             for waiver in valid:
@@ -84,10 +87,16 @@ class ExceptionFilter:
         strongest = max(violations, key=self._rank, default=None)
         return own if strongest is None or strongest in own else [*own, strongest]
 
+    def _covers(self, violation: Violation, pattern: str) -> bool:
+        names = _patterns(pattern)
+        # A host must match whole: `example.com.evil.org` is not below `example.com`.
+        test = names.regex.fullmatch if violation.rule in self._on_network else names.match
+        return any(map(test, filter(None, (violation.name, violation.subject))))
+
     def _rank(self, violation: Violation) -> tuple[int, bool, bool]:
         # Among equals, what the policy spells out goes before a check that is on by default.
         spelled_out = violation.rule in self._named_checks or violation.rule.startswith(
-            ("imports.", "calls.", "tools.")
+            ("imports.", "calls.", "tools.", "programs.")
         )
         return strength(violation.effect), violation.rule in self._own_rules, spelled_out
 
@@ -108,12 +117,6 @@ def is_due(rule: Rule, called: Collection[str]) -> bool:
     return not rule.after or any(map(NamePatterns(rule.after).match, called))
 
 
-def _test_of(pattern: str, is_host: bool) -> Callable[[str], object]:
-    """A host must match whole: `example.com.evil.org` is not below `example.com`."""
-    names = NamePatterns([pattern])
-    return names.regex.fullmatch if is_host else names.match
-
-
-def _covers(waiver: Waiver, test: Callable[[str], object], violation: Violation) -> bool:
-    concerned = filter(None, (violation.name, violation.subject))
-    return waiver.rule == violation.rule and (not waiver.name or any(map(test, concerned)))
+@lru_cache(1024)
+def _patterns(pattern: str) -> NamePatterns:
+    return NamePatterns([pattern])

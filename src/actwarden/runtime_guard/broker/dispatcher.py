@@ -13,7 +13,15 @@ from typing import Any
 
 from actwarden._util.thread_call import ThreadCall
 from actwarden.results import ObjectRepr, Output
-from actwarden.runtime_guard.broker.jobs import Authorizer, CallHere, CpuAccount, Job, Step, Wait
+from actwarden.runtime_guard.broker.jobs import (
+    Authorizer,
+    CallHere,
+    CpuAccount,
+    Job,
+    Step,
+    Steps,
+    Wait,
+)
 from actwarden.runtime_guard.broker.network_broker import NetworkBroker
 from actwarden.runtime_guard.broker.tool_broker import ToolBroker
 from actwarden.runtime_guard.waiting import Outcome
@@ -102,13 +110,17 @@ class Dispatcher:
             assert self._on_output is not None
             self._on_output(Output(event.text, event.stream))
         elif isinstance(event, messages.Query):
-            self._resume(event.call, self._serve_query(event), None)
+            self._resume(
+                event.call, _ruling(event.call, self._authorizer.rule_on_query(event)), None
+            )
         elif isinstance(event, messages.Connect):
             self._resume(event.call, self._network.serve(event), None)
         elif isinstance(event, messages.Disconnect):
             self._network.forget(event.connection)
         elif isinstance(event, protocol.Launch):
-            self._sandbox.send(protocol.Respond(messages.Ruling(event.call, "No rule allows it.")))
+            self._resume(
+                event.call, _ruling(event.call, self._authorizer.rule_on_program(event)), None
+            )
         elif event.call in self._jobs:
             job, step = self._jobs[event.call]
             if isinstance(event, messages.Cancel):
@@ -174,16 +186,6 @@ class Dispatcher:
             raise failure
         return outcome
 
-    def _serve_query(self, query: messages.Query) -> Job:
-        steps = self._authorizer.rule_on_query(query)
-        try:
-            while True:
-                wait = next(steps)
-                yield protocol.AwaitApproval(query.call)
-                yield wait
-        except StopIteration as finished:
-            return messages.Ruling(query.call, finished.value)
-
     def _decode(self, value: values.Value) -> Any:
         with self._cpu:
             handles = self._tools.setting.handles
@@ -191,11 +193,27 @@ class Dispatcher:
 
     def _end_jobs(self) -> None:
         """Async tools are cancelled. A sync one on a thread runs on, and nobody hears of it."""
-        for job, _ in self._jobs.values():
+        for call, (job, step) in self._jobs.items():
+            if call < 0 and self._cancel_token.reason is None and isinstance(step, Wait):
+                # A program that waits for approval is not refused: the next action asks again.
+                step.pending.cancel()
+                job.close()
             with contextlib.suppress(Stopped):
                 for _ in job:
                     pass
         self._jobs.clear()
+
+
+def _ruling(call: int, steps: Steps[str | None]) -> Job:
+    """The job for a query or a program, each of whose waits is for the approver."""
+    with contextlib.closing(steps):
+        try:
+            while True:
+                wait = next(steps)
+                yield protocol.AwaitApproval(call)
+                yield wait
+        except StopIteration as finished:
+            return messages.Ruling(call, finished.value)
 
 
 def _is_cancellable(step: Step) -> bool:

@@ -1,0 +1,68 @@
+"""Decides which programs may start. It is a guardrail, as any interpreter can run another."""
+
+import re
+from collections.abc import Collection, Iterator
+
+from actwarden.analyzers import Command
+from actwarden.policy.config.schema import Settings
+from actwarden.policy.decide.violations import ExceptionFilter, Violation, is_due, of_rule
+from actwarden.policy.matching.commands import CommandPattern, canonical
+from actwarden.rules import remedies
+
+_SHELL = re.compile(r"(/usr)?(/bin/)?(ba|da)?sh")
+
+
+class ProgramJudge:
+    """Holds a command against `programs.allow` and the rules on programs."""
+
+    def __init__(self, policy: Settings, exception_filter: ExceptionFilter) -> None:
+        self._exception_filter = exception_filter
+        self._allow = policy.programs.allow
+        self._rules = [(r, [*map(CommandPattern, r.program)]) for r in policy.rules if r.program]
+
+    def violations(
+        self, command: Command, called: Collection[str], *, certain: bool = False
+    ) -> list[Violation]:
+        """Unknown arguments make a rule apply, unless only `certain` violations are wanted."""
+        found = [*self._unlisted(command, certain)]
+        for rule, patterns in self._rules:
+            for pattern in patterns if is_due(rule, called) else ():
+                if _holds(pattern.covers(*command[:3]), if_unknown=not certain):
+                    name = command.name if pattern.text == "*" else pattern.text
+                    found.append(of_rule(rule, name, name, "running"))
+                    break
+
+        def lifts(name: str) -> bool:
+            return _holds(CommandPattern(name).begins(*command[:3]), if_unknown=certain)
+
+        return self._exception_filter.one_cause([*self._exception_filter.standing(found, lifts)])
+
+    def _unlisted(self, command: Command, certain: bool) -> Iterator[Violation]:
+        entries = [
+            each for each in self._allow if canonical(each) in ("*", canonical(command.name))
+        ]
+        for entry in entries:
+            self._exception_filter.note("programs.allow", entry)
+        if self._allow and (entries or _holds(needs_no_entry(command), if_unknown=certain)):
+            return
+        message = f"The policy does not allow running {command.name}."
+        yield Violation("programs.allow", command.name, message, remedies.for_programs(self._allow))
+
+
+def needs_no_entry(command: Command) -> bool | None:
+    """True for another program's helper, and for `sh -c`, whose programs are judged in turn."""
+    if command.is_helper or not _SHELL.fullmatch(command.name):
+        return command.is_helper
+    arguments = iter(command.arguments)
+    for argument in arguments:
+        if not argument.startswith("-") or argument in ("-", "--"):
+            return False
+        if not argument.startswith("--") and "c" in argument:
+            return True
+        if not argument.startswith("--") and argument.endswith(("o", "O")):
+            next(arguments, None)  # As in `-o pipefail`.
+    return False if command.is_whole else None
+
+
+def _holds(answer: bool | None, *, if_unknown: bool) -> bool:
+    return if_unknown if answer is None else answer
