@@ -13,6 +13,7 @@ import pytest
 from actwarden.runtime_guard.kernel import syscalls
 from actwarden.runtime_guard.kernel.compiler import compile_filters
 from actwarden.runtime_guard.kernel.syscalls import Answer, Bits, Fail
+from actwarden.runtime_guard.wire.messages import NO_FEATURES, Features
 
 from support import value_of
 
@@ -22,6 +23,7 @@ ARCHITECTURES = {"x86_64": pyseccomp.Arch.X86_64, "aarch64": pyseccomp.Arch.AARC
 NUMBERS = range(1024)
 COMPARISONS = {0x15: operator.eq, 0x25: operator.gt, 0x35: operator.ge}
 ZEROS, ONES = (0,) * 6, (2**64 - 1,) * 6
+EVERY_FEATURE = Features(programs=True, metadata=True)
 
 # Written apart from the policy's own table, so that a slip there shows here.
 NEVER_RUN = """
@@ -70,9 +72,9 @@ def evaluate(program, architecture, number, arguments):
             position += if_true if COMPARISONS[code](accumulator, constant) else if_false
 
 
-def answer(machine, number, arguments, variant="notifying"):
+def answer(machine, number, arguments, variant="notifying", features=NO_FEATURES):
     """What a sealed worker gets: of two filters' answers, the kernel takes the lower."""
-    filters = compile_filters(machine)
+    filters = compile_filters(machine, features)
     programs = getattr(filters, variant), filters.seal
     answers = [evaluate(each, ARCHITECTURES[machine], number, arguments) for each in programs]
     return min(answers, key=lambda value: (value ^ 2**31) >> 16)
@@ -84,21 +86,26 @@ def number_of(machine, name):
 
 def holds(condition, arguments):
     value = arguments[condition.argument]
-    return value & condition.mask == condition.value if isinstance(condition, Bits) else value != 0
+    if isinstance(condition, Bits):
+        return value & condition.mask == condition.value
+    return value != condition.value
 
 
 def near(rule):
     """Arguments that satisfy a rule, and all that differ from those in one bit that it reads."""
     exact = list(ZEROS)
     for condition in rule.conditions:
-        exact[condition.argument] = condition.value if isinstance(condition, Bits) else 1
+        exact[condition.argument] = condition.value + (not isinstance(condition, Bits))
     yield tuple(exact)
     for condition, bit in itertools.product(rule.conditions, range(64)):
         yield tuple(v ^ (i == condition.argument) << bit for i, v in enumerate(exact))
 
 
-@pytest.mark.parametrize("variant", ["notifying", "silent"])
-def test_every_number_gets_the_answer_that_the_table_gives(machine, variant):
+@pytest.mark.parametrize(
+    ("variant", "features"),
+    [("notifying", NO_FEATURES), ("silent", NO_FEATURES), ("notifying", EVERY_FEATURE)],
+)
+def test_every_number_gets_the_answer_that_the_table_gives(machine, variant, features):
     listening = variant == "notifying"
     actions = {
         Answer.ALLOW: ALLOW,
@@ -106,7 +113,7 @@ def test_every_number_gets_the_answer_that_the_table_gives(machine, variant):
         Answer.COUNT: NOTIFY if listening else ALLOW,
     }
     by_number = {}
-    for rule in syscalls.rules():
+    for rule in syscalls.rules(features):
         assert pyseccomp.resolve_syscall(pyseccomp.Arch.NATIVE, rule.name) != -1, rule.name
         by_number.setdefault(number_of(machine, rule.name), []).append(rule)
     for number in NUMBERS:
@@ -122,7 +129,8 @@ def test_every_number_gets_the_answer_that_the_table_gives(machine, variant):
                 expected = pyseccomp.ERRNO(matching[0].answer.errno)
             else:
                 expected = actions[matching[0].answer]
-            assert answer(machine, number, arguments, variant) == expected, (number, arguments)
+            given = answer(machine, number, arguments, variant, features)
+            assert given == expected, (number, arguments)
 
 
 @pytest.mark.parametrize("variant", ["notifying", "silent"])
@@ -131,6 +139,16 @@ def test_no_dangerous_call_is_ever_allowed(machine, variant):
         assert pyseccomp.resolve_syscall(pyseccomp.Arch.X86_64, name) >= 0, name
         if (number := number_of(machine, name)) >= 0:
             assert ALLOW not in {answer(machine, number, a, variant) for a in (ZEROS, ONES)}, name
+
+
+def test_programs_get_no_dangerous_call_but_those_that_need_a_capability(machine):
+    allowed = {
+        name
+        for name, arguments in itertools.product([*NEVER_RUN, "clone"], (ZEROS, ONES))
+        if (number := number_of(machine, name)) >= 0
+        and answer(machine, number, arguments, features=Features(programs=True)) == ALLOW
+    }
+    assert allowed == {"setuid", "setgid", "setresuid"}
 
 
 @pytest.mark.parametrize(

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from actwarden.runtime_guard.kernel import syscalls
 from actwarden.runtime_guard.kernel.syscalls import Answer, Bits, Fail, SyscallRule
+from actwarden.runtime_guard.wire.messages import NO_FEATURES, Features
 
 _UNKNOWN_TO_LIBSECCOMP = -1
 
@@ -26,7 +27,7 @@ class Compiled(NamedTuple):
 
 
 @functools.cache
-def compile_filters(machine: str) -> Compiled:
+def compile_filters(machine: str, features: Features = NO_FEATURES) -> Compiled:
     """Raises ImportError without the pyseccomp package, and LibraryError."""
     with _using_library():
         import pyseccomp  # Importing it looks for the system's library.
@@ -37,11 +38,13 @@ def compile_filters(machine: str) -> Compiled:
     notifying = {Answer.ALLOW: allow, Answer.REFUSE: notify, Answer.COUNT: notify}
     silent = {Answer.ALLOW: allow, Answer.REFUSE: refuse, Answer.COUNT: allow}
     sealed = [SyscallRule(name, Answer.REFUSE) for name in syscalls.SEALED]
+    rules = syscalls.rules(features)
+    asking = {rule.name for rule in rules if rule.answer in (Answer.REFUSE, Answer.COUNT)}
     return Compiled(
-        _exported(_program(pyseccomp, architecture, unlisted, syscalls.rules(), notifying)),
-        _exported(_program(pyseccomp, architecture, unlisted, syscalls.rules(), silent)),
+        _exported(_program(pyseccomp, architecture, unlisted, rules, notifying)),
+        _exported(_program(pyseccomp, architecture, unlisted, rules, silent)),
         _exported(_program(pyseccomp, architecture, allow, sealed, silent)),
-        {pyseccomp.resolve_syscall(architecture, name): name for name in syscalls.REFUSALS},
+        {pyseccomp.resolve_syscall(architecture, name): name for name in asking},
     )
 
 
@@ -75,7 +78,7 @@ def _program(
         comparisons = (
             library.Arg(each.argument, library.MASKED_EQ, each.mask, each.value)
             if isinstance(each, Bits)
-            else library.Arg(each.argument, library.NE, 0)
+            else library.Arg(each.argument, library.NE, each.value)
             for each in rule.conditions
         )
         program.add_rule(action, number, *comparisons)

@@ -15,6 +15,7 @@ _INSTRUCTION_BYTES = 8
 
 _RECEIVE, _NOTIFICATION = 0xC0502100, struct.Struct("=QIIiIQ6Q")
 _SEND, _RESPONSE = 0xC0182101, struct.Struct("=QqiI")
+_IS_VALID = 0x40082102
 _CONTINUE = 1
 
 
@@ -56,8 +57,22 @@ def receive(listener: int) -> Notification | None:
     return Notification(identifier, thread, number, tuple(arguments))
 
 
-def refuse(listener: int, notification: Notification) -> None:
-    _respond(listener, _RESPONSE.pack(notification.id, 0, -errno.EPERM, 0))
+def is_pending(listener: int, notification: Notification) -> bool:
+    """Whether the caller still waits. If so, its thread's id has not passed to another."""
+    try:
+        fcntl.ioctl(listener, _IS_VALID, struct.pack("=Q", notification.id))
+    except (FileNotFoundError, InterruptedError):
+        return False
+    return True
+
+
+def fail(listener: int, notification: Notification, error: int = errno.EPERM) -> None:
+    _respond(listener, _RESPONSE.pack(notification.id, 0, -error, 0))
+
+
+def succeed(listener: int, notification: Notification, value: int = 0) -> None:
+    """Give the caller this result. The kernel does not make the call."""
+    _respond(listener, _RESPONSE.pack(notification.id, value, 0, 0))
 
 
 def permit(listener: int, notification: Notification) -> bool:

@@ -10,6 +10,8 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from typing import NamedTuple
 
+from actwarden.runtime_guard.wire.messages import Features
+
 
 class Answer(Enum):
     ALLOW = auto()
@@ -33,15 +35,18 @@ class Bits(NamedTuple):
     value: int
 
 
-class NotNull(NamedTuple):
+class Differs(NamedTuple):
+    """Holds when `argument != value`."""
+
     argument: int
+    value: int = 0
 
 
 @dataclass(frozen=True, slots=True)
 class SyscallRule:
     name: str
     answer: Answer | Fail
-    conditions: tuple[Bits | NotNull, ...] = ()
+    conditions: tuple[Bits | Differs, ...] = ()
 
 
 # Arguments are compared as 64 bits, of which the kernel reads only the low half for an `int`.
@@ -55,7 +60,10 @@ _O_ACCMODE, _O_WRONLY, _O_RDWR, _O_TRUNC = 0o3, 0o1, 0o2, 0o1000
 _O_NONBLOCK, _O_ASYNC, _O_CLOEXEC = 0o4000, 0o20000, 0o2000000
 _SETUID_AND_SETGID = 0o6000
 _AF_UNIX, _SOCK_STREAM, _SOL_SOCKET = 1, 1, 1
+_SOCK_SEQPACKET = 5
 _F_SETFL = 4
+_FILE_TYPE, _FIFO = 0o170000, 0o010000
+_SIGCHLD = 17
 _FICLONE = 0x40049409
 _EPOLL_ADD, _EPOLL_REMOVE, _EPOLL_CHANGE = 1, 2, 3
 _MAP_SHARED, _MAP_ANONYMOUS = 0x1, 0x20
@@ -117,7 +125,20 @@ _METADATA = {
 }
 
 
-def rules() -> Iterator[SyscallRule]:
+# What programs need beyond Python. With no capability, a process can take no id that it lacks.
+_FOR_PROGRAMS = """wait4 waitid arch_prctl pipe eventfd epoll_create signalfd4 timerfd_create
+    timerfd_settime timerfd_gettime getrlimit getpriority sched_getparam sched_getscheduler
+    getresuid getresgid setuid setgid setreuid setregid setresuid setresgid"""
+
+
+def rules(features: Features) -> list[SyscallRule]:
+    """A feature's rules for a call take the place of all the usual ones for it."""
+    added = [*(_program_rules() if features.programs else ())]
+    replaced = {rule.name for rule in added}
+    return [*(rule for rule in _usual_rules() if rule.name not in replaced), *added]
+
+
+def _usual_rules() -> Iterator[SyscallRule]:
     for names in (*_ALLOWED.values(), " ".join(SEALED)):
         yield from (SyscallRule(name, Answer.ALLOW) for name in names.split())
     for kind in RefusalKind:
@@ -162,12 +183,11 @@ def _descriptor_rules() -> Iterator[SyscallRule]:
     yield _allow("fcntl", Bits(1, _INT, _F_SETFL), Bits(2, _O_ASYNC, 0))
     yield _allow("pipe2", _only(1, _O_CLOEXEC | _O_NONBLOCK))
     # asyncio needs a pair. A datagram pair could address other sockets.
-    stream = Bits(1, _INT & ~(_O_CLOEXEC | _O_NONBLOCK), _SOCK_STREAM)
-    yield _allow("socketpair", Bits(0, _INT, _AF_UNIX), stream)
+    yield _pair_of(_SOCK_STREAM)
     for option in (3, 4):  # SO_TYPE and SO_ERROR, which `ssl` and asyncio ask for.
         yield _allow("getsockopt", Bits(1, _INT, _SOL_SOCKET), Bits(2, _INT, option))
     yield _allow("sendto", Bits(4, _POINTER, 0))
-    yield SyscallRule("sendto", Answer.REFUSE, (NotNull(4),))
+    yield SyscallRule("sendto", Answer.REFUSE, (Differs(4),))
 
 
 def _process_rules() -> Iterator[SyscallRule]:
@@ -175,7 +195,7 @@ def _process_rules() -> Iterator[SyscallRule]:
     yield SyscallRule("clone", Answer.COUNT, (Bits(0, _POINTER, THREAD_FLAGS),))
     yield SyscallRule("clone", Answer.REFUSE, (Bits(0, _CLONE_THREAD, 0),))
     yield _allow("prlimit64", Bits(0, _INT, 0), Bits(2, _POINTER, 0))
-    yield SyscallRule("prlimit64", Answer.REFUSE, (NotNull(2),))
+    yield SyscallRule("prlimit64", Answer.REFUSE, (Differs(2),))
     # Waits, wakes and requeues, private or not and on either clock; no priority inheritance.
     for operation in (0, 1, 3, 4, 5, 9, 10):
         yield _allow("futex", Bits(1, _INT & ~0x180, operation))
@@ -192,6 +212,28 @@ def _memory_rules() -> Iterator[SyscallRule]:
     # A few hundred descriptors can be combined into millions of watches, in the kernel's memory.
     yield SyscallRule("epoll_ctl", Answer.COUNT, (Bits(1, _INT, _EPOLL_ADD),))
     yield from _allow_values("epoll_ctl", 1, (_EPOLL_REMOVE, _EPOLL_CHANGE))
+
+
+def _program_rules() -> Iterator[SyscallRule]:
+    """Forks, execs and signals reach the host in any case, which then has more answers."""
+    yield from (SyscallRule(name, Answer.ALLOW) for name in _FOR_PROGRAMS.split())
+    for name in ("clone", "getpgid", "getpgrp", "getsid"):
+        yield SyscallRule(name, Answer.COUNT)
+    yield _allow("rt_sigaction", Differs(0, _SIGCHLD))
+    yield SyscallRule("rt_sigaction", Answer.COUNT, (Bits(0, _POINTER, _SIGCHLD),))
+    yield from _allow_values("prctl", 0, (15, 16))  # SET_NAME, GET_NAME
+    # Each fails with the one errno on which grep and libc do without it.
+    yield SyscallRule("splice", Fail(errno.EINVAL))
+    yield SyscallRule("fallocate", Fail(errno.ENOTSUP))
+    for name, mode in (("mknod", 1), ("mknodat", 2)):
+        yield _allow(name, Bits(mode, _FILE_TYPE | _SETUID_AND_SETGID, _FIFO))
+    for kind in (_SOCK_STREAM, _SOCK_SEQPACKET):  # Rust starts programs with the second.
+        yield _pair_of(kind)
+
+
+def _pair_of(kind: int) -> SyscallRule:
+    whatever_flags = _INT & ~(_O_CLOEXEC | _O_NONBLOCK)
+    return _allow("socketpair", Bits(0, _INT, _AF_UNIX), Bits(1, whatever_flags, kind))
 
 
 def _allow(name: str, *conditions: Bits) -> SyscallRule:

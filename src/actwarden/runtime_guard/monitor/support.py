@@ -6,6 +6,7 @@ import os
 
 from actwarden.errors import SandboxUnavailable
 from actwarden.runtime_guard.kernel import compiler, landlock, libc, processes
+from actwarden.runtime_guard.wire.messages import NO_FEATURES, Features
 
 _SECCOMP_GET_ACTION_AVAIL, _SECCOMP_RET_USER_NOTIF = 2, 0x7FC00000
 _LANDLOCK_REMEDIES = {
@@ -55,10 +56,10 @@ def require_seccomp() -> None:
         ) from None
 
 
-def require_filters() -> compiler.Compiled:
+def require_filters(features: Features = NO_FEATURES) -> compiler.Compiled:
     require_seccomp()  # Or libseccomp would fail for it, and take the blame.
     try:
-        return compiler.compile_filters(libc.MACHINE)
+        return compiler.compile_filters(libc.MACHINE, features)
     except ImportError as error:
         raise SandboxUnavailable(
             f"The Python package pyseccomp cannot be imported ({error}).",

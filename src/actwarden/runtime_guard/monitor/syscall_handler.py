@@ -38,7 +38,7 @@ class SyscallHandler:
             answered = self._permit(listener, call)
         finally:
             if not answered:
-                seccomp.refuse(listener, call)
+                seccomp.fail(listener, call)
 
     def _permit(self, listener: int, call: seccomp.Notification) -> bool:
         name, first = self._names.get(call.number, "unknown"), call.arguments[0]

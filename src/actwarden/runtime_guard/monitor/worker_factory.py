@@ -48,7 +48,10 @@ class WorkerFactory:
     @starting()
     def __init__(self, settings: protocol.Settings, granted: grants.Grants) -> None:
         support.require_machine()
-        landlock_abi, filters = support.require_landlock(), support.require_filters()
+        landlock_abi, filters = (
+            support.require_landlock(),
+            support.require_filters(settings.features),
+        )
         self.settings, guardrail = settings, settings.guardrail
         self.syscall_names = filters.refusable
         self.root = Path(os.path.realpath(tempfile.mkdtemp(prefix="actwarden-")))

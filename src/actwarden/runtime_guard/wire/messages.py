@@ -50,7 +50,7 @@ class Guardrail(Message):
     network: bool
 
 
-class Features(Message):
+class Features(Message, frozen=True):
     """What a policy turns on beyond plain Python in a folder."""
 
     programs: bool = False
@@ -58,6 +58,9 @@ class Features(Message):
     undo: bool = False
     notebook: bool = False
     aliases: tuple[str, ...] = ()
+
+
+NO_FEATURES = Features()
 
 
 class Configure(Message):
