@@ -11,6 +11,7 @@ from typing import Any
 
 from actwarden._util import forking
 from actwarden._util.text import one_line
+from actwarden.analyzers.cost import is_quick
 from actwarden.findings import Finding, Origin
 
 MAX_SOURCE_BYTES = 256 * 2**10
@@ -40,12 +41,7 @@ class SourceRejected(Exception):
 
 def clean(code: str) -> str:
     """The text that is checked and run: no byte order mark, one line ending, no common indent."""
-    if len(code) > MAX_SOURCE_BYTES or len(code.encode(errors="replace")) > MAX_SOURCE_BYTES:
-        raise _rejection(
-            "source.size",
-            f"The action is over the size limit of {MAX_SOURCE_BYTES // 2**10} KiB.",
-            "Split it into several actions; variables last from one to the next.",
-        )
+    refuse_large(code, "The action")
     # No regex runs over the whole text, as that would hold the GIL for long on many lines.
     code = code.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
     lines = code.split("\n")
@@ -60,12 +56,33 @@ def clean(code: str) -> str:
     return "\n".join(lines)
 
 
+def refuse_large(code: str, what: str) -> None:
+    if len(code) > MAX_SOURCE_BYTES or len(code.encode(errors="replace")) > MAX_SOURCE_BYTES:
+        raise rejection(
+            "source.size",
+            f"{what} is over the size limit of {MAX_SOURCE_BYTES // 2**10} KiB.",
+            "Split it into several actions; variables last from one to the next.",
+        )
+
+
+def parse_fragment(text: str) -> list[ast.stmt] | None:
+    """The statements of a piece of an action. None if it is invalid, or could be slow to parse."""
+    if not is_quick(text):
+        return None
+    _silence_compiler_warnings()
+    try:
+        tree: ast.Module = _compile(text, ast.PyCF_ONLY_AST)
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return None
+    return tree.body
+
+
 def parse(source: str) -> ast.Module:
     """CPython's tree of `source`, if it is valid and shallow enough for libcst."""
     if unreadable := re.search("[\0\ud800-\udfff]", source):
         start = unreadable.start()
         what = "a NUL byte" if unreadable[0] == "\0" else f"a lone surrogate, {unreadable[0]!a}"
-        raise _rejection(
+        raise rejection(
             "syntax",
             f"The action contains {what}.",
             "Remove it, or write it as an escape inside a string.",
@@ -158,7 +175,7 @@ def _refuse_long_string_run(source: str) -> None:
 
 
 def _too_deep(line: int | None) -> SourceRejected:
-    return _rejection(
+    return rejection(
         "source.nesting",
         f"The action nests deeper than {MAX_NESTING} levels; each link of a chain of operators, "
         "calls, elifs or adjacent strings is a level.",
@@ -178,10 +195,10 @@ def _invalid_syntax(error: SyntaxError, source: str) -> SourceRejected:
         hint = next(advice, "Correct the syntax and send the whole action again.")
     column = error.offset if line and error.offset and error.offset > 0 else None
     message = one_line(error.msg, 400)
-    return _rejection("syntax", message, hint, line, column, name=type(error).__name__)
+    return rejection("syntax", message, hint, line, column, name=type(error).__name__)
 
 
-def _rejection(
+def rejection(
     rule: str,
     message: str,
     hint: str,

@@ -20,6 +20,7 @@ from actwarden.runtime_guard.worker.compat import figures
 from actwarden.runtime_guard.worker.guardrail import GuardrailHooks
 from actwarden.runtime_guard.worker.host_connection import HostConnection
 from actwarden.runtime_guard.worker.iterations import IterationCounter
+from actwarden.runtime_guard.worker.magics import Magics
 from actwarden.runtime_guard.worker.network import BrokeredSockets
 from actwarden.runtime_guard.worker.origins import Origins
 from actwarden.runtime_guard.worker.refusals import RefusalWatch
@@ -55,6 +56,10 @@ class Interpreter:
         self._namespace = vars(self._main)
         self._namespace["__builtins__"] = builtins
         vars(builtins).update(input=self._streams.input, display=display)
+        self._magics = Magics(self._origins.workspace) if configure.features.notebook else None
+        self._last_value: object = None
+        if self._magics is not None:
+            vars(builtins).update(__notebook__=self._magics)
         self._final_answer = self._make_final_answer()
         sys.setrecursionlimit(sys.getrecursionlimit() + _OWN_FRAMES)
         host.current_line = self._origins.current_line
@@ -77,12 +82,20 @@ class Interpreter:
             result = self._execute_within_reserve(action.source)
             if result is None or self._answer is not None:
                 return self._report(action.number)
+            if self._magics is not None and action.number:  # Action 0 only warms the worker.
+                self._remember(result)
             text = exports.text_of(result)
             value = exports.export_or_describe(result, text)
         except BaseException as error:
             # Kept in no variable: it holds the action's frames, and so its memory and files.
             return self._report(action.number, error=error)
         return self._report(action.number, value, text)
+
+    def _remember(self, value: object) -> None:
+        """Set `_`, unless the action has made that a function of its own, as for gettext."""
+        held = self._namespace.get("_")
+        if held is self._last_value or not callable(held):
+            self._namespace["_"] = self._last_value = value
 
     def _report(
         self,
@@ -94,6 +107,8 @@ class Interpreter:
         # One that ran out while the worker is stopped would strike the next action.
         for timer in (signal.ITIMER_REAL, signal.ITIMER_VIRTUAL, signal.ITIMER_PROF):
             signal.setitimer(timer, 0)
+        if self._magics is not None:
+            self._magics.end_action()
         images = figures.take()
         self._streams.flush()
         if self._network is not None:
