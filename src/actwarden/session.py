@@ -13,7 +13,7 @@ from typing import NamedTuple, Self
 from actwarden._util import forking
 from actwarden.actions.approvals import Approvals
 from actwarden.actions.authorizer import ActionAuthorizer
-from actwarden.actions.checking import Checked, require_text
+from actwarden.actions.checking import CheckedSource, require_text
 from actwarden.actions.feedback import outcomes
 from actwarden.actions.prompt import instructions
 from actwarden.actions.resources import GateResources
@@ -249,7 +249,7 @@ class Session:
         programs = authorizer.started.programs
         return replace(result, programs=tuple(programs)) if programs else result
 
-    def _check(self, code: str, inputs: SessionInputs) -> Checked:
+    def _check(self, code: str, inputs: SessionInputs) -> CheckedSource:
         bindings = self._bindings.with_values(*inputs.names_beyond(self._delivered))
         called = list(self._counters.tools_called)
         return self._resources.checker.check(code, bindings, inputs.tools, called)

@@ -13,7 +13,7 @@ import pytest
 
 from actwarden import Gate, Policy, Verdict
 from actwarden.actions import check_processes, checking
-from actwarden.actions.checking import Checked, Checker
+from actwarden.actions.checking import CheckedSource, Checker
 from actwarden.analyzers import Bindings, is_quick
 from actwarden.policy.decide.violations import ExceptionFilter
 
@@ -218,7 +218,7 @@ def test_a_helper_that_cannot_start_refuses_only_costly_sources(team_gate, progr
 
 
 def test_an_answer_of_the_wrong_form_is_refused(team_gate, monkeypatch):
-    monkeypatch.setattr(checking.HELPERS, "call", lambda *_: pickle.dumps(Checked(Verdict())))
+    monkeypatch.setattr(checking.HELPERS, "call", lambda *_: pickle.dumps(CheckedSource(Verdict())))
     assert "The check failed" in refusal(team_gate, "1")
 
 

@@ -20,7 +20,7 @@ from actwarden.audit import History, learn, replay
 from actwarden.policy.decide.tool_rules import ToolJudge
 from actwarden.policy.decide.violations import ExceptionFilter
 from actwarden.runtime_guard.monitor.connections import Connections
-from actwarden.telemetry.arguments import Arguments, decode
+from actwarden.telemetry.arguments import ArgumentEncoder, decode
 from actwarden.testing import Suite
 
 from support import policy
@@ -265,7 +265,7 @@ VALUES = st.recursive(
 @given(VALUES, st.sampled_from([lambda x: 0, lambda **more: 0]))
 def test_a_recorded_argument_is_judged_as_the_real_one_or_not_at_all(value, tool):
     real = inspect.signature(tool).bind(x=value)
-    text = json.dumps(Arguments([]).encode("t", real))
+    text = json.dumps(ArgumentEncoder([]).encode("t", real))
     recorded = decode(json.loads(text))
     for judge in JUDGES:
         least, most = (len(judge.violations("t", recorded, {}, certain=c)) for c in (True, False))

@@ -109,7 +109,10 @@ def test_sizes(written, size):
         ("[rules]\nid = 'x'", "expected tables that each start with [[rules]]"),
         ("[[rules]]\nid = 'x'\ntool = 't'", "rules[1].effect: is required"),
         ("[[rules]]\nid = 'x'\ntool = 't'\neffect = 'allow'", '"warn", "ask" or "deny"'),
-        ("[[rules]]\nid = 'x'\neffect = 'deny'", "exactly one of tool, network, program, import and call"),
+        (
+            "[[rules]]\nid = 'x'\neffect = 'deny'",
+            "exactly one of tool, network, program, import and call",
+        ),
         (RULE + "call = 'f'", "exactly one of tool, network, program, import and call"),
         (RULE + "after = []", "an empty list would match nothing"),
         (RULE + "unles = {}", "did you mean 'unless'"),

@@ -3,7 +3,7 @@ import shlex
 import pytest
 
 from actwarden import PolicyError
-from actwarden.analyzers import Command
+from actwarden.analyzers import CommandLine
 from actwarden.policy.decide.programs import ProgramJudge
 from actwarden.policy.decide.violations import ExceptionFilter
 
@@ -15,7 +15,7 @@ NO_PUSH = '[[rules]]\nid = "no-push"\neffect = "deny"\nprogram = "git push"'
 def broken(line, *lines, allow='["git", "python"]', called=(), certain=False, **options):
     loaded = policy(f"programs.allow = {allow}", *lines)
     name, *arguments = shlex.split(line)
-    command = Command(name, tuple(arguments), **options)
+    command = CommandLine(name, tuple(arguments), **options)
     judge = ProgramJudge(loaded, ExceptionFilter(loaded))
     return [each.rule for each in judge.violations(command, called, certain=certain)]
 

@@ -10,12 +10,12 @@ from types import MappingProxyType
 from typing import Any
 
 from actwarden.actions.approvals import Approvals
-from actwarden.actions.checking import Checked
+from actwarden.actions.checking import CheckedSource
 from actwarden.actions.feedback import runtime_findings
 from actwarden.actions.programs import ProgramList
 from actwarden.actions.resources import GateResources
 from actwarden.actions.state.counters import SessionCounters
-from actwarden.analyzers import Command, Meaning, Root
+from actwarden.analyzers import CommandLine, Meaning, Root
 from actwarden.errors import AuditError
 from actwarden.findings import ApprovalRequest, Effect, Finding, Origin, stops
 from actwarden.policy.decide.violations import Violation
@@ -39,7 +39,7 @@ class ActionAuthorizer:
         self,
         resources: GateResources,
         counters: SessionCounters,
-        checked: Checked,
+        checked: CheckedSource,
         tools: Collection[str],
         approvals: Approvals,
         cancel_token: CancelToken,
@@ -61,9 +61,9 @@ class ActionAuthorizer:
         self._counts: Counter[tuple[Origin, Effect, bool]] = Counter()
         self._questions = 0
         """How many of the worker's queries and programs have gone to the approver."""
-        self._answers: dict[Command, dict[_Key, Finding]] = {}
+        self._answers: dict[CommandLine, dict[_Key, Finding]] = {}
         """An answer about a program covers that very command, for the whole action."""
-        self._last_refused: Command | None = None
+        self._last_refused: CommandLine | None = None
 
     def admit(self) -> bool:
         """Whether the action may start. The approver is asked only if that is all it takes."""
@@ -154,7 +154,7 @@ class ActionAuthorizer:
 
     def rule_on_program(self, launch: protocol.Launch) -> jobs.Steps[str | None]:
         """The refusal, if there is one."""
-        command = Command(launch.name, tuple(launch.arguments), is_helper=launch.is_helper)
+        command = CommandLine(launch.name, tuple(launch.arguments), is_helper=launch.is_helper)
         answers = self._answers.get(command, {})
 
         def judge() -> list[Finding]:

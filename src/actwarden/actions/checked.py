@@ -11,7 +11,7 @@ from actwarden.analyzers import Bindings, Meaning
 from actwarden.analyzers.facts import Meanings
 from actwarden.findings import Finding, Verdict
 
-Entry = tuple[str, str]
+PolicyItem = tuple[str, str]
 """The key and the item of a policy entry that took part in a decision."""
 
 
@@ -24,7 +24,7 @@ class Uses(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True)
-class Checked:
+class CheckedSource:
     """A verdict, with the exact text that it is about."""
 
     verdict: Verdict
@@ -58,7 +58,7 @@ class _Answer(msgspec.Struct):
     meanings: list[Raw]
     uses: tuple[list[Raw], list[Raw]] | None
     leaves_imports_to_worker: bool
-    entries: list[Entry]
+    entries: list[PolicyItem]
 
 
 _FINDING = msgpack.Decoder(Finding)
@@ -67,7 +67,7 @@ _IMPORT = msgpack.Decoder(tuple[str, str | None])
 _REFERENCE = msgpack.Decoder(tuple[tuple[Meaning, ...], bool])
 
 
-def encode(checked: Checked, entries: Iterable[Entry]) -> bytes:
+def encode(checked: CheckedSource, entries: Iterable[PolicyItem]) -> bytes:
     places: dict[Meanings, int] = {}
 
     def parts(items: Iterable[object]) -> list[Raw]:
@@ -91,7 +91,7 @@ def encode(checked: Checked, entries: Iterable[Entry]) -> bytes:
     return msgpack.encode(answer)
 
 
-def decode(data: bytes, source: str) -> tuple[Checked, list[Entry]]:
+def decode(data: bytes, source: str) -> tuple[CheckedSource, list[PolicyItem]]:
     """Raises if `data` has another form. The text that will run never comes from a helper."""
     answer = msgpack.decode(data, type=_Answer)
     meanings = [_MEANINGS.decode(each) for each in answer.meanings]
@@ -106,7 +106,7 @@ def decode(data: bytes, source: str) -> tuple[Checked, list[Entry]]:
             tuple(_IMPORT.decode(each) for each in answer.uses[0]),
             tuple(_REFERENCE.decode(each) for each in answer.uses[1]),
         )
-    checked = Checked(
+    checked = CheckedSource(
         Verdict(tuple(_FINDING.decode(each) for each in answer.findings)),
         source,
         answer.empty,

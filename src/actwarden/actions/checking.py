@@ -9,8 +9,8 @@ from functools import partial
 
 from actwarden._util.text import lines_of, one_line
 from actwarden.actions.check_processes import HELPERS, HelperDidNotStart, HelperFailed
-from actwarden.actions.checked import Checked as Checked
-from actwarden.actions.checked import Entry, Uses, decode, encode
+from actwarden.actions.checked import CheckedSource as CheckedSource
+from actwarden.actions.checked import PolicyItem, Uses, decode, encode
 from actwarden.analyzers import (
     Bindings,
     Site,
@@ -23,7 +23,7 @@ from actwarden.analyzers import (
 )
 from actwarden.findings import Effect, Finding, Origin, Verdict
 from actwarden.policy import Policy
-from actwarden.policy.config.schema import Rule, Settings
+from actwarden.policy.config.schema import PolicySettings, Rule
 from actwarden.policy.decide.static import CheckFailed, Placed, StaticJudge
 from actwarden.policy.decide.violations import ExceptionFilter, Violation
 from actwarden.rules import unconfined
@@ -40,7 +40,7 @@ class Checker:
     """
 
     def __init__(
-        self, policy: Settings, exception_filter: ExceptionFilter, *, has_worker: bool = True
+        self, policy: PolicySettings, exception_filter: ExceptionFilter, *, has_worker: bool = True
     ) -> None:
         self.judge = StaticJudge(policy, exception_filter)
         self._exception_filter = exception_filter
@@ -53,13 +53,13 @@ class Checker:
 
     def check(
         self, code: str, bindings: Bindings, tools: Collection[str], called: Collection[str] = ()
-    ) -> Checked:
+    ) -> CheckedSource:
         """`called` are the tools that the session has called."""
         require_text(code)
         try:
             source = clean(code)
         except SourceRejected as rejected:
-            return Checked(Verdict((rejected.finding,)))
+            return CheckedSource(Verdict((rejected.finding,)))
         if is_quick(source):
             return self._check_here(code, source, bindings, tools, called)
         return self._check_in_helper(code, source, bindings, tools, called)
@@ -76,13 +76,13 @@ class Checker:
         bindings: Bindings,
         tools: Collection[str],
         called: Collection[str],
-    ) -> Checked:
+    ) -> CheckedSource:
         self._finalizer = self._finalizer or weakref.finalize(self, HELPERS.stop_idle)
         # Plain settings and names, since a helper cannot import the application's own classes.
-        settings = {key: getattr(self._policy, key) for key in Settings.model_fields}
+        settings = {key: getattr(self._policy, key) for key in PolicySettings.model_fields}
         work = partial(
             self._answer,
-            Settings.model_construct(**settings),
+            PolicySettings.model_construct(**settings),
             self._has_worker,
             (sys.getrecursionlimit(), sys.get_int_max_str_digits()),
             (code, source, bindings, frozenset(tools), frozenset(called)),
@@ -91,16 +91,16 @@ class Checker:
             checked, entries = decode(HELPERS.call(work, self._path), source)
         except HelperFailed as error:
             hint = _SHORTEN if isinstance(error, HelperDidNotStart) else _SIMPLIFY
-            return Checked(Verdict((_failure(str(error), hint),)), source)
+            return CheckedSource(Verdict((_failure(str(error), hint),)), source)
         except Exception as error:
-            return Checked(Verdict((_unexpected(error),)), source)
+            return CheckedSource(Verdict((_unexpected(error),)), source)
         for entry in entries:
             self._exception_filter.note(*entry)
         return checked
 
     @staticmethod
     def _answer(
-        policy: Settings,
+        policy: PolicySettings,
         has_worker: bool,
         limits: tuple[int, int],
         question: tuple[str, str, Bindings, Collection[str], Collection[str]],
@@ -109,14 +109,14 @@ class Checker:
         # What the parsers accept depends on these.
         sys.setrecursionlimit(limits[0])
         sys.set_int_max_str_digits(limits[1])
-        entries: dict[Entry, None] = {}
+        entries: dict[PolicyItem, None] = {}
         exception_filter = ExceptionFilter(policy)
         exception_filter.witness = lambda key, item: entries.setdefault((key, item))
         try:
             checker = Checker(policy, exception_filter, has_worker=has_worker)
         except ValueError as error:
             finding = _failure(f"could not be set up in its helper process: {error}", _SHORTEN)
-            return encode(Checked(Verdict((finding,))), ())
+            return encode(CheckedSource(Verdict((finding,))), ())
         return encode(checker._check_here(*question), entries)
 
     def _check_here(
@@ -126,7 +126,7 @@ class Checker:
         bindings: Bindings,
         tools: Collection[str],
         called: Collection[str],
-    ) -> Checked:
+    ) -> CheckedSource:
         checked = on_roomy_stack(
             lambda: self._fail_closed(source, bindings, tools, called), len(source)
         )
@@ -136,7 +136,7 @@ class Checker:
 
     def _fail_closed(
         self, source: str, bindings: Bindings, tools: Collection[str], called: Collection[str]
-    ) -> Checked:
+    ) -> CheckedSource:
         def will_fail(module: str, member: str | None) -> bool:
             can_refuse = self._has_worker and self._enforcing
             return can_refuse and self.judge.refuses_import(module, member, tools, called)
@@ -151,14 +151,16 @@ class Checker:
                 tuple(dict.fromkeys((each.meanings, each.called) for each in facts.references)),
             )
             left = any(each.fails for each in facts.imports)
-            return Checked(Verdict(findings), source, not facts.syntax.body, *after, uses, left)
+            return CheckedSource(
+                Verdict(findings), source, not facts.syntax.body, *after, uses, left
+            )
         except SourceRejected as rejected:
             finding = rejected.finding
         except CheckFailed as error:
             finding = _failure(str(error), None)
         except BaseException as error:  # A panic in libcst's Rust is not an Exception.
             finding = _unexpected(error)
-        return Checked(Verdict((finding,)), source)
+        return CheckedSource(Verdict((finding,)), source)
 
     def _findings(self, placed: list[Placed]) -> tuple[Finding, ...]:
         located = locate(each.place for each in placed if isinstance(each.place, Site))

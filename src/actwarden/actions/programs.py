@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from actwarden.analyzers import Command
+from actwarden.analyzers import CommandLine
 from actwarden.results import Program
 
 # A shell's loop can start thousands.
@@ -18,7 +18,7 @@ class ProgramList:
         self.programs: list[Program] = []
         self._counts: Counter[bool] = Counter()
 
-    def add(self, command: Command, allowed: bool) -> None:
+    def add(self, command: CommandLine, allowed: bool) -> None:
         self._counts[allowed] += 1
         if self._counts[allowed] <= _MAX_OF_A_KIND:
             self.programs.append(Program(command.name, (*_shortened(command.arguments),), allowed))

@@ -12,7 +12,7 @@ from typing import Any
 from actwarden._util import forking
 from actwarden.actions.approvals import Approvals
 from actwarden.actions.authorizer import ActionAuthorizer
-from actwarden.actions.checking import Checked, require_text, wrapping_checker
+from actwarden.actions.checking import CheckedSource, require_text, wrapping_checker
 from actwarden.actions.feedback import outcomes
 from actwarden.actions.resources import GateResources
 from actwarden.actions.state.counters import SessionCounters
@@ -247,7 +247,7 @@ class _Action:
             raise
         self._conclude(started, None)
 
-    def _check(self) -> Checked:
+    def _check(self) -> CheckedSource:
         guard, tools = self._guard, [*self._guard.resources.tools]
         check_context = CheckContext(
             tools,

@@ -5,7 +5,7 @@ from actwarden.analyzers.code import Code
 from actwarden.analyzers.cost import is_quick
 from actwarden.analyzers.facts import (
     Bindings,
-    Command,
+    CommandLine,
     Import,
     Meaning,
     Reference,
@@ -20,7 +20,7 @@ from actwarden.analyzers.source import SourceRejected, clean
 __all__ = [
     "Bindings",
     "Code",
-    "Command",
+    "CommandLine",
     "Facts",
     "Import",
     "Meaning",

@@ -72,7 +72,7 @@ class Reference:
     site: Site
 
 
-class Command(NamedTuple):
+class CommandLine(NamedTuple):
     """A program and its arguments, from an action's text, from a run or from a log."""
 
     name: str

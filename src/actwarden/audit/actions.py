@@ -118,7 +118,7 @@ class Selection:
         )
 
 
-def gathered(steps: Iterable[entries.Step]) -> Iterator[RecordedAction]:
+def gathered(steps: Iterable[entries.StepEntry]) -> Iterator[RecordedAction]:
     """Each action once it has ended, so those of one session come in order."""
     under_way: dict[tuple[str, int], RecordedAction] = {}
     for step in steps:
@@ -137,7 +137,7 @@ def gathered(steps: Iterable[entries.Step]) -> Iterator[RecordedAction]:
     yield from under_way.values()
 
 
-def _begun_elsewhere(step: entries.Step) -> RecordedAction:
+def _begun_elsewhere(step: entries.StepEntry) -> RecordedAction:
     """For an action during which the log was rotated."""
     start = entries.ActionEntry(
         time=step.time,
@@ -150,7 +150,7 @@ def _begun_elsewhere(step: entries.Step) -> RecordedAction:
     return RecordedAction(start)
 
 
-def _add(action: RecordedAction, step: entries.Step) -> None:
+def _add(action: RecordedAction, step: entries.StepEntry) -> None:
     match step:
         case entries.ResultEntry():
             action.result = step

@@ -47,7 +47,7 @@ class History:
             raise AuditError(f"{self._label} is a trace, which has no chain to verify.")
         return self.integrity
 
-    def _steps(self, expected_hash: str | None) -> Iterator[entries.Step]:
+    def _steps(self, expected_hash: str | None) -> Iterator[entries.StepEntry]:
         rest = read_lines(self.path, self._on_progress)
         first = list(itertools.islice(rest, 1))
         lines = itertools.chain(first, rest)
@@ -57,7 +57,7 @@ class History:
         follower = Follower(self._label, self._key, expected_hash)
         self.integrity = follower.integrity
         for entry in follower.entries(lines):
-            if isinstance(entry, entries.Step):
+            if isinstance(entry, entries.StepEntry):
                 yield entry
             elif isinstance(entry, entries.PolicyEntry):
                 self.last_policy = entry

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import msgspec
 
 from actwarden._util.text import one_line
-from actwarden.audit.lines import Line
+from actwarden.audit.lines import FileLine
 from actwarden.errors import AuditError
 from actwarden.telemetry import chain
 from actwarden.telemetry.entries import VERSION, AnyEntry, TornEntry
@@ -39,12 +39,12 @@ class Follower:
         self._last = chain.START
         self._missing = range(0)
         """If the fault is a gap, the records that may yet turn up."""
-        self._stray: Line | None = None
+        self._stray: FileLine | None = None
         """The first of the lines since the last record."""
         self._stray_digest = hashlib.sha256()
         self._stray_could_be_torn = True
 
-    def entries(self, lines: Iterable[Line]) -> Iterator[AnyEntry]:
+    def entries(self, lines: Iterable[FileLine]) -> Iterator[AnyEntry]:
         """Every record that can be read, whether or not it can be believed."""
         line = None
         for line in lines:
@@ -72,7 +72,7 @@ class Follower:
         if self._expected is not None:
             self._fail(f"no record has the hash {self._expected}: the end was cut off or rewritten")
 
-    def _decoded(self, line: Line, envelope: chain.Envelope) -> AnyEntry | None:
+    def _decoded(self, line: FileLine, envelope: chain.Envelope) -> AnyEntry | None:
         if envelope.version > VERSION and envelope.intact:
             raise AuditError(
                 f"{self._label}:{line.number} has version {envelope.version}, and this release "
@@ -83,7 +83,7 @@ class Follower:
         except (ValueError, RecursionError):
             return None
 
-    def _check(self, line: Line, envelope: chain.Envelope, readable: bool) -> None:
+    def _check(self, line: FileLine, envelope: chain.Envelope, readable: bool) -> None:
         seq, due = envelope.link.seq, self._last.seq + 1
         if self._missing:
             if seq in self._missing and envelope.intact:
@@ -119,7 +119,7 @@ class Follower:
         if link.hash == self._expected:
             self._expected = None
 
-    def _note_stray(self, line: Line) -> None:
+    def _note_stray(self, line: FileLine) -> None:
         self._stray = self._stray or line
         self._stray_digest.update(line.data)
         self._stray_could_be_torn &= chain.could_be_torn(line.data, self._last)

@@ -7,7 +7,7 @@ from typing import Any
 from actwarden.actions.checking import Checker
 from actwarden.analyzers import Bindings
 from actwarden.audit import toml_text
-from actwarden.audit.usage import Usage
+from actwarden.audit.usage import HistoryUsage
 from actwarden.findings import Effect, strength
 from actwarden.policy import Policy
 from actwarden.policy.decide.tool_rules import ToolJudge
@@ -18,7 +18,7 @@ from actwarden.telemetry.entries import ToolEntry
 _Case = dict[str, Any]
 
 
-def test_file(usage: Usage, policy: Policy) -> str:
+def test_file(usage: HistoryUsage, policy: Policy) -> str:
     checker = Checker(policy, ExceptionFilter(policy))
     calls = [each for each in usage.refused_examples.values() if isinstance(each, ToolEntry)]
     tools = sorted({*usage.calls_in_a_session, *(call.tool for call in calls), *_named_in(policy)})

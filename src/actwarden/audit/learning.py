@@ -9,7 +9,7 @@ from typing import Any
 
 from actwarden.audit import learned_cases, toml_text
 from actwarden.audit.history import History
-from actwarden.audit.usage import Usage, usage_of
+from actwarden.audit.usage import HistoryUsage, usage_of
 from actwarden.errors import AuditError
 from actwarden.findings import Effect, strength
 from actwarden.policy import Policy
@@ -67,7 +67,7 @@ def learn(
     return Learned(f"{notes}\n{text}", learned_cases.test_file(usage, learned))
 
 
-def _recorded_policy(history: History, usage: Usage) -> Policy:
+def _recorded_policy(history: History, usage: HistoryUsage) -> Policy:
     if len(usage.policies) > 1:
         raise AuditError(
             f"The actions in {history.path} ran under {len(usage.policies)} policies; give the one "
@@ -84,7 +84,7 @@ def _recorded_policy(history: History, usage: Usage) -> Policy:
     return Policy.loads(toml_text.dumps(table | {"exceptions": current}))
 
 
-def _imports(usage: Usage, base: Policy) -> list[str]:
+def _imports(usage: HistoryUsage, base: Policy) -> list[str]:
     allowed = NamePatterns(with_clients(base))
     granted = set()
     for module, member in usage.imports:
@@ -96,7 +96,7 @@ def _imports(usage: Usage, base: Policy) -> list[str]:
     return _fewest(granted)
 
 
-def _calls(usage: Usage, base: Policy) -> list[str]:
+def _calls(usage: HistoryUsage, base: Policy) -> list[str]:
     allowed = NamePatterns(base.calls.allow if base.calls.default == "deny" else ["*"])
     # Naming a module, or a class that has members in use, must not grant all that is in it.
     owners = {part for name in usage.reached for part in [*_beginnings(name)][:-1]}
@@ -104,7 +104,7 @@ def _calls(usage: Usage, base: Policy) -> list[str]:
     return _fewest(filter(allowed.match, usage.called | (usage.named - owners)))
 
 
-def _tightened_checks(usage: Usage, base: Policy) -> dict[str, str]:
+def _tightened_checks(usage: HistoryUsage, base: Policy) -> dict[str, str]:
     return {
         check: max(effect, base.checks.get(check, effect), key=strength).value
         for check, effect in DEFAULT_EFFECTS.items()
@@ -112,7 +112,9 @@ def _tightened_checks(usage: Usage, base: Policy) -> dict[str, str]:
     }
 
 
-def _narrow_tools(table: dict[str, Any], usage: Usage, base: Policy, headroom: float) -> None:
+def _narrow_tools(
+    table: dict[str, Any], usage: HistoryUsage, base: Policy, headroom: float
+) -> None:
     allowed = NamePatterns(["*"] if base.tools.allow is None else base.tools.allow)
     table["allow"] = _fewest(filter(allowed.match, usage.calls_in_a_session))
     for tool in table["allow"]:
@@ -121,7 +123,7 @@ def _narrow_tools(table: dict[str, Any], usage: Usage, base: Policy, headroom: f
         table["max_calls"][tool] = wanted if limit is None else min(wanted, limit)
 
 
-def _destinations(usage: Usage, base: Policy) -> list[str]:
+def _destinations(usage: HistoryUsage, base: Policy) -> list[str]:
     listed, judge = Destinations(base.network.allow), NetworkJudge(base, ExceptionFilter(base))
     used = {each for each in usage.destinations if _is_listed(listed, *each)}
     # A rule on a name covers its addresses only while that name is allowed.
@@ -161,7 +163,7 @@ def _without_defaults(table: dict[str, Any], defaults: dict[str, Any]) -> dict[s
     }
 
 
-def _notes(usage: Usage, learned: Policy) -> Iterator[str]:
+def _notes(usage: HistoryUsage, learned: Policy) -> Iterator[str]:
     yield (
         f"Learned from the {usage.admitted:,} of {usage.actions:,} actions that were admitted. "
         "Read it before you use it: it admits what was seen, wise or not. Files and memory are as "

@@ -20,14 +20,14 @@ OnProgress = Callable[[int, int | None], object]
 """Told how many bytes have been read, and of how many."""
 
 
-class Line(NamedTuple):
+class FileLine(NamedTuple):
     number: int
     data: bytes
     """Without its ending."""
     ended: bool
 
 
-def read_lines(path: str, on_progress: OnProgress | None) -> Iterator[Line]:
+def read_lines(path: str, on_progress: OnProgress | None) -> Iterator[FileLine]:
     """Leaves out blank lines. `-` is standard input."""
     try:
         with contextlib.ExitStack() as stack:
@@ -45,7 +45,7 @@ def read_lines(path: str, on_progress: OnProgress | None) -> Iterator[Line]:
                     on_progress(file.tell(), size)
                 if not data.isspace():
                     text = data.removesuffix(b"\n").removesuffix(b"\r")
-                    yield Line(number, text.removeprefix(codecs.BOM_UTF8), data.endswith(b"\n"))
+                    yield FileLine(number, text.removeprefix(codecs.BOM_UTF8), data.endswith(b"\n"))
     except (OSError, EOFError, zlib.error) as error:
         cause = getattr(error, "strerror", None) or error
         raise AuditError(f"{path} cannot be read: {cause}.") from None

@@ -6,10 +6,10 @@ from enum import StrEnum
 from operator import attrgetter
 from typing import Literal, NamedTuple
 
-from actwarden.actions.checking import Checked, Checker, wrapping_checker
+from actwarden.actions.checking import CheckedSource, Checker, wrapping_checker
 from actwarden.actions.feedback.outcomes import is_refusal
 from actwarden.actions.feedback.runtime_findings import over_budget
-from actwarden.analyzers import Command
+from actwarden.analyzers import CommandLine
 from actwarden.audit.actions import RecordedAction
 from actwarden.audit.budgets import amounts_used
 from actwarden.audit.sessions import LoggedSessions, Past
@@ -142,7 +142,9 @@ class _Judge:
         findings = tuple(filter(stops, checked.verdict.findings))
         return Judgement(action, "action", None, before, _plain(checked.verdict.effect), findings)
 
-    def _checked(self, action: RecordedAction, past: Past) -> tuple[Checked | None, str | None]:
+    def _checked(
+        self, action: RecordedAction, past: Past
+    ) -> tuple[CheckedSource | None, str | None]:
         """Redacted code is still checked, for the names that it binds."""
         code, tools = action.start.code, action.start.tools
         if code is None:
@@ -187,7 +189,7 @@ class _Judge:
 
     def _program(self, action: RecordedAction, entry: ProgramEntry, past: Past) -> Judgement:
         known = entry.arguments[: entry.exact]
-        command = Command(entry.program, known, entry.exact is None, entry.helper)
+        command = CommandLine(entry.program, known, entry.exact is None, entry.helper)
         found = _Range(
             self._programs.violations(command, past.calls, certain=True),
             self._programs.violations(command, past.possible_calls),

@@ -3,7 +3,7 @@
 from collections import Counter, OrderedDict
 from dataclasses import dataclass, field
 
-from actwarden.actions.checking import Checked
+from actwarden.actions.checking import CheckedSource
 from actwarden.analyzers import Bindings
 from actwarden.audit.actions import RecordedAction
 
@@ -28,7 +28,7 @@ class Past:
     def bindings_for(self, action: RecordedAction) -> Bindings:
         return (self.bindings or Bindings()).with_values(*action.start.given)
 
-    def go_on(self, action: RecordedAction, checked: Checked | None) -> None:
+    def go_on(self, action: RecordedAction, checked: CheckedSource | None) -> None:
         """Names follow what really ran, whatever another policy would say of it."""
         own = action.start.executor == "own"
         if not action.ran or (own and action.status not in ("ok", "error", "denied")):

@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from actwarden.audit.lines import Line
+from actwarden.audit.lines import FileLine
 from actwarden.errors import AuditError
 from actwarden.telemetry import entries
 
@@ -17,13 +17,13 @@ _MAX_AWAITED = 5000
 _Fields = dict[str, Any]
 
 
-def is_trace(line: Line) -> bool:
+def is_trace(line: FileLine) -> bool:
     return line.data.replace(b" ", b"", 4).startswith(b'{"resource')
 
 
-def steps(lines: Iterable[Line], label: str) -> Iterator[entries.Step]:
+def steps(lines: Iterable[FileLine], label: str) -> Iterator[entries.StepEntry]:
     """A tool's span ends before its action's, and waits here for it."""
-    awaiting: dict[tuple[str, int], list[entries.Step]] = {}
+    awaiting: dict[tuple[str, int], list[entries.StepEntry]] = {}
     found = False
     for line in lines:
         try:
@@ -59,8 +59,8 @@ def _spans(request: _Fields) -> Iterator[_Fields]:
 
 
 def _action(
-    span: _Fields, own: _Fields, place: _Fields, requests: list[entries.Step]
-) -> Iterator[entries.Step]:
+    span: _Fields, own: _Fields, place: _Fields, requests: list[entries.StepEntry]
+) -> Iterator[entries.StepEntry]:
     events = [(each["name"], _attributes(each)) for each in span.get("events", ())]
 
     def named(*kinds: str) -> list[_Fields]:
@@ -126,7 +126,7 @@ def _action(
     yield msgspec.convert(place | result, entries.ResultEntry)
 
 
-def _tool_call(own: _Fields, place: _Fields) -> Iterator[entries.Step]:
+def _tool_call(own: _Fields, place: _Fields) -> Iterator[entries.StepEntry]:
     call = place | {"call": own["actwarden.call.number"]}
     asked = {"tool": own["gen_ai.tool.name"], "admitted": own["actwarden.admitted"]}
     asked["findings"] = _verdict_as_findings(own)

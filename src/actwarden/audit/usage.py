@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import TypeVar
 
-from actwarden.actions.checking import Checked, Checker
+from actwarden.actions.checking import CheckedSource, Checker
 from actwarden.analyzers import Root
 from actwarden.audit.actions import RecordedAction
 from actwarden.audit.budgets import amounts_used
@@ -30,7 +30,7 @@ _T = TypeVar("_T")
 
 
 @dataclass(slots=True)
-class Usage:
+class HistoryUsage:
     actions: int = 0
     admitted: int = 0
     unreadable: int = 0
@@ -54,8 +54,8 @@ class Usage:
     """By rule and name."""
 
 
-def usage_of(actions: Iterable[RecordedAction]) -> Usage:
-    usage, sessions = Usage(), LoggedSessions()
+def usage_of(actions: Iterable[RecordedAction]) -> HistoryUsage:
+    usage, sessions = HistoryUsage(), LoggedSessions()
     probe = Policy.loads(_PROBE)
     checker = Checker(probe, ExceptionFilter(probe))
     for action in actions:
@@ -82,7 +82,7 @@ def _only_audit_mode_let_it_run(action: RecordedAction) -> bool:
     return any(not finding.enforced for finding in refusing)
 
 
-def _note_refusals(usage: Usage, action: RecordedAction) -> None:
+def _note_refusals(usage: HistoryUsage, action: RecordedAction) -> None:
     for finding in action.findings:
         is_refusal = finding.stops or finding.effect is Effect.DENY
         if not is_refusal or finding.rule == "syntax" or len(usage.refused) >= _MAX_EXAMPLES:
@@ -98,7 +98,7 @@ def _note_refusals(usage: Usage, action: RecordedAction) -> None:
                 usage.refused_examples.setdefault((finding.rule, call.tool), call)
 
 
-def _note_code(usage: Usage, action: RecordedAction, checked: Checked | None) -> None:
+def _note_code(usage: HistoryUsage, action: RecordedAction, checked: CheckedSource | None) -> None:
     if checked is None or checked.uses is None:
         usage.unreadable += 1
         return
@@ -120,7 +120,7 @@ def _note_code(usage: Usage, action: RecordedAction, checked: Checked | None) ->
         usage.allowed_examples.append(code)
 
 
-def _note_requests(usage: Usage, action: RecordedAction, past: Past) -> None:
+def _note_requests(usage: HistoryUsage, action: RecordedAction, past: Past) -> None:
     past.calls.update(call.tool for call in action.calls if call.admitted)
     past.attempted_calls += action.tool_attempts
     usage.calls_in_a_session |= past.calls
@@ -133,7 +133,7 @@ def _note_requests(usage: Usage, action: RecordedAction, past: Past) -> None:
             _add(usage.destinations, ((name, asked.port) for name in names))
 
 
-def _note_peaks(usage: Usage, action: RecordedAction, past: Past) -> None:
+def _note_peaks(usage: HistoryUsage, action: RecordedAction, past: Past) -> None:
     if action.status not in ("over_budget", "interrupted"):
         for key, amount in amounts_used(action, past).items():
             usage.peaks[key] = max(usage.peaks.get(key, 0), amount)

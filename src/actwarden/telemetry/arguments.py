@@ -33,7 +33,7 @@ _Kinds = inspect.Parameter
 _STARS: dict[object, str] = {_Kinds.VAR_POSITIONAL: "*", _Kinds.VAR_KEYWORD: "**"}
 
 
-class Arguments:
+class ArgumentEncoder:
     def __init__(self, mask: Iterable[str]) -> None:
         self._mask = NamePatterns(mask)
         self._masked = [

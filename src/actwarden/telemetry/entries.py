@@ -43,7 +43,7 @@ def effect_of(findings: Iterable[Noted]) -> Effect:
     return max((each.effect for each in findings), key=strength, default=Effect.ALLOW)
 
 
-class Opened(Part, kw_only=True):
+class OpenedFile(Part, kw_only=True):
     path: str
     writing: bool
 
@@ -55,7 +55,7 @@ class Claims(Part, kw_only=True):
     error: str | None = None
     finished: bool = False
     imports: tuple[str, ...] = ()
-    files: tuple[Opened, ...] = ()
+    files: tuple[OpenedFile, ...] = ()
     capped: bool = False
 
 
@@ -76,12 +76,12 @@ class TornEntry(Entry, kw_only=True, tag="torn"):
     sha256: str
 
 
-class Step(Entry, kw_only=True):
+class StepEntry(Entry, kw_only=True):
     session: str
     action: int
 
 
-class ActionEntry(Step, kw_only=True, tag="action"):
+class ActionEntry(StepEntry, kw_only=True, tag="action"):
     policy: str
     verdict: Effect
     findings: tuple[Noted, ...] = ()
@@ -98,13 +98,13 @@ class ActionEntry(Step, kw_only=True, tag="action"):
     span_id: str | None = None
 
 
-class ApprovalEntry(Step, kw_only=True, tag="approval"):
+class ApprovalEntry(StepEntry, kw_only=True, tag="approval"):
     rule: str
     name: str | None = None
     approved: bool
 
 
-class ToolEntry(Step, kw_only=True, tag="tool"):
+class ToolEntry(StepEntry, kw_only=True, tag="tool"):
     call: int
     tool: str
     admitted: bool
@@ -112,14 +112,14 @@ class ToolEntry(Step, kw_only=True, tag="tool"):
     arguments: dict[str, Any] | None = None
 
 
-class ToolResultEntry(Step, kw_only=True, tag="tool_result"):
+class ToolResultEntry(StepEntry, kw_only=True, tag="tool_result"):
     call: int
     outcome: str
     error: str | None = None
     seconds: float
 
 
-class ConnectEntry(Step, kw_only=True, tag="connect"):
+class ConnectEntry(StepEntry, kw_only=True, tag="connect"):
     call: int
     host: str
     port: int
@@ -127,14 +127,14 @@ class ConnectEntry(Step, kw_only=True, tag="connect"):
     findings: tuple[Noted, ...] = ()
 
 
-class ConnectResultEntry(Step, kw_only=True, tag="connect_result"):
+class ConnectResultEntry(StepEntry, kw_only=True, tag="connect_result"):
     call: int
     outcome: str
     address: str | None = None
     refused_addresses: tuple[str, ...] = ()
 
 
-class ProgramEntry(Step, kw_only=True, tag="program"):
+class ProgramEntry(StepEntry, kw_only=True, tag="program"):
     call: int
     program: str
     arguments: tuple[str, ...] = ()
@@ -145,7 +145,7 @@ class ProgramEntry(Step, kw_only=True, tag="program"):
     findings: tuple[Noted, ...] = ()
 
 
-class ResultEntry(Step, kw_only=True, tag="result"):
+class ResultEntry(StepEntry, kw_only=True, tag="result"):
     status: str
     status_from: Literal["host", "worker"]
     state: str | None = None

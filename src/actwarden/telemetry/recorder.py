@@ -18,7 +18,7 @@ from msgspec.structs import replace
 from opentelemetry.metrics import MeterProvider
 from opentelemetry.trace import TracerProvider
 
-from actwarden.analyzers import Command
+from actwarden.analyzers import CommandLine
 from actwarden.errors import AuditError
 from actwarden.findings import Finding, Origin, Verdict, is_overrun, stops
 from actwarden.policy import Policy
@@ -126,7 +126,7 @@ class ActionRecorder:
     def connection(self, host: str, port: int) -> "ConnectionRecorder":
         return ConnectionRecorder(self, next(self._calls), sanitizer.name(host), port)
 
-    def program(self, command: Command, findings: Sequence[Finding], admitted: bool) -> None:
+    def program(self, command: CommandLine, findings: Sequence[Finding], admitted: bool) -> None:
         if not self.observed:
             return
         arguments, exact = self.sanitizer.program_arguments(command.arguments)

@@ -9,8 +9,8 @@ from typing import Any, Protocol
 from actwarden.findings import Finding, Origin
 from actwarden.policy import Policy
 from actwarden.results import Result
-from actwarden.telemetry.arguments import Arguments
-from actwarden.telemetry.entries import Claims, Noted, Opened, PolicyEntry, now
+from actwarden.telemetry.arguments import ArgumentEncoder
+from actwarden.telemetry.entries import Claims, Noted, OpenedFile, PolicyEntry, now
 from actwarden.telemetry.redaction import REDACTED, names_a_secret, redact, shortened
 
 # Above the limit on source, so that whatever ran is kept whole.
@@ -33,7 +33,7 @@ def code_digest(code: str) -> str:
 
 class Sanitizer:
     def __init__(self, policy: Policy) -> None:
-        self.arguments = Arguments(policy.telemetry.mask)
+        self.arguments = ArgumentEncoder(policy.telemetry.mask)
         self._policy = policy
         self._keeps_code = policy.telemetry.code == "full"
 
@@ -98,7 +98,7 @@ class Sanitizer:
             error=None if raised is None else name(raised.type),
             finished=result.finished,
             imports=tuple(map(name, activity.imports if activity else ())),
-            files=tuple(Opened(path=name(path), writing=writing) for path, writing in files),
+            files=tuple(OpenedFile(path=name(path), writing=writing) for path, writing in files),
             capped=activity is not None and activity.capped,
         )
 

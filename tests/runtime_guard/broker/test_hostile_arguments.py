@@ -12,7 +12,7 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 
 from actwarden.actions.feedback import outcomes
 from actwarden.runtime_guard.broker import tool_errors
-from actwarden.telemetry.arguments import Arguments
+from actwarden.telemetry.arguments import ArgumentEncoder
 
 from support import rules, value_of
 
@@ -120,7 +120,7 @@ def test_recording_an_argument_takes_memory_that_does_not_grow_with_it(make):
     bound = inspect.signature(fails).bind(make(200_000))
     tracemalloc.start()
     try:
-        Arguments(["*.pin"]).encode("tool", bound)
+        ArgumentEncoder(["*.pin"]).encode("tool", bound)
         assert tracemalloc.get_traced_memory()[1] < 2**20
     finally:
         tracemalloc.stop()
@@ -128,7 +128,7 @@ def test_recording_an_argument_takes_memory_that_does_not_grow_with_it(make):
 
 def test_a_line_break_in_a_key_does_not_lift_a_mask():
     bound = inspect.signature(fails).bind({"a\nb": {"pin": 1, "n": 2}})
-    kept = Arguments(["*.pin"]).encode("tool", bound)
+    kept = ArgumentEncoder(["*.pin"]).encode("tool", bound)
     assert kept == {"value": {"a\nb": {"pin": {"$": "masked"}, "n": 2}}}
 
 

@@ -8,7 +8,7 @@ from actwarden._util.text import did_you_mean
 from actwarden.findings import Effect
 from actwarden.policy.config import catalog
 from actwarden.policy.config.fields import Section
-from actwarden.policy.config.schema import Rule, Settings
+from actwarden.policy.config.schema import PolicySettings, Rule
 from actwarden.rules.checks import DEFAULT_EFFECTS
 
 _DECIDING_KEYS = ("imports.", "calls.", "loops.", "tools.", "files.", "network.", "budgets.")
@@ -41,12 +41,12 @@ class Explanation:
     rejected: tuple[str, ...] = ()
 
 
-def rule_ids(policy: Settings) -> list[str]:
+def rule_ids(policy: PolicySettings) -> list[str]:
     checks = {**DEFAULT_EFFECTS, **policy.checks}
     return [*(rule.id for rule in policy.rules), *checks, *_keys(policy), *_FIXED]
 
 
-def explain(rule: str, policy: Settings) -> Explanation:
+def explain(rule: str, policy: PolicySettings) -> Explanation:
     if own := next((each for each in policy.rules if each.id == rule), None):
         return _of_own_rule(own)
     if summary := _FIXED.get(rule) or _keys(policy).get(rule):
@@ -90,7 +90,7 @@ def _of_own_rule(rule: Rule) -> Explanation:
     return Explanation(rule.id, rule.effect, rule.message or scope, rationale, rule.hint or "")
 
 
-def _keys(policy: Settings) -> dict[str, str]:
+def _keys(policy: PolicySettings) -> dict[str, str]:
     return {
         key: description
         for key, description in _described(policy, "")

@@ -16,14 +16,14 @@ from actwarden.errors import PolicyError
 from actwarden.policy.config import consistency, explanations, merging, toml_files
 from actwarden.policy.config.json_schema import json_schema
 from actwarden.policy.config.problems import describe
-from actwarden.policy.config.schema import Document, Settings
+from actwarden.policy.config.schema import Document, PolicySettings
 
 PRESETS = ("strict", "default", "data-science", "notebook", "coding", "kernel-only")
 
 _BARE_WORD = re.compile(r"[\w-]+")
 
 
-class Policy(Settings):
+class Policy(PolicySettings):
     """An immutable policy. Its attributes follow the file's keys, in seconds and bytes."""
 
     sources: tuple[Path, ...] = ()

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from actwarden.policy.config.fields import Section, Table
-from actwarden.policy.config.schema import Document, Rule, Settings, Tools, Waiver
+from actwarden.policy.config.schema import Document, PolicySettings, Rule, ToolLimits, Waiver
 from actwarden.policy.decide.violations import waiver_label
 from actwarden.rules.checks import DEFAULT_EFFECTS
 from actwarden.rules.patterns import NamePatterns
@@ -44,7 +44,7 @@ def overlay(base: SectionT, child: Section) -> SectionT:
             changes[key] = overlay(old, new)
         elif isinstance(new, Table):
             changes[key] = Table({**old, **new})
-        elif isinstance(child, Tools) and key == "allow":
+        elif isinstance(child, ToolLimits) and key == "allow":
             changes[key] = new if old is None else _in_both(old, new)
         elif isinstance(new, tuple):
             changes[key] = tuple(dict.fromkeys(old + new))
@@ -53,7 +53,7 @@ def overlay(base: SectionT, child: Section) -> SectionT:
     return base.model_copy(update=changes)
 
 
-def entries(policy: Settings, layers: Sequence[Layer]) -> Iterator[MergedValue]:
+def entries(policy: PolicySettings, layers: Sequence[Layer]) -> Iterator[MergedValue]:
     origins = {
         (key, item): layer.label
         for layer in layers
@@ -68,8 +68,8 @@ def entries(policy: Settings, layers: Sequence[Layer]) -> Iterator[MergedValue]:
         yield MergedValue(key, item, value, origins.get((key, item)) or next(of_key, BUILT_IN))
 
 
-def as_table(policy: Settings) -> dict[str, Any]:
-    table = policy.model_dump(mode="json", include=set(Settings.model_fields) - _LISTED)
+def as_table(policy: PolicySettings) -> dict[str, Any]:
+    table = policy.model_dump(mode="json", include=set(PolicySettings.model_fields) - _LISTED)
     table["checks"] = {check: effect.value for check, effect in DEFAULT_EFFECTS.items()} | table[
         "checks"
     ]
@@ -85,7 +85,11 @@ def _in_both(old: tuple[str, ...], new: tuple[str, ...]) -> tuple[str, ...]:
 
 
 def _values(section: Section, prefix: str, *, written_only: bool) -> Iterator[tuple[str, str, Any]]:
-    fields = Settings.model_fields if isinstance(section, Settings) else type(section).model_fields
+    fields = (
+        PolicySettings.model_fields
+        if isinstance(section, PolicySettings)
+        else type(section).model_fields
+    )
     for name in fields:
         key, value = prefix + name, getattr(section, name)
         if written_only and name not in section.model_fields_set:

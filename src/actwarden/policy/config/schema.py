@@ -52,8 +52,8 @@ class Loops(Section):
 
 
 class Files(Section):
-    read: fields.Paths = _key((), "Files and folders that actions may read.")
-    write: fields.Paths = _key((), "Files and folders that actions may read and change.")
+    read: fields.PathList = _key((), "Files and folders that actions may read.")
+    write: fields.PathList = _key((), "Files and folders that actions may read and change.")
     workspace: StrictBool = _key(True, "Whether actions may use their current folder.")
     aliases: tuple[fields.Alias, ...] = _key((), "Other names for the workspace.")
     metadata: StrictBool = _key(False, "Whether links, modes, times and flock work there.")
@@ -72,7 +72,7 @@ class Network(Section):
     )
 
 
-class Tools(Section):
+class ToolLimits(Section):
     allow: tuple[ToolPattern, ...] | None = _key(None, "If set, the only tools that may be called.")
     deny: tuple[ToolPattern, ...] = _key((), "Tools that may not be called.")
     max_calls: Annotated[Mapping[ToolPattern, Count], AS_TABLE, FROM_TABLE] = _key(
@@ -200,7 +200,7 @@ Checks = Annotated[
 ]
 
 
-class Settings(Section):
+class PolicySettings(Section):
     """What a policy says once its parents are merged in."""
 
     version: Annotated[int, fields.version(VERSION)] = _key(VERSION, "The format's version.")
@@ -214,7 +214,7 @@ class Settings(Section):
     files: Files = Files()
     programs: Programs = Programs()
     network: Network = Network()
-    tools: Tools = Tools()
+    tools: ToolLimits = ToolLimits()
     budgets: Budgets = Budgets()
     runtime: Runtime = Runtime()
     telemetry: Telemetry = Telemetry()
@@ -222,7 +222,7 @@ class Settings(Section):
     exceptions: tuple[Waiver, ...] = _key((), "What is let through despite a rule.")
 
 
-class Document(Settings):
+class Document(PolicySettings):
     """An actwarden policy."""
 
     extends: Annotated[tuple[StrictStr, ...], BeforeValidator(fields.listed)] = _key(

@@ -5,12 +5,12 @@ from collections.abc import Iterator, Sequence
 from actwarden._util.text import did_you_mean
 from actwarden.policy.config import catalog
 from actwarden.policy.config.known_names import KnownNames
-from actwarden.policy.config.schema import Settings, Waiver
+from actwarden.policy.config.schema import PolicySettings, Waiver
 from actwarden.policy.decide.network import with_clients
 from actwarden.rules.patterns import NamePatterns
 
 
-def unmatched(policy: Settings) -> Iterator[str]:
+def unmatched(policy: PolicySettings) -> Iterator[str]:
     """One line for each, with the cause."""
     names = KnownNames({each.partition(".")[0] for each in with_clients(policy) if "*" not in each})
     lists = [
@@ -29,7 +29,7 @@ def unmatched(policy: Settings) -> Iterator[str]:
             yield f"the exception to {waiver.rule}{named} lifts nothing: {fault}"
 
 
-def _exception_fault(waiver: Waiver, policy: Settings, names: KnownNames) -> str | None:
+def _exception_fault(waiver: Waiver, policy: PolicySettings, names: KnownNames) -> str | None:
     rule, name = waiver.rule, waiver.name
     kind, covered = _scope(rule, policy)
     if covered == ():
@@ -51,7 +51,7 @@ def _exception_fault(waiver: Waiver, policy: Settings, names: KnownNames) -> str
     return names.fault(name, is_call=kind == "call")
 
 
-def _scope(rule: str, policy: Settings) -> tuple[str | None, Sequence[str] | None]:
+def _scope(rule: str, policy: PolicySettings) -> tuple[str | None, Sequence[str] | None]:
     """What the names in a rule's findings are, and the patterns that they match, where known."""
     for own in policy.rules:
         if own.id == rule and not own.network:

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from actwarden.analyzers import Meaning, Root
 from actwarden.findings import Effect
-from actwarden.policy.config.schema import Settings
+from actwarden.policy.config.schema import PolicySettings
 from actwarden.policy.decide.network import with_clients
 from actwarden.policy.decide.violations import ExceptionFilter, Violation, is_due, of_rule
 from actwarden.rules import remedies
@@ -18,7 +18,7 @@ class NameRules:
 
     def __init__(
         self,
-        policy: Settings,
+        policy: PolicySettings,
         checks: Sequence[tuple[Check, Effect]],
         exception_filter: ExceptionFilter,
     ) -> None:

@@ -3,7 +3,7 @@
 import ipaddress
 from collections.abc import Collection, Iterable, Iterator, Sequence
 
-from actwarden.policy.config.schema import Rule, Settings
+from actwarden.policy.config.schema import PolicySettings, Rule
 from actwarden.policy.decide.violations import ExceptionFilter, Violation, is_due, of_rule
 from actwarden.policy.matching import addresses
 from actwarden.rules import remedies
@@ -21,7 +21,7 @@ _UNICAST_V6 = ipaddress.ip_network("2000::/3")
 _CLIENTS = ("urllib", "http", "ssl", "socket", "requests", "httpx", "aiohttp", "urllib3", "certifi")
 
 
-def with_clients(policy: Settings) -> tuple[str, ...]:
+def with_clients(policy: PolicySettings) -> tuple[str, ...]:
     """What may be imported: `imports.allow`, and the usual clients if there is a network."""
     return (*policy.imports.allow, *(_CLIENTS if policy.network.allow else ()))
 
@@ -83,7 +83,7 @@ def is_public(text: str | None) -> bool:
 
 
 class NetworkJudge:
-    def __init__(self, policy: Settings, exception_filter: ExceptionFilter) -> None:
+    def __init__(self, policy: PolicySettings, exception_filter: ExceptionFilter) -> None:
         self._exception_filter = exception_filter
         self._allow = policy.network.allow
         self._listed = Destinations(self._allow)

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Collection, Iterator
 
-from actwarden.analyzers import Command
-from actwarden.policy.config.schema import Settings
+from actwarden.analyzers import CommandLine
+from actwarden.policy.config.schema import PolicySettings
 from actwarden.policy.decide.violations import ExceptionFilter, Violation, is_due, of_rule
 from actwarden.policy.matching.commands import CommandPattern, canonical
 from actwarden.rules import remedies
@@ -15,13 +15,13 @@ _SHELL = re.compile(r"(/usr)?(/bin/)?(ba|da)?sh")
 class ProgramJudge:
     """Holds a command against `programs.allow` and the rules on programs."""
 
-    def __init__(self, policy: Settings, exception_filter: ExceptionFilter) -> None:
+    def __init__(self, policy: PolicySettings, exception_filter: ExceptionFilter) -> None:
         self._exception_filter = exception_filter
         self._allow = policy.programs.allow
         self._rules = [(r, [*map(CommandPattern, r.program)]) for r in policy.rules if r.program]
 
     def violations(
-        self, command: Command, called: Collection[str], *, certain: bool = False
+        self, command: CommandLine, called: Collection[str], *, certain: bool = False
     ) -> list[Violation]:
         """Unknown arguments make a rule apply, unless only `certain` violations are wanted."""
         found = [*self._unlisted(command, certain)]
@@ -37,7 +37,7 @@ class ProgramJudge:
 
         return self._exception_filter.one_cause([*self._exception_filter.standing(found, lifts)])
 
-    def _unlisted(self, command: Command, certain: bool) -> Iterator[Violation]:
+    def _unlisted(self, command: CommandLine, certain: bool) -> Iterator[Violation]:
         entries = [
             each for each in self._allow if canonical(each) in ("*", canonical(command.name))
         ]
@@ -49,7 +49,7 @@ class ProgramJudge:
         yield Violation("programs.allow", command.name, message, remedies.for_programs(self._allow))
 
 
-def needs_no_entry(command: Command) -> bool | None:
+def needs_no_entry(command: CommandLine) -> bool | None:
     """True for another program's helper, and for `sh -c`, whose programs are judged in turn."""
     if command.is_helper or not _SHELL.fullmatch(command.name):
         return command.is_helper

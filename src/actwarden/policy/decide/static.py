@@ -11,7 +11,7 @@ from actwarden.analyzers import Bindings, Code, Facts, Root, Site
 from actwarden.analyzers.bandit_triggers import could_match
 from actwarden.findings import Effect
 from actwarden.policy.config import catalog
-from actwarden.policy.config.schema import Settings
+from actwarden.policy.config.schema import PolicySettings
 from actwarden.policy.decide.names import NameRules, reached_through
 from actwarden.policy.decide.violations import ExceptionFilter, Violation
 from actwarden.rules import remedies
@@ -34,7 +34,7 @@ class CheckFailed(Exception):
 
 
 class StaticJudge:
-    def __init__(self, policy: Settings, exception_filter: ExceptionFilter) -> None:
+    def __init__(self, policy: PolicySettings, exception_filter: ExceptionFilter) -> None:
         self._loops = policy.loops
         self._exception_filter = exception_filter
         self._awaits_tools = any(r.after and (r.import_ or r.call) for r in policy.rules)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 
 from actwarden._util.text import did_you_mean
 from actwarden.findings import Effect
-from actwarden.policy.config.schema import Rule, Settings
+from actwarden.policy.config.schema import PolicySettings, Rule
 from actwarden.policy.decide.call_arguments import origins
 from actwarden.policy.decide.conditions import in_words
 from actwarden.policy.decide.violations import ExceptionFilter, Violation, is_due, of_rule
@@ -25,7 +25,7 @@ _SECRET_NAME = re.compile("pass|pwd|secret|token|key|credential|auth|cookie", re
 
 
 class ToolJudge:
-    def __init__(self, policy: Settings, exception_filter: ExceptionFilter) -> None:
+    def __init__(self, policy: PolicySettings, exception_filter: ExceptionFilter) -> None:
         self._policy = policy
         self._exception_filter = exception_filter
         tools = policy.tools

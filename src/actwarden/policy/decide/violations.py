@@ -7,7 +7,7 @@ from functools import lru_cache, partial
 
 from actwarden._util.text import one_line
 from actwarden.findings import Effect, Finding, Origin, strength
-from actwarden.policy.config.schema import Rule, Settings, Waiver
+from actwarden.policy.config.schema import PolicySettings, Rule, Waiver
 from actwarden.rules.patterns import NamePatterns
 
 Witness = Callable[[str, str], object]
@@ -43,7 +43,7 @@ class Violation:
 class ExceptionFilter:
     """Applies `[[exceptions]]`, and says which of several violations of one cause stand."""
 
-    def __init__(self, policy: Settings) -> None:
+    def __init__(self, policy: PolicySettings) -> None:
         self.witness: Witness | None = None
         self._own_rules = {rule.id for rule in policy.rules}
         self._named_checks = set(policy.checks)

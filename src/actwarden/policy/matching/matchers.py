@@ -29,7 +29,7 @@ from actwarden.policy.config.fields import AS_TABLE, FROM_TABLE, OneOrMore, Sect
 from actwarden.policy.matching import addresses, interruption, numeric, regexes
 from actwarden.policy.matching.folding import MAX_TEXT, folded, folded_argument
 
-Answer = bool | None
+Certainty = bool | None
 
 MISSING = object()
 _Lists = list | tuple | set | frozenset  # type: ignore[type-arg]
@@ -92,7 +92,7 @@ class Bounds(Section):
     def hold(self, number: Any) -> bool:
         return (self.min is None or number >= self.min) and (self.max is None or number <= self.max)
 
-    def hold_argument(self, item: object) -> Answer:
+    def hold_argument(self, item: object) -> Certainty:
         sides = []
         if self.min is not None:
             sides.append(_agreed(a >= b for a, b in numeric.readings(item, self.min)))
@@ -114,7 +114,7 @@ class _Choices:
         is_mixed = sum(map(bool, (self._texts, self._truths, self._numbers))) > 1
         self._as_numbers = {*map(_as_number, values)} - {None} if is_mixed else set()
 
-    def include(self, item: object, text: str | None) -> Answer:
+    def include(self, item: object, text: str | None) -> Certainty:
         """A value is judged by the entries of its own type, and cannot be if there are none."""
         if text is not None:
             answer = self._include_text(item, text) if self._texts else None
@@ -126,7 +126,7 @@ class _Choices:
             return None  # A tool may take "1.0" or True for the 1 in the list.
         return answer
 
-    def _include_text(self, item: object, text: str) -> Answer:
+    def _include_text(self, item: object, text: str) -> Certainty:
         if text in self._texts:
             return True
         # To many a tool, "Users " is "users". A Path has already dropped the dot of "./users".
@@ -134,7 +134,7 @@ class _Choices:
         as_path = isinstance(item, PurePath) and near in self._paths
         return None if near is None or near in self._folded or as_path else False
 
-    def _include_number(self, item: object) -> Answer:
+    def _include_number(self, item: object) -> Certainty:
         if self._are_plain and numeric.is_plain(item):
             return item in self._numbers
         return _any(_agreed(a == b for a, b in numeric.readings(item, n)) for n in self._numbers)
@@ -182,7 +182,7 @@ class Matcher(Section):
         answers = (self._answers(item, sure=True) for item in _items(value) or [None])
         return self._counted(value) is True and all(map(all, answers))
 
-    def _counted(self, value: object) -> Answer:
+    def _counted(self, value: object) -> Certainty:
         if self.items is None:
             return True
         return self.items.hold(len(value)) if isinstance(value, _Lists | dict) else None
@@ -192,7 +192,7 @@ class Matcher(Section):
         equals = () if self.equals is None else (self.equals,)
         return [_Choices(each) for each in (equals, self.one_of) if each]
 
-    def _answers(self, item: object, *, sure: bool) -> Iterator[Answer]:
+    def _answers(self, item: object, *, sure: bool) -> Iterator[Certainty]:
         interruption.check()
         if type(item).__module__ == "numpy" and getattr(item, "shape", None) == ():
             item = _from_numpy(item)
@@ -275,18 +275,18 @@ def _as_number(value: Any) -> float | None:
         return None
 
 
-def _any(answers: Iterable[Answer]) -> Answer:
+def _any(answers: Iterable[Certainty]) -> Certainty:
     """One more answer never turns the result into a no."""
     given = set(answers)
     return True if True in given else None if None in given else False
 
 
-def _agreed(answers: Iterable[bool]) -> Answer:
+def _agreed(answers: Iterable[bool]) -> Certainty:
     given = set(answers)
     return given.pop() if len(given) == 1 else None
 
 
-def _globbed(text: str, patterns: Collection[str], is_path: bool) -> Answer:
+def _globbed(text: str, patterns: Collection[str], is_path: bool) -> Certainty:
     # A `*` must not swallow a step out of a folder, or a second address.
     if _STEP_UP.search(text):
         return None
@@ -322,18 +322,18 @@ def _tidied(text: str) -> str:
     return posixpath.normpath("/" + text.lstrip("/") if text.startswith("/") else text)
 
 
-def _at_one_of(host: str | None, patterns: Iterable[str]) -> Answer:
+def _at_one_of(host: str | None, patterns: Iterable[str]) -> Certainty:
     return any(addresses.host_matches(host, each) for each in patterns) if host else None
 
 
-def _served_by(host: str | None, patterns: Collection[str]) -> Answer:
+def _served_by(host: str | None, patterns: Collection[str]) -> Certainty:
     answer = _at_one_of(host, patterns)
     if host and not answer and addresses.machine(host) in map(addresses.machine, patterns):
         return None
     return answer
 
 
-def _under(text: str, roots: Iterable[str]) -> Answer:
+def _under(text: str, roots: Iterable[str]) -> Certainty:
     path = addresses.path(text) if len(text) <= _LONGEST_PATH else None
     if path is None:
         return None
@@ -344,7 +344,7 @@ def _under(text: str, roots: Iterable[str]) -> Answer:
         return None
 
 
-def _under_root(path: PurePath, real: PurePath, root: PurePath) -> Answer:
+def _under_root(path: PurePath, real: PurePath, root: PurePath) -> Certainty:
     if path.is_absolute() != root.is_absolute():
         return None  # Only the tool knows where a relative path starts.
     real_root = PurePosixPath(os.path.realpath(root))
