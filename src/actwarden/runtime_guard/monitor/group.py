@@ -26,6 +26,9 @@ class ProcessGroup:
         self.id = worker.pid
         self.worker = worker
         self.checkpoint: Process | None = None
+        self.previous: Process | None = None
+        """Under `files.undo`, the checkpoint from before the last action, until the next one."""
+        self.keeps_previous = False
         self.has_unclaimed_fork = False
         """Whether a permitted fork may have made a process that is not yet the checkpoint."""
         self.stdout = stdout
@@ -50,8 +53,21 @@ class ProcessGroup:
         old, self.checkpoint = self.checkpoint, new
         if new is not None:
             self.has_unclaimed_fork = False
-        if old is not None:
+        if self.keeps_previous and self.previous is None:
+            self.previous = old
+        elif old is not None:
             old.discard(wait=False)
+
+    def discard_previous(self) -> None:
+        previous, self.previous = self.previous, None
+        if previous is not None:
+            previous.discard(wait=False)
+
+    def rewind(self) -> None:
+        """Make the previous checkpoint the one that `roll_back` goes to."""
+        if self.checkpoint is not None:
+            self.checkpoint.discard()
+        self.checkpoint, self.previous = self.previous, None
 
     def roll_back(self) -> bool:
         """Put the checkpoint in the worker's place. False if there is none."""
@@ -95,7 +111,7 @@ class ProcessGroup:
     def close(self) -> None:
         with contextlib.suppress(OSError):
             os.write(self._lifeline[1].number, b"\0")
-        for process in (self.worker, self.checkpoint):
+        for process in (self.worker, self.checkpoint, self.previous):
             if process is not None:
                 process.discard()
         for descriptor in (*self._lifeline, self.stdout, self.stderr, self.listener):
