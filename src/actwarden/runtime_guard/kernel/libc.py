@@ -20,6 +20,7 @@ _NUMBERS = {
 _EVERYWHERE = {
     "pidfd_send_signal": 424,
     "pidfd_open": 434,
+    "openat2": 437,
     "landlock_create_ruleset": 444,
     "landlock_add_rule": 445,
     "landlock_restrict_self": 446,

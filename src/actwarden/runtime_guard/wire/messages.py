@@ -128,6 +128,8 @@ class WorkerSpec(Message):
     writable: list[bytes]
     memory: int | None
     open_files: int | None
+    links: dict[bytes, bytes] | None = None
+    """The links that lead to the grants, each with its target. None for no private view."""
 
 
 class ErrorClass(Message):
