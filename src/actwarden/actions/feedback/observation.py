@@ -11,11 +11,19 @@ from actwarden.results import Result, ToolCall
 _MAX_FINDINGS = 20
 _LONGEST_TRACEBACK = 8192
 _LONGEST_VALUE = 16384
+_FEWEST_FOLDED = 10
+# A warning is two lines, and several may take turns.
+_LONGEST_FOLDED_BLOCK = 8
 
 
-def observed(result: Result, *, value_text: str | None = None, notes: Sequence[str] = ()) -> Result:
-    """`result` with its observation. `notes` come last, and say what became of the session."""
-    parts = [result.stdout, result.stderr]
+def observed(
+    result: Result, *, value_text: str | None = None, notes: Sequence[str] = (), fold: bool = False
+) -> Result:
+    """`result` with its observation. `notes` come last, and say what became of the session.
+
+    With `fold`, printed lines that repeat many times in a row are given once.
+    """
+    parts = [_folded(each) if fold else each for each in (result.stdout, result.stderr)]
     if value_text is not None:
         label = "Final answer: " if result.finished else ""
         parts.append(label + clip(value_text, _LONGEST_VALUE))
@@ -32,6 +40,30 @@ def calls_that_ran(calls: Sequence[ToolCall]) -> str:
     counts = Counter(call.name for call in calls)
     listed = ", ".join(name if n == 1 else f"{name} ({n} times)" for name, n in counts.items())
     return f"These tool calls had already run and are not undone: {listed}."
+
+
+def _folded(text: str) -> str:
+    lines, kept, at = text.removesuffix("\n").split("\n"), [], 0
+    while at < len(lines):
+        size, times = _repetition(lines, at)
+        kept += lines[at : at + size]
+        if times > 1:
+            what = "line above was" if size == 1 else f"{size} lines above were"
+            kept.append(f"[The {what} printed {times:,} times.]")
+        at += size * times
+    return "\n".join(kept) + "\n" * text.endswith("\n")
+
+
+def _repetition(lines: list[str], at: int) -> tuple[int, int]:
+    """The size of the block that repeats from here and how often it comes, or else 1 and 1."""
+    if lines[at] in lines[at + 1 : at + 1 + _LONGEST_FOLDED_BLOCK]:
+        for size in range(1, _LONGEST_FOLDED_BLOCK + 1):
+            block, times = lines[at : at + size], 1
+            while lines[at + size * times : at + size * (times + 1)] == block:
+                times += 1
+            if times >= _FEWEST_FOLDED:
+                return size, times
+    return 1, 1
 
 
 def _describe_all(findings: Sequence[Finding]) -> Iterator[str]:

@@ -1,5 +1,5 @@
 """Turns a notebook cell, with its `!commands` and `%magics`, into plain Python."""
 
-from actwarden.analyzers.notebook.translation import to_python
+from actwarden.analyzers.notebook.translation import CELL_MAGICS, LINE_MAGICS, to_python
 
-__all__ = ["to_python"]
+__all__ = ["CELL_MAGICS", "LINE_MAGICS", "to_python"]
