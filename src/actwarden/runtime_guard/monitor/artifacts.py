@@ -9,6 +9,8 @@ from pathlib import Path
 
 from actwarden.results import Artifact
 from actwarden.runtime_guard import folders
+from actwarden.runtime_guard.monitor.figures import FigureNames
+from actwarden.runtime_guard.wire.messages import Figure
 from actwarden.runtime_guard.wire.protocol import Gathered
 
 MAX_ARTIFACTS = 200
@@ -16,7 +18,6 @@ MAX_ARTIFACTS = 200
 _FREE_NAME_LENGTH = 255
 _MAX_NAME_LENGTH = 4096
 
-_PNG = b"\x89PNG\r\n\x1a\n"
 _MEDIA_TYPES = {
     ".gz": "application/gzip",
     ".jsonl": "application/jsonl",
@@ -36,24 +37,22 @@ class Collector:
         self._workspace = workspace
         self._most_bytes = most_bytes
         self._before: set[tuple[int, ...]] = set()
-        self._figures_shown = 0
+        self._figure_names = FigureNames()
 
     def open(self) -> None:
         """Call before an action."""
         self._before = {_version(entry.status) for entry in folders.walk(self._workspace)}
 
-    def close(self, figures: Sequence[bytes]) -> Gathered:
+    def close(self, figures: Sequence[Figure]) -> Gathered:
         """Call after it, when the worker is stopped or dead."""
         room = float("inf") if self._most_bytes is None else self._most_bytes
         taken, left_out = [], []
-        for data in (each for each in figures if each.startswith(_PNG)):
-            self._figures_shown += 1
-            name = f"figure-{self._figures_shown}.png"
-            if len(data) > room:
-                left_out.append(name)
+        for figure in self._figure_names.artifacts(figures):
+            if len(figure.data) > room:
+                left_out.append(figure.name)
             else:
-                room -= len(data)
-                taken.append(Artifact(name, "image/png", data))
+                room -= len(figure.data)
+                taken.append(figure)
         files: list[Artifact] = []
         for entry in folders.walk(self._workspace):
             if not stat.S_ISREG(entry.status.st_mode) or _version(entry.status) in self._before:

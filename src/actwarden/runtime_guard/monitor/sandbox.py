@@ -18,7 +18,7 @@ from actwarden.runtime_guard.monitor.connections import Connections
 from actwarden.runtime_guard.monitor.disk import DiskAccount
 from actwarden.runtime_guard.monitor.group import ProcessGroup
 from actwarden.runtime_guard.monitor.worker_factory import WorkerFactory, starting
-from actwarden.runtime_guard.wire import protocol
+from actwarden.runtime_guard.wire import messages, protocol
 from actwarden.runtime_guard.wire.cancellation import CancelToken, Stopped
 from actwarden.runtime_guard.wire.state_loss import StateLoss
 
@@ -109,7 +109,7 @@ class LocalSandbox:
                 self._roll_back()
             else:
                 self.has_state = True
-        figures: tuple[bytes, ...] = ()
+        figures: tuple[messages.Figure, ...] = ()
         if report.done is not None:
             figures, report.done.figures = report.done.figures, ()
         with contextlib.suppress(OSError):  # The host has no descriptor left; the files remain.

@@ -11,7 +11,7 @@ MAX_NAME = 1024
 MAX_TEXT = 2**19
 MAX_REFUSED_FILES = 20
 MAX_NAMES = 64
-MAX_FIGURES = 50
+MAX_FIGURES = 100
 MAX_REPORTED = 40
 MAX_FIGURE_BYTES = 32 * 2**20
 
@@ -283,6 +283,27 @@ class Activity(Message):
     capped: bool
 
 
+MediaType = Literal[
+    "image/png",
+    "image/jpeg",
+    "image/gif",
+    "image/webp",
+    "image/svg+xml",
+    "text/html",
+    "application/pdf",
+    "text/markdown",
+    "text/latex",
+    "application/json",
+]
+
+
+class Figure(Message):
+    """Anything that an action has shown: a chart, an image, a table or a page."""
+
+    media_type: MediaType
+    data: bytes
+
+
 class Done(Message):
     number: int
     value: Value | None = None
@@ -292,7 +313,7 @@ class Done(Message):
     refused_files: Annotated[
         tuple[RefusedFile, ...], msgspec.Meta(max_length=MAX_REFUSED_FILES)
     ] = ()
-    figures: Annotated[tuple[bytes, ...], msgspec.Meta(max_length=MAX_FIGURES)] = ()
+    figures: Annotated[tuple[Figure, ...], msgspec.Meta(max_length=MAX_FIGURES)] = ()
     activity: Activity | None = None
 
 

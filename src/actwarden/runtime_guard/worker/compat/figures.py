@@ -7,11 +7,10 @@ import sys
 import weakref
 from typing import Any
 
-from actwarden.runtime_guard.wire.messages import MAX_FIGURE_BYTES, MAX_FIGURES
-from actwarden.runtime_guard.worker.compat import after_show
+from actwarden.runtime_guard.wire.messages import Figure
+from actwarden.runtime_guard.worker.compat import after_show, pending_figures
 from actwarden.runtime_guard.worker.compat.on_import import when_imported
 
-_images: list[bytes] = []
 _digests: weakref.WeakKeyDictionary[Any, bytes] = weakref.WeakKeyDictionary()
 _unchanged: weakref.WeakSet[Any] = weakref.WeakSet()
 _last_shown: list[Any] = []
@@ -21,15 +20,17 @@ def install() -> None:
     when_imported("matplotlib.pyplot", _patch)
 
 
-def take() -> tuple[bytes, ...]:
-    """This action's images. A figure that stays open comes again only once it looks different."""
+def take() -> tuple[Figure, ...]:
+    """All that this action has shown. A figure left open comes again once it looks different."""
     for figure in _open_figures():
         if figure.stale or figure not in _unchanged:
             capture(figure)
-    images = tuple(_images)
-    _images.clear()
     _last_shown.clear()
-    return images
+    return pending_figures.take()
+
+
+def is_figure(value: object) -> bool:
+    return isinstance(value, getattr(sys.modules.get("matplotlib.figure"), "Figure", ()))
 
 
 def capture_result(value: object) -> None:
@@ -38,13 +39,10 @@ def capture_result(value: object) -> None:
         members = [*value.values()] if type(value) is dict else value
         for each in members if isinstance(members, list | tuple) else [value]:
             if isinstance(each, kind):
-                count = len(_images)
-                capture(each, even_if_seen=True)
-                if len(_images) > count and _images[-1] in _images[:count]:
-                    _images.pop()
+                capture(each, even_if_seen=True, unless_there=True)
 
 
-def capture(figure: Any, *, even_if_seen: bool = False) -> None:
+def capture(figure: Any, *, even_if_seen: bool = False, unless_there: bool = False) -> None:
     figure = after_show.shown_for(figure) or figure
     if not (figure.axes or figure.images or figure.texts or figure.artists):
         return
@@ -63,12 +61,8 @@ def capture(figure: Any, *, even_if_seen: bool = False) -> None:
     _digests[figure] = hashlib.sha256(data).digest()
     figure.stale = False
     _unchanged.add(figure)
-    if not data or (_digests[figure] == seen and not even_if_seen):
-        return
-    if len(_images) < MAX_FIGURES and sum(map(len, _images)) + len(data) <= MAX_FIGURE_BYTES:
-        _images.append(data)
-    else:
-        print("A figure was not shown: the action has shown too much already.", file=sys.stderr)
+    if data and (even_if_seen or _digests[figure] != seen):
+        pending_figures.add("image/png", data, unless_there=unless_there)
 
 
 def _open_figures() -> list[Any]:
