@@ -11,7 +11,7 @@ def monitor_settings(policy: Policy, names: NameRules, audit_log: Path | None) -
     action, session = policy.budgets.action, policy.budgets.session
     recheck = any(rule.import_ and rule.after for rule in policy.rules)
     return protocol.Settings(
-        limits=protocol.Limits(
+        limits=protocol.ResourceLimits(
             wall_time=action.wall_time,
             cpu_time=action.cpu_time,
             total_time=action.total_time,

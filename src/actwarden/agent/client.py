@@ -13,7 +13,7 @@ from typing import Self
 
 from actwarden._util.text import one_line
 from actwarden.agent.completions import complaint_in, reply_in
-from actwarden.agent.replies import Message, ModelError, Reply
+from actwarden.agent.replies import ChatMessage, ModelError, Reply
 
 try:
     import httpx
@@ -66,7 +66,7 @@ class ChatModel:
             timeout=httpx.Timeout(timeout, connect=min(timeout, 10)),
         )
 
-    def __call__(self, messages: Sequence[Message]) -> Reply:
+    def __call__(self, messages: Sequence[ChatMessage]) -> Reply:
         """The model's next message. Raises `ModelError`."""
         fields = {**self._fields, "messages": list(messages)}
         # An action can print a lone surrogate, which servers refuse even as an escape.

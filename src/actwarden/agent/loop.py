@@ -9,7 +9,7 @@ from typing import Any
 import actwarden
 from actwarden import Result
 from actwarden.agent.extraction import code_blocks, without_reasoning
-from actwarden.agent.replies import Message, Model, Reply, Tokens
+from actwarden.agent.replies import ChatMessage, Model, Reply, Tokens
 
 _PROMPT = """\
 You solve tasks by writing Python. In each reply, say briefly what you will do, then give one \
@@ -83,7 +83,7 @@ class Agent:
         self._model = model
         self._max_turns = max_turns
         prompt = "\n\n".join(filter(None, [_PROMPT, session.instructions(), instructions]))
-        self.messages: list[Message] = [{"role": "system", "content": prompt}]
+        self.messages: list[ChatMessage] = [{"role": "system", "content": prompt}]
         self.turns = 0
         self.tokens: Tokens | None = Tokens()
         """None once a reply has come without a count."""

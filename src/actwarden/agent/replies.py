@@ -38,5 +38,5 @@ class Reply:
         return self.finish_reason is not None and self.finish_reason.lower() not in _NATURAL_ENDS
 
 
-Message = dict[str, str]
-Model = Callable[[list[Message]], Reply | str]
+ChatMessage = dict[str, str]
+Model = Callable[[list[ChatMessage]], Reply | str]

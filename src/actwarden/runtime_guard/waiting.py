@@ -12,12 +12,12 @@ from typing import Any
 
 from actwarden.runtime_guard.wire.cancellation import CancelToken, Stopped
 
-Outcome = tuple[Any, BaseException | None]
+WorkOutcome = tuple[Any, BaseException | None]
 """A value or an error. SystemExit from a task would stop the whole loop, so it travels as data."""
-Pending = futures.Future[Outcome]
+Pending = futures.Future[WorkOutcome]
 
 
-def settled(outcome: Outcome) -> Pending:
+def settled(outcome: WorkOutcome) -> Pending:
     pending = Pending()
     pending.set_result(outcome)
     return pending

@@ -18,13 +18,13 @@ from actwarden.runtime_guard.broker.jobs import (
     CallHere,
     CpuAccount,
     Job,
-    Step,
+    JobStep,
     Steps,
     Wait,
 )
 from actwarden.runtime_guard.broker.network_broker import NetworkBroker
 from actwarden.runtime_guard.broker.tool_broker import ToolBroker
-from actwarden.runtime_guard.waiting import Outcome
+from actwarden.runtime_guard.waiting import WorkOutcome
 from actwarden.runtime_guard.wire import messages, protocol, values
 from actwarden.runtime_guard.wire.cancellation import Cancellation, CancelToken, Fault, Stopped
 from actwarden.runtime_guard.wire.codec import Unreadable
@@ -51,7 +51,7 @@ class Dispatcher:
         self._cancel_token = cancel_token
         self._on_output = on_output
         self._cpu = CpuAccount()
-        self._jobs: dict[int, tuple[Job, Step]] = {}
+        self._jobs: dict[int, tuple[Job, JobStep]] = {}
         """By call, with what each is waiting for."""
         self._cancelled: set[int] = set()
         self._finished: protocol.Finished | None = None
@@ -152,7 +152,7 @@ class Dispatcher:
             else:
                 return self._sandbox.send(step)
 
-    def _call_here(self, step: CallHere) -> Outcome | None:
+    def _call_here(self, step: CallHere) -> WorkOutcome | None:
         if step.alone and len(self._jobs) == 1:
             return step.call()
         waits = (each for _, each in self._jobs.values() if isinstance(each, Wait))
@@ -216,6 +216,6 @@ def _ruling(call: int, steps: Steps[str | None]) -> Job:
             return messages.Ruling(call, finished.value)
 
 
-def _is_cancellable(step: Step) -> bool:
+def _is_cancellable(step: JobStep) -> bool:
     is_network_wait = isinstance(step, protocol.Resolve | protocol.Dial)
     return is_network_wait or (isinstance(step, Wait) and step.cancellable)

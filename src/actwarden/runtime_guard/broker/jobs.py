@@ -34,14 +34,14 @@ class Wait(NamedTuple):
 class CallHere(NamedTuple):
     """A sync tool that should have the caller's thread. The job gets None if that is taken."""
 
-    call: Callable[[], waiting.Outcome]
+    call: Callable[[], waiting.WorkOutcome]
     alone: bool
     """Whether the worker says that it has nothing else going on."""
 
 
-Step = Wait | CallHere | protocol.AwaitApproval | protocol.NetworkCommand
-Steps = Generator[Step, Any, T]
-Job = Steps[messages.Answer]
+JobStep = Wait | CallHere | protocol.AwaitApproval | protocol.NetworkCommand
+Steps = Generator[JobStep, Any, T]
+Job = Steps[messages.Response]
 
 Note = Callable[[Sequence[Finding], bool], None]
 """Records a decision and whether it admits, or raises AuditError."""
@@ -84,7 +84,7 @@ class CpuAccount:
         return seconds
 
 
-def outcome_of(wait: Wait) -> Steps[waiting.Outcome | None]:
+def outcome_of(wait: Wait) -> Steps[waiting.WorkOutcome | None]:
     """None if the wait ends first. The work is then cancelled, as far as it can be."""
     yield wait
     if wait.pending.cancelled():  # By its own loop.

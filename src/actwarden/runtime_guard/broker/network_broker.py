@@ -70,7 +70,7 @@ class NetworkBroker:
         host = addresses.host_name(request.host) or one_line(request.host, 255)
         trace, port = self._trace(host, request.port), request.port
         attempt = _Attempt(request, self._authorizer, self._machines)
-        answer: messages.Answer
+        answer: messages.Response
         try:
             attempt.require(
                 (

@@ -187,7 +187,7 @@ class _ToolRun:
         )
         return _failed(self._request.call, self.error)
 
-    def _called(self, deadline: float) -> Steps[waiting.Outcome | None]:
+    def _called(self, deadline: float) -> Steps[waiting.WorkOutcome | None]:
         is_async, outcome = self._tool.spec.is_async, None
         # A sync tool would run on, and an action could then pass the cap by cancelling.
         wait = partial(Wait, deadline=deadline, is_tool=True, cancellable=is_async)
@@ -211,7 +211,7 @@ class _ToolRun:
             outcome = yield from outcome_of(wait(pending))
         return outcome
 
-    def _call(self) -> waiting.Outcome:
+    def _call(self) -> waiting.WorkOutcome:
         try:
             with self._trace.active():
                 return self._tool.function(*self._args, **self._kwargs), None

@@ -35,7 +35,7 @@ _TRANSPARENT = (type(None), bool, int, float, str, bytes, datetime.date, decimal
 
 def describe(
     error: BaseException, arguments: Sequence[object] = (), fixed: Collection[object] = ()
-) -> messages.ToolError:
+) -> messages.ToolFailure:
     """`arguments` are those of the call: a path among them is no secret to the action.
 
     `fixed` are the values that the application bound, which are taken out of the message.
@@ -44,7 +44,7 @@ def describe(
     hidden = functools.cache(functools.partial(_quotations_of, fixed))
     room = iter(range(_MAX_ERRORS))
 
-    def described(error: BaseException, depth: int) -> messages.ToolError:
+    def described(error: BaseException, depth: int) -> messages.ToolFailure:
         members: Sequence[BaseException] = ()
         if isinstance(error, BaseExceptionGroup) and depth < _DEEPEST_GROUP:
             # A group cannot be empty, so its first member needs no room.
@@ -56,7 +56,7 @@ def describe(
         except Exception:
             message, own = "", None
         errno = error.errno if isinstance(error, OSError) else None
-        return messages.ToolError(
+        return messages.ToolFailure(
             type(error).__name__,
             [*_lineage(type(error))],
             clip(message, _LONGEST_MESSAGE).encode(errors="backslashreplace").decode(),

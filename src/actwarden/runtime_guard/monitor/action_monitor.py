@@ -49,7 +49,7 @@ class ActionMonitor:
         self,
         factory: WorkerFactory,
         group: ProcessGroup,
-        limits: protocol.Limits,
+        limits: protocol.ResourceLimits,
         disk: DiskAccount | None,
         connections: Connections,
         cancel_token: CancelToken,

@@ -52,7 +52,7 @@ class Dialer:
             else:
                 yield protocol.Succeeded(call, result or [])
 
-    def settle(self, answer: messages.Answer) -> Descriptor | None:
+    def settle(self, answer: messages.Response) -> Descriptor | None:
         """The socket to pass with it. Whatever else was begun for its call is dropped."""
         self.under_way.pop(answer.call, None)
         made = self._made.pop(answer.call, None)

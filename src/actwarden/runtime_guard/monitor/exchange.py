@@ -33,7 +33,7 @@ class Exchange:
         self._events = events
         self._requests = QuestionQueue(max_tool_calls)
         self._dialer = Dialer(connections)
-        self._answers: deque[tuple[messages.Answer, Descriptor | None]] = deque()
+        self._answers: deque[tuple[messages.Response, Descriptor | None]] = deque()
         self._is_clock_stopped = False
         self._timed_queries: set[int] = set()
         """No budget counts queries, so they stop the clock only for an approver."""

@@ -10,7 +10,7 @@ from actwarden.results import Usage
 from actwarden.runtime_guard.kernel import processes
 from actwarden.runtime_guard.monitor.group import ProcessGroup
 from actwarden.runtime_guard.wire.cancellation import CancelToken, Fault, Overrun
-from actwarden.runtime_guard.wire.protocol import Limits
+from actwarden.runtime_guard.wire.protocol import ResourceLimits
 
 _THREAD_EXIT_SECONDS = 0.1
 _LEAST_DELAY_SECONDS = 0.001
@@ -19,7 +19,9 @@ _LEAST_DELAY_SECONDS = 0.001
 class Meter:
     """The `sample_` methods are for the watchdogs, and do nothing once it has finished."""
 
-    def __init__(self, limits: Limits, group: ProcessGroup, cancel_token: CancelToken) -> None:
+    def __init__(
+        self, limits: ResourceLimits, group: ProcessGroup, cancel_token: CancelToken
+    ) -> None:
         self._limits = limits
         self._process = group.worker
         self._kernel_memory = group.kernel_memory

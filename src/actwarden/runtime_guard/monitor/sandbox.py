@@ -162,7 +162,7 @@ class LocalSandbox:
                     unless_kept.pop_all()
 
     def _monitor(
-        self, limits: protocol.Limits, cancel_token: CancelToken, **options: bool
+        self, limits: protocol.ResourceLimits, cancel_token: CancelToken, **options: bool
     ) -> ActionMonitor:
         return ActionMonitor(
             self._factory,

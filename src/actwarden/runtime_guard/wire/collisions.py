@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 from actwarden.runtime_guard.wire.codec import CodecContext, Unreadable
 
-Table = TypeVar("Table", bound=dict[Any, Any] | set[Any])
+TableT = TypeVar("TableT", bound=dict[Any, Any] | set[Any])
 
 MAX_COLLISION_SECONDS = 0.25
 """For one whole value."""
@@ -32,8 +32,8 @@ def are_few_and_flat(keys: Sequence[object]) -> bool:
 
 
 def filled(
-    table: Table, keys: Sequence[Any], items: Sequence[Any] | None, context: CodecContext
-) -> Table:
+    table: TableT, keys: Sequence[Any], items: Sequence[Any] | None, context: CodecContext
+) -> TableT:
     """A set with the keys added, or a dict with the keys and their items."""
     add: Any = table.update
     classes = {*map(type, keys)}

@@ -160,21 +160,21 @@ class Run(Message):
     """Whether to ask about its import statements, as the static check has left one to refuse."""
 
 
-class ToolError(Message):
+class ToolFailure(Message):
     type: str
     lineage: list[ErrorClass]
     message: str
     errno: int | None
     arguments: Value | None
     """Its `args`, if they say no more than the message does."""
-    members: list["ToolError"]
+    members: list["ToolFailure"]
     """Those of an exception group."""
 
 
 class ToolReply(Message):
     call: int
     outcome: Value | None
-    error: ToolError | None = None
+    error: ToolFailure | None = None
 
 
 class Ruling(Message):
@@ -206,8 +206,8 @@ class TakeCheckpoint(Message):
     """Comes with the checkpoint's channel."""
 
 
-Answer = ToolReply | Ruling | Connected | NotConnected
-ToWorker = WorkerSpec | Run | Answer | TakeCheckpoint
+Response = ToolReply | Ruling | Connected | NotConnected
+ToWorker = WorkerSpec | Run | Response | TakeCheckpoint
 
 
 # Worker to host. An action can forge any of these.

@@ -16,7 +16,7 @@ VERSION = 1
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Limits:
+class ResourceLimits:
     """In seconds, bytes or counts, under the names of a policy's keys. None is no limit."""
 
     wall_time: float | None
@@ -46,7 +46,7 @@ class Paths:
 class Settings:
     """All that a monitor knows of a policy."""
 
-    limits: Limits
+    limits: ResourceLimits
     paths: Paths
     has_workspace: bool
     preload: tuple[str, ...]
@@ -70,7 +70,7 @@ class Start(Message):
 class Respond(Message):
     """Answers a worker's request."""
 
-    answer: messages.Answer
+    answer: messages.Response
     seconds: float = 0.0
     """The CPU time that reading the worker's data has cost the broker, for the wall clock."""
 

@@ -19,7 +19,11 @@ from actwarden.runtime_guard.worker import callees
 from actwarden.runtime_guard.worker.activity import ActivityRecorder
 from actwarden.runtime_guard.worker.compat.kernel_objects import PrivateMap
 from actwarden.runtime_guard.worker.exports import sendable
-from actwarden.runtime_guard.worker.host_connection import HostConnection, ImportRefused, Refused
+from actwarden.runtime_guard.worker.host_connection import (
+    CallRefused,
+    HostConnection,
+    ImportRefused,
+)
 from actwarden.runtime_guard.worker.origins import Origins
 
 _IMPORT_NAME = opcode.opmap["IMPORT_NAME"]
@@ -161,7 +165,7 @@ class GuardrailHooks:
 
     def _judge_call(self, about: messages.About, names: tuple[str, ...]) -> None:
         if any(map(self._suspect.match, filter(None, names))):
-            self._judge(about, names, Refused)
+            self._judge(about, names, CallRefused)
 
     def _judge(self, about: messages.About, names: tuple[str, ...], error: type[Exception]) -> None:
         if not self._is_cleared(about, names):

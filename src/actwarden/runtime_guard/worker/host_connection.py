@@ -27,8 +27,12 @@ class Refusal(Exception):
     __module__ = "actwarden"
 
 
-class Refused(Refusal, PermissionError):
+class CallRefused(Refusal, PermissionError):
     __module__ = "actwarden"
+
+
+# The name that actions and `result.error.type` show.
+CallRefused.__name__ = CallRefused.__qualname__ = "Refused"
 
 
 class ImportRefused(Refusal, ModuleNotFoundError):
@@ -43,7 +47,7 @@ class Passed:
         self.socket = None if descriptor is None else open(descriptor, "rb", 0)  # noqa: SIM115
 
 
-Answer = messages.ToolReply | messages.Ruling | messages.NotConnected | Passed
+HostReply = messages.ToolReply | messages.Ruling | messages.NotConnected | Passed
 Asking = Callable[[int, bool], messages.Request]
 """Makes a request, given its number and whether nothing else can happen until it is answered."""
 
@@ -59,7 +63,7 @@ class HostConnection:
         self.current_line: Callable[[], int | None] = lambda: None
         self._state = threading.Condition(threading.Lock())
         self._numbers = itertools.count()
-        self._waiting: dict[int, Callable[[Answer], object]] = {}
+        self._waiting: dict[int, Callable[[HostReply], object]] = {}
         self._listening: Counter[tuple[asyncio.AbstractEventLoop, int]] = Counter()
         self._open = True
         self._sending = self._reading = False
@@ -83,29 +87,29 @@ class HostConnection:
         line = self.current_line()
         try:
             self.exchange(lambda call, _: messages.Query(call, about, names, line))
-        except Refused as refused:
+        except CallRefused as refused:
             return str(refused)
         return None
 
-    def exchange(self, asking: Asking) -> Answer:
-        """Raises Refused."""
-        answers: list[Answer] = []
+    def exchange(self, asking: Asking) -> HostReply:
+        """Raises CallRefused."""
+        answers: list[HostReply] = []
         with self._entered():
             self._request(asking, answers.append, blocking=True)
             self._read_until(lambda: bool(answers))
         return _unless_refused(answers[0])
 
-    async def exchange_async(self, asking: Asking) -> Answer:
+    async def exchange_async(self, asking: Asking) -> HostReply:
         import asyncio
 
         loop = asyncio.get_running_loop()
-        future: asyncio.Future[Answer] = loop.create_future()
+        future: asyncio.Future[HostReply] = loop.create_future()
 
-        def settle(answer: Answer) -> None:
+        def settle(answer: HostReply) -> None:
             if not future.done():
                 future.set_result(answer)
 
-        def deliver(answer: Answer) -> None:
+        def deliver(answer: HostReply) -> None:
             with contextlib.suppress(RuntimeError):  # The loop has been closed.
                 loop.call_soon_threadsafe(settle, answer)
 
@@ -120,7 +124,7 @@ class HostConnection:
 
     def tell(self, message: messages.Request) -> bool:
         """Send what needs no answer. False if that cannot be done just now."""
-        with contextlib.suppress(Refused), self._entered():
+        with contextlib.suppress(CallRefused), self._entered():
             self._send(message, lambda: None)
             return True
         return False
@@ -128,7 +132,7 @@ class HostConnection:
     @contextlib.contextmanager
     def _entered(self) -> Iterator[None]:
         if getattr(self._inside, "line", False):
-            raise Refused(_BUSY)
+            raise CallRefused(_BUSY)
         try:
             self._inside.line = True
             with self._state:
@@ -139,7 +143,7 @@ class HostConnection:
     @contextlib.contextmanager
     def _listened_to_by(self, loop: "asyncio.AbstractEventLoop") -> Iterator[None]:
         def on_readable() -> None:
-            with contextlib.suppress(Refused), self._entered():
+            with contextlib.suppress(CallRefused), self._entered():
                 if self._open and not self._reading:
                     self._read(select.POLLIN, 0)
 
@@ -157,7 +161,9 @@ class HostConnection:
 
     # Those below are called with `_state` held, and release it while they wait.
 
-    def _request(self, asking: Asking, deliver: Callable[[Answer], object], blocking: bool) -> int:
+    def _request(
+        self, asking: Asking, deliver: Callable[[HostReply], object], blocking: bool
+    ) -> int:
         call = next(self._numbers)
         request = asking(call, blocking and not self._waiting and not _thread._count())
         self._send(request, lambda: self._waiting.update({call: deliver}))
@@ -218,9 +224,9 @@ class HostConnection:
             self._state.acquire()
 
 
-def _unless_refused(answer: Answer) -> Answer:
+def _unless_refused(answer: HostReply) -> HostReply:
     if isinstance(answer, messages.Ruling) and answer.refusal is not None:
-        raise Refused(answer.refusal)
+        raise CallRefused(answer.refusal)
     return answer
 
 

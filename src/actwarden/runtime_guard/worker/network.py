@@ -18,9 +18,9 @@ from actwarden.runtime_guard.wire import messages
 from actwarden.runtime_guard.worker.compat.on_import import when_imported
 from actwarden.runtime_guard.worker.exports import sendable
 from actwarden.runtime_guard.worker.host_connection import (
-    Answer,
     Asking,
     HostConnection,
+    HostReply,
     Passed,
     mark_as_hosts,
 )
@@ -83,7 +83,7 @@ class BrokeredSockets:
             raise OverflowError("connect(): port must be 0-65535.")
         return lambda call, _: messages.Connect(call, name[:255], port, seconds or None, line)
 
-    def _adopt(self, placeholder: socket.socket, answer: Answer) -> None:
+    def _adopt(self, placeholder: socket.socket, answer: HostReply) -> None:
         if isinstance(answer, messages.NotConnected):
             error = (socket.gaierror if answer.unresolved else OSError)(answer.errno, answer.reason)
             raise mark_as_hosts(error)

@@ -38,7 +38,7 @@ def declare(lineage: Iterable[messages.ErrorClass]) -> dict[str, Any]:
     return classes
 
 
-def build(described: messages.ToolError) -> Exception:
+def build(described: messages.ToolFailure) -> Exception:
     kind = declare(described.lineage)[described.type]
     real = [*filter(None, map(_already_imported, reversed(described.lineage)))]
     if issubclass(kind, UnicodeError) and not described.lineage:

@@ -5,7 +5,7 @@ from typing import Any, NoReturn
 
 from actwarden.runtime_guard.wire import messages
 from actwarden.runtime_guard.worker import exports, tool_errors
-from actwarden.runtime_guard.worker.host_connection import Answer, Asking, HostConnection
+from actwarden.runtime_guard.worker.host_connection import Asking, HostConnection, HostReply
 
 
 def stub(host: HostConnection, spec: messages.ToolSpec) -> Callable[..., Any]:
@@ -17,7 +17,7 @@ def stub(host: HostConnection, spec: messages.ToolSpec) -> Callable[..., Any]:
         line = host.current_line()
         return lambda call, alone: messages.ToolRequest(call, spec.name, arguments, line, alone)
 
-    def result(reply: Answer) -> object:
+    def result(reply: HostReply) -> object:
         assert isinstance(reply, messages.ToolReply)
         if reply.error is not None:
             raise tool_errors.build(reply.error)
