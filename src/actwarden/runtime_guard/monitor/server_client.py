@@ -36,6 +36,10 @@ _ENVIRONMENT = {
     "MKL_NUM_THREADS": "1",
     "NUMEXPR_NUM_THREADS": "1",
     "POLARS_MAX_THREADS": "1",
+    "NUMBA_NUM_THREADS": "1",
+    "OPENCV_FOR_THREADS_NUM": "1",
+    "RAYON_NUM_THREADS": "1",
+    "SLURM_CPUS_ON_NODE": "1",  # For DuckDB, which otherwise fails on a cgroup that it cannot read.
     # The memory budget counts address space, and these allocators reserve it by the gigabyte.
     "MALLOC_ARENA_MAX": "1",
     "MIMALLOC_ARENA_RESERVE": "0",

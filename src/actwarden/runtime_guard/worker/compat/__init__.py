@@ -4,22 +4,27 @@ from actwarden.runtime_guard.wire.messages import Features
 from actwarden.runtime_guard.worker.compat import (
     figures,
     kernel_objects,
+    numba_needs,
+    own_process,
     probes,
     process_state,
     thread_pools,
 )
+from actwarden.runtime_guard.worker.compat.on_import import when_imported
 
 
 def prepare_interpreter(features: Features) -> None:
     """In the fork server, before anything is preloaded."""
-    thread_pools.keep_threadpoolctl_out_of_procfs()
+    own_process.install(when_imported)
+    numba_needs.install()
     probes.keep_uuid_in_python()
     kernel_objects.install()
     figures.install()
 
 
-def prepare_worker(features: Features) -> None:
+def prepare_worker(features: Features, memory: int | None = None) -> None:
     """In a new worker."""
+    own_process.announce_memory(memory)
     process_state.reseed()
     process_state.forget_temporary_folder()
 

@@ -8,14 +8,14 @@ from typing import Any
 
 Patch = Callable[[Any], None]
 
-_patches: dict[str, Patch] = {}
+_patches: dict[str, list[Patch]] = {}
 
 
 def when_imported(name: str, patch: Patch) -> None:
     if name in sys.modules:
         patch(sys.modules[name])
         return
-    _patches[name] = patch
+    _patches.setdefault(name, []).append(patch)
     if _Finder not in sys.meta_path:
         sys.meta_path.insert(0, _Finder)
 
@@ -32,7 +32,8 @@ class _Finder:
 
             def execute_and_patch(module: ModuleType) -> None:
                 execute(module)
-                _patches[name](module)
+                for patch in _patches[name]:
+                    patch(module)
 
             loader.exec_module = execute_and_patch
         return spec

@@ -1,17 +1,8 @@
-"""Thread pools, native and Python's own."""
+"""Keeps Python's thread pools working after a rollback."""
 
 import contextlib
-import importlib
 import sys
 import threading
-from typing import Any
-
-
-def keep_threadpoolctl_out_of_procfs() -> None:
-    """scikit-learn asks it for the loaded libraries, and it has a second way to list them."""
-    with contextlib.suppress(ImportError):
-        threadpoolctl: Any = importlib.import_module("threadpoolctl")
-        threadpoolctl._HAS_PROCFS = False
 
 
 def revive_executors() -> None:

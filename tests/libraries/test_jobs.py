@@ -1,0 +1,46 @@
+"""Each library does its job with no finding and no warning."""
+
+import pytest
+from libraries.jobs import JOBS, SALES
+
+from support import SEGFAULT, value_of
+
+
+@pytest.fixture
+def run_job(open_session, tmp_path):
+    def run(name, *lines, extends):
+        (tmp_path / "sales.csv").write_text(SALES)
+        result = open_session(*lines, extends=extends, workspace=tmp_path).run(JOBS[name])
+        assert (result.status, result.findings, result.stderr) == ("ok", (), ""), result.observation
+
+    return run
+
+
+@pytest.mark.parametrize("name", JOBS)
+def test_it_works_under_notebook(run_job, name):
+    run_job(name, extends="notebook")
+
+
+@pytest.mark.parametrize("name", ["duckdb", "joblib", "numba", "psutil"])
+def test_one_that_looks_at_its_process_works_with_no_further_grant(run_job, name):
+    run_job(name, extends="kernel-only")
+
+
+def test_the_files_that_are_answered_stay_unreadable(open_session):
+    session = open_session()
+    assert value_of(session, "import psutil\npsutil.virtual_memory().total") == 2**30
+    for path in ("/proc/meminfo", "/proc/self/statm", "/proc/self/cgroup"):
+        assert session.run(f"open({path!r})").status == "denied"
+
+
+def test_psutil_is_refused_another_process(open_session):
+    result = open_session().run("import os, psutil\npsutil.Process(os.getppid()).memory_info()")
+    assert (result.status, result.findings[0].rule) == ("denied", "files.read")
+
+
+def test_duckdb_and_psutil_work_after_a_rollback(open_session):
+    session = open_session()
+    ask = "duckdb.sql('select 42').fetchall(), psutil.Process().memory_info().rss > 0"
+    assert value_of(session, f"import duckdb, psutil\n{ask}") == ([(42,)], True)
+    assert session.run(SEGFAULT).state == "rolled_back"
+    assert value_of(session, ask) == ([(42,)], True)
