@@ -9,7 +9,6 @@ import time
 import pyseccomp
 import pytest
 
-from actwarden.runtime_guard import folders
 from actwarden.runtime_guard.monitor.disk import DiskAccount
 from actwarden.runtime_guard.monitor.process import Process
 
@@ -127,9 +126,14 @@ def test_a_fork_hook_that_keeps_writing_is_stopped(session):
 @pytest.fixture
 def slow_walks(monkeypatch):
     """Walks that start while it is clear wait until it is set, as if among countless files."""
-    release, measure = threading.Event(), folders.measure
+    release = threading.Event()
     release.set()
-    monkeypatch.setattr(folders, "measure", lambda *roots: release.wait(60) and measure(*roots))
+
+    def delayed(walk):
+        return lambda *arguments: release.wait(60) and walk(*arguments)
+
+    for name in ("seems_overdrawn", "is_overdrawn"):
+        monkeypatch.setattr(DiskAccount, name, delayed(getattr(DiskAccount, name)))
     yield release
     release.set()
 

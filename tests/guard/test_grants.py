@@ -11,7 +11,6 @@ import pytest
 
 import actwarden
 from actwarden import Gate, PolicyError
-from actwarden.runtime_guard import folders
 
 from support import policy, rules, value_of
 
@@ -109,8 +108,8 @@ def test_without_a_workspace_there_are_no_files(open_gate, tmp_path):
 
 
 def test_a_tree_too_deep_for_any_path_is_measured_and_removed(open_gate):
-    with open_gate().session() as session:
+    with open_gate("budgets.session.disk = '12000KiB'").session() as session:
         value_of(session, "import os\nfor _ in range(3000):\n    os.mkdir('dir'); os.chdir('dir')")
         workspace = session.workspace
-        assert folders.measure(workspace).total_bytes == 3000 * 4096
+        assert rules(session.run("os.mkdir('dir')")) == ["budgets.session.disk"]
     assert not workspace.exists()
