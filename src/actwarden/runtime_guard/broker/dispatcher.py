@@ -29,11 +29,13 @@ from actwarden.runtime_guard.wire import messages, protocol, values
 from actwarden.runtime_guard.wire.cancellation import Cancellation, CancelToken, Fault, Stopped
 from actwarden.runtime_guard.wire.codec import Unreadable
 from actwarden.runtime_guard.wire.frames import ProtocolError
-from actwarden.runtime_guard.wire.sandbox import Sandbox
+from actwarden.runtime_guard.wire.sandbox import RunningAction, Sandbox
 
 
 class Dispatcher:
     """Serves one action. One thread uses it at a time."""
+
+    _action: RunningAction
 
     def __init__(
         self,
@@ -62,7 +64,7 @@ class Dispatcher:
         value, is_readable = None, True
         try:
             start = protocol.Start(action, self._on_output is not None, last)
-            self._sandbox.start(start, self._cancel_token)
+            self._action = self._sandbox.start(start, self._cancel_token)
             while self._finished is None:
                 self._turn()
             if self._finished.value is not None:
@@ -97,7 +99,7 @@ class Dispatcher:
                 self._resume(call, job, None)
         for _, step in self._jobs.values():
             deadline = min(deadline, step.deadline) if isinstance(step, Wait) else deadline
-        if (event := self._sandbox.receive(deadline)) is not None:
+        if (event := self._action.receive(deadline)) is not None:
             self._take(event)
 
     def _take(self, event: protocol.Event) -> None:
@@ -138,19 +140,19 @@ class Dispatcher:
             except StopIteration as finished:
                 self._jobs.pop(call, None)
                 self._cancelled.discard(call)
-                return self._sandbox.send(protocol.Respond(finished.value, self._cpu.take()))
+                return self._action.send(protocol.Respond(finished.value, self._cpu.take()))
             self._jobs[call] = job, step
             if isinstance(step, CallHere):
                 given = self._call_here(step)
             elif call in self._cancelled and _is_cancellable(step):
                 given = None
             elif isinstance(step, protocol.AwaitApproval):
-                self._sandbox.send(step)
+                self._action.send(step)
                 given = None
             elif isinstance(step, Wait):
-                return step.pending.add_done_callback(self._sandbox.waker())
+                return step.pending.add_done_callback(self._action.waker())
             else:
-                return self._sandbox.send(step)
+                return self._action.send(step)
 
     def _call_here(self, step: CallHere) -> WorkOutcome | None:
         if step.alone and len(self._jobs) == 1:
@@ -158,7 +160,7 @@ class Dispatcher:
         waits = (each for _, each in self._jobs.values() if isinstance(each, Wait))
         if self._is_callers_thread_taken or any(each.is_tool for each in waits):
             return None
-        wake, context = self._sandbox.waker(), contextvars.copy_context()
+        wake, context = self._action.waker(), contextvars.copy_context()
         self._is_callers_thread_taken, is_relieved = True, False
 
         def stand_in() -> BaseException | None:
