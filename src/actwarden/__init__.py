@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from actwarden.errors import (
     ActwardenError,
     AuditError,
+    NothingToUndo,
     PolicyError,
     PolicyWarning,
     PoolFull,
@@ -28,6 +29,7 @@ from actwarden.results import (
     Status,
     ToolCall,
     ToolOutcome,
+    UndoReport,
     Usage,
 )
 
@@ -58,6 +60,7 @@ __all__ = [
     "Finding",
     "Gate",
     "Match",
+    "NothingToUndo",
     "ObjectRepr",
     "Origin",
     "Output",
@@ -76,6 +79,7 @@ __all__ = [
     "Status",
     "ToolCall",
     "ToolOutcome",
+    "UndoReport",
     "Usage",
     "Verdict",
     "diagnose",

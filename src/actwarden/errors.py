@@ -41,6 +41,10 @@ class PoolFull(ActwardenError):
     """Every place for a session, in a `SessionPool` or on a cluster, is in use."""
 
 
+class NothingToUndo(ActwardenError):
+    """`Session.undo` has no action to take back. Its text says why."""
+
+
 class AuditError(ActwardenError):
     """An audit log cannot be written, so nothing was run; or it cannot be read."""
 

@@ -150,3 +150,18 @@ class Result:
     """In order: the first 1,000 that were allowed, and the first 1,000 that were not."""
     usage: Usage = field(default_factory=Usage)
     observation: str = ""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class UndoReport:
+    """What `Session.undo` did. Each tuple has at most 1,000 paths in the workspace."""
+
+    state: State
+    """`rolled_back`, or `lost` if there was no checkpoint to go back to."""
+    restored: tuple[str, ...] = ()
+    """Put back as they were, or removed if the action made them."""
+    left_alone: tuple[str, ...] = ()
+    """Others have changed these since the action."""
+    failed: tuple[str, ...] = ()
+    observation: str = ""
+    """For the model. The next result's observation says the same."""
