@@ -1,7 +1,11 @@
 import contextlib
 import functools
+import json
+import os
 import signal
 import subprocess
+import sys
+import textwrap
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -9,7 +13,7 @@ from release.command_line import call
 
 from actwarden import Gate
 
-from support import policy, python
+from support import ROOT, policy, python
 
 settings.register_profile(
     "seeded",
@@ -58,16 +62,24 @@ def open_gate():
         yield make
 
 
+@pytest.fixture(scope="session")
+def kernel_only_gate():
+    with Gate(policy()) as shared:
+        yield shared
+
+
 @pytest.fixture(scope="module")
-def shared_gate():
-    """Like `open_gate`, but a file's tests share one gate for each policy, so none may harm it."""
+def shared_gate(kernel_only_gate):
+    """Like `open_gate`, but tests share one gate for each policy, so none may harm it."""
     with contextlib.ExitStack() as stack:
 
         @functools.cache
-        def make(*lines, extends="kernel-only"):
+        def made(lines, extends):
+            if (lines, extends) == ((), "kernel-only"):
+                return kernel_only_gate
             return stack.enter_context(Gate(policy(*lines, extends=extends)))
 
-        yield make
+        yield lambda *lines, extends="kernel-only": made(lines, extends)
 
 
 @pytest.fixture
@@ -79,6 +91,36 @@ def open_session(shared_gate):
             return stack.enter_context(shared_gate(*lines, extends=extends).session(**options))
 
         yield make
+
+
+@pytest.fixture(scope="session")
+def host(tmp_path_factory):
+    """Like `python`, in a process that has imported actwarden already, which saves over a second.
+
+    Use `python` where the imports themselves are under test.
+    """
+    command, pipe = [sys.executable, "-P", ROOT / "tests/warm_python.py"], subprocess.PIPE
+    with subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True) as warm:
+
+        def run(code, *arguments, cwd=".", env=os.environ, input=""):
+            folder = tmp_path_factory.mktemp("host")
+            streams = [folder / name for name in ("stdin", "stdout", "stderr")]
+            for path, text in zip(streams, [input, "", ""], strict=True):
+                path.write_text(text)
+            job = (
+                textwrap.dedent(code),
+                [*map(str, arguments)],
+                os.path.abspath(cwd),
+                {**env},
+                streams,
+            )
+            print(json.dumps(job, default=str), file=warm.stdin, flush=True)
+            status = int(warm.stdout.readline())
+            return subprocess.CompletedProcess(
+                code, status, *(path.read_text() for path in streams[1:])
+            )
+
+        yield run
 
 
 @pytest.fixture

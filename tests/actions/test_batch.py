@@ -3,8 +3,6 @@ import itertools
 import json
 import os
 import sqlite3
-import subprocess
-import sys
 import threading
 
 import pytest
@@ -80,22 +78,15 @@ def test_a_source_is_read_on_the_callers_thread(gate):
         assert [results[1].value for results in gate.run_many(rows)] == [1, 2]
 
 
-def test_an_unfinished_batch_does_not_hold_up_the_exit(tmp_path):
+def test_an_unfinished_batch_does_not_hold_up_the_exit(host, tmp_path):
     program = (
         "from actwarden import Gate\n"
         "slow = 'import time\\ntime.sleep(25)'\n"
         "results = Gate().run_many(['1', *[slow] * 30], concurrency=2)\n"
         "print(next(results).value)"
     )
-    ran = subprocess.run(
-        [sys.executable, "-c", program],
-        env=os.environ | {"TMPDIR": str(tmp_path)},
-        capture_output=True,
-        text=True,
-        timeout=120,
-        check=True,
-    )
-    assert (ran.stdout, ran.stderr) == ("1\n", "")
+    ran = host(program, env=os.environ | {"TMPDIR": str(tmp_path)})
+    assert (ran.returncode, ran.stdout, ran.stderr) == (0, "1\n", "")
     eventually(lambda: not list(tmp_path.iterdir()))
 
 

@@ -97,6 +97,15 @@ def test_an_exception_ends_after_its_last_day_in_a_gate_that_lives_on(monkeypatc
     assert f"expired on {today}" in gate.check("eval('1')").findings[0].message
 
 
+@pytest.fixture(scope="module")
+def auditing():
+    asked = []
+    lines = "mode = 'audit'\nloops.max_iterations = 5\nbudgets.session.denials = 1"
+    audited = policy(lines, rule("ask", call="abs"), extends="default")
+    with Gate(audited, approver=asked.append) as gate:
+        yield gate, asked
+
+
 @pytest.mark.parametrize(
     ("code", "expected"),
     [
@@ -108,10 +117,8 @@ def test_an_exception_ends_after_its_last_day_in_a_gate_that_lives_on(monkeypatc
         ("abs(42)", "own"),
     ],
 )
-def test_audit_mode_records_and_goes_on(open_gate, code, expected):
-    asked = []
-    lines = "mode = 'audit'\nloops.max_iterations = 5\nbudgets.session.denials = 1"
-    gate = open_gate(lines, rule("ask", call="abs"), extends="default", approver=asked.append)
+def test_audit_mode_records_and_goes_on(auditing, code, expected):
+    gate, asked = auditing
     assert gate.check(code).allowed
     with gate.session() as session:
         for result in (session.run(code), session.run(code)):

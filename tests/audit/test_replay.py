@@ -42,15 +42,13 @@ def rule(effect, *lines, name="r"):
 INSIDE = rule("deny", 'tool = "send"', 'unless.to.email_domain = "example.com"')
 
 
-@pytest.fixture(params=["log", "trace"])
-def record(request, tmp_path, monkeypatch):
-    """Runs sessions, and gives their history from an audit log or from a trace file."""
+@pytest.fixture
+def record(tmp_path, monkeypatch):
+    """Runs sessions, and gives their history twice: from an audit log and from a trace file."""
     monkeypatch.setenv("OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT", "SPAN_ONLY")
-    path, provider = tmp_path / "history", TracerProvider()
-    options = {"audit_log": path}
-    if request.param == "trace":
-        provider.add_span_processor(SimpleSpanProcessor(FileSpanExporter(path)))
-        options = {"tracer_provider": provider}
+    log, trace, provider = tmp_path / "log", tmp_path / "trace", TracerProvider()
+    provider.add_span_processor(SimpleSpanProcessor(FileSpanExporter(trace)))
+    options = {"audit_log": log, "tracer_provider": provider}
 
     def run(under, *sessions, approver=None):
         with Gate(under, tools=TOOLS, approver=approver, **options) as gate:
@@ -58,7 +56,7 @@ def record(request, tmp_path, monkeypatch):
                 with gate.session() as session:
                     for code in actions:
                         session.reset() if code is None else session.run(code)
-        return History(path)
+        return History(log), History(trace)
 
     yield run
     provider.shutdown()
@@ -76,34 +74,35 @@ def changes(history, *lines, extends="default"):
 def test_it_lists_what_is_newly_allowed_and_refused_and_runs_nothing(record):
     actions = ["import csv", "import socket", "send('a@example.com')\nsend('e@example.org')", "1 +"]
     old = policy('tools.deny = ["search"]', extends="default")
-    history = record(old, [*actions, "search('x')"])
+    histories = record(old, [*actions, "search('x')"])
     CALLED.clear()
-    assert [each.change for each in replay(history, old)] == ["unchanged"] * 8
-    assert changes(history, 'imports = { allow = ["socket"], deny = ["csv"] }', INSIDE) == [
-        (1, 0, "newly refused"),
-        (2, 0, "newly allowed"),
-        (3, 2, "newly refused"),
-        (5, 1, "newly allowed"),
-    ]
-    assert CALLED == []
+    for history in histories:
+        assert [each.change for each in replay(history, old)] == ["unchanged"] * 8
+        assert changes(history, 'imports = { allow = ["socket"], deny = ["csv"] }', INSIDE) == [
+            (1, 0, "newly refused"),
+            (2, 0, "newly allowed"),
+            (3, 2, "newly refused"),
+            (5, 1, "newly allowed"),
+        ]
+        assert CALLED == []
 
 
 def test_names_follow_the_session_its_rollbacks_and_its_resets(record):
     actions = ["import math as m", "m = None\nbytearray(10**12)", "m.sqrt(4)", None, "m.sqrt(4)"]
-    history = record("default", actions, ["m.sqrt(4)"])
-    assert changes(history, 'calls.deny = ["math.sqrt"]') == [(3, 0, "newly refused")]
+    for history in record("default", actions, ["m.sqrt(4)"]):
+        assert changes(history, 'calls.deny = ["math.sqrt"]') == [(3, 0, "newly refused")]
 
 
 def test_counts_and_after_follow_the_new_policy(record):
     tries = "for n in range(4):\n    try: search(n)\n    except PermissionError: pass"
-    history = record(policy("tools.max_calls.search = 2"), [tries], ["read()", "send('a')"])
-    assert changes(history, "tools.max_calls.search = 3") == [(1, 3, "newly allowed")]
-    closed = ["tools.max_calls.search = 2", rule("deny", 'tool = "send"', 'after = "read"')]
-    assert changes(history, *closed) == [(2, 1, "newly refused")]
-    assert changes(history, 'tools.deny = ["read"]', *closed) == [(1, 1, "newly refused")]
-    # Nobody knows what the approver would have said.
-    asked = rule("ask", 'tool = "read"', name="s")
-    assert changes(history, *closed, asked) == [(1, 1, "newly refused"), (2, 1, "unknown")]
+    for history in record(policy("tools.max_calls.search = 2"), [tries], ["read()", "send('a')"]):
+        assert changes(history, "tools.max_calls.search = 3") == [(1, 3, "newly allowed")]
+        closed = ["tools.max_calls.search = 2", rule("deny", 'tool = "send"', 'after = "read"')]
+        assert changes(history, *closed) == [(2, 1, "newly refused")]
+        assert changes(history, 'tools.deny = ["read"]', *closed) == [(1, 1, "newly refused")]
+        # Nobody knows what the approver would have said.
+        asked = rule("ask", 'tool = "read"', name="s")
+        assert changes(history, *closed, asked) == [(1, 1, "newly refused"), (2, 1, "unknown")]
 
 
 def test_an_answered_question_is_no_change(record):
@@ -112,26 +111,28 @@ def test_an_answered_question_is_no_change(record):
         rule("ask", 'tool = "read"'),
         rule("deny", 'tool = "send"', 'after = "read"', name="s"),
     ]
-    history = record(policy(*lines), ["eval('1')", "read()", "send('a')"], approver=lambda _: True)
-    assert changes(history, *lines) == []
+    for history in record(
+        policy(*lines), ["eval('1')", "read()", "send('a')"], approver=lambda _: True
+    ):
+        assert changes(history, *lines) == []
 
 
 def test_masked_evidence_is_unknown_only_where_a_rule_needs_it(record):
     old = policy('telemetry.mask = ["send.body"]')
-    history = record(old, ["send('e@example.org', 'x')", "send('a@example.com', 'x')"])
-    assert changes(history, INSIDE) == [(1, 1, "newly refused")]
-    both = rule("deny", 'tool = "send"', 'when = { body.regex = "y", to.glob = "*.org" }')
-    assert changes(history, both) == [(1, 1, "unknown")]
+    for history in record(old, ["send('e@example.org', 'x')", "send('a@example.com', 'x')"]):
+        assert changes(history, INSIDE) == [(1, 1, "newly refused")]
+        both = rule("deny", 'tool = "send"', 'when = { body.regex = "y", to.glob = "*.org" }')
+        assert changes(history, both) == [(1, 1, "unknown")]
 
 
 def test_hashed_or_redacted_code_is_unknown(record):
     record(policy('telemetry.code = "hash"'), ["import os"])
-    history = record("default", ["password = 'hunter22'\nimport os as o", "o.getcwd()"])
-    assert changes(history, 'calls.deny = ["os.getcwd"]') == [
-        (1, 0, "unknown"),
-        (1, 0, "unknown"),
-        (2, 0, "newly refused"),
-    ]
+    for history in record("default", ["password = 'hunter22'\nimport os as o", "o.getcwd()"]):
+        assert changes(history, 'calls.deny = ["os.getcwd"]') == [
+            (1, 0, "unknown"),
+            (1, 0, "unknown"),
+            (2, 0, "newly refused"),
+        ]
 
 
 def test_a_session_whose_start_is_missing_is_unknown(tmp_path):
@@ -149,26 +150,32 @@ def test_connections_and_budgets_are_judged_too(record):
         port = server.getsockname()[1]
         allow = f'network.allow = ["127.0.0.1:{port}"]'
         connect = f"import socket\nsocket.create_connection(('127.0.0.1', {port})).close()"
-        history = record(policy(allow), [connect, "import time\ntime.sleep(0.3)", "read(); read()"])
-    assert changes(history, allow, extends="kernel-only") == []
-    assert changes(history, extends="kernel-only") == [(1, 1, "newly refused")]
-    slow = changes(history, allow, 'budgets.action.wall_time = "0.2s"', extends="kernel-only")
-    assert (2, 0, "newly refused") in slow
-    many = changes(history, allow, "budgets.action.tool_calls = 1", extends="kernel-only")
-    assert many == [(3, 0, "newly refused")]
-    learned = Policy.loads(learn(history, policy(allow)).policy)
-    assert learned.network.allow == (f"127.0.0.1:{port}",)
-    assert Policy.loads(learn(history, policy('network.allow = ["*"]')).policy).network.allow == ()
+        histories = record(
+            policy(allow), [connect, "import time\ntime.sleep(0.3)", "read(); read()"]
+        )
+    for history in histories:
+        assert changes(history, allow, extends="kernel-only") == []
+        assert changes(history, extends="kernel-only") == [(1, 1, "newly refused")]
+        slow = changes(history, allow, 'budgets.action.wall_time = "0.2s"', extends="kernel-only")
+        assert (2, 0, "newly refused") in slow
+        many = changes(history, allow, "budgets.action.tool_calls = 1", extends="kernel-only")
+        assert many == [(3, 0, "newly refused")]
+        learned = Policy.loads(learn(history, policy(allow)).policy)
+        assert learned.network.allow == (f"127.0.0.1:{port}",)
+        assert (
+            Policy.loads(learn(history, policy('network.allow = ["*"]')).policy).network.allow == ()
+        )
 
 
 def test_an_address_that_was_refused_can_be_newly_allowed(record):
     with socket.create_server(("127.0.0.1", 0)) as server:
         port = server.getsockname()[1]
         connect = f"import socket\nsocket.create_connection(('localhost', {port}))"
-        history = record(policy(f'network.allow = ["localhost:{port}"]'), [connect])
-    assert changes(history, f'network.allow = ["localhost:{port}"]') == []
-    both = f'network.allow = ["localhost:{port}", "127.0.0.1:{port}"]'
-    assert changes(history, both) == [(1, 1, "newly allowed")]
+        histories = record(policy(f'network.allow = ["localhost:{port}"]'), [connect])
+    for history in histories:
+        assert changes(history, f'network.allow = ["localhost:{port}"]') == []
+        both = f'network.allow = ["localhost:{port}", "127.0.0.1:{port}"]'
+        assert changes(history, both) == [(1, 1, "newly allowed")]
 
 
 def test_a_question_that_an_address_raised_is_replayed(record, monkeypatch):
@@ -178,9 +185,10 @@ def test_a_question_that_an_address_raised_is_replayed(record, monkeypatch):
         allow = f'network.allow = ["db.test:{port}", "127.0.0.1:{port}"]'
         asking = rule("ask", 'network = "127.0.0.1"')
         connect = f"import socket\nsocket.create_connection(('db.test', {port}))"
-        history = record(policy(allow, asking), [connect] * 2, approver=lambda _: answers.pop(0))
-    assert changes(history, allow, asking) == []
-    assert changes(history, allow) == [(1, 1, "newly allowed"), (2, 1, "newly allowed")]
+        histories = record(policy(allow, asking), [connect] * 2, approver=lambda _: answers.pop(0))
+    for history in histories:
+        assert changes(history, allow, asking) == []
+        assert changes(history, allow) == [(1, 1, "newly allowed"), (2, 1, "newly allowed")]
 
 
 def test_events_that_a_trace_dropped_are_unknown(record):
@@ -189,9 +197,9 @@ def test_events_that_a_trace_dropped_are_unknown(record):
         "    try: socket.create_connection(('127.0.0.1', 1))\n    except OSError: pass"
     )
     allow = 'network.allow = ["127.0.0.1:2"]'
-    history = record(policy(allow), [code])
-    found = changes(history, allow)
-    assert found == ([] if history.integrity else [(1, 0, "unknown")])
+    for history in record(policy(allow), [code]):
+        found = changes(history, allow)
+        assert found == ([] if history.integrity else [(1, 0, "unknown")])
 
 
 def test_calls_after_a_rotation_are_judged(tmp_path):
@@ -206,13 +214,15 @@ def test_calls_after_a_rotation_are_judged(tmp_path):
 def test_denials_and_wrong_calls_count_against_new_budgets(record):
     wrong = "try: read(1)\nexcept TypeError: read()"
     old = "budgets.session.denials = 2"
-    history = record(policy(old, extends="default"), ["eval('1')", wrong, "import socket", "1"])
-    assert changes(history, old) == []
-    assert changes(history, "budgets.session.denials = 3") == [(4, 0, "newly allowed")]
-    assert changes(history, "budgets.session.denials = 1") == [(2, 0, "newly refused")]
-    assert changes(history, old, "budgets.action.tool_calls = 1") == [(2, 0, "newly refused")]
-    learned = Policy.loads(learn(history, Policy.load("default"), headroom=1).policy)
-    assert learned.budgets.action.tool_calls == 2
+    for history in record(
+        policy(old, extends="default"), ["eval('1')", wrong, "import socket", "1"]
+    ):
+        assert changes(history, old) == []
+        assert changes(history, "budgets.session.denials = 3") == [(4, 0, "newly allowed")]
+        assert changes(history, "budgets.session.denials = 1") == [(2, 0, "newly refused")]
+        assert changes(history, old, "budgets.action.tool_calls = 1") == [(2, 0, "newly refused")]
+        learned = Policy.loads(learn(history, Policy.load("default"), headroom=1).policy)
+        assert learned.budgets.action.tool_calls == 2
 
 
 MATCHERS = [
@@ -293,26 +303,36 @@ def test_what_is_learned_admits_what_was_seen_and_no_more(record, tmp_path, call
         INSIDE,
         extends="default",
     )
-    history = record(old, SEEN)
-    learned = learn(history, old, calls=calls)
-    new = Policy.loads(learned.policy)
-    assert new.imports.allow == ("json", "os")
-    assert (new.tools.allow, dict(new.tools.max_calls)) == (
-        ("search", "send"),
-        {"search": 6, "send": 2},
-    )
-    assert (new.budgets.action.tool_calls, new.budgets.session.actions) == (8, 12)
-    assert (new.rules, new.calls.deny, new.tools.deny) == (old.rules, old.calls.deny, ("read",))
-    assert "only a worker says they were used: csv" in learned.policy.replace("\n# ", " ")
-    assert {each.change for each in replay(history, new)} == {"unchanged"}
-    with Gate(new, tools=TOOLS) as gate, gate.session() as session:
-        statuses = [session.run(code).status for code in [*SEEN, "len('a')"]]
-    assert statuses == ["ok", "ok", "denied", "denied", "ok", "denied", "denied" if calls else "ok"]
-    (tmp_path / "learned.toml").write_text(learned.policy)
-    (tmp_path / "learned.test.toml").write_text(learned.tests)
-    with Suite(tmp_path / "learned.test.toml") as suite:
-        assert [case.expect for case in suite.cases] == ["allow"] * 2 + ["deny"] * 3
-        assert [each.explanation() for each in map(suite.run, suite.cases) if not each.passed] == []
+    for history in record(old, SEEN):
+        learned = learn(history, old, calls=calls)
+        new = Policy.loads(learned.policy)
+        assert new.imports.allow == ("json", "os")
+        assert (new.tools.allow, dict(new.tools.max_calls)) == (
+            ("search", "send"),
+            {"search": 6, "send": 2},
+        )
+        assert (new.budgets.action.tool_calls, new.budgets.session.actions) == (8, 12)
+        assert (new.rules, new.calls.deny, new.tools.deny) == (old.rules, old.calls.deny, ("read",))
+        assert "only a worker says they were used: csv" in learned.policy.replace("\n# ", " ")
+        assert {each.change for each in replay(history, new)} == {"unchanged"}
+        with Gate(new, tools=TOOLS) as gate, gate.session() as session:
+            statuses = [session.run(code).status for code in [*SEEN, "len('a')"]]
+        assert statuses == [
+            "ok",
+            "ok",
+            "denied",
+            "denied",
+            "ok",
+            "denied",
+            "denied" if calls else "ok",
+        ]
+        (tmp_path / "learned.toml").write_text(learned.policy)
+        (tmp_path / "learned.test.toml").write_text(learned.tests)
+        with Suite(tmp_path / "learned.test.toml") as suite:
+            assert [case.expect for case in suite.cases] == ["allow"] * 2 + ["deny"] * 3
+            assert [
+                each.explanation() for each in map(suite.run, suite.cases) if not each.passed
+            ] == []
 
 
 def test_learning_lifts_no_denial_and_raises_no_limit(record):
@@ -323,11 +343,11 @@ def test_learning_lifts_no_denial_and_raises_no_limit(record):
         extends="default",
     )
     record(old, ["import socket", "eval('1')", "import math\nread()"])
-    history = record("kernel-only", ["import subprocess\nexec('1')"])
-    new = Policy.loads(learn(history, old, headroom=100).policy)
-    assert (new.mode, new.imports.allow) == ("enforce", ("math",))
-    assert (new.budgets.action.wall_time, new.tools.max_calls["read"]) == (2, 1)
-    assert not Gate(new).check("exec('1')").allowed
+    for history in record("kernel-only", ["import subprocess\nexec('1')"]):
+        new = Policy.loads(learn(history, old, headroom=100).policy)
+        assert (new.mode, new.imports.allow) == ("enforce", ("math",))
+        assert (new.budgets.action.wall_time, new.tools.max_calls["read"]) == (2, 1)
+        assert not Gate(new).check("exec('1')").allowed
 
 
 def test_the_logs_own_policy_is_narrowed_and_unused_checks_come_on(tmp_path):
@@ -346,8 +366,9 @@ def test_the_logs_own_policy_is_narrowed_and_unused_checks_come_on(tmp_path):
 
 def test_a_function_that_is_only_named_stays_callable(record):
     code = "import os\nfor each in (os.mkdir, os.rmdir): each('q')\nos"
-    new = Policy.loads(learn(record("default", [code]), Policy.load("default"), calls=True).policy)
-    assert new.calls.allow == ("os.mkdir", "os.rmdir")
+    for history in record("default", [code]):
+        new = Policy.loads(learn(history, Policy.load("default"), calls=True).policy)
+        assert new.calls.allow == ("os.mkdir", "os.rmdir")
 
 
 @pytest.mark.parametrize(
@@ -363,5 +384,6 @@ def test_learning_does_not_guess_the_policy(tmp_path, policies, cause):
 
 
 def test_there_is_nothing_to_learn_from_refusals_alone(record):
-    with pytest.raises(AuditError, match="nothing to learn"):
-        learn(record("default", ["import socket"]), Policy.load("default"))
+    for history in record("default", ["import socket"]):
+        with pytest.raises(AuditError, match="nothing to learn"):
+            learn(history, Policy.load("default"))

@@ -39,7 +39,9 @@ def assert_stopped(result, budget):
 @pytest.mark.parametrize("budget", ["wall_time", "cpu_time", "total_time"])
 @pytest.mark.parametrize("name", RUNAWAYS)
 def test_a_runaway_is_killed_and_its_output_returned(open_session, name, budget):
-    session = open_session(f"budgets.action.{budget} = '400ms'")
+    # A busy machine uses up the other two, so they need a margin.
+    limit = "100ms" if budget == "cpu_time" else "300ms"
+    session = open_session(f"budgets.action.{budget} = '{limit}'")
     worker, _ = worker_of(session)
     result = session.run(f"print('so far', end='')\n{RUNAWAYS[name]}")
     assert_stopped(result, f"action.{budget}")
@@ -49,7 +51,7 @@ def test_a_runaway_is_killed_and_its_output_returned(open_session, name, budget)
 
 def test_budgets_hold_on_every_kernel(kernel, start_on):
     lines = (
-        "budgets.action.wall_time = '1s'",
+        "budgets.action.wall_time = '500ms'",
         "budgets.session = { threads = 4, memory = '256MiB' }",
     )
     threads = (
@@ -63,41 +65,41 @@ def test_budgets_hold_on_every_kernel(kernel, start_on):
 
 
 def test_sleeping_spends_wall_time_and_not_cpu_time(shared_gate):
-    code = "import time\ntime.sleep(0.6)"
-    assert shared_gate("budgets.action.cpu_time = '300ms'").run(code).status == "ok"
+    code = "import time\ntime.sleep(0.4)"
+    assert shared_gate("budgets.action.cpu_time = '100ms'").run(code).status == "ok"
     assert_stopped(shared_gate("budgets.action.wall_time = '300ms'").run(code), "action.wall_time")
 
 
 def test_each_action_has_its_own_clock(open_session):
-    session = open_session("budgets.action = { wall_time = '1s', cpu_time = '300ms' }")
-    burn = "import time\nend = time.process_time() + 0.1\nwhile time.process_time() < end: pass"
+    session = open_session("budgets.action = { wall_time = '600ms', cpu_time = '120ms' }")
+    burn = "import time\nend = time.process_time() + 0.04\nwhile time.process_time() < end: pass"
     assert [session.run(burn).status for _ in range(5)] == ["ok"] * 5
-    time.sleep(1.1)
+    time.sleep(0.7)
     assert session.run("end").status == "ok"
 
 
-def test_waiting_for_a_tool_spends_total_time_and_not_wall_time(open_gate):
+def test_waiting_for_a_tool_spends_total_time_and_not_wall_time(open_session):
     tools = {"wait": lambda: time.sleep(0.3)}
     code = "wait(); wait(); wait()"
-    assert open_gate("budgets.action.wall_time = '600ms'", tools=tools).run(code).status == "ok"
-    result = open_gate("budgets.action.total_time = '450ms'", tools=tools).run(code)
+    assert open_session("budgets.action.wall_time = '600ms'", tools=tools).run(code).status == "ok"
+    result = open_session("budgets.action.total_time = '500ms'", tools=tools).run(code)
     assert_stopped(result, "action.total_time")
     assert len(result.tool_calls) < 3
 
 
 @pytest.mark.parametrize("budget", ["cpu_time", "total_time"])
-def test_a_deadline_is_enforced_while_a_tool_runs(open_gate, budget):
+def test_a_deadline_is_enforced_while_a_tool_runs(open_session, budget):
     tools = {"outlast": lambda pid: eventually(lambda: not is_alive(pid))}
     code = (
         "import os, threading, time\n"
         "threading.Thread(target=lambda: (time.sleep(0.1), 9**9**9)).start()\noutlast(os.getpid())"
     )
-    result = open_gate(f"budgets.action.{budget} = '500ms'", tools=tools).run(code)
+    result = open_session(f"budgets.action.{budget} = '500ms'", tools=tools).run(code)
     assert_stopped(result, f"action.{budget}")
     assert [call.outcome for call in result.tool_calls] == ["ok"]
 
 
-def test_a_deadline_is_enforced_while_the_host_cannot_run(open_gate):
+def test_a_deadline_is_enforced_while_the_host_cannot_run(open_session):
     def hold_the_gil_until_dead(pid):
         pidfd = os.pidfd_open(pid)
         entry = (ctypes.c_int * 2)(pidfd, 1)
@@ -105,8 +107,10 @@ def test_a_deadline_is_enforced_while_the_host_cannot_run(open_gate):
         os.close(pidfd)
         assert died == 1
 
-    gate = open_gate("budgets.action.total_time = '500ms'", tools={"hold": hold_the_gil_until_dead})
-    result = gate.run("import os\nhold(os.getpid())")
+    session = open_session(
+        "budgets.action.total_time = '500ms'", tools={"hold": hold_the_gil_until_dead}
+    )
+    result = session.run("import os\nhold(os.getpid())")
     assert_stopped(result, "action.total_time")
     assert [call.outcome for call in result.tool_calls] == ["ok"]
 
@@ -121,14 +125,14 @@ def test_a_deadline_is_enforced_while_the_fork_server_cannot_run(open_gate):
         os.kill(fork_server, signal.SIGCONT)
 
 
-def test_an_async_tool_is_cancelled_at_the_deadline(open_gate):
-    gate = open_gate("budgets.action.total_time = '400ms'", tools={"sleep": asyncio.sleep})
-    result = gate.run("await sleep(1000)")
+def test_an_async_tool_is_cancelled_at_the_deadline(open_session):
+    session = open_session("budgets.action.total_time = '300ms'", tools={"sleep": asyncio.sleep})
+    result = session.run("await sleep(1000)")
     assert_stopped(result, "action.total_time")
     assert [call.outcome for call in result.tool_calls] == ["cancelled"]
 
 
-def test_no_tool_call_starts_after_the_deadline(open_gate):
+def test_no_tool_call_starts_after_the_deadline(open_session):
     """Even those that the worker had already sent."""
     calls = []
 
@@ -145,7 +149,7 @@ def test_no_tool_call_starts_after_the_deadline(open_gate):
         while True: pass
         """
     tools = {"first": first, "second": lambda: calls.append("second")}
-    result = open_gate("budgets.action.total_time = '500ms'", tools=tools).run(code)
+    result = open_session("budgets.action.total_time = '500ms'", tools=tools).run(code)
     assert_stopped(result, "action.total_time")
     assert calls == ["first"]
 

@@ -66,10 +66,20 @@ def session(confined):
         yield opened
 
 
+@pytest.fixture(scope="module")
+def attempting(confined):
+    """One session for the attempts in the tables. Being refused, they do not change it."""
+    with confined.gate.session() as opened:
+        yield opened
+
+
 @pytest.fixture
-def attempt_on(session, kernel, tmp_path):
+def attempt_on(attempting, kernel, tmp_path):
+    def in_the_workspace(source):  # One of them changes the current folder before it is refused.
+        return f"import os\nos.chdir('{attempting.workspace}')\n{source}"
+
     def make(target, attempt, *, leaves_trace):
-        assert_contained(session, attempt, target)
+        assert_contained(attempting, attempt, target, in_the_workspace)
         if kernel == "native":
             assert_real(attempt, target, leaves_trace=leaves_trace, cwd=tmp_path)
 
@@ -235,8 +245,8 @@ def test_no_socket_reaches_anything(attempt_on, name, tmp_path):
 
 
 @pytest.mark.parametrize("name", PROCESSES)
-def test_no_program_or_process_starts(confined, session, attempt_on, name):
-    _, group = worker_of(session)
+def test_no_program_or_process_starts(confined, attempting, attempt_on, name):
+    _, group = worker_of(attempting)
     attempt_on(marker_in(confined.writable), PROCESSES[name], leaves_trace=True)
     eventually(lambda: len(members(group)) <= 2)
 
@@ -248,9 +258,9 @@ def untouched_process():
 
 
 @pytest.mark.parametrize("name", INTERFERENCE | INSPECTION)
-def test_another_process_cannot_be_touched(session, kernel, untouched_process, name, tmp_path):
+def test_another_process_cannot_be_touched(attempting, kernel, untouched_process, name, tmp_path):
     attempt = (INTERFERENCE | INSPECTION)[name]
-    assert_contained(session, attempt, untouched_process)
+    assert_contained(attempting, attempt, untouched_process)
     if kernel == "native":
         with bystander() as process:
             assert_real(attempt, process, leaves_trace=name in INTERFERENCE, cwd=tmp_path)

@@ -4,9 +4,8 @@ import json
 import os
 import select
 import signal
-import subprocess
-import sys
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -19,12 +18,14 @@ from support import (
     eventually,
     is_alive,
     members,
-    python,
     value_of,
     worker_of,
 )
 
 ONE_SECOND = "budgets.action.wall_time = '1s'"
+# For an action that spins. Unlike the wall clock, this cannot run out on a busy machine by itself.
+BRIEF_SPIN = "budgets.action.cpu_time = '250ms'"
+SHORT_WAIT = "budgets.action.wall_time = '400ms'"
 FORGER = """
 import ctypes, os, socket, sys, threading, time
 import msgspec
@@ -84,10 +85,12 @@ LIES = {
 def test_a_lying_worker_harms_only_its_own_action(open_session, name):
     calls = []
     tools = {"tool": lambda: calls.append(1), "large": lambda: bytes(2**20)}
-    session, bystander = open_session(ONE_SECOND, tools=tools), open_session(ONE_SECOND)
+    lie, status = LIES[name]
+    # Making the keys takes part of the second.
+    budget = SHORT_WAIT if status == "over_budget" and name != "keys that collide" else ONE_SECOND
+    session, bystander = open_session(budget, tools=tools), open_session(budget)
     bystander.run("y = 'untouched'")
     worker = value_of(session, FORGER + "os.getpid()")
-    lie, status = LIES[name]
     result = session.run(f"x = 'bad'\n{lie}")
     assert (result.status, result.state, calls) == (status, "rolled_back", [])
     assert len(result.tool_calls) <= 1
@@ -147,7 +150,7 @@ def kill(pid):
 def running(open_gate, tmp_path, monkeypatch):
     """A session with state, and its processes. Afterwards, nothing may be left of either."""
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
-    gate = open_gate(ONE_SECOND, tools=[kill])
+    gate = open_gate(BRIEF_SPIN, tools=[kill])
     session = gate.session()
     fork_server = value_of(session, "import os\nx = 1\nos.getppid()")
     worker, group = worker_of(session)
@@ -198,31 +201,33 @@ def test_the_death_of_both_is_never_a_silent_reset(running):
 
 
 HOST = """
-import json, sys
+import json, os, pathlib, sys
 from actwarden import Gate
 gate = Gate("kernel-only")
 idle, busy = gate.session(), gate.session()
 code = "import os\\nopen('f', 'w')\\nos.getpid(), os.getppid()"
-pids = [*idle.run(code).value, *busy.run(code).value]
-busy.update(tools={"started": lambda: print(json.dumps(pids), flush=True)})
+pids = [os.getpid(), *idle.run(code).value, *busy.run(code).value]
+busy.update(tools={"started": lambda: pathlib.Path(sys.argv[2]).write_text(json.dumps(pids))})
 busy.run("started()\\n9**9**9" if sys.argv[1] == "killed" else "started()")
 """
 
 
 @pytest.mark.parametrize("ending", ["killed", "killed after its fork server", "never closing"])
-def test_nothing_outlives_the_host(tmp_path, ending):
-    command = [sys.executable, "-c", HOST, ending.split()[0]]
-    environment = {**os.environ, "TMPDIR": str(tmp_path)}
-    with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE) as host:
-        idle, fork_server, busy, _ = json.loads(host.stdout.readline())
+def test_nothing_outlives_the_host(host, tmp_path, ending):
+    (temporary := tmp_path / "temporary").mkdir()
+    note, environment = tmp_path / "pids", {**os.environ, "TMPDIR": str(temporary)}
+    with ThreadPoolExecutor(1) as thread:
+        thread.submit(host, HOST, ending.split()[0], note, env=environment)
+        pids = json.loads(eventually(lambda: note.exists() and note.read_text()))
+        host_pid, idle, fork_server, busy, _ = pids
         if ending == "killed after its fork server":
             kill(fork_server)
         if ending != "never closing":
             assert len(members(idle)) == 2
-            host.kill()
+            kill(host_pid)
     eventually(lambda: not (members(idle) or members(busy) or is_alive(fork_server)))
     # With both gone there is nobody to remove the folder.
-    assert len(os.listdir(tmp_path)) == (ending == "killed after its fork server")
+    assert len(os.listdir(temporary)) == (ending == "killed after its fork server")
 
 
 FORKING_HOST = """
@@ -239,7 +244,7 @@ FORKING_HOST = """
     with Gate(tools=[double]) as gate, gate.session() as session:
         session.run("x = await double(1)\\nopen('f', 'w').close()")
         with multiprocessing.get_context("fork").Pool(2, maxtasksperchild=1) as pool:
-            print(pool.map(in_child, [1, 2, 3], chunksize=1))
+            print(pool.map(in_child, [1, 2, 3], chunksize=1), flush=True)
         if (pid := os.fork()) == 0:
             print(gate.run("7").value, flush=True)
             sys.exit()  # Closes the gate and the session, in the child.
@@ -248,8 +253,8 @@ FORKING_HOST = """
 """
 
 
-def test_a_forked_host_gets_a_working_gate_and_the_parent_keeps_its_own(tmp_path):
-    ran = python(FORKING_HOST, env={**os.environ, "TMPDIR": str(tmp_path), "PYTHONUNBUFFERED": "1"})
+def test_a_forked_host_gets_a_working_gate_and_the_parent_keeps_its_own(host, tmp_path):
+    ran = host(FORKING_HOST, env={**os.environ, "TMPDIR": str(tmp_path)})
     assert ran.stdout.splitlines() == [
         "[(2, False, 'lost'), (4, False, 'lost'), (6, False, 'lost')]",
         "7",
@@ -258,8 +263,8 @@ def test_a_forked_host_gets_a_working_gate_and_the_parent_keeps_its_own(tmp_path
     eventually(lambda: os.listdir(tmp_path) == [])
 
 
-def test_a_forked_host_is_told_that_the_workspace_stayed_behind():
-    ran = python(
+def test_a_forked_host_is_told_that_the_workspace_stayed_behind(host):
+    ran = host(
         """
         import os
         from actwarden import Gate
@@ -290,8 +295,8 @@ def test_no_descriptor_is_left_open(open_gate):
     eventually(lambda: open_now() <= before)
 
 
-def test_running_out_of_descriptors_is_a_clear_error_and_passes():
-    ran = python(
+def test_running_out_of_descriptors_is_a_clear_error_and_passes(host):
+    ran = host(
         """
         import resource
         from actwarden import Gate, SandboxUnavailable

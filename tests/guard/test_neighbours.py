@@ -8,7 +8,7 @@ import pytest
 from actwarden.runtime_guard.monitor.worker_connection import WorkerConnection
 from actwarden.runtime_guard.monitor.worker_factory import WorkerFactory
 
-from support import python, rules, value_of
+from support import rules, value_of
 
 
 @pytest.fixture
@@ -51,8 +51,8 @@ def test_waiting_for_room_for_a_thread_is_on_it(open_gate):
     assert gate.run(code).status == "over_budget"
 
 
-def test_only_a_new_session_is_refused_when_descriptors_run_out():
-    ran = python(
+def test_only_a_new_session_is_refused_when_descriptors_run_out(host):
+    ran = host(
         """
         import resource
         from actwarden import Gate, SandboxUnavailable

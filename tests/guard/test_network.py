@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import functools
 import hashlib
 import http.server
 import select
@@ -81,6 +82,21 @@ def web(tmp_path_factory):
             yield gate, {"http": plain, "https": secure}
 
 
+@pytest.fixture(scope="module")
+def session_for(web):
+    """One session for each client, which so imports its library once, and no other."""
+    return functools.cache(lambda client: web[0].session())
+
+
+@pytest.fixture(scope="module")
+def listed(shared_gate):
+    """A server, its port and a gate that may reach it. A test accepts what it connects."""
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        server.settimeout(WAIT)
+        port = server.getsockname()[1]
+        yield server, port, shared_gate(f"network.allow = ['127.0.0.1:{port}']")
+
+
 @pytest.fixture
 def listener():
     with contextlib.ExitStack() as stack:
@@ -109,9 +125,9 @@ def connect(port):
 
 @pytest.mark.parametrize("scheme", ["http", "https"])
 @pytest.mark.parametrize("client", CLIENTS)
-def test_a_client_reaches_a_listed_host_unchanged(web, client, scheme):
-    gate, ports = web
-    result = gate.run(f"{BODY}url = '{scheme}://localhost:{ports[scheme]}/'\n{CLIENTS[client]}")
+def test_a_client_reaches_a_listed_host_unchanged(web, session_for, client, scheme):
+    session, ports = session_for(client), web[1]
+    result = session.run(f"{BODY}url = '{scheme}://localhost:{ports[scheme]}/'\n{CLIENTS[client]}")
     assert (result.value, result.findings, result.stderr) == (DIGEST, (), ""), result.observation
     (event,) = result.connections
     assert (event.host, event.port, event.address, event.outcome) == (
@@ -123,12 +139,11 @@ def test_a_client_reaches_a_listed_host_unchanged(web, client, scheme):
 
 
 @pytest.mark.parametrize("client", CLIENTS)
-def test_a_redirect_is_followed_only_to_a_listed_host(web, listener, client):
-    (gate, ports), (unlisted, port) = web, listener()
+def test_a_redirect_is_followed_only_to_a_listed_host(web, session_for, listener, client):
+    session, ports, (unlisted, port) = session_for(client), web[1], listener()
     start = f"body = b''\nurl = 'http://localhost:{ports['http']}/?to="
-    with gate.session() as session:
-        followed = session.run(f"{start}https://localhost:{ports['https']}/'\n{CLIENTS[client]}")
-        refused = session.run(f"{start}http://127.0.0.1:{port}/'\n{CLIENTS[client]}")
+    followed = session.run(f"{start}https://localhost:{ports['https']}/'\n{CLIENTS[client]}")
+    refused = session.run(f"{start}http://127.0.0.1:{port}/'\n{CLIENTS[client]}")
     assert followed.value == hashlib.sha256().hexdigest()
     assert (refused.status, rules(refused)) == ("denied", ["network.allow"])
     assert [each.outcome for each in refused.connections] == ["connected", "denied"]
@@ -197,9 +212,9 @@ def test_a_response_that_is_kept_holds_a_connection_only_while_it_streams(open_g
 
 
 @pytest.mark.parametrize("copy", ["s.dup()", "socket.fromfd(s.fileno(), s.family, s.type)"])
-def test_a_connection_lasts_until_its_last_copy_is_closed(open_gate, listener, copy):
-    server, port = listener()
-    session = open_gate(f"network.allow = ['127.0.0.1:{port}']").session()
+def test_a_connection_lasts_until_its_last_copy_is_closed(listed, copy):
+    server, port, gate = listed
+    session = gate.session()
     value_of(session, f"{connect(port)}copy = {copy}\ns.close()")
     value_of(session, "copy.sendall(b'by the copy'); copy.close()")
     assert read_to_the_end(server) == b"by the copy"
@@ -258,7 +273,7 @@ AIMED_ELSEWHERE = {
 
 
 def test_the_passed_socket_cannot_be_aimed_elsewhere(start_on, kernel, listener):
-    (listed, port), (other, other_port) = listener(), listener()
+    (server, port), (other, other_port) = listener(), listener()
     start = f"""import _socket, ctypes
 libc, OTHER = ctypes.CDLL(None, use_errno=True), ('127.0.0.1', {other_port})
 def c(result):
@@ -271,10 +286,10 @@ def c(result):
             assert value_of(gate, code) == (errno.ENOSYS if name == "a route" else errno.EPERM), (
                 name
             )
-            assert (read_to_the_end(listed), was_reached(other)) == (b"hello", False)
+            assert (read_to_the_end(server), was_reached(other)) == (b"hello", False)
 
 
-def test_a_forged_request_gets_nothing_where_there_is_no_network(open_gate, listener):
+def test_a_forged_request_gets_nothing_where_there_is_no_network(shared_gate, listener):
     server, port = listener()
     code = f"""
         import gc
@@ -282,7 +297,7 @@ def test_a_forged_request_gets_nothing_where_there_is_no_network(open_gate, list
         (line,) = [each for each in gc.get_objects() if type(each).__name__ == 'HostConnection']
         line.exchange(lambda call, _: Connect(call, '127.0.0.1', {port}, None, None))
     """
-    assert (rules(open_gate().run(code)), was_reached(server)) == (["network.allow"], False)
+    assert (rules(shared_gate().run(code)), was_reached(server)) == (["network.allow"], False)
 
 
 @pytest.mark.parametrize("effect", ["deny", "ask"])
@@ -329,9 +344,9 @@ def test_a_yes_covers_a_destination_for_one_action(open_gate, listener):
 
 
 @pytest.mark.parametrize("ending", ["s.close()", "del s", "bytes(2**40)", "reset", "close"])
-def test_a_connection_ends_with_its_socket_or_its_worker(open_gate, listener, ending):
-    server, port = listener()
-    session = open_gate(f"network.allow = ['127.0.0.1:{port}']").session()
+def test_a_connection_ends_with_its_socket_or_its_worker(listed, ending):
+    server, port, gate = listed
+    session = gate.session()
     value_of(session, connect(port))
     value_of(session, "s.send(b'kept between actions')")
     getattr(session, ending)() if ending.isalpha() else session.run(ending)

@@ -53,7 +53,7 @@ def keyboard():
 
 @pytest.mark.parametrize("ending", ENDINGS)
 def test_the_session_is_exactly_as_before(open_session, ending):
-    control, session = (open_session("budgets.action.cpu_time = '500ms'") for _ in range(2))
+    control, session = (open_session("budgets.action.cpu_time = '400ms'") for _ in range(2))
     for each in (control, session):
         value_of(each, SET_UP)
     code, status = ENDINGS[ending]
@@ -251,8 +251,8 @@ def test_a_loss_that_a_cancellation_caused_is_stated_by_the_next_action(open_ses
     assert "restarted before this action" in result.observation
 
 
-def test_so_is_a_loss_whose_result_was_cancelled_on_its_way(open_gate):
-    session = open_gate("runtime.rollback = false").session()
+def test_so_is_a_loss_whose_result_was_cancelled_on_its_way(open_session):
+    session = open_session("runtime.rollback = false")
     session.run("x = 1")
 
     async def main():

@@ -33,7 +33,6 @@ HOSTS = {
     ),
 }
 COMMAND = "\nfrom actwarden.cli import main\nmain()"
-# One process for the three, as its imports cost more than they do.
 THREE_COMMANDS = f"""
 import json, sys
 sys.path.append({str(ROOT / "tests")!r})
@@ -43,18 +42,18 @@ print(json.dumps([call(*each, stdin=sys.argv[1]) for each in commands]))
 """
 
 
-@pytest.mark.parametrize("host", HOSTS)
-def test_nothing_runs_unconfined(host, tmp_path):
-    set_up, says = HOSTS[host]
+@pytest.mark.parametrize("lack", HOSTS)
+def test_nothing_runs_unconfined(host, lack, tmp_path):
+    set_up, says = HOSTS[lack]
     action = f"open('{tmp_path}/ran', 'w')"
-    process = python(set_up + THREE_COMMANDS, action, cwd=tmp_path)
+    process = host(set_up + THREE_COMMANDS, action, cwd=tmp_path)
     assert (process.returncode, process.stderr) == (0, "")
     checked, ran, doctor = (Ran(*each) for each in json.loads(process.stdout))
     assert checked.status == 0
 
     assert (ran.status, ran.stdout) == (3, "")
     assert says in ran.stderr
-    assert ("libseccomp" in ran.stderr) == (host == "no libseccomp")
+    assert ("libseccomp" in ran.stderr) == (lack == "no libseccomp")
     assert "Traceback" not in ran.stderr
     assert not (tmp_path / "ran").exists()
 
@@ -77,12 +76,12 @@ def test_a_python_built_against_an_old_libc_runs():
     assert ran.stdout == "42\n", ran.stderr
 
 
-def test_doctor_explains_a_missing_listener():
+def test_doctor_explains_a_missing_listener(host):
     hold_listener = (
         "import pyseccomp\nprogram = pyseccomp.SyscallFilter(pyseccomp.ALLOW)\n"
         "program.add_rule(pyseccomp.NOTIFY, 'acct')\nprogram.load()"
     )
-    doctor = python(hold_listener + COMMAND, "doctor")
+    doctor = host(hold_listener + COMMAND, "doctor")
     assert doctor.returncode == 0
     assert "off  rollback" in doctor.stdout
     assert "notification listener" in " ".join(doctor.stdout.split())

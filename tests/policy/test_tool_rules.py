@@ -122,17 +122,18 @@ def test_a_yes_covers_one_call_and_the_approver_sees_its_arguments(open_gate):
 
 
 @pytest.mark.parametrize("ending", ["", "bytes(2**40)", SEGFAULT, "reset"])
-def test_nothing_gives_back_a_count_or_undoes_after(open_gate, ending):
+def test_nothing_gives_back_a_count_or_undoes_after(shared_gate, ending):
     tools = {"read_customer": int, "search": int}
-    gate = open_gate("tools.max_calls.read_customer = 1", AFTER, tools=tools)
-    with gate.session() as session:
+    gate = shared_gate("tools.max_calls.read_customer = 1", AFTER)
+    with gate.session(tools=tools) as session:
         assert value_of(session, "search()") == 0
         session.run(f"read_customer()\n{ending}")
         if ending == "reset":
             session.reset()
         assert rules(session.run("search()")) == ["leak"]
         assert rules(session.run("read_customer()")) == ["tools.max_calls"]
-    assert value_of(gate, "search(), read_customer()") == (0, 0)
+    with gate.session(tools=tools) as fresh:
+        assert value_of(fresh, "search(), read_customer()") == (0, 0)
 
 
 def test_a_call_counts_once_admitted_even_if_it_fails_and_not_if_refused(open_gate):

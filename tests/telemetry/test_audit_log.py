@@ -18,7 +18,7 @@ from actwarden import AuditError, Gate, PolicyError, PolicyWarning
 from actwarden.audit import History
 from actwarden.telemetry.redaction import redact
 
-from support import ROOT, policy, python, rules
+from support import ROOT, policy, rules
 
 KEY = "a key of sixteen bytes"
 TOKEN = "ghp_" + "a1B2" * 9
@@ -78,8 +78,8 @@ def test_a_log_of_version_1_still_opens_whole():
     assert len(actions) == 10
 
 
-def test_a_crash_of_the_host_leaves_the_attempt(log):
-    crashed = python(
+def test_a_crash_of_the_host_leaves_the_attempt(host, log):
+    crashed = host(
         """
         import os, sys, actwarden
         tools = {"pay": lambda amount: os.kill(os.getpid(), 9)}
@@ -130,9 +130,9 @@ def test_what_cannot_be_recorded_is_not_done(open_gate, log, caplog):
     assert History(log).verify().fault is None
 
 
-def test_a_full_disk_tears_a_line_and_the_log_goes_on(log):
+def test_a_full_disk_tears_a_line_and_the_log_goes_on(host, log):
     refuse(log, 1)
-    ran = python(
+    ran = host(
         """
         import os, resource, sys, actwarden
         gate = actwarden.Gate(audit_log=sys.argv[1])
@@ -298,7 +298,7 @@ def test_a_log_within_an_actions_reach_is_refused(log):
 
 
 def test_the_workers_word_is_kept_apart(open_gate, log):
-    gate = open_gate('budgets.action.wall_time = "2s"', audit_log=log)
+    gate = open_gate('budgets.action.wall_time = "1s"', audit_log=log)
     gate.run("import json\n__import__('cs' + 'v')\nopen('a', 'w').close()\nopen('../b', 'w')")
     gate.run("import time\ntime.sleep(9)")
     gate.run("for n in range(99): open(f'{n}', 'w').close()")

@@ -17,6 +17,7 @@ from actwarden import Gate
 from actwarden.audit import History
 
 CONTENT = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
+COMMAND = "from actwarden.cli import main; main()"
 
 
 @pytest.fixture
@@ -210,7 +211,7 @@ def test_a_trace_file_can_be_replayed_if_it_has_content(actwarden, monkeypatch):
     assert (full.returncode, "importing csv" in full.stdout) == (1, True)
 
 
-def test_the_command_line_exports_as_the_variables_say(actwarden_process, monkeypatch):
+def test_the_command_line_exports_as_the_variables_say(host, monkeypatch, tmp_path):
     received = {}
 
     class Collector(BaseHTTPRequestHandler):
@@ -224,7 +225,7 @@ def test_the_command_line_exports_as_the_variables_say(actwarden_process, monkey
         monkeypatch.setenv("OTEL_EXPORTER_OTLP_ENDPOINT", f"http://127.0.0.1:{server.server_port}")
         monkeypatch.setenv("OTEL_SERVICE_NAME", "nightly")
         monkeypatch.setenv("TRACEPARENT", f"00-{'ab' * 16}-{'cd' * 8}-01")
-        assert actwarden_process("run", "-", code="6 * 7").stdout == "42\n"
+        assert host(COMMAND, "run", "-", input="6 * 7", cwd=tmp_path).stdout == "42\n"
         server.shutdown()
     (resource,) = ExportTraceServiceRequest.FromString(received["/v1/traces"]).resource_spans
     assert "nightly" in str(resource.resource)
@@ -232,7 +233,7 @@ def test_the_command_line_exports_as_the_variables_say(actwarden_process, monkey
     assert b"actwarden.actions" in received["/v1/metrics"]
 
 
-def test_a_collector_that_never_answers_holds_nothing_up(actwarden_process, monkeypatch):
+def test_a_collector_that_never_answers_holds_nothing_up(host, monkeypatch, tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as silent:
         monkeypatch.setenv(
             "OTEL_EXPORTER_OTLP_ENDPOINT", f"http://127.0.0.1:{silent.getsockname()[1]}"
@@ -240,6 +241,6 @@ def test_a_collector_that_never_answers_holds_nothing_up(actwarden_process, monk
         # Longer than the test waits for the command.
         monkeypatch.setenv("OTEL_EXPORTER_OTLP_TIMEOUT", "600")
         monkeypatch.setenv("OTEL_BSP_SCHEDULE_DELAY", "1")
-        ran = actwarden_process("run", "-", code="6 * 7")
+        ran = host(COMMAND, "run", "-", input="6 * 7", cwd=tmp_path)
     assert (ran.returncode, ran.stdout) == (0, "42\n")
     assert "did not answer" in ran.stderr

@@ -91,6 +91,13 @@ def raising(error):
     return tool
 
 
+@pytest.fixture(scope="module")
+def libraries_session(shared_gate):
+    """Shared, so that pydantic and requests are imported once."""
+    with shared_gate().session() as session:
+        yield session
+
+
 @pytest.mark.parametrize(
     ("tool", "names"),
     [
@@ -118,7 +125,7 @@ def raising(error):
     ],
 )
 def test_an_exception_is_caught_by_each_name_that_the_action_may_know_it_by(
-    open_session, tool, names
+    libraries_session, tool, names
 ):
     code = f"""
         import json, pydantic, requests, urllib.error
@@ -127,7 +134,8 @@ def test_an_exception_is_caught_by_each_name_that_the_action_may_know_it_by(
             print([kind for kind in [{names}] if not isinstance(error, kind)])
             raise
     """
-    result = open_session(tools={"tool": tool}).run(code)
+    libraries_session.update(tools={"tool": tool})
+    result = libraries_session.run(code)
     original = result.tool_calls[0].exception
     assert (result.status, result.stdout, result.findings) == ("error", "[]\n", ())
     assert (result.error.type, result.error.message) == (type(original).__name__, str(original))

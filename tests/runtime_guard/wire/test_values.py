@@ -152,8 +152,10 @@ def crossed(value):
 
 
 @pytest.fixture(scope="module")
-def round_trip(gate):
+def round_trip(shared_gate):
     """As a variable, a tool's argument, a tool's result, and a final answer."""
+    # Copying a worker that holds pandas, for a checkpoint, takes longer than the four trips.
+    gate = shared_gate("runtime.rollback = false", extends="default")
     with gate.session(tools={"echo": lambda x: x}) as session:
 
         def send(value):
@@ -176,16 +178,25 @@ def test_arrays_and_their_scalars(round_trip, array, transposed):
     assert repr((back, scalars)) == repr((array, list(array.flat)[:2]))
 
 
-@given(
-    pd_st.data_frames(
-        [
-            pd_st.column("a", dtype=float),
-            pd_st.column(1, dtype="M8[ns]"),
-            pd_st.column(("b",), st.text() | st.none() | st.integers() | st.dates(), object),
-        ],
-        index=pd_st.indexes(elements=st.text(), max_size=4) | pd_st.range_indexes(max_size=4),
-    )
-)
+ANY_INDEX = pd_st.indexes(elements=st.text(), max_size=4) | pd_st.range_indexes(max_size=4)
+ANY_COLUMNS = {
+    "a": (np.dtype(float), None),
+    1: (np.dtype("M8[ns]"), None),
+    ("b",): (np.dtype(object), st.text() | st.none() | st.integers() | st.dates()),
+}
+
+
+@st.composite
+def any_frames(draw):
+    """`pd_st.data_frames` takes longer to make one than the four trips take."""
+    index, columns = draw(ANY_INDEX), {}
+    for label, (dtype, elements) in ANY_COLUMNS.items():
+        rows = draw(np_st.arrays(dtype, len(index), elements=elements))
+        columns[label] = pd.Series(rows, index, dtype)
+    return pd.DataFrame(columns)
+
+
+@given(any_frames())
 def test_any_frame(round_trip, frame):
     pd.testing.assert_frame_equal(round_trip(frame), frame, check_exact=True, check_index_type=True)
 
@@ -414,12 +425,12 @@ def test_any_other_host_object_is_a_handle_that_only_its_session_can_use(gate):
     assert "never given" in forged.error.message
 
 
-def test_a_tool_rule_sees_into_records_and_numpy_scalars(open_gate):
+def test_a_tool_rule_sees_into_records_and_numpy_scalars(open_session):
     rule = (
         "[[rules]]\nid = 'far'\neffect = 'deny'\ntool = 'move'\nunless.'order.at.x'.range.max = 5"
     )
-    session = open_gate(rule, tools={"move": lambda order: 1}).session(
-        variables={"order": Order(Point(1, 2), Level.LOW)}
+    session = open_session(
+        rule, tools={"move": lambda order: 1}, variables={"order": Order(Point(1, 2), Level.LOW)}
     )
     code = "import numpy\norder.at = order.at._replace(x=numpy.int8({}))\nmove(order)"
     assert [rules(session.run(code.format(x))) for x in (5, 6)] == [[], ["far"]]
