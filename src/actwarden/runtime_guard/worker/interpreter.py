@@ -17,6 +17,7 @@ from actwarden.runtime_guard.worker import exports, failures, tools
 from actwarden.runtime_guard.worker.activity import ActivityRecorder
 from actwarden.runtime_guard.worker.audit import AuditHook
 from actwarden.runtime_guard.worker.compat import figures
+from actwarden.runtime_guard.worker.display.representations import display, show_value
 from actwarden.runtime_guard.worker.guardrail import GuardrailHooks
 from actwarden.runtime_guard.worker.host_connection import HostConnection
 from actwarden.runtime_guard.worker.iterations import IterationCounter
@@ -25,7 +26,7 @@ from actwarden.runtime_guard.worker.network import BrokeredSockets
 from actwarden.runtime_guard.worker.origins import Origins
 from actwarden.runtime_guard.worker.refusals import RefusalWatch
 from actwarden.runtime_guard.worker.reserve import Reserve
-from actwarden.runtime_guard.worker.streams import Streams, display
+from actwarden.runtime_guard.worker.streams import Streams
 from actwarden.runtime_guard.worker.top_level_await import SessionLoop
 
 _CO_COROUTINE = 0x80
@@ -86,6 +87,7 @@ class Interpreter:
                 self._remember(result)
             text = exports.text_of(result)
             value = exports.export_or_describe(result, text)
+            show_value(result)
         except BaseException as error:
             # Kept in no variable: it holds the action's frames, and so its memory and files.
             return self._report(action.number, error=error)
@@ -167,6 +169,7 @@ class Interpreter:
                 raise ValueError(f"the final answer cannot be sent: {error}") from None
             if self._answer is None:
                 self._answer = encoded, exports.text_of(answer)
+                show_value(answer)
             raise _FinalAnswer
 
         final_answer.__qualname__ = final_answer.__name__

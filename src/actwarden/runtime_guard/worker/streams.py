@@ -5,8 +5,6 @@ import io
 import os
 import sys
 
-from actwarden.runtime_guard.worker.compat import figures
-
 _DESCRIPTORS = {"stdin": 0, "stdout": 1, "stderr": 2}
 _builtin_input = input
 
@@ -42,15 +40,6 @@ class Streams:
                 "input() has nobody to ask here; put the value in the code, or use a tool"
             )
         return _builtin_input(prompt)
-
-
-def display(*objects: object) -> None:
-    """Show a figure, or print an object's repr, as a notebook would."""
-    for each in objects:
-        if isinstance(each, getattr(sys.modules.get("matplotlib.figure"), "Figure", ())):
-            figures.capture(each, even_if_seen=True)
-        else:
-            print(repr(each))
 
 
 def _open(number: int) -> io.TextIOWrapper:
