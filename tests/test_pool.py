@@ -1,6 +1,7 @@
 import inspect
 import os
 
+import msgspec
 import pytest
 
 from actwarden import FinalAnswer, PoolFull, SessionPool
@@ -96,3 +97,12 @@ def test_old_keys_are_forgotten_only_if_that_gives_nothing_back(
         for key in "abcd":
             run(pool, key, "")
         assert ["a" in pool, "b" in pool] == [remembered, True]
+
+
+def test_a_sessions_counts_history_and_losses_can_be_stored(open_gate):
+    gate = open_gate("tools.max_calls = { pay = 1 }", tools={"pay": lambda: 1})
+    with gate.session() as first, gate.session() as second:
+        first.run("pay()")
+        second.state = msgspec.json.decode(msgspec.json.encode(first.state), type=type(first.state))
+        assert second.state == first.state
+        assert second.run("pay()").status == "denied"

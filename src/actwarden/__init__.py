@@ -1,8 +1,8 @@
 """A gate for model-written Python: checked by policy, confined by the kernel, traced."""
 
-from importlib import import_module
 from typing import TYPE_CHECKING
 
+from actwarden._util.lazy import on_demand
 from actwarden.errors import (
     ActwardenError,
     AuditError,
@@ -86,24 +86,18 @@ __all__ = [
 ]
 
 # The fork server imports this package too, and must not carry libcst or pydantic into workers.
-_LAZY = {
-    "Check": "rules.check",
-    "Code": "analyzers",
-    "Diagnosis": "doctor",
-    "diagnose": "doctor",
-    "Gate": "gate",
-    "Match": "rules.check",
-    "Policy": "policy",
-    "Session": "session",
-    "SessionPool": "pool",
+_HOMES = {
+    "analyzers": "Code",
+    "doctor": "Diagnosis diagnose",
+    "gate": "Gate",
+    "policy": "Policy",
+    "pool": "SessionPool",
+    "rules.check": "Check Match",
+    "session": "Session",
 }
 
 if not TYPE_CHECKING:
-
-    def __getattr__(name: str) -> object:
-        if name not in _LAZY:
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(import_module(f"{__name__}.{_LAZY[name]}"), name)
+    __getattr__ = on_demand(__name__, _HOMES)
 
 
 def __dir__() -> list[str]:

@@ -12,6 +12,7 @@ from opentelemetry.metrics import MeterProvider
 from opentelemetry.trace import TracerProvider
 
 from actwarden.actions import batch, wrapping
+from actwarden.actions.admission import SessionAdmission
 from actwarden.actions.approvals import Approver
 from actwarden.actions.prompt import instructions
 from actwarden.actions.resources import GateResources, MakeBackend
@@ -79,11 +80,12 @@ class Gate:
         if isinstance(actions, str):
             raise TypeError("check_each takes a list of actions; for one, use check.")
         tools = self._resources.tools
-        bindings = Bindings().with_values(*tools)
+        admission = SessionAdmission(self._resources.checker)
+        admission.bindings = Bindings().with_values(*tools)
         for code in actions:
-            checked = self._resources.checker.check(code, bindings, tools)
+            checked = admission.check(code, tools, ())
             if checked.verdict.effect is not Effect.DENY:
-                bindings = checked.bindings(completed=True)
+                admission.has_run(checked, completed=True)
             yield checked.verdict
 
     def run(self, code: str, *, on_output: OnOutput | None = None) -> Result:
@@ -203,7 +205,7 @@ class Gate:
         sessions = [session for each in self._sessions.copy() if (session := each())]
         # All are stopped before any is waited for, as one may be held up in a tool.
         for session in sessions:
-            session._action_lock.close()
+            session.begin_closing()
 
         def release() -> None:
             for session in sessions:

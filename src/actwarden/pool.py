@@ -12,10 +12,11 @@ from dataclasses import dataclass
 from typing import Self
 
 from actwarden._util import forking
-from actwarden.actions.state.counters import SessionCounters
+from actwarden.actions.state.session_state import SessionState
 from actwarden.errors import PoolFull
 from actwarden.gate import Gate
 from actwarden.policy import Policy
+from actwarden.runtime_guard import StateLoss
 from actwarden.session import Session
 
 _MAX_REMEMBERED = 10_000
@@ -57,7 +58,7 @@ class SessionPool:
         self._lock = forking.Lock()
         self._open: OrderedDict[Hashable, _Place] = OrderedDict()
         """The longest unused first."""
-        self._evicted: dict[Hashable, SessionCounters] = {}
+        self._evicted: dict[Hashable, SessionState] = {}
         self._closed = threading.Event()
         self._sweeper: threading.Thread | None = None
         weakref.finalize(self, self._closed.set)
@@ -103,7 +104,7 @@ class SessionPool:
             self._closed.set()
             places, self._open, self._evicted = self._open, OrderedDict(), {}
         for place in places.values():
-            place.session._action_lock.close()
+            place.session.begin_closing()
         for place in places.values():
             place.session.close()
 
@@ -118,7 +119,7 @@ class SessionPool:
             if self._closed.is_set():
                 raise RuntimeError("This pool is closed.")
             displaced = None
-            if key in self._open and self._open[key].session._action_lock.closed:
+            if key in self._open and self._open[key].session.closed:
                 self._evict(key)  # Its user closed it, which must not give a budget back.
             if key not in self._open:
                 spare = next(([k] for k, each in self._open.items() if not each.users), None)
@@ -132,14 +133,16 @@ class SessionPool:
             return self._open[key], displaced
 
     def _opened(self, key: Hashable) -> Session:
-        session = self.gate.session(workspace=self._workspace and self._workspace(key))
-        if key in self._evicted:
-            session._succeed(self._evicted.pop(key))
+        folder = self._workspace and self._workspace(key)
+        session = self.gate.session(workspace=folder)
+        session.state = self._evicted.pop(key, session.state)
+        if session.state.actions:
+            session.state.note(StateLoss(state=True, workspace=folder is None))
         return session
 
     def _evict(self, key: Hashable) -> Session:
         session = self._open.pop(key).session
-        self._evicted[key] = session._counters
+        self._evicted[key] = session.state
         if len(self._evicted) > _MAX_REMEMBERED and not _depends_on_history(self.gate.policy):
             del self._evicted[next(iter(self._evicted))]
         return session
@@ -147,7 +150,11 @@ class SessionPool:
     def _keep_sweeping(self) -> None:
         # After a fork, the thread is no longer alive.
         if self._idle_seconds < math.inf and not (self._sweeper and self._sweeper.is_alive()):
-            arguments = weakref.ref(self), self._closed, min(self._idle_seconds / 4, 30)
+            arguments = (
+                weakref.WeakMethod(self._evict_idle),
+                self._closed,
+                min(self._idle_seconds / 4, 30),
+            )
             self._sweeper = threading.Thread(None, _sweep, "actwarden-pool", arguments, daemon=True)
             self._sweeper.start()
 
@@ -172,7 +179,9 @@ def _depends_on_history(policy: Policy) -> bool:
     return any(each is not None for each in limits) or any(rule.after for rule in policy.rules)
 
 
-def _sweep(pool: "weakref.ref[SessionPool]", closed: threading.Event, interval: float) -> None:
-    while not closed.wait(interval) and (alive := pool()) is not None:
-        alive._evict_idle()
+def _sweep(
+    evict: Callable[[], Callable[[], None] | None], closed: threading.Event, interval: float
+) -> None:
+    while not closed.wait(interval) and (alive := evict()) is not None:
+        alive()
         del alive

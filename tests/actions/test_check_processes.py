@@ -15,7 +15,7 @@ from actwarden import Gate, Policy, Verdict
 from actwarden.actions import check_processes, checking
 from actwarden.actions.checking import CheckedSource, Checker
 from actwarden.analyzers import Bindings, is_quick
-from actwarden.policy.decide.violations import ExceptionFilter
+from actwarden.policy.engine import CheckScope, PolicyEngine
 
 from support import eventually, is_alive, policy, rules
 
@@ -188,9 +188,9 @@ def test_a_helper_gives_the_same_verdicts_bindings_and_coverage(monkeypatch):
         ]
         """
     )
-    exception_filter, entries, seen = ExceptionFilter(settings), set(), set()
-    exception_filter.witness = lambda *entry: entries.add(entry)
-    checkers = [Checker(settings, exception_filter, has_worker=each) for each in (True, False)]
+    engine, entries, seen = PolicyEngine(settings), set(), set()
+    engine.exceptions.witness = lambda *entry: entries.add(entry)
+    checkers = [Checker(engine, each) for each in ("own", "confined")]
     chance, bindings = random.Random(1), Bindings().with_values("search")
     for _ in range(25):
         code = "\n".join(chance.sample(LINES, 3))
@@ -199,12 +199,16 @@ def test_a_helper_gives_the_same_verdicts_bindings_and_coverage(monkeypatch):
         for quick in (True, False):
             monkeypatch.setattr(checking, "is_quick", lambda _, quick=quick: quick)
             entries.clear()
-            outcomes.append((checker.check(code, bindings, {"search": id}, called), {*entries}))
+            scope = CheckScope(bindings, {"search": id}, called)
+            outcomes.append((checker.check(code, scope), {*entries}))
         assert outcomes[0] == outcomes[1], code
         checked = outcomes[1][0]
         seen.update(rules(checked.verdict), (key for key, _ in entries))
         if checked.uses:
-            bindings = checked.bindings(completed=chance.random() < 0.5)
+            completed = chance.random() < 0.5
+            bindings = (
+                checked.bindings_if_completed if completed else checked.bindings_if_interrupted
+            )
     assert seen >= {"syntax", "imports.deny", "late", "exceptions", "loops.max_depth"}
     assert "analyzer" not in seen
 

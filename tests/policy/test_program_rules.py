@@ -4,8 +4,7 @@ import pytest
 
 from actwarden import PolicyError
 from actwarden.analyzers import CommandLine
-from actwarden.policy.decide.programs import ProgramJudge
-from actwarden.policy.decide.violations import ExceptionFilter
+from actwarden.policy.engine import PolicyEngine
 
 from support import policy
 
@@ -16,7 +15,7 @@ def broken(line, *lines, allow='["git", "python"]', called=(), certain=False, **
     loaded = policy(f"programs.allow = {allow}", *lines)
     name, *arguments = shlex.split(line)
     command = CommandLine(name, tuple(arguments), **options)
-    judge = ProgramJudge(loaded, ExceptionFilter(loaded))
+    judge = PolicyEngine(loaded).programs
     return [each.rule for each in judge.violations(command, called, certain=certain)]
 
 

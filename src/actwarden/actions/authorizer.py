@@ -3,22 +3,23 @@
 import inspect
 import logging
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from types import MappingProxyType
 from typing import Any
 
 from actwarden.actions.approvals import Approvals
-from actwarden.actions.checking import CheckedSource
+from actwarden.actions.checked import CheckedSource
 from actwarden.actions.feedback import runtime_findings
+from actwarden.actions.feedback.outcomes import is_refusal
 from actwarden.actions.programs import ProgramList
-from actwarden.actions.resources import GateResources
-from actwarden.actions.state.counters import SessionCounters
+from actwarden.actions.state.session_state import SessionState, changing
 from actwarden.analyzers import CommandLine, Meaning, Root
 from actwarden.errors import AuditError
 from actwarden.findings import ApprovalRequest, Effect, Finding, Origin, stops
 from actwarden.policy.decide.violations import Violation
+from actwarden.policy.engine import PolicyEngine
 from actwarden.policy.matching.interruption import STOP_CHECK
 from actwarden.runtime_guard import CancelToken, Overrun, Stopped, jobs, messages, protocol
 from actwarden.telemetry.recorder import ActionRecorder
@@ -37,8 +38,8 @@ class ActionAuthorizer:
 
     def __init__(
         self,
-        resources: GateResources,
-        counters: SessionCounters,
+        engine: PolicyEngine,
+        state: SessionState,
         checked: CheckedSource,
         tools: Collection[str],
         approvals: Approvals,
@@ -48,13 +49,14 @@ class ActionAuthorizer:
         self.findings = list(checked.verdict.findings)
         self.started = ProgramList()
         self._record = record
-        self._resources = resources
-        self._counters = counters
-        self._source = checked.source
+        self.checked = checked
+        self._engine = engine
+        self._state = state
+        self._is_counted = False
         self._tools = tools
         self._approvals = approvals
         self._cancel_token = cancel_token
-        self._enforcing = resources.policy.mode == "enforce"
+        self._enforcing = engine.policy.mode == "enforce"
         self._settled: dict[_Key, Finding] = {}
         """What has been decided about a name, for the whole action."""
         self._listed: set[Finding] = set()
@@ -79,6 +81,12 @@ class ActionAuthorizer:
                 return False
         return True
 
+    def count_denial(self, findings: Iterable[Finding]) -> None:
+        """Count the action against `budgets.session.denials`, once, if any is a refusal."""
+        if not self._is_counted and any(map(is_refusal, findings)):
+            with changing.held():
+                self._is_counted, self._state.denials = True, self._state.denials + 1
+
     def rule_on_tool(
         self, tool: str, bound: inspect.BoundArguments, line: int | None, note: jobs.Note
     ) -> jobs.Steps[str | None]:
@@ -87,10 +95,8 @@ class ActionAuthorizer:
         def judge() -> list[Finding]:
             token = STOP_CHECK.set(self._cancel_token.check)
             try:
-                called = self._counters.tools_called
-                return self._as_findings(
-                    self._resources.tool_judge.violations(tool, bound, called), line
-                )
+                found = self._engine.tools.violations(tool, bound, self._state.tools_called)
+                return self._as_findings(found, line)
             finally:
                 STOP_CHECK.reset(token)
 
@@ -100,17 +106,15 @@ class ActionAuthorizer:
         refusal = self._conclude(findings, line, note)
         if refusal is None:
             self._cancel_token.check()
-            self._counters.tools_called[tool] += 1
+            self._state.count_call(tool)
         return refusal
 
     def rule_on_destination(
         self, host: str, port: int, line: int | None, note: jobs.Note
     ) -> jobs.Steps[str | None]:
         def judge() -> list[Finding]:
-            called = self._counters.tools_called
-            return self._as_findings(
-                self._resources.network_judge.destination(host, port, called), line
-            )
+            found = self._engine.network.destination(host, port, self._state.tools_called)
+            return self._as_findings(found, line)
 
         # An answer covers the action, as a client may make many connections for one request.
         return self._conclude((yield from self._answered(judge, self._settled)), line, note)
@@ -118,16 +122,14 @@ class ActionAuthorizer:
     def rule_on_addresses(
         self, host: str, port: int, addresses: list[str], line: int | None
     ) -> str | None:
-        violations = self._resources.network_judge.resolution(host, port, addresses)
+        violations = self._engine.network.resolution(host, port, addresses)
         return self._conclude(self._as_findings(violations, line), line)
 
     def names_to_resolve(self, host: str, port: int, usable: Sequence[str]) -> list[str]:
-        return self._resources.network_judge.names_to_resolve(host, port, usable)
+        return self._engine.network.names_to_resolve(host, port, usable)
 
     def rule_on_aliases(self, route: jobs.Route, line: int | None) -> jobs.Steps[str | None]:
-        found = self._resources.network_judge.aliases(
-            route.host, route.port, route.aliases, route.since
-        )
+        found = self._engine.network.aliases(route.host, route.port, route.aliases, route.since)
         judge = partial(self._as_findings, found, line)
         return self._conclude((yield from self._answered(judge, self._settled)), line)
 
@@ -150,7 +152,7 @@ class ActionAuthorizer:
         return bool(due)
 
     def tools_called(self) -> frozenset[str]:
-        return frozenset(self._counters.tools_called)
+        return frozenset(self._state.tools_called)
 
     def rule_on_program(self, launch: protocol.Launch) -> jobs.Steps[str | None]:
         """The refusal, if there is one."""
@@ -158,7 +160,7 @@ class ActionAuthorizer:
         answers = self._answers.get(command, {})
 
         def judge() -> list[Finding]:
-            found = self._resources.program_judge.violations(command, self._counters.tools_called)
+            found = self._engine.programs.violations(command, self._state.tools_called)
             return [v.finding(Origin.HOST, self._enforcing, None) for v in _strongest_first(found)]
 
         if any(_is_question(each) and _key(each) not in answers for each in judge()):
@@ -183,7 +185,7 @@ class ActionAuthorizer:
         if query.about == "iterations":
             self._rule_on_iterations(line)
             return None
-        violations = self._resources.exception_filter.one_cause([*self._violations(query)])
+        violations = self._engine.exceptions.one_cause([*self._violations(query)])
         for violation in _strongest_first(violations):
             finding = violation.finding(Origin.WORKER, self._enforcing, line)
             if finding.effect is Effect.WARN and any(finding.name == k[1] for k in self._settled):
@@ -207,7 +209,7 @@ class ActionAuthorizer:
         """What tool calls have brought to bear on it since it was allowed, other than warnings."""
         if route.since == (called := self.tools_called()):
             return []
-        judge = self._resources.network_judge
+        judge = self._engine.network
         before, now = (
             judge.destination(route.host, route.port, each)
             + judge.aliases(route.host, route.port, route.aliases, each)
@@ -238,7 +240,7 @@ class ActionAuthorizer:
             with self._approvals.place_in_line() as waits:
                 yield from waits
                 while (question := next_question()) is not None:
-                    request = ApprovalRequest(question, self._source, **about())
+                    request = ApprovalRequest(question, self.checked.source, **about())
                     answers[_key(question)] = yield from self._approvals.settle(request)
         return findings
 
@@ -263,7 +265,7 @@ class ActionAuthorizer:
         return refusal
 
     def _violations(self, query: messages.Query) -> Iterator[Violation]:
-        judge, called = self._resources.checker.judge.names, self._counters.tools_called
+        judge, called = self._engine.names, self._state.tools_called
         if query.about == "import":
             module, *members = query.names or ("",)
             for member in members or [""]:
@@ -276,7 +278,7 @@ class ActionAuthorizer:
             yield from judge.calling(meanings)
 
     def _rule_on_iterations(self, line: int | None) -> None:
-        finding = runtime_findings.too_many_iterations(self._resources.policy, line)
+        finding = runtime_findings.too_many_iterations(self._engine.policy, line)
         if self._enforcing or _key(finding) not in self._settled:
             self._settled[_key(finding)] = finding
             self.findings.append(finding)
@@ -291,7 +293,7 @@ class ActionAuthorizer:
         with self._approvals.place_in_line() as waits:
             yield from waits
             if (key := _key(finding)) not in self._settled:
-                request = ApprovalRequest(finding, self._source)
+                request = ApprovalRequest(finding, self.checked.source)
                 self._settled[key] = yield from self._approvals.settle(request)
         return self._settled[key]
 
@@ -310,7 +312,7 @@ class ActionAuthorizer:
 
     @cached_property
     def _last_line(self) -> int:
-        return self._source.count("\n") + 1
+        return self.checked.source.count("\n") + 1
 
 
 def _is_question(finding: Finding) -> bool:

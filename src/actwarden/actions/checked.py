@@ -37,10 +37,6 @@ class CheckedSource:
     leaves_imports_to_worker: bool = False
     """Whether it was allowed on the understanding that the worker refuses an import."""
 
-    def bindings(self, *, completed: bool) -> Bindings:
-        """What the session's names may mean once this has run."""
-        return self.bindings_if_completed if completed else self.bindings_if_interrupted
-
 
 class _Bindings(msgspec.Struct):
     names: dict[str, int]

@@ -3,16 +3,14 @@
 import os
 import sys
 import weakref
-from collections.abc import Collection
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 from actwarden._util.text import lines_of, one_line
 from actwarden.actions.check_processes import HELPERS, HelperDidNotStart, HelperFailed
-from actwarden.actions.checked import CheckedSource as CheckedSource
-from actwarden.actions.checked import PolicyItem, Uses, decode, encode
+from actwarden.actions.checked import CheckedSource, PolicyItem, Uses, decode, encode
 from actwarden.analyzers import (
-    Bindings,
     Site,
     SourceRejected,
     analyze,
@@ -24,10 +22,11 @@ from actwarden.analyzers import (
 from actwarden.findings import Effect, Finding, Origin, Verdict
 from actwarden.policy import Policy
 from actwarden.policy.config.schema import PolicySettings, Rule
-from actwarden.policy.decide.static import CheckFailed, Placed, StaticJudge
-from actwarden.policy.decide.violations import ExceptionFilter, Violation
+from actwarden.policy.decide.violations import Violation
+from actwarden.policy.engine import CheckFailed, CheckScope, Placed, PolicyEngine
 from actwarden.rules import unconfined
 from actwarden.rules.modules_within import module_behind
+from actwarden.telemetry.entries import Executor
 
 _SIMPLIFY = "Write the action more simply, or as several smaller ones."
 _SHORTEN = "Send the action as several short ones, which need no helper process."
@@ -36,56 +35,44 @@ _SHORTEN = "Send the action as several short ones, which need no helper process.
 class Checker:
     """Judges sources against one policy: in this process if that is quick, or else in a helper.
 
-    With a worker, an import whose failure the action catches is left for that to refuse.
+    With our own worker, an import whose failure the action catches is left for that to refuse.
     """
 
-    def __init__(
-        self, policy: PolicySettings, exception_filter: ExceptionFilter, *, has_worker: bool = True
-    ) -> None:
-        self.judge = StaticJudge(policy, exception_filter)
-        self._exception_filter = exception_filter
-        self._enforcing = policy.mode == "enforce"
-        self._has_worker = has_worker
-        self._policy = policy
+    def __init__(self, engine: PolicyEngine, executor: Executor = "own") -> None:
+        self.executor = executor
+        self.engine = PolicyEngine(_stricter(engine.policy)) if executor == "unconfined" else engine
+        self._enforcing = engine.policy.mode == "enforce"
         # As it is now, when the policy's own checks have just been found on it.
         self._path = _import_path()
         self._finalizer: object = None
 
-    def check(
-        self, code: str, bindings: Bindings, tools: Collection[str], called: Collection[str] = ()
-    ) -> CheckedSource:
-        """`called` are the tools that the session has called."""
+    def check(self, code: str, scope: CheckScope) -> CheckedSource:
         require_text(code)
         try:
             source = clean(code)
         except SourceRejected as rejected:
             return CheckedSource(Verdict((rejected.finding,)))
-        if is_quick(source):
-            return self._check_here(code, source, bindings, tools, called)
-        return self._check_in_helper(code, source, bindings, tools, called)
+        checked = (self._check_here if is_quick(source) else self._check_in_helper)(source, scope)
+        if source == code or not checked.verdict.findings:
+            return checked
+        return replace(checked, verdict=_in_given_columns(checked.verdict, source, code))
 
     def close(self) -> None:
         """End the idle helpers, if this has used any. A later check starts another."""
         if self._finalizer is not None:
             HELPERS.stop_idle()
 
-    def _check_in_helper(
-        self,
-        code: str,
-        source: str,
-        bindings: Bindings,
-        tools: Collection[str],
-        called: Collection[str],
-    ) -> CheckedSource:
+    def _check_in_helper(self, source: str, scope: CheckScope) -> CheckedSource:
         self._finalizer = self._finalizer or weakref.finalize(self, HELPERS.stop_idle)
         # Plain settings and names, since a helper cannot import the application's own classes.
-        settings = {key: getattr(self._policy, key) for key in PolicySettings.model_fields}
+        settings = {key: getattr(self.engine.policy, key) for key in PolicySettings.model_fields}
         work = partial(
             self._answer,
-            PolicySettings.model_construct(**settings),
-            self._has_worker,
+            Policy.model_construct(**settings),
+            "own" if self.executor == "own" else "confined",  # It has the stricter rules already.
             (sys.getrecursionlimit(), sys.get_int_max_str_digits()),
-            (code, source, bindings, frozenset(tools), frozenset(called)),
+            source,
+            CheckScope(scope.bindings, frozenset(scope.tools), frozenset(scope.called)),
         )
         try:
             checked, entries = decode(HELPERS.call(work, self._path), source)
@@ -95,56 +82,38 @@ class Checker:
         except Exception as error:
             return CheckedSource(Verdict((_unexpected(error),)), source)
         for entry in entries:
-            self._exception_filter.note(*entry)
+            self.engine.exceptions.note(*entry)
         return checked
 
     @staticmethod
     def _answer(
-        policy: PolicySettings,
-        has_worker: bool,
-        limits: tuple[int, int],
-        question: tuple[str, str, Bindings, Collection[str], Collection[str]],
+        policy: Policy, executor: Executor, limits: tuple[int, int], *question: Any
     ) -> bytes:
         """Runs in a helper."""
         # What the parsers accept depends on these.
         sys.setrecursionlimit(limits[0])
         sys.set_int_max_str_digits(limits[1])
-        entries: dict[PolicyItem, None] = {}
-        exception_filter = ExceptionFilter(policy)
-        exception_filter.witness = lambda key, item: entries.setdefault((key, item))
         try:
-            checker = Checker(policy, exception_filter, has_worker=has_worker)
+            engine = PolicyEngine(policy)
         except ValueError as error:
             finding = _failure(f"could not be set up in its helper process: {error}", _SHORTEN)
             return encode(CheckedSource(Verdict((finding,))), ())
-        return encode(checker._check_here(*question), entries)
+        entries: dict[PolicyItem, None] = {}
+        engine.exceptions.witness = lambda key, item: entries.setdefault((key, item))
+        return encode(Checker(engine, executor)._check_here(*question), entries)
 
-    def _check_here(
-        self,
-        code: str,
-        source: str,
-        bindings: Bindings,
-        tools: Collection[str],
-        called: Collection[str],
-    ) -> CheckedSource:
-        checked = on_roomy_stack(
-            lambda: self._fail_closed(source, bindings, tools, called), len(source)
-        )
-        if source == code or not checked.verdict.findings:
-            return checked
-        return replace(checked, verdict=_in_given_columns(checked.verdict, source, code))
+    def _check_here(self, source: str, scope: CheckScope) -> CheckedSource:
+        return on_roomy_stack(lambda: self._fail_closed(source, scope), len(source))
 
-    def _fail_closed(
-        self, source: str, bindings: Bindings, tools: Collection[str], called: Collection[str]
-    ) -> CheckedSource:
+    def _fail_closed(self, source: str, scope: CheckScope) -> CheckedSource:
         def will_fail(module: str, member: str | None) -> bool:
-            can_refuse = self._has_worker and self._enforcing
-            return can_refuse and self.judge.refuses_import(module, member, tools, called)
+            can_refuse = self.executor == "own" and self._enforcing
+            return can_refuse and self.engine.code.refuses_import(module, member, scope)
 
         # No exception leaves: its traceback holds deep trees, and freeing those recurses too.
         try:
-            facts = analyze(source, bindings, module_behind, will_fail)
-            findings = self._findings(self.judge.violations(facts, bindings, tools, called))
+            facts = analyze(source, scope.bindings, module_behind, will_fail)
+            findings = self._findings(self.engine.code.violations(facts, scope))
             after = facts.bindings_if_completed, facts.bindings_if_interrupted
             uses = Uses(
                 tuple(dict.fromkeys((each.module, each.member) for each in facts.imports)),
@@ -170,16 +139,14 @@ class Checker:
             by_cause.setdefault((line, cause), {}).setdefault(violation, column)
         findings: dict[tuple[str, str | None, int], Finding] = {}
         for (line, _), columns in by_cause.items():
-            for each in self._exception_filter.one_cause([*columns]):
+            for each in self.engine.exceptions.one_cause([*columns]):
                 finding = each.finding(Origin.STATIC, self._enforcing, line, columns[each])
                 findings.setdefault((each.rule, each.name, line), finding)
         return tuple(sorted(findings.values(), key=lambda f: (f.line or 0, f.column or 0)))
 
 
-def wrapping_checker(policy: Policy, *, confined: bool) -> Checker:
-    """For somebody else's executor."""
-    if confined:
-        return Checker(policy, ExceptionFilter(policy), has_worker=False)
+def _stricter(policy: Policy) -> Policy:
+    """For an executor that nothing confines."""
     rule = Rule(
         id=unconfined.ID, effect=Effect.DENY, message=unconfined.MESSAGE, hint=unconfined.HINT
     )
@@ -187,8 +154,7 @@ def wrapping_checker(policy: Policy, *, confined: bool) -> Checker:
         rule.model_copy(update={"import_": unconfined.MODULES}),
         rule.model_copy(update={"call": unconfined.CALLS}),
     )
-    stricter = policy.model_copy(update={"rules": (*policy.rules, *rules)})
-    return Checker(stricter, ExceptionFilter(stricter), has_worker=False)
+    return policy.model_copy(update={"rules": (*policy.rules, *rules)})
 
 
 def require_text(code: object) -> None:

@@ -14,10 +14,7 @@ from actwarden.actions.settings import monitor_settings
 from actwarden.actions.tool_names import ToolNames
 from actwarden.errors import SandboxUnavailable
 from actwarden.policy import Policy
-from actwarden.policy.decide.network import NetworkJudge
-from actwarden.policy.decide.programs import ProgramJudge
-from actwarden.policy.decide.tool_rules import ToolJudge
-from actwarden.policy.decide.violations import ExceptionFilter
+from actwarden.policy.engine import PolicyEngine
 from actwarden.runtime_guard import Backend, BackgroundLoop, Grants, protocol
 from actwarden.runtime_guard import tools as tooling
 from actwarden.telemetry.recorder import Recorder, Sinks
@@ -41,14 +38,12 @@ class GateResources:
         self.policy = policy
         self.tools = tools
         self.approver = approver
-        self.exception_filter = ExceptionFilter(policy)
-        self.checker = Checker(policy, self.exception_filter)
-        self._settings = monitor_settings(policy, self.checker.judge.names, sinks.audit_log)
+        self.engine = PolicyEngine(policy)
+        self.tool_judge = self.engine.tools
+        self.checker = Checker(self.engine)
+        self._settings = monitor_settings(self.engine, sinks.audit_log)
         self.grants = Grants(self._settings.paths)
-        self.tool_judge = ToolJudge(policy, self.exception_filter)
-        self.network_judge = NetworkJudge(policy, self.exception_filter)
-        self.program_judge = ProgramJudge(policy, self.exception_filter)
-        self.tool_names = ToolNames(self.tool_judge)
+        self.tool_names = ToolNames(self.engine)
         self.tool_names.vet(tools)
         self.recorder = Recorder(policy, sinks)
         self._make_backend = make_backend

@@ -3,11 +3,12 @@
 from pathlib import Path
 
 from actwarden.policy import Policy
-from actwarden.policy.decide.names import NameRules
+from actwarden.policy.engine import PolicyEngine
 from actwarden.runtime_guard import messages, protocol
 
 
-def monitor_settings(policy: Policy, names: NameRules, audit_log: Path | None) -> protocol.Settings:
+def monitor_settings(engine: PolicyEngine, audit_log: Path | None) -> protocol.Settings:
+    policy = engine.policy
     action, session = policy.budgets.action, policy.budgets.session
     recheck = any(rule.import_ and rule.after for rule in policy.rules)
     return protocol.Settings(
@@ -35,9 +36,9 @@ def monitor_settings(policy: Policy, names: NameRules, audit_log: Path | None) -
         environment=dict(policy.runtime.env),
         rollback=policy.runtime.rollback,
         guardrail=messages.Guardrail(
-            names.limits_imports,
+            engine.names.limits_imports,
             recheck,
-            names.suspect_calls,
+            engine.names.suspect_calls,
             policy.loops.max_iterations,
             bool(policy.network.allow),
         ),

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 
 import actwarden
 from actwarden.errors import PolicyError, PolicyWarning
-from actwarden.policy.decide.tool_rules import ToolJudge
+from actwarden.policy.engine import PolicyEngine
 from actwarden.runtime_guard import tools as tooling
 
 _OUR_FOLDER = os.path.join(actwarden.__path__[0], "")
@@ -16,8 +16,8 @@ _OUR_FOLDER = os.path.join(actwarden.__path__[0], "")
 class ToolNames:
     """A missing tool is only a warning, as one policy can serve gates with different tools."""
 
-    def __init__(self, judge: ToolJudge) -> None:
-        self._judge = judge
+    def __init__(self, engine: PolicyEngine) -> None:
+        self._judge = engine.tools
         self._said: set[str] = set()
 
     def vet(self, tools: Mapping[str, tooling.Tool]) -> None:

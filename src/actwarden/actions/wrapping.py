@@ -4,29 +4,28 @@ import asyncio
 import contextlib
 import functools
 import inspect
+import itertools
 import re
 import time
 from collections.abc import AsyncGenerator, Callable, Coroutine, Generator, Iterator
 from typing import Any
 
-from actwarden._util import forking
-from actwarden.actions.approvals import Approvals
+from actwarden.actions.admission import EventLoop, SessionAdmission
 from actwarden.actions.authorizer import ActionAuthorizer
-from actwarden.actions.checking import CheckedSource, require_text, wrapping_checker
-from actwarden.actions.feedback import outcomes
+from actwarden.actions.checking import Checker, require_text
 from actwarden.actions.resources import GateResources
-from actwarden.actions.state.counters import SessionCounters
+from actwarden.actions.state.lock import Attempt
 from actwarden.analyzers import Bindings
 from actwarden.errors import Refused
-from actwarden.findings import Finding, Verdict
+from actwarden.findings import Verdict
 from actwarden.policy import Policy
 from actwarden.policy.config.merging import BUILT_IN
 from actwarden.results import ActionError, Result, Status, Usage
-from actwarden.runtime_guard import Cancellation, CancelToken, StateLoss, waiting
+from actwarden.runtime_guard import Cancellation, waiting
 from actwarden.telemetry.recorder import ActionRecorder, CheckContext
 
 OnRefusal = Callable[[Verdict], Any]
-_EventLoop = Callable[[], asyncio.AbstractEventLoop]
+_Decide = Callable[[EventLoop], ActionAuthorizer | Result]
 
 _NEED_A_WORKER = ("files.", "network.", "tools.", "runtime.", "budgets.", "loops.max_iterations")
 _KEPT = ("budgets.session.actions", "budgets.session.denials", "budgets.action.approval_time")
@@ -59,21 +58,21 @@ def wrap(
 
     def guarded(*args: Any, **kwargs: Any) -> Any:
         code = with_code.given(args, kwargs)
-        with guard.action(code) as action, resources.tool_loop() as loop:
-            if (refusal := action.decide(loop)) is None:
-                with action.running():
-                    return _finished(with_code.call(action.source, args, kwargs))
-        return refuse(refusal)
+        with guard.action(code) as (record, decide), resources.tool_loop() as loop:
+            if not isinstance(admitted := decide(loop), Result):
+                with _running(record, admitted) as source:
+                    return _finished(with_code.call(source, args, kwargs))
+        return refuse(admitted)
 
     async def guarded_async(*args: Any, **kwargs: Any) -> Any:
         code, loop = with_code.given(args, kwargs), asyncio.get_running_loop()
-        with guard.action(code) as action:
-            deciding = waiting.on_new_thread(lambda: action.decide(lambda: loop), "actwarden-check")
+        with guard.action(code) as (record, decide):
+            deciding = waiting.on_new_thread(lambda: decide(lambda: loop), "actwarden-check")
             await asyncio.wrap_future(deciding)
-            if (refusal := waiting.result(deciding)) is None:
-                with action.running():
-                    return _finished(await with_code.call(action.source, args, kwargs))
-        answer = refuse(refusal)
+            if not isinstance(admitted := waiting.result(deciding), Result):
+                with _running(record, admitted) as source:
+                    return _finished(await with_code.call(source, args, kwargs))
+        answer = refuse(admitted)
         return await answer if inspect.isawaitable(answer) else answer
 
     is_async = any(map(inspect.iscoroutinefunction, (execute, type(execute).__call__)))
@@ -164,107 +163,49 @@ class _Guard:
     """All that goes through one wrapper is one session."""
 
     def __init__(self, resources: GateResources, confined: bool) -> None:
-        self.resources = resources
-        self.confined = confined
-        self.checker = wrapping_checker(resources.policy, confined=confined)
-        self.counters = SessionCounters(resources.policy.budgets)
-        self.bindings = Bindings().with_values(*resources.tools)
-        self.lock = forking.Lock()
+        self._resources = resources
+        self._checker = Checker(resources.engine, "confined" if confined else "unconfined")
+        self._admission = SessionAdmission(self._checker, resources.approver)
+        self._admission.bindings = Bindings().with_values(*resources.tools)
+        self._numbers = itertools.count(1)
 
     @contextlib.contextmanager
-    def action(self, code: Any) -> Iterator["_Action"]:
+    def action(self, code: Any) -> Iterator[tuple[ActionRecorder, _Decide]]:
         require_text(code)
-        self.resources.require_open()
-        with self.lock.held():
-            number = self.counters.attempts = self.counters.attempts + 1
-        cancel_token = CancelToken()
-        with self.resources.recorder.action(self.counters.session_id, number) as record:
+        self._resources.require_open()
+        session, attempt = self._admission.state.session_id, Attempt()
+        with self._resources.recorder.action(session, next(self._numbers)) as record:
             try:
-                yield _Action(self, code, number, record, cancel_token)
+                yield record, functools.partial(self._decide, code, record, attempt)
             finally:
-                cancel_token.stop(Cancellation())  # Ends any wait for the approver.
+                attempt.cancel_token.stop(Cancellation())  # Ends any wait for the approver.
+
+    def _decide(
+        self, code: str, record: ActionRecorder, attempt: Attempt, loop: EventLoop
+    ) -> ActionAuthorizer | Result:
+        tools, is_first = [*self._resources.tools], record.number == 1
+        context = CheckContext(tools, tools * is_first, is_first, executor=self._checker.executor)
+        admitted = self._admission.admit(code, context, record, attempt, loop)
+        if isinstance(admitted, Result):
+            record.conclude(admitted)
+        else:
+            self._admission.has_run(admitted.checked, completed=False)
+        return admitted
 
 
-class _Action:
-    def __init__(
-        self,
-        guard: _Guard,
-        code: str,
-        number: int,
-        record: ActionRecorder,
-        cancel_token: CancelToken,
-    ) -> None:
-        self.source = ""
-        self._guard = guard
-        self._code = code
-        self._is_first = number == 1
-        self._record = record
-        self._cancel_token = cancel_token
-        self._findings: tuple[Finding, ...] = ()
+@contextlib.contextmanager
+def _running(record: ActionRecorder, admitted: ActionAuthorizer) -> Iterator[str]:
+    """Gives the text to run."""
+    started, findings = time.monotonic(), tuple(admitted.findings)
 
-    def decide(self, loop: _EventLoop) -> Result | None:
-        """The refusal, if there is one."""
-        guard, resources = self._guard, self._guard.resources
-        checked, refusal = self._check(), None
-        with guard.lock.held():
-            if budget := guard.counters.exhausted_budget():
-                refusal = outcomes.exhausted(budget, resources.policy, StateLoss())
-            guard.counters.actions += not budget
-        if refusal is None:
-            seconds = resources.policy.budgets.action.approval_time
-            asked = Approvals(
-                resources.approver, seconds, self._cancel_token, loop, self._record.approval
-            )
-            authorizer = ActionAuthorizer(
-                resources,
-                guard.counters,
-                checked,
-                resources.tools,
-                asked,
-                self._cancel_token,
-                self._record,
-            )
-            if not authorizer.admit():
-                refusal = outcomes.refused(authorizer.findings, self._code, StateLoss())
-            self.source, self._findings = checked.source, tuple(authorizer.findings)
-        with guard.lock.held():
-            if refusal is None:
-                # Nobody says how far it gets, so a name keeps its old meanings beside the new.
-                guard.bindings = guard.bindings.perhaps(checked.bindings(completed=False))
-                return None
-            guard.counters.denials += any(map(outcomes.is_refusal, refusal.findings))
-        self._record.conclude(refusal)
-        return refusal
+    def conclude(status: Status, error: ActionError | None) -> None:
+        usage = Usage(time.monotonic() - started)
+        record.conclude(Result(status=status, error=error, findings=findings, usage=usage))
 
-    @contextlib.contextmanager
-    def running(self) -> Iterator[None]:
-        started = time.monotonic()
-        try:
-            with self._record.run():
-                yield
-        except Exception as error:
-            self._conclude(started, ActionError(type(error).__name__, "", ""))
-            raise
-        self._conclude(started, None)
-
-    def _check(self) -> CheckedSource:
-        guard, tools = self._guard, [*self._guard.resources.tools]
-        check_context = CheckContext(
-            tools,
-            tools if self._is_first else [],
-            fresh=self._is_first,
-            executor="confined" if guard.confined else "unconfined",
-        )
-        with self._record.check(check_context) as decided:
-            checked = guard.checker.check(self._code, guard.bindings, tools)
-            decided(checked.verdict, checked.source or self._code)
-        return checked
-
-    def _conclude(self, started: float, error: ActionError | None) -> None:
-        status, usage = (
-            Status.OK if error is None else Status.ERROR,
-            Usage(time.monotonic() - started),
-        )
-        self._record.conclude(
-            Result(status=status, error=error, findings=self._findings, usage=usage)
-        )
+    try:
+        with record.run():
+            yield admitted.checked.source
+    except Exception as error:
+        conclude(Status.ERROR, ActionError(type(error).__name__, "", ""))
+        raise
+    conclude(Status.OK, None)

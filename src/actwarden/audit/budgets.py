@@ -5,12 +5,12 @@ from actwarden.audit.sessions import Past
 
 
 def amounts_used(action: RecordedAction, past: Past) -> dict[str, float]:
-    """By the key under `budgets`. `past` must already count this action's calls."""
+    """By the key under `budgets`."""
     used: dict[str, float] = {
         "action.tool_calls": action.tool_attempts,
         "action.connections": len(action.connections),
         "session.actions": action.start.action,
-        "session.tool_calls": action.tool_attempts and past.attempted_calls,
+        "session.tool_calls": action.tool_attempts and past.state.tool_calls,
     }
     # A wrapped executor is held to no time limit.
     if (result := action.result) and result.ran and action.start.executor == "own":

@@ -4,14 +4,13 @@ import keyword
 from collections.abc import Iterator
 from typing import Any
 
+from actwarden.actions.admission import SessionAdmission
 from actwarden.actions.checking import Checker
-from actwarden.analyzers import Bindings
 from actwarden.audit import toml_text
 from actwarden.audit.usage import HistoryUsage
 from actwarden.findings import Effect, strength
 from actwarden.policy import Policy
-from actwarden.policy.decide.tool_rules import ToolJudge
-from actwarden.policy.decide.violations import ExceptionFilter
+from actwarden.policy.engine import PolicyEngine
 from actwarden.telemetry import arguments
 from actwarden.telemetry.entries import ToolEntry
 
@@ -19,7 +18,7 @@ _Case = dict[str, Any]
 
 
 def test_file(usage: HistoryUsage, policy: Policy) -> str:
-    checker = Checker(policy, ExceptionFilter(policy))
+    checker = Checker(PolicyEngine(policy))
     calls = [each for each in usage.refused_examples.values() if isinstance(each, ToolEntry)]
     tools = sorted({*usage.calls_in_a_session, *(call.tool for call in calls), *_named_in(policy)})
     codes = {f"admitted {n}": code for n, code in enumerate(usage.allowed_examples, 1)}
@@ -27,11 +26,11 @@ def test_file(usage: HistoryUsage, policy: Policy) -> str:
     for (rule, name), example in usage.refused_examples.items():
         title = f"refused by {rule}" + f": {name}" * bool(name)
         if isinstance(example, ToolEntry):
-            cases += _call_cases(title, example, ToolJudge(policy, ExceptionFilter(policy)))
+            cases += _call_cases(title, example, checker.engine)
         else:
             codes[title] = example
     for position, (title, code) in enumerate(codes.items()):
-        verdict = checker.check(code, Bindings().with_values(*tools), tools).verdict
+        verdict = SessionAdmission(checker).check(code, tools, tools).verdict
         if verdict.effect is Effect.ASK or verdict.allowed == title.startswith("admitted"):
             rules = (f.rule for f in verdict.findings if f.effect is verdict.effect)
             case = {"name": title, "code": code, "expect": verdict.effect.value, "run": False}
@@ -40,7 +39,7 @@ def test_file(usage: HistoryUsage, policy: Policy) -> str:
     return toml_text.dumps({"policy": "learned.toml", "tools": stubs, "cases": cases})
 
 
-def _call_cases(title: str, call: ToolEntry, judge: ToolJudge) -> Iterator[_Case]:
+def _call_cases(title: str, call: ToolEntry, engine: PolicyEngine) -> Iterator[_Case]:
     """A stub takes keywords, so each argument that was kept whole is passed by name."""
     given = dict(call.arguments or {})
     for name in [name for name in given if name.startswith("**")]:
@@ -50,7 +49,7 @@ def _call_cases(title: str, call: ToolEntry, judge: ToolJudge) -> Iterator[_Case
         for name, value in given.items()
         if name.isidentifier() and not keyword.iskeyword(name) and _is_literal(value)
     }
-    violations = judge.violations(call.tool, arguments.decode(given), {})
+    violations = engine.tools.violations(call.tool, arguments.decode(given), {})
     strongest = max(violations, key=lambda each: strength(each.effect), default=None)
     if strongest is not None and strongest.effect is not Effect.WARN:
         code = f"{call.tool}({', '.join(f'{name}={value!r}' for name, value in given.items())})"

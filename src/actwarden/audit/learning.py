@@ -13,8 +13,8 @@ from actwarden.audit.usage import HistoryUsage, usage_of
 from actwarden.errors import AuditError
 from actwarden.findings import Effect, strength
 from actwarden.policy import Policy
-from actwarden.policy.decide.network import Destinations, NetworkJudge, with_clients
-from actwarden.policy.decide.violations import ExceptionFilter
+from actwarden.policy.decide.network import Destinations, with_clients
+from actwarden.policy.engine import PolicyEngine
 from actwarden.policy.matching import addresses
 from actwarden.rules.checks import DEFAULT_EFFECTS
 from actwarden.rules.patterns import NamePatterns, is_pattern
@@ -124,7 +124,7 @@ def _narrow_tools(
 
 
 def _destinations(usage: HistoryUsage, base: Policy) -> list[str]:
-    listed, judge = Destinations(base.network.allow), NetworkJudge(base, ExceptionFilter(base))
+    listed, judge = Destinations(base.network.allow), PolicyEngine(base).network
     used = {each for each in usage.destinations if _is_listed(listed, *each)}
     # A rule on a name covers its addresses only while that name is allowed.
     ruled = {

@@ -6,7 +6,7 @@ from enum import StrEnum
 from operator import attrgetter
 from typing import Literal, NamedTuple
 
-from actwarden.actions.checking import CheckedSource, Checker, wrapping_checker
+from actwarden.actions.checked import CheckedSource
 from actwarden.actions.feedback.outcomes import is_refusal
 from actwarden.actions.feedback.runtime_findings import over_budget
 from actwarden.analyzers import CommandLine
@@ -15,10 +15,9 @@ from actwarden.audit.budgets import amounts_used
 from actwarden.audit.sessions import LoggedSessions, Past
 from actwarden.findings import Effect, Finding, Origin, stops, strength
 from actwarden.policy import Policy
-from actwarden.policy.decide.network import Destinations, NetworkJudge
-from actwarden.policy.decide.programs import ProgramJudge
-from actwarden.policy.decide.tool_rules import ToolJudge
-from actwarden.policy.decide.violations import ExceptionFilter, Violation, of_rule
+from actwarden.policy.decide.network import Destinations
+from actwarden.policy.decide.violations import Violation, of_rule
+from actwarden.policy.engine import PolicyEngine
 from actwarden.policy.matching import addresses
 from actwarden.telemetry import arguments
 from actwarden.telemetry.entries import (
@@ -76,23 +75,16 @@ class _Range(NamedTuple):
 
 
 def replay(actions: Iterable[RecordedAction], policy: Policy) -> Iterator[Judgement]:
-    judge, sessions = _Judge(policy), LoggedSessions()
+    engine = PolicyEngine(policy)
+    judge, sessions = _Judge(engine), LoggedSessions(engine)
     for action in actions:
         yield from judge.judgements(action, sessions.before(action))
 
 
 class _Judge:
-    def __init__(self, policy: Policy) -> None:
-        exception_filter = ExceptionFilter(policy)
-        self._policy = policy
-        self._checkers = {
-            "own": Checker(policy, exception_filter),
-            "confined": wrapping_checker(policy, confined=True),
-            "unconfined": wrapping_checker(policy, confined=False),
-        }
-        self._tools = ToolJudge(policy, exception_filter)
-        self._network = NetworkJudge(policy, exception_filter)
-        self._programs = ProgramJudge(policy, exception_filter)
+    def __init__(self, engine: PolicyEngine) -> None:
+        self._policy = policy = engine.policy
+        self._tools, self._network, self._programs = engine.tools, engine.network, engine.programs
         self._listed = Destinations(policy.network.allow)
         self._digest = policy.digest()
         awaited = [*policy.tools.max_calls, *(name for rule in policy.rules for name in rule.after)]
@@ -103,7 +95,6 @@ class _Judge:
         if not past.complete:
             unseen = {*action.start.tools, *self._awaited_tools}
             past.possible_calls.update(dict.fromkeys(unseen, _ANY_NUMBER))
-        past.attempted_calls += action.tool_attempts
         judged = [self._action(action, past)]
         for request in action.requests:
             if isinstance(request, ToolEntry):
@@ -116,7 +107,7 @@ class _Judge:
             kinds = "tool calls or connections" if action.lacks_requests else "programs"
             doubt = f"some of its {kinds} are missing from the file"
             judged.append(Judgement(action, "action", None, judged[0].before, None, doubt=doubt))
-        past.denials += any(map(_meets_refusal, judged)) or any(
+        past.state.denials += any(map(_meets_refusal, judged)) or any(
             each.stops
             and each.origin in (Origin.KERNEL, Origin.WORKER)
             and not each.rule.startswith(_OVERRUNS)
@@ -149,22 +140,20 @@ class _Judge:
         code, tools = action.start.code, action.start.tools
         if code is None:
             return None, "its code was not recorded"
-        bindings = past.bindings_for(action)
-        checker = self._checkers[action.start.executor]
-        checked = checker.check(code, bindings, tools, past.calls)
+        checked = past.check(code, tools, action.start.given)
         if action.exact_code is None:
             return checked, "its code was redacted or cut"
-        if past.bindings is None:
+        if not past.knows_names:
             return checked, _GAP
         if self._code_awaits_tools and past.calls.keys() != past.possible_calls.keys():
-            worst = checker.check(code, bindings, tools, past.possible_calls)
+            worst = past.check(code, tools, action.start.given, past.possible_calls)
             if _plain(worst.verdict.effect) is not _plain(checked.verdict.effect):
                 return checked, _GAP
         return checked, None
 
     def _exceeded(self, action: RecordedAction, past: Past) -> Iterator[str]:
         # That budget forbids the action after the last refusal that it allows.
-        used = amounts_used(action, past) | {"session.denials": past.denials + 1}
+        used = amounts_used(action, past) | {"session.denials": past.state.denials + 1}
         for key, amount in used.items():
             if (most := attrgetter(key)(self._policy.budgets)) is not None and amount > most:
                 yield key
@@ -181,7 +170,7 @@ class _Judge:
         judgement = _judgement(action, call, found, doubt)
         asked_again = judgement.after is judgement.before is Effect.ASK
         if judgement.after is Effect.ALLOW or (asked_again and call.admitted):
-            past.calls[call.tool] += 1
+            past.state.count_call(call.tool)
             past.possible_calls[call.tool] += 1
         elif _effect(found.least) is not Effect.DENY and not asked_again:
             past.possible_calls[call.tool] += 1

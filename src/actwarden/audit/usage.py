@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import TypeVar
 
-from actwarden.actions.checking import CheckedSource, Checker
+from actwarden.actions.checked import CheckedSource
 from actwarden.analyzers import Root
 from actwarden.audit.actions import RecordedAction
 from actwarden.audit.budgets import amounts_used
@@ -13,7 +13,7 @@ from actwarden.audit.sessions import LoggedSessions, Past
 from actwarden.findings import Effect, Origin
 from actwarden.policy import Policy
 from actwarden.policy.decide.network import is_public
-from actwarden.policy.decide.violations import ExceptionFilter
+from actwarden.policy.engine import PolicyEngine
 from actwarden.policy.matching import addresses
 from actwarden.rules.checks import DEFAULT_EFFECTS
 from actwarden.telemetry.entries import ToolEntry
@@ -55,9 +55,7 @@ class HistoryUsage:
 
 
 def usage_of(actions: Iterable[RecordedAction]) -> HistoryUsage:
-    usage, sessions = HistoryUsage(), LoggedSessions()
-    probe = Policy.loads(_PROBE)
-    checker = Checker(probe, ExceptionFilter(probe))
+    usage, sessions = HistoryUsage(), LoggedSessions(PolicyEngine(Policy.loads(_PROBE)))
     for action in actions:
         if action.began_elsewhere:
             continue
@@ -67,7 +65,7 @@ def usage_of(actions: Iterable[RecordedAction]) -> HistoryUsage:
         _note_refusals(usage, action)
         checked = None
         if action.ran and code is not None:
-            checked = checker.check(code, past.bindings_for(action), action.start.tools)
+            checked = past.check(code, action.start.tools, action.start.given)
         past.go_on(action, checked)
         if action.ran and not _only_audit_mode_let_it_run(action):
             usage.admitted += 1
@@ -121,9 +119,8 @@ def _note_code(usage: HistoryUsage, action: RecordedAction, checked: CheckedSour
 
 
 def _note_requests(usage: HistoryUsage, action: RecordedAction, past: Past) -> None:
-    past.calls.update(call.tool for call in action.calls if call.admitted)
-    past.attempted_calls += action.tool_attempts
-    usage.calls_in_a_session |= past.calls
+    past.possible_calls.update(call.tool for call in action.calls if call.admitted)
+    usage.calls_in_a_session |= past.possible_calls
     for asked in action.connections:
         result = action.connect_results.get(asked.call)
         if asked.admitted and result and result.outcome != "denied":

@@ -4,8 +4,9 @@ The broker answers the action's requests, and the monitor holds its worker to th
 by the session protocol.
 """
 
-from importlib import import_module
 from typing import TYPE_CHECKING
+
+from actwarden._util.lazy import on_demand
 
 if TYPE_CHECKING:
     from actwarden.runtime_guard import waiting
@@ -60,10 +61,4 @@ _HOMES = {
 }
 
 if not TYPE_CHECKING:
-
-    def __getattr__(name: str) -> object:
-        for home, names in _HOMES.items():
-            if name in names.split():
-                module = import_module(f"{__name__}.{home}")
-                return getattr(module, name, None) or import_module(f"{module.__name__}.{name}")
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    __getattr__ = on_demand(__name__, _HOMES)

@@ -15,8 +15,7 @@ from itertools import islice
 from pathlib import PurePath, PurePosixPath, PureWindowsPath
 from typing import Any
 
-from actwarden.policy.decide.call_arguments import origins
-from actwarden.policy.decide.tool_rules import WITHHELD
+from actwarden.policy.decide.call_arguments import WITHHELD, origins
 from actwarden.policy.matching import numeric
 from actwarden.records import Record, TupleRecord
 from actwarden.rules.patterns import NamePatterns

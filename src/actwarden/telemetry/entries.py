@@ -11,6 +11,7 @@ from actwarden.findings import Effect, Origin, strength
 VERSION = 1
 
 Time = Annotated[datetime, msgspec.Meta(tz=True)]
+Executor = Literal["own", "confined", "unconfined"]
 
 
 def now() -> datetime:
@@ -93,7 +94,7 @@ class ActionEntry(StepEntry, kw_only=True, tag="action"):
     fresh: bool = False
     """Whether nothing is left of earlier actions."""
     single_use: bool = False
-    executor: Literal["own", "confined", "unconfined"] = "own"
+    executor: Executor = "own"
     trace_id: str | None = None
     span_id: str | None = None
 

@@ -12,7 +12,7 @@ import os
 import time
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 from opentelemetry.metrics import MeterProvider
@@ -46,7 +46,7 @@ class CheckContext(NamedTuple):
     given: Sequence[str]
     fresh: bool
     single_use: bool = False
-    executor: Literal["own", "confined", "unconfined"] = "own"
+    executor: entries.Executor = "own"
 
 
 class Recorder:
@@ -83,7 +83,7 @@ class ActionRecorder:
         self.metrics = recorder.metrics
         self.wants_content = trace.has_content or recorder.log is not None
         self._log = recorder.log
-        self._place = session, number
+        self._session, self.number = session, number
         self._calls = itertools.count(1)
         self._started = time.monotonic()
         self._decided = self._ran = self._concluded = False
@@ -182,7 +182,7 @@ class ActionRecorder:
         self.trace.concluded(entry, None, self.write_outcome(entry))
 
     def place(self) -> dict[str, Any]:
-        return {"time": entries.now(), "session": self._place[0], "action": self._place[1]}
+        return {"time": entries.now(), "session": self._session, "action": self.number}
 
     def write(self, entry: entries.Entry) -> str | None:
         return None if self._log is None else self._log.append(entry)

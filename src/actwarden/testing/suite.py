@@ -19,6 +19,7 @@ from actwarden.policy.config import catalog
 from actwarden.policy.config.json_schema import json_schema
 from actwarden.policy.config.loading import PRESETS, is_preset
 from actwarden.policy.config.merging import BUILT_IN, MergedValue
+from actwarden.policy.engine import PolicyEngine
 from actwarden.results import Status
 from actwarden.rules.check import Check
 from actwarden.rules.checks import DEFAULT_EFFECTS
@@ -31,6 +32,12 @@ _DECIDING = ("imports.", "calls.", "loops.", "checks", "tools.", "rules", "excep
 _SETTINGS = ("calls.default", "tools.timeout", "tools.max_concurrent")
 _ONLY_IN_A_RUN = ("tools.", "network.", "budgets.", "files.", "kernel.")
 _Seen = tuple[Sequence[Finding], str | None]
+
+
+class _WatchedGate(Gate):
+    @property
+    def engine(self) -> PolicyEngine:
+        return self._resources.engine
 
 
 class Suite:
@@ -64,14 +71,13 @@ class Suite:
         stubs = {name: stub.function() for name, stub in self._file.tools.items()}
         try:
             with warnings.catch_warnings(action="ignore", category=PolicyWarning):
-                self._gate = Gate(self.policy, tools=stubs, approver=self._approve)
+                self._gate = _WatchedGate(self.policy, tools=stubs, approver=self._approve)
         except PolicyError as error:
             raise PolicyError(*(f"{self.label}: {each}" for each in error.problems)) from None
-        resources = self._gate._resources
-        resources.exception_filter.witness = lambda *entry: self._matched.add(entry)
+        self._gate.engine.exceptions.witness = lambda *entry: self._matched.add(entry)
         self.notes = [
             f"{problem} among the stubs{advice}"
-            for problem, advice in resources.tool_judge.unknown_tools(stubs)
+            for problem, advice in self._gate.engine.tools.unknown_tools(stubs)
         ]
         """Entries that name a tool for which the file has no stub."""
 

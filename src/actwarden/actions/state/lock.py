@@ -1,4 +1,4 @@
-"""Gives a session to one caller at a time, and sees that each loss reaches some caller."""
+"""The lock that lets one action of a session run at a time."""
 
 import contextlib
 import contextvars
@@ -33,14 +33,12 @@ class SessionLock:
 
     def __init__(self) -> None:
         self.closed = False
-        self._untold = StateLoss()
-        self._lock = forking.Lock()
         self._start_afresh()
         forking.in_forked_child(self._start_afresh)
 
     @contextlib.contextmanager
     def take(self, attempt: Attempt) -> Iterator[None]:
-        """Raises Halted if the attempt was abandoned while it waited."""
+        """Raises Stopped if the attempt was abandoned while it waited."""
         enclosing = _enclosing.get()
         if self._running in enclosing:
             raise RuntimeError("A tool cannot use the session that is calling it; open another.")
@@ -53,31 +51,10 @@ class SessionLock:
                     if attempt.cancel_token.cancelled and not self.closed:
                         raise Stopped
                     yield
-                except BaseException:
-                    self._give_back(attempt)
-                    raise
                 finally:
                     self._running = None
-                    if attempt.cancel_token.cancelled:
-                        self._give_back(attempt)
         finally:
             _enclosing.reset(token)
-
-    def abandon(self, attempt: Attempt) -> None:
-        """Its caller will never see its result, even if it has one by now."""
-        attempt.cancel_token.stop(Cancellation())
-        self._give_back(attempt)
-
-    def note(self, losses: StateLoss) -> None:
-        """For the next result to report."""
-        with self._lock.held():
-            self._untold |= losses
-
-    def claim_losses(self, attempt: Attempt) -> StateLoss:
-        with self._lock.held():
-            claimed, self._untold = self._untold, StateLoss()
-            attempt.losses |= claimed
-        return claimed
 
     def close(self) -> None:
         """Stops the running action, and waits for nothing."""
@@ -94,11 +71,6 @@ class SessionLock:
         finally:
             if acquired:
                 self._turn.release()
-
-    def _give_back(self, attempt: Attempt) -> None:
-        with self._lock.held():
-            self._untold |= attempt.losses
-            attempt.losses = StateLoss()
 
     def _start_afresh(self) -> None:
         self._turn = threading.Lock()

@@ -4,6 +4,9 @@ import inspect
 from collections.abc import Collection, Mapping
 from types import MappingProxyType
 
+WITHHELD = object()
+"""Stands for a recorded argument that was masked, redacted or cut."""
+
 
 class CallArguments(inspect.BoundArguments):
     """Only for a tool that is more than a plain function. Its signature has every parameter."""

@@ -29,6 +29,15 @@ class Placed(NamedTuple):
     """Violations on one line that share this are about the same thing."""
 
 
+class CheckScope(NamedTuple):
+    """What the check needs to know of an action's session."""
+
+    bindings: Bindings
+    tools: Collection[str]
+    called: Collection[str] = ()
+    """The tools that the session has called."""
+
+
 class CheckFailed(Exception):
     """A check's own code raised."""
 
@@ -49,19 +58,15 @@ class StaticJudge:
         ]
         self.names = NameRules(policy, self._checks, exception_filter)
 
-    def refuses_import(
-        self, module: str, member: str | None, tools: Collection[str], called: Collection[str]
-    ) -> bool:
+    def refuses_import(self, module: str, member: str | None, scope: CheckScope) -> bool:
         """Whether a worker that asks about it is sure to be refused."""
         if module.startswith(".") or module == "__main__":  # A worker does not ask.
             return False
-        return any(
-            v.effect is Effect.DENY for v in self.names.importing(module, member, called, tools)
-        )
+        found = self.names.importing(module, member, scope.called, scope.tools)
+        return any(each.effect is Effect.DENY for each in found)
 
-    def violations(
-        self, facts: Facts, bindings: Bindings, tools: Collection[str], called: Collection[str]
-    ) -> list[Placed]:
+    def violations(self, facts: Facts, scope: CheckScope) -> list[Placed]:
+        bindings, tools, called = scope
         if self._awaits_tools:
             # Which comes first shows only in a run, and most calls cannot be seen there.
             named = (node.id for node in ast.walk(facts.syntax) if isinstance(node, ast.Name))

@@ -8,16 +8,13 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from actwarden._util.text import did_you_mean
 from actwarden.findings import Effect
 from actwarden.policy.config.schema import PolicySettings, Rule
-from actwarden.policy.decide.call_arguments import origins
+from actwarden.policy.decide.call_arguments import WITHHELD, origins
 from actwarden.policy.decide.conditions import in_words
 from actwarden.policy.decide.violations import ExceptionFilter, Violation, is_due, of_rule
 from actwarden.policy.matching import interruption
 from actwarden.policy.matching.matchers import MISSING
 from actwarden.records import Record
 from actwarden.rules.patterns import NamePatterns
-
-WITHHELD = object()
-"""Stands for a recorded argument that was masked, redacted or cut."""
 
 _WITHOUT_IT = "Carry on without this tool."
 _VARIADIC = inspect.Parameter.VAR_KEYWORD

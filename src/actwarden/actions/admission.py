@@ -1,0 +1,72 @@
+"""The one path from an action's text to the decision whether it may start."""
+
+import asyncio
+from collections.abc import Callable, Collection, Iterable
+
+from actwarden.actions.approvals import Approvals, Approver
+from actwarden.actions.authorizer import ActionAuthorizer
+from actwarden.actions.checked import CheckedSource
+from actwarden.actions.checking import Checker
+from actwarden.actions.feedback import outcomes
+from actwarden.actions.state.lock import Attempt
+from actwarden.actions.state.session_state import SessionState, changing
+from actwarden.analyzers import Bindings
+from actwarden.policy.engine import CheckScope
+from actwarden.results import Result
+from actwarden.telemetry.recorder import ActionRecorder, CheckContext
+
+EventLoop = Callable[[], asyncio.AbstractEventLoop]
+
+
+class SessionAdmission:
+    """Judges one session's actions in turn, and follows what their names stand for.
+
+    `run` and `wrap` call `admit`. `check_each` and replay run nothing, and call only `check`.
+    """
+
+    def __init__(self, checker: Checker, approver: Approver | None = None) -> None:
+        self.state = SessionState()
+        self.bindings = Bindings()
+        self._checker = checker
+        self._approver = approver
+
+    def check(
+        self, code: str, tools: Collection[str], given: Iterable[str], called: Iterable[str] = ()
+    ) -> CheckedSource:
+        """The host binds `given` just before it. `called` adds to the tools called so far."""
+        called = [*self.state.tools_called, *called]
+        return self._checker.check(
+            code, CheckScope(self.bindings.with_values(*given), tools, called)
+        )
+
+    def admit(
+        self, code: str, at: CheckContext, record: ActionRecorder, attempt: Attempt, loop: EventLoop
+    ) -> ActionAuthorizer | Result:
+        """Check, record and count an action. Gives what decides on its requests, or its refusal."""
+        engine, state, token = self._checker.engine, self.state, attempt.cancel_token
+        with record.check(at) as decided:
+            checked = self.check(code, at.tools, at.given)
+            decided(checked.verdict, checked.source or code)
+        with changing.held():
+            state.attempts = max(state.attempts, record.number)
+            budget = state.exhausted_budget(engine.policy.budgets)
+            state.actions += not budget
+        if budget:
+            return outcomes.exhausted(budget, engine.policy, attempt.losses)
+        seconds = engine.policy.budgets.action.approval_time
+        approvals = Approvals(self._approver, seconds, token, loop, record.approval)
+        authorizer = ActionAuthorizer(engine, state, checked, at.tools, approvals, token, record)
+        try:
+            if authorizer.admit():
+                return authorizer
+        finally:
+            authorizer.count_denial(authorizer.findings)
+        return outcomes.refused(authorizer.findings, code, attempt.losses)
+
+    def has_run(self, checked: CheckedSource, *, completed: bool) -> None:
+        after = checked.bindings_if_completed if completed else checked.bindings_if_interrupted
+        with changing.held():
+            # Nobody says how far another's executor gets, so a name keeps its old meanings too.
+            self.bindings = (
+                after if self._checker.executor == "own" else self.bindings.perhaps(after)
+            )

@@ -1,0 +1,65 @@
+"""What the host knows of a session. No rollback or reset gives any of it back."""
+
+import math
+import uuid
+from dataclasses import dataclass, field
+
+from actwarden._util import forking
+from actwarden.actions.state.lock import Attempt
+from actwarden.policy.config.schema import Budgets
+from actwarden.runtime_guard import Allowance, StateLoss
+
+# One for all sessions, so that a state holds only data. It is never held for long.
+changing = forking.Lock()
+
+
+@dataclass(slots=True)
+class SessionState:
+    """A session's counts, history and losses, as plain data that msgspec can store."""
+
+    session_id: str = field(default_factory=lambda: uuid.uuid4().hex)
+    attempts: int = 0
+    """Actions, with those that came once a budget was spent."""
+    actions: int = 0
+    tool_calls: int = 0
+    denials: int = 0
+    tools_called: dict[str, int] = field(default_factory=dict)
+    """The calls that the policy admitted, for `max_calls` and `after`."""
+    untold: StateLoss = field(default_factory=StateLoss)
+    """What was lost, for the next result to report."""
+
+    def exhausted_budget(self, budgets: Budgets) -> str | None:
+        """The budget that forbids another action, if there is one."""
+        if self.actions >= _or_infinity(budgets.session.actions):
+            return "session.actions"
+        return "session.denials" if self.denials >= _or_infinity(budgets.session.denials) else None
+
+    def tool_allowance(self, budgets: Budgets) -> Allowance:
+        """For the next action: the tighter of its own budget and what the session has left."""
+        own = _or_infinity(budgets.action.tool_calls)
+        left = _or_infinity(budgets.session.tool_calls) - self.tool_calls
+        return Allowance(
+            min(left, own), "session.tool_calls" if left <= own else "action.tool_calls"
+        )
+
+    def count_call(self, tool: str) -> None:
+        self.tools_called[tool] = self.tools_called.get(tool, 0) + 1
+
+    def note(self, losses: StateLoss) -> None:
+        with changing.held():
+            self.untold |= losses
+
+    def claim_losses(self, attempt: Attempt) -> StateLoss:
+        with changing.held():
+            claimed, self.untold = self.untold, StateLoss()
+            attempt.losses |= claimed
+        return claimed
+
+    def give_back(self, attempt: Attempt) -> None:
+        """For an attempt whose caller will never see its result."""
+        with changing.held():
+            self.untold, attempt.losses = self.untold | attempt.losses, StateLoss()
+
+
+def _or_infinity(limit: int | None) -> float:
+    return math.inf if limit is None else limit

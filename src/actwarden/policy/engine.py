@@ -1,0 +1,23 @@
+"""The one way in to a policy's decisions."""
+
+from actwarden.policy.config.loading import Policy
+from actwarden.policy.decide.network import NetworkJudge
+from actwarden.policy.decide.programs import ProgramJudge
+from actwarden.policy.decide.static import CheckFailed, CheckScope, Placed, StaticJudge
+from actwarden.policy.decide.tool_rules import ToolJudge
+from actwarden.policy.decide.violations import ExceptionFilter
+
+__all__ = ["CheckFailed", "CheckScope", "Placed", "PolicyEngine"]
+
+
+class PolicyEngine:
+    """A policy's judges, one for each kind of subject. They keep nothing about a session."""
+
+    def __init__(self, policy: Policy) -> None:
+        self.policy = policy
+        self.exceptions = ExceptionFilter(policy)
+        self.code = StaticJudge(policy, self.exceptions)
+        self.names = self.code.names
+        self.tools = ToolJudge(policy, self.exceptions)
+        self.network = NetworkJudge(policy, self.exceptions)
+        self.programs = ProgramJudge(policy, self.exceptions)
