@@ -6,7 +6,7 @@ VENV_ALL ?= .venv-all
 # Many tests start Python, and with this set each would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-slow test-all test-integrations test-unprivileged test-install test-versions lint format docs conformance soak deadlines values disk audit_scale bench throughput phoenix clean
+.PHONY: demo test test-slow test-all test-integrations test-libraries test-unprivileged test-install test-versions lint format docs conformance soak deadlines values disk audit_scale bench throughput phoenix clean
 
 demo: $(VENV)/.installed
 	$(BIN)/python examples/data_analysis.py
@@ -17,13 +17,17 @@ test: $(VENV)/.installed
 test-slow: $(VENV)/.installed
 	$(BIN)/python -m pytest -n auto --maxprocesses 4 --dist worksteal -m slow
 
-test-all: test-integrations test-slow test
+test-all: test-integrations test-libraries test-slow test
 
 # The frameworks, the servers, the report's page and Ray. Needs Chromium, `unshare` and `ip`.
 test-integrations: $(VENV_ALL)/.installed
 	$(VENV_ALL)/bin/python -m pytest -n auto --maxprocesses 4 --dist loadfile tests/integrations tests/browser
 	bash scripts/loopback-only $(VENV_ALL)/bin/python -m pytest tests/cluster
 	bash scripts/loopback-only $(VENV_ALL)/bin/python -m pytest tests/contract --backend ray
+
+# Real jobs for the libraries that analysts use most. Needs `unshare` and `ip`.
+test-libraries: $(VENV_ALL)/.installed
+	bash scripts/loopback-only $(VENV_ALL)/bin/python -m pytest -n auto --maxprocesses 4 tests/libraries
 
 # Repeats the guard tests as `nobody`, with the system's Python. Needs root.
 test-unprivileged:
@@ -49,8 +53,8 @@ format: $(VENV)/.installed
 docs: $(VENV)/.installed
 	$(BIN)/python scripts/checks_page.py > docs/checks.md
 
-conformance: $(VENV)/.installed
-	bash scripts/loopback-only $(BIN)/python benchmarks/conformance.py $(or $(CORPUS),$(error Set CORPUS to the corpus folder)) $(ARGS)
+conformance: $(VENV_ALL)/.installed
+	bash scripts/loopback-only $(VENV_ALL)/bin/python benchmarks/conformance.py $(or $(CORPUS),$(error Set CORPUS to the corpus folder)) $(ARGS)
 
 soak: $(VENV)/.installed $(VENV_ALL)/.installed
 	$(BIN)/python benchmarks/soak_neighbours.py

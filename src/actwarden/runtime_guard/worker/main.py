@@ -46,7 +46,7 @@ def _settle_in(spec: messages.WorkerSpec, features: messages.Features) -> None:
     if spec.workspace in spec.writable:
         # Last, so that a stray `json.py` shadows nothing.
         sys.path.append(os.fsdecode(spec.workspace))
-    compat.prepare_worker(features)
+    compat.prepare_worker(features, spec.memory)
 
 
 def _serve(host: HostConnection, spec: messages.WorkerSpec, config: messages.Configure) -> None:

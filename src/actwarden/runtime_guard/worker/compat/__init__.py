@@ -22,7 +22,7 @@ def prepare_interpreter(features: Features) -> None:
     figures.install()
 
 
-def prepare_worker(features: Features, memory: int | None = None) -> None:
+def prepare_worker(features: Features, memory: int | None) -> None:
     """In a new worker."""
     own_process.announce_memory(memory)
     process_state.reseed()
