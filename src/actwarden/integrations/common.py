@@ -80,6 +80,12 @@ def fenced_code_instructions(gate: Gate, tools: Mapping[str, Function]) -> str:
     )
 
 
+def printed_part(result: Result) -> str | None:
+    """The output with which the observation begins. None if repeated lines are folded there."""
+    text = "\n".join(each.removesuffix("\n") for each in (result.stdout, result.stderr) if each)
+    return text if result.observation.startswith(text) or text.isspace() else None
+
+
 def pictures(result: Result) -> list[Artifact]:
     """The artifacts to show to a model, whose provider would fail the request over any other."""
     fit = [

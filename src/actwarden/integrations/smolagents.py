@@ -6,7 +6,13 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from actwarden import ActwardenError, FinalAnswer, Gate, Result, Session, State, Status
-from actwarden.integrations.common import Function, function_from_schema, needs_extra, python_name
+from actwarden.integrations.common import (
+    Function,
+    function_from_schema,
+    needs_extra,
+    printed_part,
+    python_name,
+)
 
 with needs_extra("smolagents"):
     from smolagents import AgentImage, MultiStepAgent, Tool  # type: ignore[import-untyped]
@@ -72,9 +78,8 @@ class GateExecutor(PythonExecutor):  # type: ignore[misc]
         self.state["_print_outputs"], self.last_result = "", None
         self._deliver_variables()
         self.last_result = result = self.session.run(code_action)
-        streams = filter(None, (result.stdout, result.stderr))
-        printed = "\n".join(text.removesuffix("\n") for text in streams)
-        self.state["_print_outputs"] = printed
+        verbatim = printed_part(result)
+        self.state["_print_outputs"] = printed = verbatim or ""
         if result.status is not Status.OK:
             raise ActwardenError(result.observation.removeprefix(printed).removeprefix("\n"))
         value = result.value
@@ -82,7 +87,7 @@ class GateExecutor(PythonExecutor):  # type: ignore[misc]
             value = self._tools["final_answer"](**value)
         # The agent shows the value itself, so the observation is needed only if it says more.
         says_more = result.findings or result.artifacts or result.state is not State.KEPT
-        logs = result.observation if says_more else printed
+        logs = result.observation if says_more or verbatim is None else printed
         return CodeOutput(value, logs and f"{logs}\n", result.finished)
 
     def cleanup(self) -> None:

@@ -95,7 +95,8 @@ def ran(
         connections=tuple(served.connections),
         usage=report.usage,
     )
-    return observed(result, value_text=completed.value_text if completed else None, notes=notes)
+    value_text = completed.value_text if completed else None
+    return observed(result, value_text=value_text, notes=notes, fold=policy.runtime.notebook)
 
 
 def is_refusal(finding: Finding) -> bool:

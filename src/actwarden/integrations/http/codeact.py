@@ -4,6 +4,7 @@ import base64
 import re
 
 from actwarden import Policy, Result, State, Status
+from actwarden.integrations.common import printed_part
 
 _NO_OUTPUT = "[Code executed successfully with no output]"
 _CLOCKS = ("wall_time", "cpu_time", "total_time")
@@ -20,8 +21,9 @@ def result_text(result: Result, policy: Policy) -> str:
     if (seconds := _time_limit_passed(result, policy)) is not None:
         timed_out = f"[Execution timed out ({seconds:.12g} seconds).]"
         return f"{timed_out}\n{result.observation}" if result.state is State.LOST else timed_out
-    text = result.stdout + result.stderr
-    if rest := _after_output(result):
+    printed = printed_part(result)
+    text = "" if printed is None else result.stdout + result.stderr
+    if rest := _after_output(result, printed or ""):
         # The original runs a value on after an unfinished line, but has no refusals to set apart.
         runs_on = result.status is Status.OK and not result.findings
         text += rest if runs_on or not text or text.endswith("\n") else f"\n{rest}"
@@ -31,10 +33,9 @@ def result_text(result: Result, policy: Policy) -> str:
     return text or _NO_OUTPUT
 
 
-def _after_output(result: Result) -> str:
+def _after_output(result: Result, printed: str) -> str:
     """The value, the traceback, the refusals and what became of the session."""
-    streams = (each.removesuffix("\n") for each in (result.stdout, result.stderr) if each)
-    rest = result.observation.removeprefix("\n".join(streams))
+    rest = result.observation.removeprefix(printed)
     return _REMARKS.sub("", rest).removeprefix("\n")
 
 

@@ -17,7 +17,7 @@ from actwarden.integrations.common import CODE_PARAMETER, code_tool_description
 _log = logging.getLogger("actwarden")
 
 _RUN, _RESET = "run_python", "reset_python"
-_FIGURE = re.compile(r"figure-\d+\.png")
+_FIGURE = re.compile(r"figure-\d+\.[a-z]+")
 _SIGNATURES = {"image/png": b"\x89PNG\r\n\x1a\n", "image/jpeg": b"\xff\xd8\xff"}
 # A model's API refuses the whole conversation over one image that is too large.
 _MAX_IMAGES = 8
@@ -73,7 +73,7 @@ def _shown(result: Result) -> types.CallToolResult:
     figures = [each for each in result.artifacts if _FIGURE.fullmatch(each.name)]
     files = [each for each in result.artifacts if not _FIGURE.fullmatch(each.name)]
     # A figure that is saved and left open comes twice, so files count only when there is none.
-    images = [each for each in figures or files if _is_image(each)]
+    images = [*filter(_is_image, figures)] or [*filter(_is_image, files)]
     sent = [each for each in images if len(each.data) <= _LARGEST_IMAGE_BYTES][:_MAX_IMAGES]
     lines = [result.observation]
     if files:
