@@ -100,8 +100,12 @@ class Session:
         return self._admission.check(code, inputs.tools, given).verdict
 
     def instructions(self) -> str:
-        """Like `Gate.instructions`, with this session's own tools."""
-        return instructions(self._resources, self._inputs.tools)
+        """Like `Gate.instructions`, with this session's own tools and the names of its files."""
+        workspace = self._given_workspace
+        if workspace is None and self._sandbox is not None:
+            with contextlib.suppress(RuntimeError):  # It is on another machine.
+                workspace = self._sandbox.workspace
+        return instructions(self._resources, self._inputs.tools, workspace)
 
     def run(self, code: str, *, on_output: OnOutput | None = None) -> Result:
         """Check `code` and, if it is allowed, run it. Nothing that it does raises here.
