@@ -18,6 +18,8 @@ from actwarden.testing import Suite
 from support import ROOT
 
 POLICIES = stored("policies")
+# The presets have gained this import, which only shows things.
+DISPLAY_ONLY = "IPython.display"
 
 
 def test_the_public_api_holds():
@@ -116,6 +118,7 @@ def test_a_sample_uses_every_released_key(sample, kind):
 
 def test_a_policy_of_version_1_still_opens_whole(tmp_path):
     settings = formats.sample_settings(formats.copy_samples(tmp_path))
+    settings["imports.allow"].remove(DISPLAY_ONLY)
     assert breaks(POLICIES["policy-v1.toml"], settings) == []
 
 
@@ -148,7 +151,7 @@ def _is_within(key, old, new, existed):
     if key.endswith(".deny"):
         return set(old or ()) <= set(new or ())
     if key == "imports.allow":
-        return all(each in old or NEW_NAMES.get(each) in old for each in new)
+        return all(each in (*old, DISPLAY_ONLY) or NEW_NAMES.get(each) in old for each in new)
     return new == old if existed else not new
 
 
@@ -163,6 +166,7 @@ def test_a_released_preset_reaches_no_further(name):
     [
         {"imports.allow": ["socket"]},
         {"imports.allow": ["compression"]},
+        {"imports.allow": ["IPython"]},
         {"imports.deny": []},
         {"calls.deny": []},
         {"checks.process": "ask"},

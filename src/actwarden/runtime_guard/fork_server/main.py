@@ -15,7 +15,7 @@ from actwarden.runtime_guard.fork_server.server import Server
 from actwarden.runtime_guard.kernel import memory
 from actwarden.runtime_guard.wire import messages
 from actwarden.runtime_guard.wire.channel import Channel, adopt_socket
-from actwarden.runtime_guard.worker import compat
+from actwarden.runtime_guard.worker import compat, display
 
 
 def main(control_descriptor: int, host_pidfd: int) -> None:
@@ -45,6 +45,7 @@ def _warm_up(config: messages.Configure) -> None:
     inside = tuple(os.path.join(os.path.realpath(folder), "") for folder in libraries)
     sys.path[:] = [p for p in sys.path if os.path.join(os.path.realpath(p), "").startswith(inside)]
     compat.prepare_interpreter(config.features)
+    display.install(config.features)
     for name in config.preload:
         if importlib.util.find_spec(name.partition(".")[0]) is not None:
             importlib.import_module(name)
