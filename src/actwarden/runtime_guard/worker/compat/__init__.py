@@ -4,6 +4,7 @@ from actwarden.runtime_guard.wire.messages import Features
 from actwarden.runtime_guard.worker.compat import (
     figures,
     kernel_objects,
+    native_files,
     numba_needs,
     own_process,
     probes,
@@ -17,6 +18,7 @@ def prepare_interpreter(features: Features) -> None:
     """In the fork server, before anything is preloaded."""
     own_process.install(when_imported)
     numba_needs.install()
+    native_files.install()
     probes.keep_uuid_in_python()
     kernel_objects.install()
     figures.install()

@@ -38,5 +38,7 @@ def is_library_file(path: str, library_frames: list[FrameType], source: str) -> 
     """Whether a library chose this path itself, rather than being given it by the action."""
     if path.startswith(_OUR_SOURCE):  # For a traceback's lines, in an editable install.
         return True
+    if "/__pycache__/" in path + "/":  # A library tries to keep a cache beside its code.
+        return True
     top = "/" + path.split("/")[1]
     return is_probing(library_frames) or (top in _SYSTEM_FOLDERS and top not in source)
