@@ -178,6 +178,11 @@ def _partial_losses(losses: StateLoss) -> Iterator[str]:
             f"Background threads from earlier actions ({losses.threads}) could not be kept: they "
             "are lost with their unfinished work, and a lock that one held stays held."
         )
+    if losses.processes:
+        yield (
+            f"The processes that were still running ({losses.processes}) have been ended; start "
+            "any program or pool again."
+        )
     if losses.written_files:
         yield (
             f"Files or databases were open for writing ({losses.written_files}). Their contents "

@@ -15,7 +15,7 @@ from actwarden.runtime_guard.fork_server.server import Server
 from actwarden.runtime_guard.kernel import memory
 from actwarden.runtime_guard.wire import messages
 from actwarden.runtime_guard.wire.channel import Channel, adopt_socket
-from actwarden.runtime_guard.worker import compat, display
+from actwarden.runtime_guard.worker import children, compat, display
 
 
 def main(control_descriptor: int, host_pidfd: int) -> None:
@@ -46,6 +46,8 @@ def _warm_up(config: messages.Configure) -> None:
     sys.path[:] = [p for p in sys.path if os.path.join(os.path.realpath(p), "").startswith(inside)]
     compat.prepare_interpreter(config.features)
     display.install(config.features)
+    if config.features.programs:
+        children.prepare_interpreter(config.max_processes)
     for name in config.preload:
         if importlib.util.find_spec(name.partition(".")[0]) is not None:
             importlib.import_module(name)

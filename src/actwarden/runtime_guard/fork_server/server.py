@@ -25,8 +25,8 @@ class Server:
         self._poll = select.poll()
         self._groups: set[int] = set()
         self._exit_codes: dict[int, int] = {}
-        self._timers: dict[int, tuple[int, int]] = {}
-        """A timer and its process's pidfd, under both descriptors."""
+        self._timers: dict[int, tuple[int, int, int | None]] = {}
+        """A timer, its process's pidfd and the group to stop, under both descriptors."""
 
     def serve(self) -> None:
         """Returns once the host has closed the connection or died, and no worker is left."""
@@ -58,7 +58,7 @@ class Server:
         elif isinstance(request, messages.KillOnTimer):
             timer, pidfd = self._control.take_descriptors(2)
             for descriptor in (timer, pidfd):
-                self._timers[descriptor] = timer, pidfd
+                self._timers[descriptor] = timer, pidfd, request.group
                 self._poll.register(descriptor, select.POLLIN)
         elif isinstance(request, messages.AskExit):
             self._reap()
@@ -82,7 +82,11 @@ class Server:
     def _expire(self, descriptor: int) -> None:
         """The timer ran out or the process has ended; either way both are done with."""
         if descriptor in self._timers:
-            timer, pidfd = self._timers[descriptor]
+            timer, pidfd, group = self._timers[descriptor]
+            # While the process lives, the group's number is its own, and no rollback has begun.
+            if group is not None and not processes.has_exited(pidfd, 0):
+                with contextlib.suppress(ProcessLookupError):
+                    os.killpg(group, signal.SIGSTOP)
             processes.send_signal(pidfd, signal.SIGKILL)
             for each in (timer, pidfd):
                 del self._timers[each]

@@ -7,7 +7,7 @@ import contextlib
 import errno
 import math
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 GONE = (FileNotFoundError, ProcessLookupError, PermissionError)
@@ -69,10 +69,27 @@ def bytes_perhaps_written(pid: int) -> float:
     return written + dirtied + faults * _PAGE_BYTES + ticks * _BYTES_PER_TICK
 
 
-def has_more_locks_than(pid: int, limit: int) -> bool:
+def private_bytes_at_most(thread: int) -> int:
+    """The memory that no file backs, with each shared page in full."""
+    return _kibibytes(f"/proc/{thread}/status", b"RssAnon:", b"VmSwap:", b"VmPTE:")
+
+
+def private_share(thread: int) -> int:
+    """The same, with each shared page divided among its holders. This walks the page tables."""
+    shares = _kibibytes(f"/proc/{thread}/smaps_rollup", b"Pss_Anon:", b"SwapPss:")
+    return shares + _kibibytes(f"/proc/{thread}/status", b"VmPTE:")
+
+
+def _kibibytes(path: str, *keys: bytes) -> int:
+    with contextlib.suppress(*GONE), open(path, "rb") as file:
+        return 1024 * sum(int(line.split()[1]) for line in file if line.startswith(keys))
+    return 0
+
+
+def has_more_locks_than(pids: Iterable[int], limit: int) -> bool:
     """This can take tens of milliseconds."""
-    owner = str(pid).encode()
+    owners = {str(pid).encode() for pid in pids}
     with contextlib.suppress(FileNotFoundError), open("/proc/locks", "rb") as locks:
-        held = (line for line in locks if line.split()[4] == owner)
+        held = (line for line in locks if line.split()[4] in owners)
         return any(count > limit for count, _ in enumerate(held, 1))
     return False

@@ -11,11 +11,11 @@ _libc = ctypes.PyDLL(None, use_errno=True)
 _libc.syscall.restype = ctypes.c_long
 
 # Each architecture's numbers for the calls that were added before numbering was unified.
-_NUMBERS = {
+_BY_MACHINE = {
     "x86_64": {"prctl": 157, "capget": 125, "capset": 126, "seccomp": 317}
-    | {"timerfd_create": 283, "ppoll": 271},
+    | {"timerfd_create": 283, "ppoll": 271, "clone": 56, "vfork": 58},
     "aarch64": {"prctl": 167, "capget": 90, "capset": 91, "seccomp": 277}
-    | {"timerfd_create": 85, "ppoll": 73},
+    | {"timerfd_create": 85, "ppoll": 73, "clone": 220},
 }
 _EVERYWHERE = {
     "pidfd_send_signal": 424,
@@ -27,15 +27,15 @@ _EVERYWHERE = {
 }
 
 MACHINE = os.uname().machine
-SUPPORTED = MACHINE in _NUMBERS and ctypes.sizeof(ctypes.c_void_p) == 8
+SUPPORTED = MACHINE in _BY_MACHINE and ctypes.sizeof(ctypes.c_void_p) == 8
 
-_numbers = _EVERYWHERE | _NUMBERS.get(MACHINE, {})
+NUMBERS = _EVERYWHERE | _BY_MACHINE.get(MACHINE, {})
 
 
 def call(name: str, *arguments: object) -> int:
     """Make a call that cannot block. Raises OSError, naming it, on failure."""
     words = [ctypes.c_long(each) if isinstance(each, int) else each for each in arguments]
-    result: int = _libc.syscall(ctypes.c_long(_numbers[name]), *words)
+    result: int = _libc.syscall(ctypes.c_long(NUMBERS[name]), *words)
     if result == -1:
         raise _failure(name)
     return result
@@ -58,7 +58,7 @@ def blocking(name: str, *argument_types: Any) -> Callable[..., int]:
     """A call that lets other threads run. It returns -1 and sets errno on failure."""
     wrapped = ctypes.CDLL(None, use_errno=True).syscall
     wrapped.argtypes = ctypes.c_long, *argument_types
-    return functools.partial(wrapped, _numbers[name])
+    return functools.partial(wrapped, NUMBERS[name])
 
 
 def _failure(name: str) -> OSError:

@@ -19,6 +19,7 @@ from actwarden.runtime_guard.monitor.exchange import Exchange
 from actwarden.runtime_guard.monitor.group import ProcessGroup
 from actwarden.runtime_guard.monitor.meter import Meter
 from actwarden.runtime_guard.monitor.process import EXIT_SECONDS, Process
+from actwarden.runtime_guard.monitor.programs.handler import ProgramHandler
 from actwarden.runtime_guard.monitor.syscall_handler import SyscallHandler
 from actwarden.runtime_guard.monitor.worker_connection import WorkerConnection
 from actwarden.runtime_guard.monitor.worker_factory import WorkerFactory
@@ -62,30 +63,39 @@ class ActionMonitor:
         self._worker = group.worker
         self._cancel_token = cancel_token
         self._wants_checkpoint = checkpoint
-        self._new_checkpoint: Process | None = None
         self._number = 0
         self._done: messages.Done | None = None
         self._is_finished = False
         self._watchdogs = contextlib.ExitStack()
         self._events: deque[protocol.Event] = deque()
-        factory.arm(self._worker)
+        factory.arm(group)
         if disk is not None:
             holders = [each.pid for each in (group.worker, group.checkpoint) if each]
-            self._worker.limit_file_size(disk.open(holders))
+            group.limit_file_size(disk.open([*holders, *group.child_threads()]))
         self._meter = meter = Meter(limits, group, cancel_token)
         self._disk = None if disk is None else DiskWatch(disk, group, meter, cancel_token)
-        self._syscalls = SyscallHandler(factory.syscall_names, group, meter)
+        programs = None
+        if factory.surroundings is not None:
+            search_path = factory.surroundings.search_path
+            programs = ProgramHandler(group, meter, search_path, self._events.append)
+        self._syscalls = SyscallHandler(factory.syscall_names, group, meter, programs)
         on_output = self._events.append if streamed else None
         self._io = WorkerIO(group, self._syscalls, meter, cancel_token, limits.output, on_output)
         self._exchange = Exchange(
-            self._worker.link, self._io, meter, connections, self._events, limits.max_concurrent
+            self._worker.link,
+            self._io,
+            meter,
+            connections,
+            self._events,
+            limits.max_concurrent,
+            programs,
         )
 
     def start(self, action: messages.Run | None) -> None:
         """With no action, it only takes a checkpoint. Raises Stopped, as the next two do."""
         # Before any watchdog starts, whose suspension of the worker this would end.
-        self._worker.resume()
-        self._watchdogs.enter_context(self._cancel_token.calling(self._worker.kill))
+        self._group.resume()
+        self._watchdogs.enter_context(self._cancel_token.calling(self._group.halt))
         self._watchdogs.enter_context(self._factory.clocks.calling(self._meter.sample_clocks))
         self._watchdogs.enter_context(self._factory.resources.calling(self._sample_quickly))
         self._watchdogs.enter_context(self._factory.walks.calling(self._sample_slowly))
@@ -135,7 +145,7 @@ class ActionMonitor:
                 self._abandon()
         captured = self._io.close()
         if is_kept:
-            self._group.replace_checkpoint(self._new_checkpoint)
+            self._group.replace_checkpoint(self._group.candidate)
         return protocol.Report(
             None if is_kept else self._cancel_token.reason,
             self._done,
@@ -159,6 +169,7 @@ class ActionMonitor:
         if not isinstance(done, messages.Done) or done.number != self._number:
             raise ProtocolError("a message came out of turn")
         self._done = done
+        self._exchange.end_approvals()
         value, done.value = done.value, None
         if done.failure is not None and done.failure.cause in _EXHAUSTIBLE:
             self._stop(Overrun(f"session.{done.failure.cause}", claimed=True))
@@ -170,7 +181,11 @@ class ActionMonitor:
             self._take_checkpoint()
         if not self._freeze(self._worker):
             raise EOFError
-        if self._new_checkpoint is None:
+        if (children := self._group.children) is not None:
+            children.pause()
+            self._await(lambda: not self._group.running_threads())
+            children.may_exist = bool(children.find())
+        if self._group.candidate is None:
             self._group.kill_unclaimed_fork()
         self._meter.excuse_delays(0)
         self._meter.begin_wait()
@@ -181,10 +196,10 @@ class ActionMonitor:
         self._meter.finish()
         if self._disk is not None:
             with self._meter.failing_closed():
-                self._disk.finish([self._worker, self._new_checkpoint])
+                self._disk.finish([self._worker, self._group.candidate])
 
     def _take_checkpoint(self) -> None:
-        """Leaves a stopped copy of the worker in `_new_checkpoint`, unless it cannot fork."""
+        """Leaves a stopped copy of the worker as the candidate, unless it cannot fork."""
         link = WorkerConnection()
         try:
             self._syscalls.fork_permitted = True
@@ -196,31 +211,31 @@ class ActionMonitor:
                 raise ProtocolError("a message came out of turn")
             self._worker.pause()  # Now, so that the two come to a stop side by side.
             if reply.pid is not None and (pidfd := self._group.open_member(reply.pid)):
-                self._new_checkpoint = Process(reply.pid, pidfd, link)
+                self._group.candidate = Process(reply.pid, pidfd, link)
         finally:
-            if self._new_checkpoint is None:
+            if self._group.candidate is None:
                 link.close()
-        if self._new_checkpoint is None:
+        if self._group.candidate is None:
             return
-        self._new_checkpoint.leaves_behind = StateLoss(
+        self._group.candidate.leaves_behind = StateLoss(
             threads=reply.other_threads, written_files=reply.written_files
         )
-        if not self._freeze(self._new_checkpoint):
-            self._discard_new_checkpoint()
+        if not self._freeze(self._group.candidate):
+            self._group.discard_candidate()
 
     def _freeze(self, process: Process) -> bool:
         """Stop `process` and see it stopped. False if it died instead."""
         process.pause()
+        self._await(lambda: process.is_stopped() or process.has_exited())
+        return not process.has_exited()
+
+    def _await(self, condition: Callable[[], bool]) -> None:
         delay, longest = _STOP_POLL_SECONDS
-        while (snapshot := process.snapshot()) and not process.has_exited():
-            # Another thread may still be in the middle of a large write.
-            if snapshot.stopped and (snapshot.threads == 1 or not process.running_threads()):
-                return True
+        while not condition():
             self._cancel_token.check()
             time.sleep(delay)
             self._meter.excuse_delays(delay)
             delay = min(delay * 2, longest)
-        return False
 
     def _stop_for(self, error: Exception) -> NoReturn:
         if isinstance(error, ProtocolError):
@@ -241,19 +256,17 @@ class ActionMonitor:
     def _abandon(self) -> None:
         if self._cancel_token.reason is None:  # The host itself is failing, or was interrupted.
             self._cancel_token.stop(Cancellation())
-        self._worker.kill()
+        self._group.halt()
         self._meter.finish()
         self._worker.has_exited(EXIT_SECONDS)
-        self._discard_new_checkpoint()
+        if self._group.children is not None:
+            # Once the fork server has answered, it can no longer be about to stop the group.
+            self._factory.exit_code(self._worker.pid)
+        self._group.discard_candidate()
         with contextlib.suppress(OSError):
-            self._group.kill_unclaimed_fork()  # First, or what it wrote next would not be charged.
+            self._group.kill_others()  # First, or what they wrote next would not be charged.
             if self._disk is not None:
                 self._disk.finish([self._group.checkpoint])
-
-    def _discard_new_checkpoint(self) -> None:
-        if self._new_checkpoint is not None:
-            self._new_checkpoint.discard()
-            self._new_checkpoint = None
 
 
 def _describe_exit(code: int | None) -> str:

@@ -48,15 +48,19 @@ class DiskWatch:
             for pid, pidfd in self._group.unclaimed_forks():
                 if holdings.bytes_perhaps_written(pid) > max(step, _LEAST_FORK_BYTES):
                     processes.send_signal(pidfd.number, signal.SIGKILL)
-            # Another's writing must not keep this worker suspended.
-            if self._is_idle and self._account.written_by(self._worker.pid) > step:
+            # Another's writing must not keep this worker suspended. What a child wrote before it
+            # ended cannot be told from that.
+            if self._is_idle and (
+                self._group.children is not None
+                or self._account.written_by(self._worker.pid) > step
+            ):
                 self._start_count()
 
     def sample_folders(self) -> None:
         """For sparse files, and for file systems that are slow to say what they hold."""
         with self._meter.failing_closed():
             if self._is_idle and (began := time.monotonic()) >= self._next_walk:
-                if self._account.seems_overdrawn([self._worker.pid]):
+                if self._account.seems_overdrawn(self._group.live_pids()):
                     self._start_count()
                 self._next_walk = time.monotonic() + (time.monotonic() - began) * _REST_PER_WALK
 
@@ -66,7 +70,8 @@ class DiskWatch:
             self._finished, count, self._count = True, self._count, None
         if count is not None:
             count.result_despite_interrupts()
-        if self._account.close([each.pid for each in survivors if each is not None]):
+        holders = [each.pid for each in survivors if each is not None]
+        if self._account.close([*holders, *self._group.child_threads()]):
             self._cancel_token.stop(Overrun("session.disk"))
 
     @property
@@ -80,7 +85,7 @@ class DiskWatch:
                 self._count = ThreadCall(self._count_while_suspended)
 
     def _count_while_suspended(self) -> None:
-        with self._meter.failing_closed(), self._worker.suspended(), self._meter.waiting():
+        with self._meter.failing_closed(), self._group.suspended(), self._meter.waiting():
             if self._is_overdrawn():
                 self._cancel_token.stop(Overrun("session.disk"))
             self._account.restart_count_of(self._worker.pid)
@@ -88,13 +93,11 @@ class DiskWatch:
 
     def _is_overdrawn(self) -> bool:
         # A thread stops only once its write is complete, and one write can be large.
-        while running := self._worker.running_threads():
+        while running := self._group.running_threads():
             if self._account.is_overdrawn_by_open_files(running[0]):
                 return True
             self._cancel_token.check()
             time.sleep(_STOP_POLL_SECONDS)
-        any_thread, checkpoint = (
-            [*processes.live_threads(self._worker.pid)][:1],
-            self._group.checkpoint,
-        )
-        return self._account.is_overdrawn(any_thread, checkpoint.pid if checkpoint else None)
+        holders = [*filter(None, map(processes.any_thread, self._group.live_pids()))]
+        checkpoint = self._group.checkpoint
+        return self._account.is_overdrawn(holders, checkpoint.pid if checkpoint else None)

@@ -7,6 +7,7 @@ from actwarden.runtime_guard.monitor.connections import Connections
 from actwarden.runtime_guard.monitor.descriptors import Descriptor
 from actwarden.runtime_guard.monitor.dialer import Dialer
 from actwarden.runtime_guard.monitor.meter import Meter
+from actwarden.runtime_guard.monitor.programs.handler import ProgramHandler
 from actwarden.runtime_guard.monitor.requests import Question, QuestionQueue
 from actwarden.runtime_guard.monitor.worker_connection import WorkerConnection
 from actwarden.runtime_guard.monitor.worker_io import WorkerIO
@@ -25,7 +26,10 @@ class Exchange:
         connections: Connections,
         events: deque[protocol.Event],
         max_tool_calls: int | None,
+        programs: ProgramHandler | None,
     ) -> None:
+        self._programs = programs
+        self._launches_with_approver: set[int] = set()
         self._link = link
         self._io = io
         self._meter = meter
@@ -39,7 +43,11 @@ class Exchange:
         """No budget counts queries, so they stop the clock only for an approver."""
 
     def send(self, command: protocol.Command) -> None:
-        if isinstance(command, protocol.Respond):
+        if isinstance(command, protocol.Respond) and command.answer.call < 0:
+            assert self._programs is not None
+            self._launches_with_approver.discard(command.answer.call)
+            self._programs.launches.settle(command.answer)
+        elif isinstance(command, protocol.Respond):
             self._requests.answered(command.answer.call)
             self._timed_queries.discard(command.answer.call)
             self._answers.append((command.answer, self._dialer.settle(command.answer)))
@@ -47,6 +55,8 @@ class Exchange:
             self._pass_on_answers()
         elif isinstance(command, protocol.AwaitApproval):
             self._timed_queries.discard(command.call)
+            if command.call < 0:
+                self._launches_with_approver.add(command.call)
         elif isinstance(command, protocol.Shut):
             for number in command.connections:
                 self._connections.shut(number)
@@ -69,6 +79,8 @@ class Exchange:
             if is_idle and self._requests and (question := self._requests.take()) is not None:
                 if type(question) is messages.Query:
                     self._timed_queries.add(question.call)
+                elif self._programs is not None and type(question) is messages.ToolRequest:
+                    question.alone = False  # A child may need the monitor meanwhile.
                 self._set_clock()
                 return question
             listening = is_idle and not self._requests.is_full
@@ -81,6 +93,11 @@ class Exchange:
                 is_waiting &= time.monotonic() < deadline
             else:
                 return None
+
+    def end_approvals(self) -> None:
+        """The action has ended without waiting for these programs."""
+        self._launches_with_approver.clear()
+        self._set_clock()
 
     def close(self) -> None:
         self._dialer.close()
@@ -117,7 +134,7 @@ class Exchange:
     def _set_clock(self) -> None:
         # The network's time is the action's own.
         timed = len(self._dialer.under_way) + len(self._timed_queries)
-        should_stop = self._requests.with_broker > timed
+        should_stop = self._requests.with_broker > timed or bool(self._launches_with_approver)
         was_stopped, self._is_clock_stopped = self._is_clock_stopped, should_stop
         if should_stop and not was_stopped:
             self._meter.excuse_delays(0)

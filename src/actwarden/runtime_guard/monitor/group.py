@@ -1,15 +1,21 @@
-"""A session's processes: the worker, its checkpoint, and what they share."""
+"""A session's processes: the worker, its checkpoints, its children, and what they share."""
 
 import contextlib
-import fcntl
 import os
 import signal
 from collections.abc import Iterator
 
 from actwarden.runtime_guard.kernel import processes
-from actwarden.runtime_guard.monitor.descriptors import Descriptor, pipe
+from actwarden.runtime_guard.monitor.descriptors import Descriptor
 from actwarden.runtime_guard.monitor.kernel_memory import KernelMemory
-from actwarden.runtime_guard.monitor.process import EXIT_SECONDS, Process, has_exited
+from actwarden.runtime_guard.monitor.lifeline import Lifeline
+from actwarden.runtime_guard.monitor.process import (
+    EXIT_SECONDS,
+    Process,
+    has_exited,
+    limit_file_size,
+)
+from actwarden.runtime_guard.monitor.programs.children import Children
 
 
 class ProcessGroup:
@@ -22,10 +28,14 @@ class ProcessGroup:
         stderr: Descriptor,
         listener: Descriptor | None,
         kernel_memory: KernelMemory | None,
+        *,
+        has_children: bool,
     ) -> None:
         self.id = worker.pid
         self.worker = worker
         self.checkpoint: Process | None = None
+        self.candidate: Process | None = None
+        """The checkpoint from after this action, until the action is kept."""
         self.previous: Process | None = None
         """Under `files.undo`, the checkpoint from before the last action, until the next one."""
         self.keeps_previous = False
@@ -36,32 +46,78 @@ class ProcessGroup:
         self.listener = listener
         self.kernel_memory = kernel_memory
         """None if memory is unlimited."""
-        # A stopped process cannot notice that its host has died. When either end of this pipe
-        # closes, the other's signal goes off, and the kernel kills the group.
-        self._lifeline = pipe()
-        for end in self._lifeline:
-            fcntl.fcntl(end.number, fcntl.F_SETOWN, -self.id)
-            fcntl.fcntl(end.number, fcntl.F_SETSIG, signal.SIGKILL)
-            fcntl.fcntl(end.number, fcntl.F_SETFL, os.O_ASYNC | os.O_NONBLOCK)
+        self._lifeline = Lifeline(self.id)
+        self._dying: int | None = None
+        """The last checkpoint that was killed and not waited for."""
+        self.children = Children(self._lifeline, self._own_pids) if has_children else None
+        self.killed_children = 0
+
+    @property
+    def checkpoint_pids(self) -> list[int]:
+        # In the order in which one becomes the next, as another thread may be moving them on.
+        return [each.pid for each in (self.candidate, self.checkpoint, self.previous) if each]
+
+    def live_pids(self) -> list[int]:
+        """Of all that run during an action, the worker first."""
+        return [self.worker.pid, *self.child_pids()]
+
+    def child_pids(self) -> list[int]:
+        return [] if self.children is None else self.children.live_pids()
+
+    def child_threads(self) -> list[int]:
+        """A live thread of each child, under which /proc shows what it holds."""
+        return [*filter(None, map(processes.any_thread, self.child_pids()))]
+
+    def running_threads(self) -> list[int]:
+        states = (each for pid in self.live_pids() for each in processes.live_threads(pid).items())
+        return [thread for thread, stopped in states if not stopped]
+
+    def limit_file_size(self, most: int) -> None:
+        self.worker.limit_file_size(most)
+        for pid in self.child_pids():
+            limit_file_size(pid, most)
+
+    def resume(self) -> None:
+        self.worker.resume()
+        if self.children is not None:
+            self.children.resume()
+
+    @contextlib.contextmanager
+    def suspended(self) -> Iterator[None]:
+        """Stops them for a while, from any thread."""
+        children = self.children.suspended() if self.children else contextlib.nullcontext()
+        with self.worker.suspended(), children:
+            yield
+
+    def halt(self) -> None:
+        """Kill the worker and stop its children, from any thread."""
+        if self.children is not None:
+            self.children.pause()
+        self.worker.kill()
 
     def has_checkpoint(self) -> bool:
         if self.checkpoint is not None and self.checkpoint.has_exited():
             self.replace_checkpoint(None)
         return self.checkpoint is not None
 
+    def discard_candidate(self) -> None:
+        if self.candidate is not None:
+            self.candidate.discard()
+            self.candidate = None
+
     def replace_checkpoint(self, new: Process | None) -> None:
-        old, self.checkpoint = self.checkpoint, new
+        old, self.checkpoint, self.candidate = self.checkpoint, new, None
         if new is not None:
             self.has_unclaimed_fork = False
         if self.keeps_previous and self.previous is None:
             self.previous = old
         elif old is not None:
-            old.discard(wait=False)
+            self._discard(old)
 
     def discard_previous(self) -> None:
         previous, self.previous = self.previous, None
         if previous is not None:
-            previous.discard(wait=False)
+            self._discard(previous)
 
     def rewind(self) -> None:
         """Make the previous checkpoint the one that `roll_back` goes to."""
@@ -73,7 +129,7 @@ class ProcessGroup:
         """Put the checkpoint in the worker's place. False if there is none."""
         self.worker.discard()
         try:
-            self.kill_unclaimed_fork()
+            self.kill_others()
         except OSError:
             return False  # Then the whole group is killed, and the fork with it.
         if not self.has_checkpoint():
@@ -84,15 +140,7 @@ class ProcessGroup:
 
     def open_member(self, pid: int) -> Descriptor | None:
         """A pidfd for `pid`, if it is of this group and is neither worker nor checkpoint."""
-        if pid in (self.worker.pid, self.checkpoint and self.checkpoint.pid):
-            return None
-        with contextlib.suppress(ProcessLookupError, PermissionError):
-            if os.getpgid(pid) == self.id:
-                pidfd = Descriptor(processes.open_pidfd(pid))
-                # The pid could have been reused in between.
-                if os.getpgid(pid) == self.id:
-                    return pidfd
-        return None
+        return None if pid in self._own_pids() else self._lifeline.open_member(pid)
 
     def unclaimed_forks(self) -> Iterator[tuple[int, Descriptor]]:
         """The pid and a pidfd of each. One may never make itself known."""
@@ -108,12 +156,30 @@ class ProcessGroup:
             has_exited(pidfd, EXIT_SECONDS)
         self.has_unclaimed_fork = False
 
+    def kill_others(self) -> None:
+        """All but the checkpoints. The worker must be dead. Raises OSError."""
+        self.kill_unclaimed_fork()
+        if self.children is not None:
+            self.killed_children += self.children.kill()
+
     def close(self) -> None:
-        with contextlib.suppress(OSError):
-            os.write(self._lifeline[1].number, b"\0")
+        self._lifeline.kill_all()
         for process in (self.worker, self.checkpoint, self.previous):
             if process is not None:
                 process.discard()
-        for descriptor in (*self._lifeline, self.stdout, self.stderr, self.listener):
+        with contextlib.suppress(OSError):
+            self.kill_others()
+            if self._dying and (pidfd := self._lifeline.open_member(self._dying)):
+                with contextlib.closing(pidfd):
+                    has_exited(pidfd, EXIT_SECONDS)
+        for descriptor in (self._lifeline, self.stdout, self.stderr, self.listener):
             if descriptor is not None:
                 descriptor.close()
+
+    def _own_pids(self) -> list[int]:
+        return [*self.checkpoint_pids, self.worker.pid]
+
+    def _discard(self, checkpoint: Process) -> None:
+        # Among children, it would be taken for one until it has died.
+        checkpoint.discard(wait=self.children is not None)
+        self._dying = checkpoint.pid

@@ -1,5 +1,7 @@
 """The memory that the kernel spends on a worker, which its address-space limit does not count."""
 
+from collections.abc import Callable
+
 from actwarden.runtime_guard.kernel import holdings
 from actwarden.runtime_guard.kernel.processes import Snapshot
 
@@ -17,6 +19,8 @@ class KernelMemory:
     def __init__(self, budget: int, at_start: Snapshot) -> None:
         allowance = _LEAST_PAGE_TABLE_BYTES + budget // _PAGE_TABLE_SHARE
         self._max_page_table_bytes = at_start.page_table_bytes + allowance
+        self.max_shared_bytes = budget + at_start.peak_resident_bytes
+        """What the worker and its children may hold together."""
         self._watches = 0
         self._locks_counted_at = 0.0
 
@@ -28,10 +32,10 @@ class KernelMemory:
     def has_too_many_page_tables(self, now: Snapshot) -> bool:
         return now.page_table_bytes > self._max_page_table_bytes
 
-    def has_too_many_locks(self, pid: int, cpu_seconds: float) -> bool:
+    def has_too_many_locks(self, pids: Callable[[], list[int]], cpu_seconds: float) -> bool:
         """Counting is slow, and so is taking locks."""
         # A checkpoint's clock starts again at zero.
         if 0 <= cpu_seconds - self._locks_counted_at < _CPU_SECONDS_BETWEEN_LOCK_COUNTS:
             return False
         self._locks_counted_at = cpu_seconds
-        return holdings.has_more_locks_than(pid, MAX_LOCKS)
+        return holdings.has_more_locks_than(pids(), MAX_LOCKS)

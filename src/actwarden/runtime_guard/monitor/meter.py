@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from actwarden.results import Usage
 from actwarden.runtime_guard.kernel import processes
 from actwarden.runtime_guard.monitor.group import ProcessGroup
+from actwarden.runtime_guard.monitor.programs.usage import ChildUsage
 from actwarden.runtime_guard.wire.cancellation import CancelToken, Fault, Overrun
 from actwarden.runtime_guard.wire.protocol import ResourceLimits
 
@@ -24,6 +25,8 @@ class Meter:
     ) -> None:
         self._limits = limits
         self._process = group.worker
+        self._live_pids = group.live_pids
+        self._children = group.children and ChildUsage(group.children, group.worker.pid)
         self._kernel_memory = group.kernel_memory
         self._cancel_token = cancel_token
         self._lock = threading.Lock()
@@ -39,7 +42,11 @@ class Meter:
     @property
     def usage(self) -> Usage:
         now = self._ended or time.monotonic()
-        return Usage(self._wall(now), self._cpu - self._cpu_at_start, self._peak_memory)
+        return Usage(self._wall(now), self._cpu_used, self._peak_memory)
+
+    @property
+    def is_within_budgets(self) -> bool:
+        return self._cancel_token.reason is None
 
     def begin_wait(self) -> None:
         """Pause the wall clock, until as many ends. Raises Stopped if the action is over."""
@@ -94,7 +101,8 @@ class Meter:
     def sample_locks(self) -> None:
         memory = self._kernel_memory if self._ended is None else None
         with self.failing_closed():
-            if memory and memory.has_too_many_locks(self._process.pid, self._cpu):
+            cpu = self._cpu_at_start + self._cpu_used
+            if memory and memory.has_too_many_locks(self._live_pids, cpu):
                 self._cancel_token.stop(Overrun("session.memory"))
 
     @contextlib.contextmanager
@@ -123,6 +131,14 @@ class Meter:
             self._mark = _mark()  # This wait is for the worker, and so no delay to excuse.
         return self._cancel_token.reason is None
 
+    def admit_process(self, spare: int) -> bool:
+        """Whether there is room for one more child. If not, the action is stopped."""
+        assert self._children is not None
+        self._children.sample()
+        if self._children.processes >= (self._limits.processes or math.inf) + spare:
+            self._cancel_token.stop(Overrun("session.processes"))
+        return self._cancel_token.reason is None
+
     def finish(self) -> None:
         """Stop the clocks, and judge one last time. The worker must be stopped or killed."""
         with self._lock:
@@ -134,6 +150,11 @@ class Meter:
             self._ended = time.monotonic()
             self._judge_clocks(self._ended)
         self._judge_process()
+        if self._children is not None:
+            self._judge_clocks(self._ended)
+            # Forks that were permitted side by side can pass the limit.
+            if self._children.processes > (self._limits.processes or math.inf):
+                self._cancel_token.stop(Overrun("session.processes"))
 
     def _count_waits(self, change: int) -> None:
         with self._lock:
@@ -149,6 +170,11 @@ class Meter:
             # The timer may have fired between reading the clock and moving the deadline.
             if waiting:
                 self._waiting_since = time.monotonic()
+
+    @property
+    def _cpu_used(self) -> float:
+        own = self._cpu - self._cpu_at_start
+        return own + self._children.cpu_seconds if self._children else own
 
     def _wall(self, now: float) -> float:
         return (self._waiting_since or now) - self._started - self._waited
@@ -170,7 +196,7 @@ class Meter:
         for budget, used, limit in (
             ("action.wall_time", self._wall(now), limits.wall_time),
             ("action.total_time", now - self._started, limits.total_time),
-            ("action.cpu_time", self._cpu - self._cpu_at_start, limits.cpu_time),
+            ("action.cpu_time", self._cpu_used, limits.cpu_time),
         ):
             if limit is not None and used >= limit:
                 self._cancel_token.stop(Overrun(budget))
@@ -179,16 +205,23 @@ class Meter:
         with self.failing_closed():
             if self._sample_room_for_threads() < 0:
                 self._cancel_token.stop(Overrun("session.threads"))
+            if self._children and self._kernel_memory:
+                limit, at_the_end = self._kernel_memory.max_shared_bytes, self._ended is not None
+                if self._children.has_more_memory_than(limit, at_the_end=at_the_end):
+                    self._cancel_token.stop(Overrun("session.memory"))
 
     def _sample_room_for_threads(self) -> float:
         """How many more the budget allows. The same reading gives the memory in use."""
-        snapshot = self._process.snapshot()
-        if snapshot is None:
-            return math.inf
+        room = self._limits.threads or math.inf
+        if self._children is not None:
+            self._children.sample()
+            room -= self._children.threads
+        if (snapshot := self._process.snapshot()) is None:
+            return room
         self._peak_memory = max(self._peak_memory, snapshot.peak_resident_bytes)
         if self._kernel_memory and self._kernel_memory.has_too_many_page_tables(snapshot):
             self._cancel_token.stop(Overrun("session.memory"))
-        return (self._limits.threads or math.inf) - snapshot.threads
+        return room - snapshot.threads
 
     def _read_cpu(self, last: float) -> float:
         try:

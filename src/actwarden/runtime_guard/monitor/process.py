@@ -2,7 +2,6 @@
 
 import contextlib
 import resource
-import select
 import signal
 import threading
 from collections.abc import Iterator
@@ -63,22 +62,21 @@ class Process:
             found = processes.snapshot(self.pid)
             if not found.mapped_bytes and found.threads > 1:
                 # The main thread has ended, and only the others show the memory.
-                other = next(iter(processes.live_threads(self.pid)), self.pid)
+                other = processes.any_thread(self.pid) or self.pid
                 return processes.snapshot(other)._replace(stopped=False)
             return found
         except (FileNotFoundError, ProcessLookupError):
             return None
 
-    def running_threads(self) -> list[int]:
-        return [each for each, stopped in processes.live_threads(self.pid).items() if not stopped]
+    def is_stopped(self) -> bool:
+        if not (snapshot := self.snapshot()) or not snapshot.stopped:
+            return False
+        # Another thread may still be in the middle of a large write.
+        return snapshot.threads == 1 or all(processes.live_threads(self.pid).values())
 
     def limit_file_size(self, most: int) -> None:
-        """The soft limit is enough, as the filter lets no worker change a limit."""
-        with contextlib.suppress(ProcessLookupError):
-            hard = resource.prlimit(self.pid, resource.RLIMIT_FSIZE)[1]
-            most = most if hard == resource.RLIM_INFINITY else min(most, hard)
-            if not self.has_exited():
-                resource.prlimit(self.pid, resource.RLIMIT_FSIZE, (most, hard))
+        if not self.has_exited():
+            limit_file_size(self.pid, most)
 
     def discard(self, *, wait: bool = True) -> None:
         self.kill()
@@ -94,9 +92,13 @@ class Process:
             processes.send_signal(self.pidfd.number, number)
 
 
+def limit_file_size(pid: int, most: int) -> None:
+    """The soft limit is enough, as the filter lets no process change a limit."""
+    with contextlib.suppress(ProcessLookupError):
+        hard = resource.prlimit(pid, resource.RLIMIT_FSIZE)[1]
+        most = most if hard == resource.RLIM_INFINITY else min(most, hard)
+        resource.prlimit(pid, resource.RLIMIT_FSIZE, (most, hard))
+
+
 def has_exited(pidfd: Descriptor, within: float) -> bool:
-    if pidfd.number < 0:
-        return True
-    poll = select.poll()
-    poll.register(pidfd.number, select.POLLIN)
-    return bool(poll.poll(within * 1000))
+    return pidfd.number < 0 or processes.has_exited(pidfd.number, within)

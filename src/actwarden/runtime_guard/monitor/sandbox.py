@@ -57,7 +57,7 @@ class LocalSandbox:
         """Start a worker, unless there is one."""
         if not self._groups:
             self._groups.append(self._factory.spawn(self.workspace, self._home, cancel_token))
-            self._factory.arm(self._groups[0].worker)
+            self._factory.arm(self._groups[0])
 
     def recover(self) -> list[int]:
         if self._groups and self._groups[0].worker.has_exited():
@@ -134,7 +134,8 @@ class LocalSandbox:
         # What the checkpoint knows of a connection is no longer what its peer knows.
         self._connections.shut_all()
         if self.has_state and group.roll_back():
-            self._losses = group.worker.leaves_behind
+            self._losses = group.worker.leaves_behind | StateLoss(processes=group.killed_children)
+            group.killed_children = 0
             self._ensure_checkpoint()
         else:
             self._give_up()

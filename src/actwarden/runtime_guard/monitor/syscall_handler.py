@@ -1,5 +1,6 @@
 """Answers the system calls that the filter passes to the host."""
 
+import errno
 import os
 import socket
 from collections.abc import Mapping
@@ -8,6 +9,7 @@ from actwarden.runtime_guard.kernel import seccomp, syscalls
 from actwarden.runtime_guard.monitor.group import ProcessGroup
 from actwarden.runtime_guard.monitor.meter import Meter
 from actwarden.runtime_guard.monitor.process import has_exited
+from actwarden.runtime_guard.monitor.programs.handler import PROGRAM_CALLS, ProgramHandler
 
 # glibc asks the name service cache about users before it reads a file. Python's own sockets are
 # never created non-blocking.
@@ -15,12 +17,21 @@ _NAME_CACHE_SOCKET = (
     socket.AF_UNIX,
     socket.SOCK_STREAM | socket.SOCK_CLOEXEC | socket.SOCK_NONBLOCK,
 )
+# git and gcc try these and do without. A program that needs one says so itself.
+_TRIED_BY_PROGRAMS = (syscalls.RefusalKind.LIMITS, syscalls.RefusalKind.SPECIAL_FILES)
 
 
 class SyscallHandler:
     """Refuses all but the worker's threads and watches, and one fork for each checkpoint."""
 
-    def __init__(self, names: Mapping[int, str], group: ProcessGroup, meter: Meter) -> None:
+    def __init__(
+        self,
+        names: Mapping[int, str],
+        group: ProcessGroup,
+        meter: Meter,
+        programs: ProgramHandler | None,
+    ) -> None:
+        self._programs = programs
         self._names = names
         self._group = group
         self._worker_pid = group.worker.pid
@@ -33,17 +44,30 @@ class SyscallHandler:
         call = seccomp.receive(listener)
         if call is None:
             return
-        answered = False
+        answered, error = False, errno.EPERM
         try:
             answered = self._permit(listener, call)
+        except OSError as failure:
+            error = failure.errno or error
         finally:
             if not answered:
-                seccomp.fail(listener, call)
+                seccomp.fail(listener, call, error)
 
     def _permit(self, listener: int, call: seccomp.Notification) -> bool:
         name, first = self._names.get(call.number, "unknown"), call.arguments[0]
         if name == "epoll_ctl":
             return self._meter.admit_watch() and seccomp.permit(listener, call)
+        if self._programs is not None and name in PROGRAM_CALLS:
+            if self._programs.answer(name, call, is_checkpointing=self.fork_permitted):
+                return True
+            # Over a budget, the action has been stopped, and that is what the model is told.
+            return self._note_refusal(name, call) if self._meter.is_within_budgets else False
+        if name == "kill" and call.arguments[:2] == (
+            self._worker_pid,
+            0,
+        ):  # Only asks if it exists.
+            seccomp.succeed(listener, call)
+            return True
         if name == "clone" and first == syscalls.THREAD_FLAGS:
             # Only the worker's threads are counted, so a checkpoint may have none.
             in_worker = os.path.exists(f"/proc/{self._worker_pid}/task/{call.thread}")
@@ -55,7 +79,13 @@ class SyscallHandler:
             self._group.has_unclaimed_fork = True
             seccomp.permit(listener, call)
             return True
-        if not (name == "socket" and call.arguments[:2] == _NAME_CACHE_SOCKET):
+        return self._note_refusal(name, call)
+
+    def _note_refusal(self, name: str, call: seccomp.Notification) -> bool:
+        is_probe = name == "socket" and call.arguments[:2] == _NAME_CACHE_SOCKET
+        if self._programs is not None and syscalls.REFUSALS.get(name) in _TRIED_BY_PROGRAMS:
+            is_probe = not os.path.exists(f"/proc/{self._worker_pid}/task/{call.thread}")
+        if not is_probe:
             self.refused[name] = None
         return False
 

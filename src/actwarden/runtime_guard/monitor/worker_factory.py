@@ -14,11 +14,13 @@ from actwarden._util.text import one_line
 from actwarden.errors import SandboxUnavailable
 from actwarden.runtime_guard import folders
 from actwarden.runtime_guard.kernel import holdings, processes
+from actwarden.runtime_guard.kernel.caller import CallerMemory
 from actwarden.runtime_guard.monitor import grants, support
 from actwarden.runtime_guard.monitor.descriptors import Descriptor, has_reserve, pipe
 from actwarden.runtime_guard.monitor.group import ProcessGroup
 from actwarden.runtime_guard.monitor.kernel_memory import KernelMemory
 from actwarden.runtime_guard.monitor.process import Process
+from actwarden.runtime_guard.monitor.programs.surroundings import Surroundings
 from actwarden.runtime_guard.monitor.server_client import ServerClient
 from actwarden.runtime_guard.monitor.ticker import Ticker
 from actwarden.runtime_guard.monitor.worker_connection import WorkerConnection
@@ -48,10 +50,8 @@ class WorkerFactory:
     @starting()
     def __init__(self, settings: protocol.Settings, granted: grants.Grants) -> None:
         support.require_machine()
-        landlock_abi, filters = (
-            support.require_landlock(),
-            support.require_filters(settings.features),
-        )
+        landlock_abi = support.require_landlock()
+        filters = support.require_filters(settings.features)
         self.settings, guardrail = settings, settings.guardrail
         self.syscall_names = filters.refusable
         self.root = Path(os.path.realpath(tempfile.mkdtemp(prefix="actwarden-")))
@@ -64,8 +64,14 @@ class WorkerFactory:
             landlock_abi,
             guardrail,
             settings.features,
+            settings.limits.processes,
         )
         system = [*grants.system_readable(), *(grants.certificates() if guardrail.network else ())]
+        self._environment, self.surroundings = settings.environment, None
+        if settings.features.programs:
+            self.surroundings = Surroundings(self.root / "programs", settings.environment)
+            self._environment = self.surroundings.environment
+            system += self.surroundings.readable
         self._readable = _encoded([*libraries, *system, *granted.readable])
         self._writable = _encoded([*grants.ALWAYS_WRITABLE, *granted.writable])
         self._lock = threading.RLock()
@@ -98,15 +104,16 @@ class WorkerFactory:
         with self._lock:
             cancel_token.check()  # Many may have queued for the lock.
             forked = self._with_server(_fork)
-        return _confined(*forked, spec)
+        return _confined(*forked, spec, self.settings.features.programs)
 
-    def arm(self, process: Process) -> None:
-        """Give `process` a timer that kills it from outside, however busy the host is."""
+    def arm(self, group: ProcessGroup) -> None:
+        """Give the worker a timer that kills it from outside, however busy the host is."""
+        process, request = group.worker, messages.KillOnTimer(group.id if group.children else None)
         timer = process.timer = process.timer or Descriptor(processes.create_timer())
 
         def hand_over(server: ServerClient) -> None:
             if process.timer_holder is not server:
-                server.tell(messages.KillOnTimer(), [timer, process.pidfd])
+                server.tell(request, [timer, process.pidfd])
                 process.timer_holder = server
 
         self._with_server(hand_over)
@@ -135,7 +142,7 @@ class WorkerFactory:
         if self._servers and not self._servers[0].running:
             self._servers.pop().kill()
         if not self._servers:
-            self._servers.append(ServerClient(self._config, self.settings.environment))
+            self._servers.append(ServerClient(self._config, self._environment))
         try:
             return use(self._servers[0])
         except SandboxUnavailable:
@@ -163,7 +170,11 @@ def _fork(server: ServerClient) -> tuple[Process, Descriptor, Descriptor]:
 
 
 def _confined(
-    worker: Process, stdout: Descriptor, stderr: Descriptor, spec: messages.WorkerSpec
+    worker: Process,
+    stdout: Descriptor,
+    stderr: Descriptor,
+    spec: messages.WorkerSpec,
+    programs: bool,
 ) -> ProcessGroup:
     with contextlib.ExitStack() as on_failure:
         on_failure.callback(worker.discard)
@@ -172,10 +183,29 @@ def _confined(
             raise _cannot_start("it does not show in /proc, which must be mounted without hidepid")
         if not any(holdings.open_files(worker.pid)):
             raise _cannot_start("the host may not see its open files in /proc")
+        if programs:
+            _require_support_for_programs(worker, listener)
         kernel_memory = None if spec.memory is None else KernelMemory(spec.memory, snapshot)
-        group = ProcessGroup(worker, stdout, stderr, listener, kernel_memory)
+        group = ProcessGroup(worker, stdout, stderr, listener, kernel_memory, has_children=programs)
         on_failure.pop_all()
         return group
+
+
+def _require_support_for_programs(worker: Process, listener: Descriptor | None) -> None:
+    if listener is None:
+        raise SandboxUnavailable(
+            "`[programs]` needs a seccomp listener, and the kernel gives none here.",
+            "Run outside the sandbox or the container runtime that holds the one listener, or use "
+            "a policy without `[programs]`.",
+        )
+    try:
+        with CallerMemory(worker.pid):
+            pass
+    except PermissionError:
+        raise SandboxUnavailable(
+            "`[programs]` needs the host to read a worker's memory, which this system forbids.",
+            "Set kernel.yama.ptrace_scope to 1, or use a policy without `[programs]`.",
+        ) from None
 
 
 def _await_confinement(connection: socket.socket, spec: messages.WorkerSpec) -> Descriptor | None:

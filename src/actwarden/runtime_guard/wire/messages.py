@@ -72,6 +72,7 @@ class Configure(Message):
     landlock_abi: int
     guardrail: Guardrail
     features: Features
+    max_processes: int | None
 
 
 class Spawn(Message):
@@ -80,6 +81,9 @@ class Spawn(Message):
 
 class KillOnTimer(Message):
     """Comes with a timer and the pidfd of the process that it kills. Has no reply."""
+
+    group: int | None = None
+    """To be stopped first, if the process may have children."""
 
 
 class AskExit(Message):

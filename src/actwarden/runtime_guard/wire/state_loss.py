@@ -13,6 +13,8 @@ class StateLoss:
     """The machine of a cluster that held the session."""
     threads: int = 0
     """Background threads, which a checkpoint does not have."""
+    processes: int = 0
+    """Child processes, which never outlive a rollback."""
     written_files: int = 0
     """Files open for writing, whose objects went back while their contents did not."""
 
@@ -21,5 +23,6 @@ class StateLoss:
             return StateLoss(True, self.workspace or other.workspace, self.node or other.node)
         return StateLoss(
             threads=self.threads + other.threads,
+            processes=self.processes + other.processes,
             written_files=max(self.written_files, other.written_files),
         )

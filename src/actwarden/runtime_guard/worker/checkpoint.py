@@ -1,5 +1,6 @@
 """Forks a copy of the worker that waits, in case the next action has to be killed."""
 
+import _thread
 import os
 import posix
 import random
@@ -7,18 +8,24 @@ import signal
 import sys
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from typing import Any
 
 from actwarden.runtime_guard.wire import messages
 from actwarden.runtime_guard.wire.channel import Channel, adopt_socket
 from actwarden.runtime_guard.worker import compat
+from actwarden.runtime_guard.worker.children import rollback
 from actwarden.runtime_guard.worker.host_connection import HostConnection
 from actwarden.runtime_guard.worker.open_files import OpenFiles
 
 
 class Checkpoints:
-    def __init__(self, host: HostConnection) -> None:
+    def __init__(self, host: HostConnection, *, has_children: bool) -> None:
+        self._has_children = has_children
+        self._is_forking, self._main_thread = False, _thread.get_ident()
+        if has_children:
+            host.channel.socket.set_inheritable(False)
+            os.register_at_fork(after_in_child=self._leave_the_host)
         self._host = host
         self._open_files = OpenFiles()
         self._open_files.now(), random.getstate()  # The first time is slow, so a spare does it.
@@ -32,19 +39,57 @@ class Checkpoints:
         files, generator_state = self._open_files.now(), random.getstate()
         other_threads = len(sys._current_frames()) - 1
         may_hang = self._has_fork_hooks or other_threads > 0
-        with _child_started() if may_hang else nullcontext():
-            pid = _fork() if received else None
+        if received and self._has_children:
+            pid = self._fork_an_orphan()
+        else:
+            if received:  # The kernel then reaps discarded checkpoints.
+                signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+            with _child_started() if may_hang else nullcontext():
+                pid = _fork() if received else None
         if pid == 0:
             self._wait(received[0])
             random.setstate(generator_state)  # It reseeds itself in a child.
             for file in files:
                 file.rewind()
             compat.after_rollback()
+            if self._has_children:
+                rollback.forget_children()
             return
         for descriptor in received:
             os.close(descriptor)
         written_files = sum(file.version is not None for file in files)
         self._host.channel.send(messages.Forked(pid, other_threads, written_files))
+
+    def _fork_an_orphan(self) -> int | None:
+        """An action that waits for all of its children must not find the checkpoint among them."""
+        try:
+            near, far = os.pipe()
+        except OSError:
+            return None
+        self._is_forking = True
+        if (parent := _fork()) == 0:
+            os.close(near)
+            with suppress(OSError):
+                rollback.let_go_of_pipes(self._open_files.descriptors() - {far})
+            if _fork() != 0:
+                os._exit(0)
+            self._is_forking = False
+            with open(far, "wb", 0) as pipe:
+                pipe.write(b"%d" % os.getpid())
+            return 0
+        self._is_forking = False
+        os.close(far)
+        with open(near, "rb", 0) as pipe:
+            pid = pipe.read()
+        with suppress(ChildProcessError):
+            if parent is not None:
+                os.waitpid(parent, 0)
+        return int(pid) if pid else None
+
+    def _leave_the_host(self) -> None:
+        # Another thread's fork is the action's, even while a checkpoint is being taken.
+        if not (self._is_forking and _thread.get_ident() == self._main_thread):
+            self._host.detach()
 
     def _note_fork_hook(self, **hooks: Any) -> None:
         self._has_fork_hooks = True
@@ -80,7 +125,6 @@ def _child_started() -> Iterator[None]:
 
 
 def _fork() -> int | None:
-    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     # Python 3.12 warns of other threads.
     with warnings.catch_warnings(action="ignore") if sys.version_info >= (3, 12) else nullcontext():
         try:

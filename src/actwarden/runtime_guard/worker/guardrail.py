@@ -17,7 +17,7 @@ from typing import Any
 from actwarden.runtime_guard.wire import messages
 from actwarden.runtime_guard.worker import callees
 from actwarden.runtime_guard.worker.activity import ActivityRecorder
-from actwarden.runtime_guard.worker.compat.kernel_objects import PrivateMap
+from actwarden.runtime_guard.worker.compat.kernel_objects import CountedMap
 from actwarden.runtime_guard.worker.exports import sendable
 from actwarden.runtime_guard.worker.host_connection import (
     CallRefused,
@@ -28,7 +28,7 @@ from actwarden.runtime_guard.worker.origins import Origins
 
 _IMPORT_NAME = opcode.opmap["IMPORT_NAME"]
 # It stands in for a native function, which has no frame.
-_NEW_MAP = PrivateMap.__new__.__code__
+_NEW_MAP = CountedMap.__new__.__code__
 
 
 class GuardrailHooks:

@@ -30,6 +30,9 @@ class Refusal(Exception):
 class CallRefused(Refusal, PermissionError):
     __module__ = "actwarden"
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return PermissionError, self.args  # Its name would not lead a pool back to this class.
+
 
 # The name that actions and `result.error.type` show.
 CallRefused.__name__ = CallRefused.__qualname__ = "Refused"
@@ -52,6 +55,7 @@ Asking = Callable[[int, bool], messages.Request]
 """Makes a request, given its number and whether nothing else can happen until it is answered."""
 
 _HOSTS = "_raised_in_host"
+_DETACHED = "a child process cannot call tools or use the network; use threads for that"
 _BUSY = "the host cannot be reached from a signal handler or a finalizer just now"
 
 
@@ -61,6 +65,8 @@ class HostConnection:
         self.tool_calls = 0
         """Changes whenever a tool may have been called."""
         self.current_line: Callable[[], int | None] = lambda: None
+        self.is_detached = False
+        """Whether this is a copy, in a process that an action has forked."""
         self._state = threading.Condition(threading.Lock())
         self._numbers = itertools.count()
         self._waiting: dict[int, Callable[[HostReply], object]] = {}
@@ -68,6 +74,10 @@ class HostConnection:
         self._open = True
         self._sending = self._reading = False
         self._inside = threading.local()
+
+    def detach(self) -> None:
+        self.is_detached = True
+        self.channel.socket.close()
 
     def hold(self) -> None:
         """Wait for the calls under way. Later ones wait until `release`, in the next action."""
@@ -83,7 +93,9 @@ class HostConnection:
         self._inside.line = False
 
     def ask(self, about: messages.About, names: tuple[str, ...]) -> str | None:
-        """The refusal, if there is one."""
+        """The refusal, if there is one. A child has no guardrail, as a program has none."""
+        if self.is_detached:
+            return None
         line = self.current_line()
         try:
             self.exchange(lambda call, _: messages.Query(call, about, names, line))
@@ -131,6 +143,8 @@ class HostConnection:
 
     @contextlib.contextmanager
     def _entered(self) -> Iterator[None]:
+        if self.is_detached:
+            raise CallRefused(_DETACHED)
         if getattr(self._inside, "line", False):
             raise CallRefused(_BUSY)
         try:

@@ -10,7 +10,7 @@ from actwarden.runtime_guard.kernel import confinement
 from actwarden.runtime_guard.wire import messages
 from actwarden.runtime_guard.wire.channel import Channel, adopt_socket
 from actwarden.runtime_guard.wire.frames import frame
-from actwarden.runtime_guard.worker import compat
+from actwarden.runtime_guard.worker import children, compat
 from actwarden.runtime_guard.worker.checkpoint import Checkpoints
 from actwarden.runtime_guard.worker.failures import OUT_OF_MEMORY
 from actwarden.runtime_guard.worker.host_connection import HostConnection
@@ -46,12 +46,18 @@ def _settle_in(spec: messages.WorkerSpec, features: messages.Features) -> None:
     if spec.workspace in spec.writable:
         # Last, so that a stray `json.py` shadows nothing.
         sys.path.append(os.fsdecode(spec.workspace))
+    if features.programs:
+        children.prepare_worker()
     compat.prepare_worker(features, spec.memory)
+
+
+def _unless_in_a_child(host: HostConnection, done: messages.Done) -> messages.Done:
+    return children.exit_as_a_script(done) if host.is_detached else done
 
 
 def _serve(host: HostConnection, spec: messages.WorkerSpec, config: messages.Configure) -> None:
     interpreter = Interpreter(host, spec, config)
-    checkpoints = Checkpoints(host)
+    checkpoints = Checkpoints(host, has_children=config.features.programs)
     # A spare worker thus copies the pages that any action writes to before it is needed.
     frame(interpreter.run(messages.Run(0, "[0]", None, {})))
     # Held between actions, so that a leftover thread's tool call waits for the next one.
@@ -65,7 +71,7 @@ def _serve(host: HostConnection, spec: messages.WorkerSpec, config: messages.Con
             report = frame(messages.Done(message.number, failure=OUT_OF_MEMORY))
             host.release()
             with contextlib.suppress(MemoryError):
-                report = frame(interpreter.run(message))
+                report = frame(_unless_in_a_child(host, interpreter.run(message)))
             host.hold()
             host.channel.socket.sendall(report)
             del report  # It may be large, and the checkpoint would keep it.

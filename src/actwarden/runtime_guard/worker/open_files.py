@@ -35,7 +35,7 @@ class OpenFiles:
 
     def now(self) -> list[OpenFile]:
         files = []
-        for descriptor in self._open_descriptors():
+        for descriptor in self.descriptors():
             with contextlib.suppress(OSError):
                 if stat.S_IFMT((status := os.fstat(descriptor)).st_mode) in _WITH_POSITIONS:
                     writable = fcntl.fcntl(descriptor, fcntl.F_GETFL) & os.O_ACCMODE != os.O_RDONLY
@@ -45,7 +45,7 @@ class OpenFiles:
                     )
         return files
 
-    def _open_descriptors(self) -> set[int]:
+    def descriptors(self) -> set[int]:
         while True:
             closed = [each for each, events in self._poll.poll(0) if events & select.POLLNVAL]
             found, count = self._searched.difference(closed), len(self._searched)

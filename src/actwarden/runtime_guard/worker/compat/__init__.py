@@ -20,7 +20,7 @@ def prepare_interpreter(features: Features) -> None:
     numba_needs.install()
     native_files.install()
     probes.keep_uuid_in_python()
-    kernel_objects.install()
+    kernel_objects.install(has_children=features.programs)
     figures.install()
 
 

@@ -10,10 +10,14 @@ _PROTECTIONS = {
 }
 
 
-class PrivateMap(mmap.mmap):
-    """An `mmap` that is private if it is anonymous. No other process could have shared it."""
+class CountedMap(mmap.mmap):
+    """An `mmap` that is never both shared and anonymous.
+
+    It is private where no other process could have shared it, and otherwise in a temporary file.
+    """
 
     __slots__ = ()
+    _can_be_shared = False
     __doc__ = mmap.mmap.__doc__
 
     def __new__(
@@ -26,6 +30,15 @@ class PrivateMap(mmap.mmap):
         *others: Any,
         **options: Any,
     ) -> Self:
+        is_shared = flags & mmap.MAP_SHARED and access != mmap.ACCESS_COPY
+        if cls._can_be_shared and fileno == -1 and is_shared and length > 0:
+            import tempfile
+
+            with tempfile.TemporaryFile() as file:
+                file.truncate(length)
+                flags &= ~mmap.MAP_ANONYMOUS
+                given = file.fileno(), length, flags, prot, access, *others
+                return super().__new__(cls, *given, **options)
         if fileno == -1 or flags & mmap.MAP_ANONYMOUS:
             if access in _PROTECTIONS:
                 prot, access = _PROTECTIONS[access], mmap.ACCESS_DEFAULT
@@ -34,8 +47,9 @@ class PrivateMap(mmap.mmap):
         return super().__new__(cls, fileno, length, flags, prot, access, *others, **options)
 
 
-def install() -> None:
-    PrivateMap.__name__ = PrivateMap.__qualname__ = PrivateMap.__module__ = "mmap"
-    vars(mmap).update(mmap=PrivateMap)
+def install(*, has_children: bool) -> None:
+    CountedMap.__name__ = CountedMap.__qualname__ = CountedMap.__module__ = "mmap"
+    CountedMap._can_be_shared = has_children
+    vars(mmap).update(mmap=CountedMap)
     # Nor could a rollback undo what the kernel keeps for epoll.
     vars(selectors).update(DefaultSelector=selectors.PollSelector)

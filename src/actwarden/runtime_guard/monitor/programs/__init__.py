@@ -1,0 +1,1 @@
+"""What the monitor does for a policy with `[programs]`. No other policy runs any of it."""

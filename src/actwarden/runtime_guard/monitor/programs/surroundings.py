@@ -1,0 +1,61 @@
+"""The files and the environment variables that programs need."""
+
+import importlib.resources
+import os
+import sys
+import sysconfig
+from collections.abc import Mapping
+from pathlib import Path
+
+_SYSTEM_PATH = ("/usr/local/bin", "/usr/bin", "/bin")
+# Not all of /usr: applications are often kept in /usr/src or /usr/local.
+_SYSTEM_FOLDERS = (
+    *("/bin", "/etc/alternatives"),
+    *(f"/usr/{name}" for name in ("bin", "libexec", "share", "include")),
+    *(f"/usr/local/{name}" for name in ("bin", "libexec", "share", "include")),
+)
+# A child Python cannot import actwarden, which may be unreadable, so it gets copies.
+_COPIED = ("compat/on_import.py", "compat/own_process.py", "children/sharing.py")
+_AT_START = """\
+import _on_import, _own_process, _sharing
+_own_process.install(_on_import.when_imported)
+_sharing.install(_on_import.when_imported)
+"""
+_WRITTEN = {
+    "sitecustomize.py": _AT_START,
+    "gitconfig": "[user]\nname = Agent\nemail = agent@localhost\n",
+}
+
+
+class Surroundings:
+    """Made once for a gate. `folder` is new, and actions may only read it."""
+
+    def __init__(self, folder: Path, given: Mapping[str, str]) -> None:
+        folder.mkdir()
+        worker = importlib.resources.files("actwarden") / "runtime_guard" / "worker"
+        for source in map(worker.joinpath, _COPIED):
+            (folder / f"_{source.name}").write_bytes(source.read_bytes())
+        for name, text in _WRITTEN.items():
+            (folder / name).write_text(text)
+        # For a system that has only `python3`. A virtual environment has its own, which is earlier.
+        (folder / "python").symlink_to(sys.executable)
+        own = [os.path.dirname(sys.executable), sysconfig.get_path("scripts")]
+        self.environment = {
+            "PATH": os.pathsep.join(dict.fromkeys([*own, str(folder), *_SYSTEM_PATH])),
+            "PYTHONPATH": str(folder),
+            "PYTHONUNBUFFERED": "1",
+            "GIT_CONFIG_SYSTEM": str(folder / "gitconfig"),
+            "GIT_ATTR_NOSYSTEM": "1",
+            "JOBLIB_MULTIPROCESSING": "1",
+            "PYTEST_ADDOPTS": "-p no:actwarden",  # Policy tests could not run in there.
+            "USER": "agent",
+            **given,
+        }
+        self.search_path = [*filter(os.path.isabs, self.environment["PATH"].split(os.pathsep))]
+        python = [
+            os.path.realpath(sys.executable),
+            os.path.join(sys.prefix, "pyvenv.cfg"),
+            sysconfig.get_path("include"),
+        ]
+        wanted = [folder, *own, *python, *_SYSTEM_FOLDERS]
+        self.readable = [Path(each) for each in wanted if os.path.exists(each)]

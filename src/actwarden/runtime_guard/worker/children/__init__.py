@@ -1,0 +1,46 @@
+"""What a worker does so that its actions can have child processes, under `[programs]`."""
+
+import os
+import signal
+import sys
+from typing import Any, NoReturn
+
+from actwarden.runtime_guard.wire import messages
+from actwarden.runtime_guard.worker.children import sharing
+from actwarden.runtime_guard.worker.compat.on_import import when_imported
+
+# A pool has a process for each CPU, and the budget should hold a few pools.
+_PROCESSES_PER_CPU = 4
+
+
+def prepare_interpreter(max_processes: int | None) -> None:
+    """In the fork server, before anything is preloaded."""
+    sharing.install(when_imported)
+    when_imported("subprocess", _pass_on_no_flags)
+    cpus = len(os.sched_getaffinity(0))
+    if max_processes is not None and (os.cpu_count() or 1) * _PROCESSES_PER_CPU > max_processes:
+        cpus = max(min(cpus, max_processes // _PROCESSES_PER_CPU), 1)
+        os.environ.setdefault("PYTHON_CPU_COUNT", str(cpus))
+        for name in {"cpu_count", "process_cpu_count"} & vars(os).keys():
+            setattr(os, name, lambda: cpus)
+
+
+def _pass_on_no_flags(subprocess: Any) -> None:
+    """The fork server's `-I` would keep a pool's new Pythons from loading `sharing`."""
+    subprocess._args_from_interpreter_flags = list
+
+
+def prepare_worker() -> None:
+    """In a new worker, before it is confined."""
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    os.environ.setdefault("JOBLIB_TEMP_FOLDER", os.environ["TMPDIR"])
+
+
+def exit_as_a_script(done: messages.Done) -> NoReturn:
+    """For a process that an action has forked, and that has reached the action's end."""
+    if done.failure is None:
+        os._exit(0)
+    if done.failure.type == "SystemExit" and done.failure.message.isdecimal():
+        os._exit(int(done.failure.message) % 256)
+    print(done.failure.traceback, file=sys.stderr, flush=True)
+    os._exit(1)
