@@ -320,7 +320,7 @@ def test_nothing_runs_between_actions(session, kernel, tmp_path):
 def test_a_refused_call_is_reported_if_there_is_a_listener(session, kernel):
     result = session.run("import socket\nsocket.socket()")
     if kernel == "no listener":
-        assert (result.status, result.error.type, rules(result)) == ("error", "PermissionError", [])
+        assert (result.error.type, rules(result)) == ("PermissionError", ["kernel.unavailable"])
     else:
         (finding,) = result.findings
         assert (result.status, finding.rule, finding.origin) == (

@@ -13,6 +13,7 @@ from actwarden.results import ActionError, Connection, Result, State, Status, To
 from actwarden.runtime_guard import Fault, Overrun, StateLoss, protocol
 
 _NOTHING_RAN = "No line of the action was run."
+_REFUSED = ("refusal", "system_call")
 _FORGOTTEN = "all variables, functions and imports from earlier actions are lost"
 
 
@@ -61,7 +62,9 @@ def ran(
     if stop_reason is None:
         state = _state(earlier)
         status = Status.OK if failure is None else Status.ERROR
-        if failure and failure.cause == "refusal" and any(map(is_refusal, findings)):
+        if failure and failure.cause == "system_call" and not any(map(is_refusal, findings)):
+            findings += (runtime_findings.unavailable_syscall(),)
+        if failure and failure.cause in _REFUSED and any(map(is_refusal, findings)):
             status = Status.DENIED
         if failure is not None:
             notes += _calls_before_failure(served.calls, status)

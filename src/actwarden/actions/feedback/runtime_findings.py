@@ -128,6 +128,16 @@ def refused_syscall(name: str, policy: Policy) -> Finding:
     )
 
 
+def unavailable_syscall() -> Finding:
+    """For a call that the filter fails without telling the host, when that ended the action."""
+    return Finding(
+        rule="kernel.unavailable",
+        origin=Origin.WORKER,
+        message="This needs a system call that is not available here.",
+        hint=remedies.DO_WITHOUT,
+    )
+
+
 def refused_file(refusal: messages.RefusedFile, policy: Policy) -> Finding:
     files = policy.files
     places = ["the current folder"] if files.workspace else []

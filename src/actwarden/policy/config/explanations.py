@@ -55,7 +55,8 @@ def explain(rule: str, policy: PolicySettings) -> Explanation:
         names = tuple(map(str, listed)) if isinstance(listed, tuple | Mapping) else ()
         return Explanation(rule, effect, summary, names=names)
     if rule.startswith("kernel."):
-        summary = "The kernel refused the system call of this name."
+        call = "a system call" if rule == "kernel.unavailable" else "the system call of this name"
+        summary = f"The kernel refused {call}."
         return Explanation(rule, Effect.DENY, summary, "It is a boundary, which no policy lifts.")
     effect = catalog.effects(policy.checks).get(rule, Effect.ALLOW)
     if rule.startswith(catalog.BANDIT) and (title := catalog.bandit_tests().get(rule)):

@@ -264,7 +264,7 @@ class Query(Message):
     line: Line
 
 
-Cause = Literal["raised", "refusal", "memory", "disk", "open_files"]
+Cause = Literal["raised", "refusal", "system_call", "memory", "disk", "open_files"]
 
 
 class Failure(Message):

@@ -1,11 +1,13 @@
 """Describes the exception that ended an action."""
 
 import errno
+import os
 import socket
 import traceback
 from collections.abc import Iterator
 
 from actwarden.runtime_guard.wire.messages import MAX_NAME, Cause, Failure
+from actwarden.runtime_guard.worker.compat import native_files
 from actwarden.runtime_guard.worker.exports import sendable, text_of
 from actwarden.runtime_guard.worker.host_connection import Refusal, is_hosts
 from actwarden.runtime_guard.worker.origins import Origins
@@ -19,6 +21,8 @@ _CAUSE_BY_ERRNO: dict[int | None, Cause] = {
     errno.EFBIG: "disk",
     errno.EMFILE: "open_files",
 }
+# With their words, as `ssl` gives the same numbers other meanings.
+_FILTERS_ERRORS = [(each, os.strerror(each)) for each in (errno.EPERM, errno.ENOSYS)]
 # What a thread's stack and a native library say when the address space is used up.
 _NO_ROOM = (
     "can't start new thread",
@@ -44,6 +48,8 @@ def underlying(error: BaseException | None, origins: Origins) -> Iterator[BaseEx
         if error is None:
             return
         yield error
+        if not is_hosts(error):
+            yield from native_files.errors_behind(error, origins)
         frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
         if isinstance(error, BaseExceptionGroup):
             error = error.exceptions[0]
@@ -62,6 +68,8 @@ def _cause(error: BaseException) -> Cause:
     if isinstance(error, Refusal | socket.gaierror):
         return "refusal"
     if isinstance(error, OSError) and isinstance(error.errno, int):
+        if (error.errno, error.strerror) in _FILTERS_ERRORS:
+            return "system_call"
         return _CAUSE_BY_ERRNO.get(error.errno, "raised")
     message = text_of(error, str)
     return "memory" if any(words in message for words in _NO_ROOM) else "raised"

@@ -75,7 +75,8 @@ class RefusalWatch:
                 path = _resolved(error.filename)
                 known = any(path == refused for refused, _ in self._refused)
                 if path and not known and not _within(path, self._writable):
-                    self._record(path, _within(path, self._readable), None)
+                    writing = _within(path, self._readable) or not os.path.lexists(path)
+                    self._record(path, writing, None)
         refused, self._refused = self._refused, {}
         return tuple(refused.values())[:MAX_REFUSED_FILES]
 
@@ -96,6 +97,8 @@ class RefusalWatch:
         self._activity.note_open(name, writing)
 
     def _open_database(self, path: object) -> None:
+        if isinstance(path, str) and path.startswith("file:/") and "mode=memory" not in path:
+            path = path.removeprefix("file:").partition("?")[0]
         if isinstance(path, os.PathLike) or not str(path).startswith((":memory:", "file:")):
             exists = os.path.exists(_resolved(path) or "")
             self._consider(path, writing=not exists, creating=True)
