@@ -54,6 +54,11 @@ _BUDGETS: dict[str, tuple[Callable[[Any], str], str, str]] = {
         "The session went past its limit of {} threads.",
         "Use fewer threads, such as a pool with a small max_workers.",
     ),
+    "session.processes": (
+        str,
+        "The session went past its limit of {} processes.",
+        "Start fewer at a time, wait for each, and close a pool when it is done.",
+    ),
     "session.open_files": (
         str,
         "The session has too many files open (limit: {}).",
