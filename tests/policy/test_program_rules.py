@@ -104,3 +104,25 @@ def test_a_mistake_is_named(text, complaint):
     with pytest.raises(PolicyError) as raised:
         policy(text)
     assert complaint in str(raised.value)
+
+
+@pytest.mark.parametrize(
+    ("line", "keys"),
+    [
+        ("files.workspace = false", ["files.aliases", "files.metadata", "files.undo"]),
+        ("runtime.rollback = false", ["files.undo"]),
+    ],
+)
+def test_keys_that_cannot_hold_together_are_refused(line, keys):
+    with pytest.raises(PolicyError) as raised:
+        policy(line, extends="coding")
+    assert [problem.split()[1] for problem in raised.value.problems] == keys
+
+
+def test_rules_on_programs_are_explained_and_vetted():
+    assert policy(NO_PUSH).explain("no-push").summary == "Applies to running git push."
+    assert "without programs.allow" in policy(NO_PUSH).unmatched()[0]
+    notebook = policy(NO_PUSH, extends="notebook")
+    assert notebook.unmatched() == []
+    assert notebook.explain("programs.allow").names == ("python",)
+    assert notebook.explain("process").effect == "allow"

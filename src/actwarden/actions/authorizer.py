@@ -79,6 +79,7 @@ class ActionAuthorizer:
             self.findings[position] = self._settled[_key(finding)] = finding
             if stops(finding):
                 return False
+        self._listed.update(self.findings)
         return True
 
     def count_denial(self, findings: Iterable[Finding]) -> None:
@@ -158,6 +159,8 @@ class ActionAuthorizer:
         """The refusal, if there is one."""
         command = CommandLine(launch.name, tuple(launch.arguments), is_helper=launch.is_helper)
         answers = self._answers.get(command, {})
+        if self.checked.uses and command in self.checked.uses.commands:
+            answers = self._settled | answers  # The check has seen it, and so has the approver.
 
         def judge() -> list[Finding]:
             found = self._engine.programs.violations(command, self._state.tools_called)
@@ -166,7 +169,7 @@ class ActionAuthorizer:
         if any(_is_question(each) and _key(each) not in answers for each in judge()):
             self._questions += 1
             if self._questions <= _MAX_QUESTIONS:
-                answers = self._answers.setdefault(command, answers)
+                self._answers[command] = answers
             else:
                 answers = {_key(f): _unasked(f) for f in judge() if _is_question(f)} | answers
         about = {"command": (command.name, *command.arguments)}

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import msgspec
 from msgspec import Raw, msgpack
 
-from actwarden.analyzers import Bindings, Meaning
+from actwarden.analyzers import Bindings, CommandLine, Meaning
 from actwarden.analyzers.facts import Meanings
 from actwarden.findings import Finding, Verdict
 
@@ -21,6 +21,8 @@ class Uses(NamedTuple):
     imports: tuple[tuple[str, str | None], ...]
     references: tuple[tuple[tuple[Meaning, ...], bool], ...]
     """What each may mean, and whether it is called."""
+    commands: frozenset[CommandLine]
+    """Those that are written out, if the policy has anything to say about them."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,7 +54,7 @@ class _Answer(msgspec.Struct):
     if_completed: _Bindings
     if_interrupted: _Bindings
     meanings: list[Raw]
-    uses: tuple[list[Raw], list[Raw]] | None
+    uses: tuple[list[Raw], list[Raw], list[Raw]] | None
     leaves_imports_to_worker: bool
     entries: list[PolicyItem]
 
@@ -60,6 +62,7 @@ class _Answer(msgspec.Struct):
 _FINDING = msgpack.Decoder(Finding)
 _MEANINGS = msgpack.Decoder(Meanings)
 _IMPORT = msgpack.Decoder(tuple[str, str | None])
+_COMMAND = msgpack.Decoder(CommandLine)
 _REFERENCE = msgpack.Decoder(tuple[tuple[Meaning, ...], bool])
 
 
@@ -80,7 +83,9 @@ def encode(checked: CheckedSource, entries: Iterable[PolicyItem]) -> bytes:
         bindings(checked.bindings_if_completed),
         bindings(checked.bindings_if_interrupted),
         parts(places),
-        None if uses is None else (parts(uses.imports), parts(uses.references)),
+        None
+        if uses is None
+        else (parts(uses.imports), parts(uses.references), parts(uses.commands)),
         checked.leaves_imports_to_worker,
         [*entries],
     )
@@ -101,6 +106,7 @@ def decode(data: bytes, source: str) -> tuple[CheckedSource, list[PolicyItem]]:
         uses = Uses(
             tuple(_IMPORT.decode(each) for each in answer.uses[0]),
             tuple(_REFERENCE.decode(each) for each in answer.uses[1]),
+            frozenset(_COMMAND.decode(each) for each in answer.uses[2]),
         )
     checked = CheckedSource(
         Verdict(tuple(_FINDING.decode(each) for each in answer.findings)),

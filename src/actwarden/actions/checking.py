@@ -19,6 +19,7 @@ from actwarden.analyzers import (
     locate,
     on_roomy_stack,
 )
+from actwarden.analyzers.notebook import to_python
 from actwarden.findings import Effect, Finding, Origin, Verdict
 from actwarden.policy import Policy
 from actwarden.policy.config.schema import PolicySettings, Rule
@@ -50,6 +51,9 @@ class Checker:
         require_text(code)
         try:
             source = clean(code)
+            # Here, as the text that will run never comes from a helper. It needs our own worker.
+            if self.engine.policy.runtime.notebook and self.executor == "own":
+                source = to_python(source, scope.bindings.names)
         except SourceRejected as rejected:
             return CheckedSource(Verdict((rejected.finding,)))
         checked = (self._check_here if is_quick(source) else self._check_in_helper)(source, scope)
@@ -118,6 +122,7 @@ class Checker:
             uses = Uses(
                 tuple(dict.fromkeys((each.module, each.member) for each in facts.imports)),
                 tuple(dict.fromkeys((each.meanings, each.called) for each in facts.references)),
+                frozenset(command for _, command in self.engine.code.commands(facts.code)),
             )
             left = any(each.fails for each in facts.imports)
             return CheckedSource(
@@ -186,7 +191,8 @@ def _in_given_columns(verdict: Verdict, source: str, code: str) -> Verdict:
     def shifted(finding: Finding) -> Finding:
         if finding.line is None or finding.column is None:
             return finding
-        removed = len(given[finding.line - 1]) - len(cleaned[finding.line - 1])
-        return replace(finding, column=finding.column + removed)
+        old, new = given[finding.line - 1], cleaned[finding.line - 1]
+        column = finding.column + len(old) - len(new)
+        return replace(finding, column=column if old.endswith(new) else None)  # Or it was a magic.
 
     return Verdict(tuple(map(shifted, verdict.findings)))

@@ -27,7 +27,15 @@ from actwarden.telemetry.recorder import ActionRecorder, CheckContext
 OnRefusal = Callable[[Verdict], Any]
 _Decide = Callable[[EventLoop], ActionAuthorizer | Result]
 
-_NEED_A_WORKER = ("files.", "network.", "tools.", "runtime.", "budgets.", "loops.max_iterations")
+_NEED_A_WORKER = (
+    "files.",
+    "programs.",
+    "network.",
+    "tools.",
+    "runtime.",
+    "budgets.",
+    "loops.max_iterations",
+)
 _KEPT = ("budgets.session.actions", "budgets.session.denials", "budgets.action.approval_time")
 _NUMBER = re.compile(r"(int|float|bool|None)( \| (int|float|bool|None))*")
 _NAME_IT = 'Name the parameter that takes it, as in gate.wrap(..., code="source").'
@@ -37,7 +45,9 @@ def unenforced(policy: Policy) -> list[str]:
     """The keys and rules that mean nothing to a wrapped executor."""
     written = (e.key for e in policy.entries() if e.origin != BUILT_IN and e.value != "unlimited")
     keys = [key for key in written if key.startswith(_NEED_A_WORKER) and key not in _KEPT]
-    rules = [f"the rule {r.id}" for r in policy.rules if r.tool or r.network or r.after]
+    rules = [
+        f"the rule {r.id}" for r in policy.rules if r.tool or r.network or r.program or r.after
+    ]
     return [*dict.fromkeys(keys), *rules]
 
 

@@ -29,13 +29,13 @@ _BINARY: dict[type, Callable[[Any, Any], Any]] = {
 }
 
 
-def text(node: cst.CSTNode | None) -> str | None:
-    """The value of a string literal, or of several adjacent ones."""
+def text(node: cst.CSTNode | None, *, field: str | None = None) -> str | None:
+    """The value of a string literal, or of adjacent ones. `field` replaces those of an f-string."""
     parts = []
     while isinstance(node, cst.ConcatenatedString):
-        parts.append(_single_text(node.left))
+        parts.append(_single_text(node.left, field))
         node = node.right
-    parts.append(_single_text(node))
+    parts.append(_single_text(node, field))
     return None if None in parts else "".join(filter(None, parts))
 
 
@@ -69,13 +69,18 @@ def _computed(node: cst.CSTNode | None, depth: int) -> object:
     return _BINARY[type(node.operator)](left, right)
 
 
-def _single_text(node: cst.CSTNode | None) -> str | None:
+def _single_text(node: cst.CSTNode | None, field: str | None) -> str | None:
     if isinstance(node, cst.SimpleString) and "b" not in node.prefix:
         return _unescaped(node.prefix, node.quote, node.raw_value)
     if isinstance(node, cst.FormattedString):
         pieces = [part.value for part in node.parts if isinstance(part, cst.FormattedStringText)]
         if len(pieces) == len(node.parts):
             return _unescaped(node.prefix.replace("f", ""), node.quote, "".join(pieces))
+        if field is not None and not any("\\" in piece for piece in pieces):
+            written = (
+                p.value if isinstance(p, cst.FormattedStringText) else field for p in node.parts
+            )
+            return "".join(written).replace("{{", "{").replace("}}", "}")
     return None
 
 

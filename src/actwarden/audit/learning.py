@@ -16,6 +16,7 @@ from actwarden.policy import Policy
 from actwarden.policy.decide.network import Destinations, with_clients
 from actwarden.policy.engine import PolicyEngine
 from actwarden.policy.matching import addresses
+from actwarden.policy.matching.commands import PROGRAM_NAME, canonical
 from actwarden.rules.checks import DEFAULT_EFFECTS
 from actwarden.rules.patterns import NamePatterns, is_pattern
 from actwarden.telemetry.redaction import REDACTED
@@ -51,6 +52,7 @@ def learn(
     # What unknown code needs is unknown, so those lists then stay as they are.
     if not usage.unreadable:
         table["imports"]["allow"] = _imports(usage, base)
+        table["programs"]["allow"] = _programs(usage, base)
         table["checks"] |= _tightened_checks(usage, base)
         if calls or base.calls.default == "deny":
             table["calls"] |= {"default": "deny", "allow": _calls(usage, base)}
@@ -102,6 +104,26 @@ def _calls(usage: HistoryUsage, base: Policy) -> list[str]:
     owners = {part for name in usage.reached for part in [*_beginnings(name)][:-1]}
     owners |= {part for module, _ in usage.imports for part in _beginnings(module)}
     return _fewest(filter(allowed.match, usage.called | (usage.named - owners)))
+
+
+def _programs(usage: HistoryUsage, base: Policy) -> list[str]:
+    allowed = {*map(canonical, base.programs.allow)}
+    # Only "*" admits a program that an action has built, which goes by its path.
+    if "*" in usage.programs or (
+        "*" in allowed and not all(map(PROGRAM_NAME.fullmatch, usage.programs))
+    ):
+        return [*base.programs.allow]
+    if used := sorted(name for name in usage.programs if allowed & {"*", name}):
+        return used
+    # A fork and a shell's own commands need the key, though no particular entry.
+    modules = {module.partition(".")[0] for module, _ in usage.imports}
+    if (
+        "process" in usage.checks
+        or usage.has_started_any
+        or modules & {"multiprocessing", "subprocess"}
+    ):
+        return ["python"] if allowed & {"*", "python"} else [*base.programs.allow]
+    return []
 
 
 def _tightened_checks(usage: HistoryUsage, base: Policy) -> dict[str, str]:

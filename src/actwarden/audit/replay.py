@@ -9,7 +9,6 @@ from typing import Literal, NamedTuple
 from actwarden.actions.checked import CheckedSource
 from actwarden.actions.feedback.outcomes import is_refusal
 from actwarden.actions.feedback.runtime_findings import over_budget
-from actwarden.analyzers import CommandLine
 from actwarden.audit.actions import RecordedAction
 from actwarden.audit.budgets import amounts_used
 from actwarden.audit.sessions import LoggedSessions, Past
@@ -177,11 +176,9 @@ class _Judge:
         return judgement
 
     def _program(self, action: RecordedAction, entry: ProgramEntry, past: Past) -> Judgement:
-        known = entry.arguments[: entry.exact]
-        command = CommandLine(entry.program, known, entry.exact is None, entry.helper)
         found = _Range(
-            self._programs.violations(command, past.calls, certain=True),
-            self._programs.violations(command, past.possible_calls),
+            self._programs.violations(entry.command, past.calls, certain=True),
+            self._programs.violations(entry.command, past.possible_calls),
         )
         # Audit mode lifts every rule on programs, but cannot give a worker the means to start one.
         if self._policy.mode == "audit" and self._policy.programs.allow:

@@ -1,29 +1,34 @@
 """Sums up what the admitted actions of a history used."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import TypeVar
 
 from actwarden.actions.checked import CheckedSource
-from actwarden.analyzers import Root
+from actwarden.analyzers import CommandLine, Root
 from actwarden.audit.actions import RecordedAction
 from actwarden.audit.budgets import amounts_used
 from actwarden.audit.sessions import LoggedSessions, Past
 from actwarden.findings import Effect, Origin
 from actwarden.policy import Policy
 from actwarden.policy.decide.network import is_public
-from actwarden.policy.engine import PolicyEngine
+from actwarden.policy.engine import PolicyEngine, needs_no_entry
 from actwarden.policy.matching import addresses
+from actwarden.policy.matching.commands import canonical
 from actwarden.rules.checks import DEFAULT_EFFECTS
-from actwarden.telemetry.entries import ToolEntry
+from actwarden.telemetry.entries import ProgramEntry, ToolEntry
 
 # An action can make up any number of names.
 _MAX_NAMES = 20_000
 _MAX_EXAMPLES = 40
 _LONGEST_EXAMPLE = 2000
 _PROBE = "\n".join(
-    ['extends = "kernel-only"', *(f'checks."{c}" = "warn"' for c in DEFAULT_EFFECTS)]
+    [
+        'extends = "kernel-only"',
+        'programs.allow = ["python"]',
+        *(f'checks."{c}" = "warn"' for c in DEFAULT_EFFECTS),
+    ]
 )
 
 _T = TypeVar("_T")
@@ -43,6 +48,9 @@ class HistoryUsage:
     """What is mentioned without a call, and may be called through another name."""
     policies: set[str] = field(default_factory=set)
     checks: set[str] = field(default_factory=set)
+    programs: set[str] = field(default_factory=set)
+    """Those that need an entry in `programs.allow`, and "*" if some are not known."""
+    has_started_any: bool = False
     destinations: set[tuple[str, int]] = field(default_factory=set)
     calls_in_a_session: Counter[str] = field(default_factory=Counter)
     peaks: dict[str, float] = field(default_factory=dict)
@@ -110,6 +118,7 @@ def _note_code(usage: HistoryUsage, action: RecordedAction, checked: CheckedSour
             certain or (m.name for m in meanings if m.root is Root.STAR_IMPORT),
         )
     usage.checks.update(finding.rule for finding in checked.verdict.findings)
+    _add(usage.programs, _needing_an_entry(checked.uses.commands))
     _add(usage.claimed_imports, action.claimed.imports)
     brings_news = len(usage.imports) > known or not usage.allowed_examples
     brings_news |= any(c.admitted and c.tool not in usage.calls_in_a_session for c in action.calls)
@@ -121,6 +130,10 @@ def _note_code(usage: HistoryUsage, action: RecordedAction, checked: CheckedSour
 def _note_requests(usage: HistoryUsage, action: RecordedAction, past: Past) -> None:
     past.possible_calls.update(call.tool for call in action.calls if call.admitted)
     usage.calls_in_a_session |= past.possible_calls
+    started = (each.command for each in action.programs if each.admitted and not _is_audited(each))
+    _add(usage.programs, _needing_an_entry(started))
+    usage.has_started_any |= any(each.admitted for each in action.programs)
+    usage.programs.update("*" * action.lacks_programs)
     for asked in action.connections:
         result = action.connect_results.get(asked.call)
         if asked.admitted and result and result.outcome != "denied":
@@ -128,6 +141,14 @@ def _note_requests(usage: HistoryUsage, action: RecordedAction, past: Past) -> N
             hosts = [asked.host, *([result.address] if inward else [])]
             names = filter(None, (addresses.host_name(host or "") for host in hosts))
             _add(usage.destinations, ((name, asked.port) for name in names))
+
+
+def _is_audited(entry: ProgramEntry) -> bool:
+    return any(finding.effect is Effect.DENY for finding in entry.findings)
+
+
+def _needing_an_entry(commands: Iterable[CommandLine]) -> Iterator[str]:
+    return (canonical(each.name) for each in commands if not needs_no_entry(each))
 
 
 def _note_peaks(usage: HistoryUsage, action: RecordedAction, past: Past) -> None:

@@ -2,12 +2,12 @@
 
 from actwarden.policy.config.loading import Policy
 from actwarden.policy.decide.network import NetworkJudge
-from actwarden.policy.decide.programs import ProgramJudge
+from actwarden.policy.decide.programs import needs_no_entry
 from actwarden.policy.decide.static import CheckFailed, CheckScope, Placed, StaticJudge
 from actwarden.policy.decide.tool_rules import ToolJudge
 from actwarden.policy.decide.violations import ExceptionFilter
 
-__all__ = ["CheckFailed", "CheckScope", "Placed", "PolicyEngine"]
+__all__ = ["CheckFailed", "CheckScope", "Placed", "PolicyEngine", "needs_no_entry"]
 
 
 class PolicyEngine:
@@ -20,4 +20,4 @@ class PolicyEngine:
         self.names = self.code.names
         self.tools = ToolJudge(policy, self.exceptions)
         self.network = NetworkJudge(policy, self.exceptions)
-        self.programs = ProgramJudge(policy, self.exceptions)
+        self.programs = self.code.programs

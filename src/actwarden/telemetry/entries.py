@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 
+from actwarden.analyzers import CommandLine
 from actwarden.findings import Effect, Origin, strength
 
 VERSION = 1
@@ -144,6 +145,13 @@ class ProgramEntry(StepEntry, kw_only=True, tag="program"):
     helper: bool = False
     admitted: bool
     findings: tuple[Noted, ...] = ()
+
+    @property
+    def command(self) -> CommandLine:
+        """As far as it is known."""
+        return CommandLine(
+            self.program, self.arguments[: self.exact], self.exact is None, self.helper
+        )
 
 
 class ResultEntry(StepEntry, kw_only=True, tag="result"):

@@ -28,9 +28,9 @@ from actwarden.testing.loading import load
 from actwarden.testing.outcome import Outcome
 from actwarden.testing.schema import Case, TestFile
 
-_DECIDING = ("imports.", "calls.", "loops.", "checks", "tools.", "rules", "exceptions")
+_DECIDING = ("imports.", "calls.", "loops.", "checks", "tools.", "programs.", "rules", "exceptions")
 _SETTINGS = ("calls.default", "tools.timeout", "tools.max_concurrent")
-_ONLY_IN_A_RUN = ("tools.", "network.", "budgets.", "files.", "kernel.")
+_ONLY_IN_A_RUN = ("tools.", "programs.", "network.", "budgets.", "files.", "kernel.")
 _Seen = tuple[Sequence[Finding], str | None]
 
 
@@ -193,7 +193,9 @@ def _checked(case: Case, gate: Gate) -> _Seen:
             return (), f"Earlier action {number} is refused: {next(reasons)}"
     if case.rule and case.rule not in (finding.rule for finding in verdict.findings):
         on_tools = {
-            rule.id for rule in gate.policy.rules if rule.tool or rule.network or rule.after
+            rule.id
+            for rule in gate.policy.rules
+            if rule.tool or rule.network or rule.program or rule.after
         }
         if case.rule in on_tools or case.rule.startswith(_ONLY_IN_A_RUN):
             advice = "Stub its tools under [tools], or set `run = true`."

@@ -1,6 +1,6 @@
 """Finds a check by its id: built in, one of bandit's, or installed by a team."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from importlib import metadata
 
 from actwarden._util.text import did_you_mean
@@ -13,9 +13,11 @@ ENTRY_POINTS = "actwarden.checks"
 BANDIT = "bandit."
 
 
-def effects(named: Mapping[str, Effect]) -> dict[str, Effect]:
-    """The checks that are on, given a policy's `[checks]`."""
+def effects(named: Mapping[str, Effect], programs: Collection[str] = ()) -> dict[str, Effect]:
+    """The checks that are on, given a policy's `[checks]` and `programs.allow`."""
     merged = {**DEFAULT_EFFECTS, **named}
+    if programs and merged["process"] is Effect.DENY:
+        del merged["process"]
     return {check: effect for check, effect in merged.items() if effect is not Effect.ALLOW}
 
 

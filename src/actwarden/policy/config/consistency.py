@@ -9,6 +9,7 @@ from typing import Any
 
 from actwarden._util.text import did_you_mean, one_line
 from actwarden.policy.config import catalog
+from actwarden.policy.config.schema import PolicySettings
 from actwarden.policy.matching import addresses
 from actwarden.policy.matching.commands import CommandPattern
 from actwarden.rules.check import ID
@@ -47,6 +48,15 @@ def problems(tables: _Tables, incomplete: bool) -> Iterator[str]:
             problem := _misfit(name, lifted in on_network, lifted in on_programs)
         ):
             yield one_line(f"{place}.name: {name!r} {problem}", 1000)
+
+
+def contradictions(policy: PolicySettings) -> Iterator[str]:
+    """Keys of the merged policy that cannot hold together. Either may come from a parent."""
+    for key in ("aliases", "metadata", "undo"):
+        if getattr(policy.files, key) and not policy.files.workspace:
+            yield f"files.{key} is about the workspace, which files.workspace = false takes away"
+    if policy.files.undo and not policy.runtime.rollback:
+        yield "files.undo needs the checkpoint, which runtime.rollback = false takes away"
 
 
 def _misfit(name: str, on_network: bool, on_programs: bool) -> str | None:

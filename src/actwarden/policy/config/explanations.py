@@ -11,9 +11,19 @@ from actwarden.policy.config.fields import Section
 from actwarden.policy.config.schema import PolicySettings, Rule
 from actwarden.rules.checks import DEFAULT_EFFECTS
 
-_DECIDING_KEYS = ("imports.", "calls.", "loops.", "tools.", "files.", "network.", "budgets.")
+_DECIDING_KEYS = (
+    "imports.",
+    "calls.",
+    "loops.",
+    "tools.",
+    "files.",
+    "programs.",
+    "network.",
+    "budgets.",
+)
 _NEVER_A_FINDING = (
     *("calls.default", "files.workspace", "tools.timeout", "tools.max_concurrent"),
+    *("files.aliases", "files.metadata", "files.undo"),
     *("budgets.action.approval_time", "budgets.session.open_connections"),
 )
 _ONLY_WARN = ("budgets.action.output", "budgets.action.artifacts")
@@ -23,7 +33,7 @@ _FIXED = {
     "source.nesting": "The action nests too deeply to be checked.",
     "analyzer": "The check itself failed, so the action is refused.",
     "unconfined": "A wrapped executor that is not confined may not use files or the system.",
-    "audit": "The audit log could not be written, so a tool call or a connection was refused.",
+    "audit": "The audit log could not be written, so a request of the action's was refused.",
 }
 
 
@@ -58,7 +68,7 @@ def explain(rule: str, policy: PolicySettings) -> Explanation:
         call = "a system call" if rule == "kernel.unavailable" else "the system call of this name"
         summary = f"The kernel refused {call}."
         return Explanation(rule, Effect.DENY, summary, "It is a boundary, which no policy lifts.")
-    effect = catalog.effects(policy.checks).get(rule, Effect.ALLOW)
+    effect = catalog.effects(policy.checks, policy.programs.allow).get(rule, Effect.ALLOW)
     if rule.startswith(catalog.BANDIT) and (title := catalog.bandit_tests().get(rule)):
         return Explanation(rule, effect, f"bandit's test {title}")
     try:
@@ -74,7 +84,12 @@ def explain(rule: str, policy: PolicySettings) -> Explanation:
 
 
 def _of_own_rule(rule: Rule) -> Explanation:
-    subjects = {"the tool": rule.tool, "connecting to": rule.network, "importing": rule.import_}
+    subjects = {
+        "the tool": rule.tool,
+        "connecting to": rule.network,
+        "importing": rule.import_,
+        "running": rule.program,
+    }
     kind, names = next((each for each in subjects.items() if each[1]), ("calling", rule.call))
     clauses = [f"Applies to {kind} {' or '.join(names)}"]
     if rule.after:

@@ -158,9 +158,25 @@ class _Loader:
         if problems := [*self._problems, *consistency.problems(self._tables, self._incomplete)]:
             raise PolicyError(*problems)
         policy = policy_type(sources=tuple(self._sources))
+        has_programs = any(layer.document.programs.allow for layer in self._layers)
         for layer in self._layers:
-            policy = merging.overlay(policy, layer.document)
+            policy = merging.overlay(
+                policy, _for_programs(layer) if has_programs else layer.document
+            )
+        if problems := [*consistency.contradictions(policy)]:
+            raise PolicyError(*(f"{self._layers[-1].label}: {each}" for each in problems))
         return policy.model_copy(update={"layers": tuple(self._layers)})
+
+
+def _for_programs(layer: merging.Layer) -> Document:
+    """A preset denies `asyncio.subprocess` only because it allows no program."""
+    imports = layer.document.imports
+    if layer.label not in PRESETS or not imports.deny:
+        return layer.document
+    denied = tuple(each for each in imports.deny if each != "asyncio.subprocess")
+    return layer.document.model_copy(
+        update={"imports": imports.model_copy(update={"deny": denied})}
+    )
 
 
 def is_preset(reference: str | os.PathLike[str]) -> bool:

@@ -23,6 +23,9 @@ def unmatched(policy: PolicySettings) -> Iterator[str]:
         for each in patterns:
             if fault := names.fault(each, is_call=is_call, is_grant=place == "imports.allow"):
                 yield f"{place}: {each!r} matches nothing: {fault}"
+    for rule in policy.rules if not policy.programs.allow else ():
+        if rule.program:
+            yield f"the rule {rule.id} matches nothing: without programs.allow, no program starts"
     for waiver in policy.exceptions:
         if fault := _exception_fault(waiver, policy, names):
             named = f" for {waiver.name!r}" if waiver.name else ""
@@ -54,10 +57,14 @@ def _exception_fault(waiver: Waiver, policy: PolicySettings, names: KnownNames) 
 def _scope(rule: str, policy: PolicySettings) -> tuple[str | None, Sequence[str] | None]:
     """What the names in a rule's findings are, and the patterns that they match, where known."""
     for own in policy.rules:
-        if own.id == rule and not own.network:
+        if own.id == rule and not (own.network or own.program):
             kind = "tool" if own.tool else "call" if own.call else "import"
             return kind, own.tool or own.call or own.import_
-    if rule in {*catalog.BUILT_IN, *policy.checks} - catalog.effects(policy.checks).keys():
+    programs = policy.programs.allow
+    if (
+        rule
+        in {*catalog.BUILT_IN, *policy.checks} - catalog.effects(policy.checks, programs).keys()
+    ):
         return None, ()
     if check := catalog.BUILT_IN.get(rule):
         return "call" if check.names else "nameless", None if check.find else tuple(check.names)
@@ -66,6 +73,7 @@ def _scope(rule: str, policy: PolicySettings) -> tuple[str | None, Sequence[str]
         "imports.deny": ("import", policy.imports.deny),
         "calls.allow": ("call", () if policy.calls.default == "allow" else None),
         "calls.deny": ("call", policy.calls.deny),
+        "programs.allow": (None, None if programs and "*" not in programs else ()),
         "tools.allow": ("tool", () if policy.tools.allow is None else None),
         "tools.deny": ("tool", policy.tools.deny),
         "tools.max_calls": ("tool", tuple(policy.tools.max_calls)),

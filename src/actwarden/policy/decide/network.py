@@ -17,13 +17,15 @@ _NOT_PUBLIC = [
 _UNICAST_V6 = ipaddress.ip_network("2000::/3")
 
 
-# A grant of hosts would be of no use without these.
+# A grant of hosts, or of programs, would be of no use without these.
 _CLIENTS = ("urllib", "http", "ssl", "socket", "requests", "httpx", "aiohttp", "urllib3", "certifi")
+_STARTERS = ("subprocess", "multiprocessing", "shlex")
 
 
 def with_clients(policy: PolicySettings) -> tuple[str, ...]:
-    """What may be imported: `imports.allow`, and the usual clients if there is a network."""
-    return (*policy.imports.allow, *(_CLIENTS if policy.network.allow else ()))
+    """What may be imported: `imports.allow`, and the usual ways to any network or programs."""
+    clients = _CLIENTS if policy.network.allow else ()
+    return (*policy.imports.allow, *clients, *(_STARTERS if policy.programs.allow else ()))
 
 
 class Destinations:

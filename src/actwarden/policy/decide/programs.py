@@ -1,15 +1,13 @@
 """Decides which programs may start. It is a guardrail, as any interpreter can run another."""
 
-import re
 from collections.abc import Collection, Iterator
 
 from actwarden.analyzers import CommandLine
+from actwarden.analyzers.shell import is_shell, script_place
 from actwarden.policy.config.schema import PolicySettings
 from actwarden.policy.decide.violations import ExceptionFilter, Violation, is_due, of_rule
 from actwarden.policy.matching.commands import CommandPattern, canonical
 from actwarden.rules import remedies
-
-_SHELL = re.compile(r"(/usr)?(/bin/)?(ba|da)?sh")
 
 
 class ProgramJudge:
@@ -19,6 +17,7 @@ class ProgramJudge:
         self._exception_filter = exception_filter
         self._allow = policy.programs.allow
         self._rules = [(r, [*map(CommandPattern, r.program)]) for r in policy.rules if r.program]
+        self.looks_at_commands = bool(self._allow and (self._rules or "*" not in self._allow))
 
     def violations(
         self, command: CommandLine, called: Collection[str], *, certain: bool = False
@@ -51,17 +50,9 @@ class ProgramJudge:
 
 def needs_no_entry(command: CommandLine) -> bool | None:
     """True for another program's helper, and for `sh -c`, whose programs are judged in turn."""
-    if command.is_helper or not _SHELL.fullmatch(command.name):
-        return command.is_helper
-    arguments = iter(command.arguments)
-    for argument in arguments:
-        if not argument.startswith("-") or argument in ("-", "--"):
-            return False
-        if not argument.startswith("--") and "c" in argument:
-            return True
-        if not argument.startswith("--") and argument.endswith(("o", "O")):
-            next(arguments, None)  # As in `-o pipefail`.
-    return False if command.is_whole else None
+    if command.is_helper or script_place(command.name, command.arguments) is not None:
+        return True
+    return None if is_shell(command.name) and not command.is_whole else False
 
 
 def _holds(answer: bool | None, *, if_unknown: bool) -> bool:

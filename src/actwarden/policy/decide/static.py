@@ -7,13 +7,18 @@ from dataclasses import replace
 from functools import cache, cached_property, lru_cache, partial
 from typing import TYPE_CHECKING, NamedTuple
 
-from actwarden.analyzers import Bindings, Code, Facts, Root, Site
+import libcst as cst
+
+from actwarden.analyzers import Bindings, Code, CommandLine, Facts, Root, Site
 from actwarden.analyzers.bandit_triggers import could_match
+from actwarden.analyzers.commands import literal_commands
 from actwarden.findings import Effect
 from actwarden.policy.config import catalog
 from actwarden.policy.config.schema import PolicySettings
 from actwarden.policy.decide.names import NameRules, reached_through
+from actwarden.policy.decide.programs import ProgramJudge
 from actwarden.policy.decide.violations import ExceptionFilter, Violation
+from actwarden.policy.matching.commands import canonical
 from actwarden.rules import remedies
 from actwarden.rules.check import Check
 from actwarden.rules.patterns import NamePatterns
@@ -44,10 +49,11 @@ class CheckFailed(Exception):
 
 class StaticJudge:
     def __init__(self, policy: PolicySettings, exception_filter: ExceptionFilter) -> None:
+        self.programs = ProgramJudge(policy, exception_filter)
         self._loops = policy.loops
         self._exception_filter = exception_filter
         self._awaits_tools = any(r.after and (r.import_ or r.call) for r in policy.rules)
-        self._effects = catalog.effects(policy.checks)
+        self._effects = catalog.effects(policy.checks, policy.programs.allow)
         self._checks = [
             (catalog.find(check), effect)
             for check, effect in self._effects.items()
@@ -93,6 +99,7 @@ class StaticJudge:
             *imports,
             *caught,
             *(each for each in uses if not refused.match(each.cause)),
+            *self._commands(facts.code, scope.called, refused),
             *self._loop_limits(facts.code),
             *self._bandit(facts, bindings, refused),
         ]
@@ -126,6 +133,21 @@ class StaticJudge:
         except Exception as error:
             raise CheckFailed(f"{check.id} raised {type(error).__name__}: {error}") from None
         return placed
+
+    def commands(self, code: Code) -> list[tuple[cst.Call, CommandLine]]:
+        found = literal_commands(code) if self.programs.looks_at_commands else ()
+        return [(call, each._replace(name=canonical(each.name))) for call, each in found]
+
+    def _commands(
+        self, code: Code, called: Collection[str], refused: NamePatterns
+    ) -> Iterator[Placed]:
+        for call, command in self.commands(code):
+            if any(map(refused.match, code.names(call.func))):
+                continue
+            for each in self.programs.violations(command, called, certain=True):
+                # An approver must see the whole command, which a run will show.
+                if command.is_whole or each.effect is Effect.DENY:
+                    yield Placed(each, code.site(call), f"running {command.name}")
 
     def _loop_limits(self, code: Code) -> Iterator[Placed]:
         deepest, most = self._loops.max_depth, self._loops.max_iterations

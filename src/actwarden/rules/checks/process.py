@@ -6,11 +6,11 @@ from actwarden.rules.check import Check
 CHECK = Check(
     id="process",
     summary="Starting or signalling a process",
-    rationale="Another program is outside the policy altogether. The kernel refuses it in any "
-    "case; this check says so before the first line has run.",
+    rationale="Another program is beyond the check's sight. Without `programs.allow` the "
+    "kernel refuses it in any case; this check says so before the first line has run.",
     remedy=remedies.NO_PROCESSES,
     limits="Only the standard library's ways are known. Allowing this check does not lift the "
-    "kernel's refusal.",
+    "kernel's refusal; `programs.allow` does, and this check then denies nothing.",
     names=(
         *(
             f"{module}.{name}"
