@@ -101,11 +101,11 @@ def test_variables_are_filled_in(written, command):
         "awk '{print $1}' f; awk '{print}' f; awk '{name += 1}'",
         "find . -exec wc {} \\; ; echo {1..3} {name,b}; grep -E '[0-9]{3}'",
         """echo '{"a": {"name": 1}}'""",
-        "for f in *; do echo $f; done",
+        "for f in *; do echo $f $in {in}; done",
     ],
 )
 def test_what_names_no_variable_is_left_to_the_shell_as_a_literal(command):
-    assert command_of(f"print(f'', x.f)\n!{command}", name="a") == (command, True)
+    assert command_of(f"print(f'', x.f in y)\n!{command}", name="a") == (command, True)
 
 
 def test_a_word_that_only_looks_like_a_variable_is_left_to_the_shell():

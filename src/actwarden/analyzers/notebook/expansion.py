@@ -1,6 +1,7 @@
 """Writes the text of a magic as a Python string, with `{expression}` and `$name` filled in."""
 
 import ast
+import keyword
 import re
 from collections.abc import Container
 
@@ -29,7 +30,7 @@ def expanded(text: str, variables: Container[str]) -> str:
         at, name = piece.end(), piece["name"] or piece["braced"]
         if piece[0] in ("'", '"') and quote in ("", piece[0]):
             quote = "" if quote else piece[0]
-        if name and name in variables and quote != "'":
+        if name and _is_field(name, variables) and quote != "'":
             fields.append(f'__notebook__.variable(lambda: {name}, "{piece[0]}")')
             literals.append("")
         elif piece["field"] and _is_field(piece["field"].strip(), variables):
@@ -45,6 +46,8 @@ def expanded(text: str, variables: Container[str]) -> str:
 
 
 def _is_field(text: str, variables: Container[str]) -> bool:
+    if text.isidentifier():
+        return text in variables and not keyword.iskeyword(text)
     if "'''" in text or not any(word in variables for word in re.findall(r"\w+", text)):
         return False
     match parse_fragment(_FORMAT.sub("", text, count=1)):

@@ -9,7 +9,7 @@ from collections.abc import Collection, Container
 
 from actwarden._util.text import did_you_mean, one_line
 from actwarden.analyzers.notebook.expansion import expanded
-from actwarden.analyzers.notebook.statements import LogicalLine, logical_lines
+from actwarden.analyzers.notebook.scanner import CellScanner
 from actwarden.analyzers.notebook.timing import CannotTime, timed, timeit_options
 from actwarden.analyzers.roomy_stack import on_roomy_stack
 from actwarden.analyzers.source import SourceRejected, refuse_large, rejection
@@ -89,31 +89,25 @@ def _timeit_cell(rest: str, index: int) -> str:
 
 
 def _python(lines: list[str], start: int, earlier: Collection[str], indent: str = "") -> list[str]:
-    found = [*logical_lines(lines, start)]
-    variables = {*earlier, *(name for each in found for name in each.names)}
-    written = []
-    for each in found:
-        if each.magic_at is not None:
-            before = each.lines[0][: each.magic_at]
-            text = "\n".join(each.lines)[each.magic_at :]
-            python = _magic(_bounded(text, each.first), each, variables, bool(before.strip()))
-            new = (before + python).split("\n")
-            each.lines = new + [""] * (len(each.lines) - len(new))
-        written += [
-            line if place in each.in_strings else indent + line
-            for place, line in enumerate(each.lines)
-        ]
-    return written
+    """The lines from `start` on, translated."""
+    cell, written = CellScanner(lines, start), [*lines]
+    variables = {*earlier, *cell.names}
+    for first, end, column in cell.magics:
+        before, text = lines[first][:column], "\n".join(lines[first:end])[column:]
+        python = _magic(_bounded(text, first), first, variables, bool(before.strip()))
+        new = (before + python).split("\n")
+        written[first:end] = new + [""] * (end - first - len(new))
+    return [indent * (n not in cell.in_strings) + written[n] for n in range(start, len(lines))]
 
 
-def _magic(text: str, line: LogicalLine, variables: Container[str], assigned: bool) -> str:
+def _magic(text: str, index: int, variables: Container[str], assigned: bool) -> str:
     name, rest = _name_and_rest(text)
     if name in ("%time", "%timeit"):
         try:
             return timed(name[1:], rest, assigned=assigned)
         except CannotTime as error:
             hint = f"Give it one statement, or begin the action with %{name} to time all of it."
-            raise _refusal(line.first, f"{name} {error}.", hint) from None
+            raise _refusal(index, f"{name} {error}.", hint) from None
     text, rest = (each.replace("\\\n", " ").strip() for each in (text, rest))
     if not name or _INSTALL.fullmatch(text[1:]):
         captured = assigned or text.startswith("!!")
@@ -128,8 +122,8 @@ def _magic(text: str, line: LogicalLine, variables: Container[str], assigned: bo
         return f"__notebook__.env({_OS}.environ, {expanded(rest, variables)})"
     if name in CELL_MAGICS:
         message = f"{name} works only on the first line of an action."
-        raise _refusal(line.first, message, "Send that part as an action of its own.")
-    raise _unknown(text if name in ("%matplotlib", "%pwd", "%pip") else name, line.first)
+        raise _refusal(index, message, "Send that part as an action of its own.")
+    raise _unknown(text if name in ("%matplotlib", "%pwd", "%pip") else name, index)
 
 
 def _command(command: str, variables: Container[str], *, captured: bool) -> str:

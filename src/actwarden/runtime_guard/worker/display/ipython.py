@@ -29,8 +29,12 @@ _MODULES: dict[str, dict[str, Any]] = {
 
 
 def install() -> None:
-    when_imported("IPython.core.display_functions", lambda real: vars(real).update(_FUNCTIONS))
+    when_imported("IPython.core.display_functions", _patch)
     sys.meta_path.append(_StandIn())  # Last, so that the real one is found first.
+
+
+def _patch(real: Any) -> None:
+    vars(real).update(_FUNCTIONS)
 
 
 class _StandIn:
