@@ -3,7 +3,7 @@
 import pytest
 from libraries.jobs import JOBS, SALES
 
-from support import SEGFAULT, value_of
+from support import SEGFAULT, rules, value_of
 
 
 @pytest.fixture
@@ -33,6 +33,14 @@ def test_the_files_that_are_answered_stay_unreadable(open_session):
         assert session.run(f"open({path!r})").status == "denied"
 
 
+def test_duckdb_may_look_at_frames_where_the_action_may_not(open_session):
+    session = open_session(extends="notebook")
+    value_of(session, "import duckdb, inspect, pandas\nframe = pandas.DataFrame({'n': [1]})")
+    assert value_of(session, "duckdb.connect().sql('from frame').fetchall()") == [(1,)]
+    disguised = session.run("[*vars(inspect).values()][[*vars(inspect)].index('currentframe')]()")
+    assert (disguised.status, rules(disguised)) == ("denied", ["internals"])
+
+
 def test_psutil_is_refused_another_process(open_session):
     result = open_session().run("import os, psutil\npsutil.Process(os.getppid()).memory_info()")
     assert (result.status, result.findings[0].rule) == ("denied", "files.read")
@@ -42,5 +50,8 @@ def test_duckdb_and_psutil_work_after_a_rollback(open_session):
     session = open_session()
     ask = "duckdb.sql('select 42').fetchall(), psutil.Process().memory_info().rss > 0"
     assert value_of(session, f"import duckdb, psutil\n{ask}") == ([(42,)], True)
+    value_of(session, "db = duckdb.connect('shop.duckdb')")
     assert session.run(SEGFAULT).state == "rolled_back"
     assert value_of(session, ask) == ([(42,)], True)
+    value_of(session, "db.sql('create table t as from range(300000)')\ndb.close()")
+    value_of(session, "duckdb.default_connection().close()")

@@ -73,6 +73,9 @@ class GuardrailHooks:
         if entry is not None:
             # What counts is the function that the action called, not what that does for itself.
             name, is_standard_function = callees.public_name(entry)
+            # A native library has no frame, and DuckDB looks at its caller's to find a table.
+            if name == "inspect.currentframe" and not callees.called_at(frame, (name,)):
+                return
             self._judge_call("call" if is_standard_function else "method", (name,))
             return
         names = callees.audited_as(event, arguments)

@@ -18,6 +18,7 @@ def prepare_interpreter(features: Features) -> None:
     """In the fork server, before anything is preloaded."""
     own_process.install(when_imported)
     numba_needs.install()
+    thread_pools.install()
     native_files.install()
     probes.keep_uuid_in_python()
     kernel_objects.install(has_children=features.programs)

@@ -1,8 +1,33 @@
-"""Keeps Python's thread pools working after a rollback."""
+"""Keeps thread pools working after a rollback, which keeps no threads."""
 
 import contextlib
+import functools
 import sys
 import threading
+from typing import Any
+
+from actwarden.runtime_guard.worker.compat.on_import import when_imported
+
+
+def install() -> None:
+    when_imported("duckdb", _keep_duckdb_on_one_thread)
+
+
+def _keep_duckdb_on_one_thread(duckdb: Any) -> None:
+    """From 2.0 each database has threads for I/O, which no variable turns off."""
+    native = duckdb.connect
+
+    @functools.wraps(native)
+    def connect(*arguments: Any, **options: Any) -> Any:
+        return without_threads(native(*arguments, **options))
+
+    def without_threads(connection: Any) -> Any:
+        with contextlib.suppress(duckdb.Error):  # It is older, or its configuration is locked.
+            connection.sql("SET async_threads = 0")
+        return connection
+
+    duckdb.connect = connect
+    without_threads(duckdb)
 
 
 def revive_executors() -> None:
