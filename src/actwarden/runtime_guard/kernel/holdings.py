@@ -7,7 +7,8 @@ import contextlib
 import errno
 import math
 import os
-from collections.abc import Iterable, Iterator
+import stat
+from collections.abc import Iterable
 from typing import NamedTuple
 
 GONE = (FileNotFoundError, ProcessLookupError, PermissionError)
@@ -35,12 +36,22 @@ class HeldFile(NamedTuple):
             raise
 
 
-def open_files(thread: int) -> Iterator[HeldFile]:
+def open_files(thread: int) -> list[HeldFile]:
+    """Not its sockets and devices, which take no room."""
+    found = []
     with contextlib.suppress(*GONE):
-        for name in ("../cwd", *os.listdir(f"/proc/{thread}/fd")):
-            link = f"/proc/{thread}/fd/{name}"
-            with contextlib.suppress(*GONE):
-                yield HeldFile(link, os.stat(link))
+        folder = os.open(path := f"/proc/{thread}/fd", os.O_RDONLY)
+        try:
+            for name in ("../cwd", *os.listdir(folder)):
+                try:
+                    status = os.stat(name, dir_fd=folder)
+                except GONE:
+                    continue
+                if stat.S_IFMT(status.st_mode) not in (stat.S_IFSOCK, stat.S_IFCHR):
+                    found.append(HeldFile(f"{path}/{name}", status))
+        finally:
+            os.close(folder)
+    return found
 
 
 def deleted_mappings(thread: int) -> list[tuple[int, str | None]]:
@@ -59,8 +70,8 @@ def deleted_mappings(thread: int) -> list[tuple[int, str | None]]:
 def bytes_perhaps_written(pid: int) -> float:
     """A generous guess at what a process has added to file systems so far, from its own work."""
     try:
-        with open(f"/proc/{pid}/stat", "rb") as stat, open(f"/proc/{pid}/io", "rb") as io:
-            fields, counts = stat.read().rpartition(b")")[2].split(), io.read().split()
+        with open(f"/proc/{pid}/stat", "rb") as times, open(f"/proc/{pid}/io", "rb") as io:
+            fields, counts = times.read().rpartition(b")")[2].split(), io.read().split()
     except GONE:  # Also where the kernel keeps no such counts.
         return math.inf
     written, dirtied = (int(counts[counts.index(key) + 1]) for key in (b"wchar:", b"write_bytes:"))

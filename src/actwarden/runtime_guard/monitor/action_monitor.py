@@ -80,11 +80,13 @@ class ActionMonitor:
             programs = ProgramHandler(group, meter, search_path, self._events.append)
         self._syscalls = SyscallHandler(factory.syscall_names, group, meter, programs)
         on_output = self._events.append if streamed else None
-        self._io = WorkerIO(group, self._syscalls, meter, cancel_token, limits.output, on_output)
+        self._io = WorkerIO(
+            group, self._syscalls, meter.clocks, cancel_token, limits.output, on_output
+        )
         self._exchange = Exchange(
             self._worker.link,
             self._io,
-            meter,
+            meter.clocks,
             connections,
             self._events,
             limits.max_concurrent,
@@ -96,9 +98,14 @@ class ActionMonitor:
         # Before any watchdog starts, whose suspension of the worker this would end.
         self._group.resume()
         self._watchdogs.enter_context(self._cancel_token.calling(self._group.halt))
-        self._watchdogs.enter_context(self._factory.clocks.calling(self._meter.sample_clocks))
-        self._watchdogs.enter_context(self._factory.resources.calling(self._sample_quickly))
-        self._watchdogs.enter_context(self._factory.walks.calling(self._sample_slowly))
+        for ticker, function in (
+            (self._factory.clocks, self._meter.sample_clocks),
+            (self._factory.resources, self._sample_quickly),
+            (self._factory.walks, self._sample_slowly),
+        ):
+            self._watchdogs.callback(ticker.functions.discard, function)
+            ticker.functions.add(function)
+        self._factory.clocks.wake()
         try:
             if action is None:
                 self._finish()
@@ -187,12 +194,12 @@ class ActionMonitor:
             children.may_exist = bool(children.find())
         if self._group.candidate is None:
             self._group.kill_unclaimed_fork()
-        self._meter.excuse_delays(0)
-        self._meter.begin_wait()
+        self._meter.clocks.excuse_delays(0)
+        self._meter.clocks.begin_wait()
         self._is_finished = True
 
     def _judge_at_the_end(self, seconds: float) -> None:
-        self._meter.charge(seconds)
+        self._meter.clocks.charge(seconds)
         self._meter.finish()
         if self._disk is not None:
             with self._meter.failing_closed():
@@ -234,7 +241,7 @@ class ActionMonitor:
         while not condition():
             self._cancel_token.check()
             time.sleep(delay)
-            self._meter.excuse_delays(delay)
+            self._meter.clocks.excuse_delays(delay)
             delay = min(delay * 2, longest)
 
     def _stop_for(self, error: Exception) -> NoReturn:
@@ -243,7 +250,8 @@ class ActionMonitor:
         if isinstance(error, OSError) and not isinstance(error, ConnectionError):
             self._stop(Fault(f"could not be supervised ({error.strerror})"))
         exited = self._worker.has_exited(_LAST_BREATH_SECONDS)
-        self._meter.check_in()  # The fork server kills at a deadline, without a word.
+        self._meter.sample_clocks()  # The fork server kills at a deadline, without a word.
+        self._cancel_token.check()
         if not exited:
             self._stop(Fault("closed its channel"))
         self._meter.finish()

@@ -85,7 +85,7 @@ class DiskWatch:
                 self._count = ThreadCall(self._count_while_suspended)
 
     def _count_while_suspended(self) -> None:
-        with self._meter.failing_closed(), self._group.suspended(), self._meter.waiting():
+        with self._meter.failing_closed(), self._group.suspended(), self._meter.clocks.waiting():
             if self._is_overdrawn():
                 self._cancel_token.stop(Overrun("session.disk"))
             self._account.restart_count_of(self._worker.pid)

@@ -3,10 +3,10 @@
 import time
 from collections import deque
 
+from actwarden.runtime_guard.monitor.clocks import Clocks
 from actwarden.runtime_guard.monitor.connections import Connections
 from actwarden.runtime_guard.monitor.descriptors import Descriptor
 from actwarden.runtime_guard.monitor.dialer import Dialer
-from actwarden.runtime_guard.monitor.meter import Meter
 from actwarden.runtime_guard.monitor.programs.handler import ProgramHandler
 from actwarden.runtime_guard.monitor.requests import Question, QuestionQueue
 from actwarden.runtime_guard.monitor.worker_connection import WorkerConnection
@@ -22,7 +22,7 @@ class Exchange:
         self,
         link: WorkerConnection,
         io: WorkerIO,
-        meter: Meter,
+        clocks: Clocks,
         connections: Connections,
         events: deque[protocol.Event],
         max_tool_calls: int | None,
@@ -32,7 +32,7 @@ class Exchange:
         self._launches_with_approver: set[int] = set()
         self._link = link
         self._io = io
-        self._meter = meter
+        self._clocks = clocks
         self._connections = connections
         self._events = events
         self._requests = QuestionQueue(max_tool_calls)
@@ -51,7 +51,8 @@ class Exchange:
             self._requests.answered(command.answer.call)
             self._timed_queries.discard(command.answer.call)
             self._answers.append((command.answer, self._dialer.settle(command.answer)))
-            self._meter.charge(command.seconds)
+            if command.seconds:
+                self._clocks.charge(command.seconds)
             self._pass_on_answers()
         elif isinstance(command, protocol.AwaitApproval):
             self._timed_queries.discard(command.call)
@@ -75,8 +76,10 @@ class Exchange:
             if self._events:
                 return self._events.popleft()
             # Nothing starts while answers wait, so a worker that does not read cannot pile them up.
-            is_idle = self._pass_on_answers()
-            if is_idle and self._requests and (question := self._requests.take()) is not None:
+            if self._answers:
+                self._pass_on_answers()
+            is_idle = not self._link.has_unsent
+            if is_idle and self._requests.waiting and (question := self._requests.take()):
                 if type(question) is messages.Query:
                     self._timed_queries.add(question.call)
                 elif self._programs is not None and type(question) is messages.ToolRequest:
@@ -88,7 +91,9 @@ class Exchange:
                 if not self._take_in(message):
                     return message
             elif is_waiting:
-                soonest = min(deadline, self._dialer.deadline) if self._requests else deadline
+                soonest = (
+                    min(deadline, self._dialer.deadline) if self._dialer.under_way else deadline
+                )
                 is_waiting = self._io.wait(soonest - time.monotonic(), listening=listening)
                 is_waiting &= time.monotonic() < deadline
             else:
@@ -125,11 +130,9 @@ class Exchange:
         else:
             self._events.append(message)
 
-    def _pass_on_answers(self) -> bool:
-        """Whether all have gone."""
+    def _pass_on_answers(self) -> None:
         while self._answers and not self._link.has_unsent:
             self._link.send(*self._answers.popleft())
-        return not self._link.has_unsent
 
     def _set_clock(self) -> None:
         # The network's time is the action's own.
@@ -137,7 +140,7 @@ class Exchange:
         should_stop = self._requests.with_broker > timed or bool(self._launches_with_approver)
         was_stopped, self._is_clock_stopped = self._is_clock_stopped, should_stop
         if should_stop and not was_stopped:
-            self._meter.excuse_delays(0)
-            self._meter.begin_wait()
+            self._clocks.excuse_delays(0)
+            self._clocks.begin_wait()
         elif was_stopped and not should_stop:
-            self._meter.end_wait()
+            self._clocks.end_wait()

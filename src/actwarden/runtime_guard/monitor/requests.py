@@ -2,7 +2,7 @@
 
 import math
 import sys
-from collections import Counter, deque
+from collections import defaultdict, deque
 
 from actwarden.runtime_guard.wire import messages
 from actwarden.runtime_guard.wire.codec import MAX_BYTES
@@ -21,10 +21,15 @@ class QuestionQueue:
     def __init__(self, max_tool_calls: int | None) -> None:
         self.with_broker = 0
         """How many have been passed on and not yet answered."""
+        self.waiting = 0
+        """How many have not been passed on yet."""
+        self.is_full = False
+        """Whether to read no more for now, as a worker could fill the host's memory."""
         self._max_tool_calls = max_tool_calls or math.inf
-        self._unanswered: dict[int, Question] = {}
-        self._waiting: dict[type, deque[Question]] = {}
-        self._passed_on: Counter[type] = Counter()
+        self._unanswered: dict[int, tuple[Question, int]] = {}
+        """With the size of each."""
+        self._waiting: dict[type, deque[Question]] = defaultdict(deque)
+        self._passed_on: dict[type, int] = defaultdict(int)
         self._bytes = 0
 
     def __len__(self) -> int:
@@ -33,17 +38,13 @@ class QuestionQueue:
     def __contains__(self, call: int) -> bool:
         return call in self._unanswered
 
-    @property
-    def is_full(self) -> bool:
-        """Whether to read no more for now, as a worker could fill the host's memory."""
-        return len(self._unanswered) >= _MAX_UNANSWERED or self._bytes >= MAX_BYTES
-
     def add(self, question: Question) -> None:
         if question.call in self._unanswered:
             raise ProtocolError("two requests have one number")
-        self._unanswered[question.call] = question
-        self._waiting.setdefault(type(question), deque()).append(question)
-        self._bytes += _size(question)
+        self._unanswered[question.call] = question, (size := _size(question))
+        self._waiting[type(question)].append(question)
+        self.waiting += 1
+        self._count(size)
 
     def take(self) -> Question | None:
         """The next one for the broker."""
@@ -52,24 +53,30 @@ class QuestionQueue:
             if queue and self._passed_on[kind] < cap:
                 self._passed_on[kind] += 1
                 self.with_broker += 1
+                self.waiting -= 1
                 return queue.popleft()
         return None
 
     def withdraw(self, call: int) -> bool:
         """Drop it, unless the broker already has it."""
-        queue = self._waiting[type(self._unanswered[call])]
+        queue = self._waiting[type(self._unanswered[call][0])]
         for position, each in enumerate(queue):
             if each.call == call:
                 del queue[position]
-                self._bytes -= _size(self._unanswered.pop(call))
+                self.waiting -= 1
+                self._count(-self._unanswered.pop(call)[1])
                 return True
         return False
 
     def answered(self, call: int) -> None:
-        question = self._unanswered.pop(call)
+        question, size = self._unanswered.pop(call)
         self._passed_on[type(question)] -= 1
         self.with_broker -= 1
-        self._bytes -= _size(question)
+        self._count(-size)
+
+    def _count(self, size: int) -> None:
+        self._bytes += size
+        self.is_full = len(self._unanswered) >= _MAX_UNANSWERED or self._bytes >= MAX_BYTES
 
 
 def _size(question: Question) -> int:

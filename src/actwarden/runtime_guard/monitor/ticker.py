@@ -1,48 +1,43 @@
 """One thread that calls functions at an interval, and sleeps while it has none."""
 
-import contextlib
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Sequence
 
 
 class Ticker:
-    def __init__(self, name: str, interval: float) -> None:
-        self._interval = interval
-        self._changed = threading.Condition()
-        self._functions: set[Callable[[], None]] = set()
+    """Each tick wakes the `followers`, so an action that ends sooner costs them nothing.
+
+    A function must not raise, and may still be running just after it has been taken out.
+    """
+
+    def __init__(
+        self, name: str, interval: float, first_delay: float, followers: Sequence["Ticker"] = ()
+    ) -> None:
+        self.functions: set[Callable[[], None]] = set()
+        """Call `wake` after adding one, unless this is a follower."""
+        self._interval, self._first_delay, self._followers = interval, first_delay, followers
+        self._woken = threading.Event()
         self._closed = False
         threading.Thread(target=self._run, name=name, daemon=True).start()
 
-    @contextlib.contextmanager
-    def calling(self, function: Callable[[], None]) -> Iterator[None]:
-        """`function` must not raise, and may still be running just after this block."""
-        try:
-            with self._changed:
-                self._functions.add(function)
-                self._changed.notify()
-            yield
-        finally:
-            with self._changed:
-                self._functions.discard(function)
+    def wake(self) -> None:
+        if not self._woken.is_set():
+            self._woken.set()
 
     def close(self) -> None:
-        with self._changed:
-            self._closed = True
-            self._changed.notify()
+        self._closed = True
+        for each in self._followers:
+            each.close()
+        self._woken.set()
 
     def _run(self) -> None:
-        while self._await_work():
-            time.sleep(self._interval)
-            self._tick()
-
-    def _await_work(self) -> bool:
-        with self._changed:
-            self._changed.wait_for(lambda: self._functions or self._closed)
-            return not self._closed
-
-    def _tick(self) -> None:
-        with self._changed:
-            functions = list(self._functions)
-        for function in functions:
-            function()
+        while not self._closed and self._woken.wait():
+            time.sleep(self._first_delay)
+            self._woken.clear()
+            while self.functions and not self._closed:
+                for each in self._followers:
+                    each.wake()
+                for function in self.functions.copy():
+                    function()
+                time.sleep(self._interval)

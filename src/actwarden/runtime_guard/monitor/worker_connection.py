@@ -10,6 +10,7 @@ from actwarden.runtime_guard.wire.frames import MAX_WORKER_FRAME, FrameReader, f
 
 # Python allocates what it is asked for before it reads, and most messages are small.
 _FIRST_READ = 4096
+_NOTHING = memoryview(b"")
 
 
 class WorkerConnection:
@@ -21,22 +22,17 @@ class WorkerConnection:
         self.socket.setblocking(False)
         self._reader: FrameReader[messages.FromWorker]
         self._reader = FrameReader(messages.FromWorker, MAX_WORKER_FRAME)
-        self._unsent = memoryview(b"")
+        self._unsent = _NOTHING
+        self.has_unsent = False
         self._to_pass: Descriptor | None = None
         forking.in_forked_child(self.close)
-
-    @property
-    def has_unsent(self) -> bool:
-        return len(self._unsent) > 0
-
-    def fileno(self) -> int:
-        return self.socket.fileno()
 
     def send(self, message: messages.ToWorker, descriptor: Descriptor | None = None) -> None:
         """Send what fits now; `transfer` sends the rest. `descriptor` is closed once passed."""
         # Nothing is read while anything is unsent, so no worker can make replies pile up.
         assert not self.has_unsent
         self._unsent, self._to_pass = memoryview(frame(message)), descriptor
+        self.has_unsent = True
         self._flush()
 
     def transfer(self) -> None:
@@ -72,4 +68,5 @@ class WorkerConnection:
                 self._to_pass = None
         except BlockingIOError:
             return
-        self._unsent = self._unsent[sent:] if sent < len(self._unsent) else memoryview(b"")
+        self.has_unsent = sent < len(self._unsent)
+        self._unsent = self._unsent[sent:] if self.has_unsent else _NOTHING

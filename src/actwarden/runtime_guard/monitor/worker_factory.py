@@ -78,12 +78,12 @@ class WorkerFactory:
         self._servers: list[ServerClient] = []
         """The current one, if any; a list, so that the finalizer can share it."""
         # A thread each, so that a slow file system or a large workspace delays nothing else.
-        self.clocks = Ticker("actwarden-clocks", _SAMPLE_SECONDS)
-        self.resources = Ticker("actwarden-resources", _SAMPLE_SECONDS)
-        self.walks = Ticker("actwarden-walks", _WALK_SECONDS)
-        tickers = self.clocks, self.resources, self.walks
+        self.resources = Ticker("actwarden-resources", _SAMPLE_SECONDS, 0)
+        self.walks = Ticker("actwarden-walks", _WALK_SECONDS, _WALK_SECONDS - _SAMPLE_SECONDS)
+        followers = self.resources, self.walks
+        self.clocks = Ticker("actwarden-clocks", _SAMPLE_SECONDS, _SAMPLE_SECONDS, followers)
         self._finalizer = weakref.finalize(
-            self, _shut_down, os.getpid(), self._servers, self.root, tickers
+            self, _shut_down, os.getpid(), self._servers, self.root, self.clocks
         )
 
     def spawn(self, workspace: Path, home: Path, cancel_token: CancelToken) -> ProcessGroup:
@@ -238,13 +238,10 @@ def _encoded(paths: Iterable[Path]) -> list[bytes]:
     return [os.fsencode(path) for path in paths]
 
 
-def _shut_down(
-    owner: int, servers: list[ServerClient], root: Path, tickers: tuple[Ticker, ...]
-) -> None:
+def _shut_down(owner: int, servers: list[ServerClient], root: Path, ticker: Ticker) -> None:
     if os.getpid() != owner:
         return
-    for ticker in tickers:
-        ticker.close()
+    ticker.close()
     while servers:
         servers.pop().close()
     folders.remove(root)

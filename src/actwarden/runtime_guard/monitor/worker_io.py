@@ -6,8 +6,8 @@ from functools import partial
 
 from actwarden.runtime_guard.kernel.polling import Poll
 from actwarden.runtime_guard.monitor import output
+from actwarden.runtime_guard.monitor.clocks import Clocks
 from actwarden.runtime_guard.monitor.group import ProcessGroup
-from actwarden.runtime_guard.monitor.meter import Meter
 from actwarden.runtime_guard.monitor.syscall_handler import SyscallHandler
 from actwarden.runtime_guard.monitor.wakeup import Wakeup
 from actwarden.runtime_guard.wire import protocol
@@ -21,14 +21,15 @@ class WorkerIO:
         self,
         group: ProcessGroup,
         syscalls: SyscallHandler,
-        meter: Meter,
+        clocks: Clocks,
         cancel_token: CancelToken,
         output_limit: int | None,
         on_output: Callable[[protocol.Printed], object] | None,
     ) -> None:
         self._worker, self._listener = group.worker, group.listener
+        self._channel = group.worker.link.socket.fileno()
         self._syscalls = syscalls
-        self._meter = meter
+        self._clocks = clocks
         self._cancel_token = cancel_token
         self._output_limit = output_limit
         stream = output.Stream(on_output, output_limit) if on_output else None
@@ -56,11 +57,11 @@ class WorkerIO:
         link = self._worker.link
         event = select.POLLOUT if link.has_unsent else select.POLLIN if listening else 0
         if event not in self._polls:
-            self._polls[event] = Poll({link.fileno(): event, **self._others()})
+            self._polls[event] = Poll({self._channel: event, **self._others()})
         ready, blocked = self._polls[event].wait(seconds)
-        self._meter.excuse_delays(blocked)
+        self._clocks.excuse_delays(blocked)
         self._cancel_token.check()
-        is_channel_ready = ready.pop(link.fileno(), None) is not None
+        is_channel_ready = ready.pop(self._channel, None) is not None
         is_woken = bool(ready) and self._serve(ready)
         if is_channel_ready:
             link.transfer()

@@ -12,18 +12,19 @@ from actwarden.runtime_guard.wire.frames import MAX_HOST_FRAME, FrameReader, fra
 T = TypeVar("T")
 
 CHUNK_BYTES = 2**16
-_MAX_DESCRIPTORS = 64
+_ANCILLARY_BYTES = 272  # Room for 64 descriptors.
 
 
 def receive_with_descriptors(connection: socket.socket) -> tuple[bytes, list[int]]:
     # socket.recv_fds ignores its flags, and so would leak descriptors to the host's subprocesses.
-    descriptors = array.array("i")
-    space = socket.CMSG_SPACE(_MAX_DESCRIPTORS * descriptors.itemsize)
-    data, ancillary, _, _ = connection.recvmsg(CHUNK_BYTES, space, socket.MSG_CMSG_CLOEXEC)
+    data, ancillary, _, _ = connection.recvmsg(
+        CHUNK_BYTES, _ANCILLARY_BYTES, socket.MSG_CMSG_CLOEXEC
+    )
+    descriptors: list[int] = []
     for _, kind, payload in ancillary:
         if kind == socket.SCM_RIGHTS:
-            descriptors.frombytes(payload)
-    return data, list(descriptors)
+            descriptors += array.array("i", payload)
+    return data, descriptors
 
 
 def send_with_descriptors(

@@ -47,16 +47,16 @@ class FrameReader(Generic[T]):
 
     def pop(self) -> T | None:
         """The next message, or None until all of it has arrived."""
-        if len(self._buffer) < _HEADER.size:
+        if (held := len(self._buffer)) < _HEADER.size:
             return None
         (length,) = _HEADER.unpack_from(self._buffer)
         if length > self._limit:
             raise ProtocolError(f"a frame of {length:,} bytes is over the limit")
         end = _HEADER.size + length
-        if len(self._buffer) < end:
+        if held < end:
             return None
         # Values point into the body, so a large one takes the buffer along instead of a copy.
-        if end > len(self._buffer) - end:
+        if end > held - end:
             body = memoryview(self._buffer)[_HEADER.size : end]
             self._buffer = self._buffer[end:]
         else:

@@ -11,7 +11,7 @@ import socket
 import threading
 from collections import Counter
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from actwarden.runtime_guard.wire import messages
 from actwarden.runtime_guard.wire.channel import Channel
@@ -19,6 +19,8 @@ from actwarden.runtime_guard.wire.frames import frame
 
 if TYPE_CHECKING:
     import asyncio
+
+T = TypeVar("T")
 
 
 class Refusal(Exception):
@@ -59,6 +61,10 @@ _DETACHED = "a child process cannot call tools or use the network; use threads f
 _BUSY = "the host cannot be reached from a signal handler or a finalizer just now"
 
 
+class _Inside(threading.local):
+    line = False
+
+
 class HostConnection:
     def __init__(self, channel: Channel[messages.ToWorker]) -> None:
         self.channel = channel
@@ -67,13 +73,15 @@ class HostConnection:
         self.current_line: Callable[[], int | None] = lambda: None
         self.is_detached = False
         """Whether this is a copy, in a process that an action has forked."""
-        self._state = threading.Condition(threading.Lock())
+        self._lock = threading.Lock()
+        self._changed = threading.Condition(self._lock)
+        self._sleepers = 0
         self._numbers = itertools.count()
         self._waiting: dict[int, Callable[[HostReply], object]] = {}
         self._listening: Counter[tuple[asyncio.AbstractEventLoop, int]] = Counter()
         self._open = True
         self._sending = self._reading = False
-        self._inside = threading.local()
+        self._inside = _Inside()
 
     def detach(self) -> None:
         self.is_detached = True
@@ -82,14 +90,15 @@ class HostConnection:
     def hold(self) -> None:
         """Wait for the calls under way. Later ones wait until `release`, in the next action."""
         self._inside.line = True
-        self._state.acquire()
+        self._lock.acquire()
         self._open = False
         self._read_until(lambda: not (self._waiting or self._sending or self._reading))
 
     def release(self) -> None:
         self._open = True
-        self._state.notify_all()
-        self._state.release()
+        if self._sleepers:
+            self._changed.notify_all()
+        self._lock.release()
         self._inside.line = False
 
     def ask(self, about: messages.About, names: tuple[str, ...]) -> str | None:
@@ -105,11 +114,7 @@ class HostConnection:
 
     def exchange(self, asking: Asking) -> HostReply:
         """Raises CallRefused."""
-        answers: list[HostReply] = []
-        with self._entered():
-            self._request(asking, answers.append, blocking=True)
-            self._read_until(lambda: bool(answers))
-        return _unless_refused(answers[0])
+        return _unless_refused(self._locked(self._exchange, asking))
 
     async def exchange_async(self, asking: Asking) -> HostReply:
         import asyncio
@@ -125,8 +130,7 @@ class HostConnection:
             with contextlib.suppress(RuntimeError):  # The loop has been closed.
                 loop.call_soon_threadsafe(settle, answer)
 
-        with self._entered():
-            call = self._request(asking, deliver, blocking=False)
+        call = self._locked(self._request, asking, deliver, False)
         with self._listened_to_by(loop):
             try:
                 return _unless_refused(await future)
@@ -136,30 +140,28 @@ class HostConnection:
 
     def tell(self, message: messages.Request) -> bool:
         """Send what needs no answer. False if that cannot be done just now."""
-        with contextlib.suppress(CallRefused), self._entered():
-            self._send(message, lambda: None)
+        with contextlib.suppress(CallRefused):
+            self._locked(self._send, message, {})
             return True
         return False
 
-    @contextlib.contextmanager
-    def _entered(self) -> Iterator[None]:
+    def _locked(self, work: Callable[..., T], *arguments: Any) -> T:
         if self.is_detached:
             raise CallRefused(_DETACHED)
-        if getattr(self._inside, "line", False):
+        if self._inside.line:
             raise CallRefused(_BUSY)
         try:
             self._inside.line = True
-            with self._state:
-                yield
+            with self._lock:
+                return work(*arguments)
         finally:
             self._inside.line = False
 
     @contextlib.contextmanager
     def _listened_to_by(self, loop: "asyncio.AbstractEventLoop") -> Iterator[None]:
         def on_readable() -> None:
-            with contextlib.suppress(CallRefused), self._entered():
-                if self._open and not self._reading:
-                    self._read(select.POLLIN, 0)
+            with contextlib.suppress(CallRefused):
+                self._locked(self._read_if_free)
 
         key = loop, self.channel.socket.fileno()
         if not self._listening[key]:
@@ -173,22 +175,42 @@ class HostConnection:
                 del self._listening[key]
                 loop.remove_reader(key[1])
 
-    # Those below are called with `_state` held, and release it while they wait.
+    # Those below are called with the lock held, and release it while they wait.
+
+    def _exchange(self, asking: Asking) -> HostReply:
+        answers: list[HostReply] = []
+        self._request(asking, answers.append, True)
+        self._read_until(answers.__len__)
+        return answers[0]
+
+    def _read_if_free(self) -> None:
+        if self._open and not self._reading:
+            self._read(select.POLLIN, 0)
+
+    def _sleep(self) -> None:
+        self._sleepers += 1
+        try:
+            self._changed.wait()
+        finally:
+            self._sleepers -= 1
 
     def _request(
         self, asking: Asking, deliver: Callable[[HostReply], object], blocking: bool
     ) -> int:
         call = next(self._numbers)
         request = asking(call, blocking and not self._waiting and not _thread._count())
-        self._send(request, lambda: self._waiting.update({call: deliver}))
+        self._send(request, {call: deliver})
         return call
 
-    def _send(self, message: messages.Request, register: Callable[[], None]) -> None:
+    def _send(
+        self, message: messages.Request, waiting: dict[int, Callable[[HostReply], object]]
+    ) -> None:
         data = memoryview(frame(message))
-        self._state.wait_for(lambda: self._open and not self._sending)
+        while self._sending or not self._open:
+            self._sleep()
         self._sending = True
         try:
-            register()
+            self._waiting.update(waiting)
             while data:
                 try:
                     data = data[self.channel.socket.send(data, socket.MSG_DONTWAIT) :]
@@ -200,12 +222,13 @@ class HostConnection:
                         self._read(select.POLLIN | select.POLLOUT, None)
         finally:
             self._sending = False
-            self._state.notify_all()
+            if self._sleepers:
+                self._changed.notify_all()
 
-    def _read_until(self, condition: Callable[[], bool]) -> None:
+    def _read_until(self, condition: Callable[[], object]) -> None:
         while not condition():
             if self._reading or not self._waiting:
-                self._state.wait()
+                self._sleep()
             else:
                 self._read(select.POLLIN, None)
 
@@ -218,7 +241,8 @@ class HostConnection:
                 self._deliver(answer)
         finally:
             self._reading = False
-            self._state.notify_all()
+            if self._sleepers:
+                self._changed.notify_all()
 
     def _deliver(self, answer: Any) -> None:
         deliver = self._waiting.pop(answer.call, None)
@@ -230,12 +254,13 @@ class HostConnection:
 
     def _poll(self, events: int, milliseconds: int | None) -> int:
         poll = select.poll()
-        poll.register(self.channel.socket, events)
+        poll.register(self.channel.socket.fileno(), events)
         try:
-            self._state.release()
-            return sum(ready for _, ready in poll.poll(milliseconds))
+            self._lock.release()
+            ready = poll.poll(milliseconds)
+            return ready[0][1] if ready else 0
         finally:
-            self._state.acquire()
+            self._lock.acquire()
 
 
 def _unless_refused(answer: HostReply) -> HostReply:
