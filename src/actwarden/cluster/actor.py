@@ -86,6 +86,11 @@ class NodeActor:
         if action := self._action(session, turn):
             action.cancel_token.stop(reason)
 
+    async def undo(self, session: str) -> tuple[bool, StateLoss, bool]:
+        async with (held := self._sessions[session]).busy:
+            is_undone = await _on_thread(held.sandbox.undo)
+            return is_undone, held.sandbox.take_losses(), held.sandbox.has_state
+
     async def reset(self, session: str) -> None:
         async with (held := self._sessions[session]).busy:
             await _on_thread(held.sandbox.reset)

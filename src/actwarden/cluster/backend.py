@@ -123,6 +123,15 @@ class RaySandbox:
         self._losses |= losses
         return report
 
+    def undo(self) -> bool:
+        try:
+            is_undone, losses, self.has_state = self._ask("undo")
+        except NodeLost:
+            self._lose_node()
+            return False
+        self._losses |= losses
+        return bool(is_undone)
+
     def reset(self) -> None:
         try:
             if self._held:

@@ -2,19 +2,31 @@
 
 import traceback
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
-from actwarden._util.text import clip, lines_of
+from actwarden._util.text import clip, lines_of, one_line
 from actwarden.actions.feedback import runtime_findings
 from actwarden.actions.feedback.observation import calls_that_ran, observed
 from actwarden.findings import Effect, Finding, Origin, is_overrun, stops
 from actwarden.policy import Policy
-from actwarden.results import ActionError, Connection, Result, State, Status, ToolCall, ToolOutcome
+from actwarden.results import (
+    ActionError,
+    Connection,
+    Result,
+    State,
+    Status,
+    ToolCall,
+    ToolOutcome,
+    UndoReport,
+)
 from actwarden.runtime_guard import Fault, Overrun, StateLoss, protocol
 
 _NOTHING_RAN = "No line of the action was run."
 _REFUSED = ("refusal", "system_call")
 _FORGOTTEN = "all variables, functions and imports from earlier actions are lost"
+_CONNECTIONS_CLOSED = "Any open connections were closed; what was sent is not undone."
+_MAX_PATHS_SHOWN = 10
 
 
 def refused(findings: Sequence[Finding], code: str, earlier: StateLoss) -> Result:
@@ -73,7 +85,7 @@ def ran(
         status = Status.OVER_BUDGET if isinstance(stop_reason, Overrun) else Status.CRASHED
         notes += _rollback_notes(now, served.calls)
         if policy.network.allow:
-            notes.append("Any open connections were closed; what was sent is not undone.")
+            notes.append(_CONNECTIONS_CLOSED)
     error = ActionError(failure.type, failure.message, failure.traceback) if failure else None
     if status is Status.CRASHED:
         cause = (
@@ -100,6 +112,18 @@ def ran(
     )
     value_text = completed.value_text if completed else None
     return observed(result, value_text=value_text, notes=notes, fold=policy.runtime.notebook)
+
+
+def undone(losses: StateLoss, policy: Policy) -> UndoReport:
+    assert losses.files is not None
+    notes = [*_earlier_losses(losses), *[_CONNECTIONS_CLOSED] * bool(policy.network.allow)]
+    return UndoReport(
+        state=_state(losses, State.ROLLED_BACK),
+        restored=losses.files.restored,
+        left_alone=losses.files.left_alone,
+        failed=losses.files.failed,
+        observation="\n".join(notes),
+    )
 
 
 def is_refusal(finding: Finding) -> bool:
@@ -136,7 +160,10 @@ def _findings(report: protocol.Report, policy: Policy) -> Iterator[Finding]:
         and report.stop_reason.budget != runtime_findings.ITERATIONS
     ):
         origin = Origin.WORKER if report.stop_reason.claimed else Origin.HOST
-        yield runtime_findings.over_budget(report.stop_reason.budget, policy, origin)
+        overrun = runtime_findings.over_budget(report.stop_reason.budget, policy, origin)
+        if report.stop_reason.budget == "session.disk" and policy.files.undo:
+            overrun = replace(overrun, hint="Write less, or first remove files you do not need.")
+        yield overrun
     # One attempt can take several calls, as when vfork fails and libc tries fork.
     by_cause: dict[str, Finding] = {}
     for finding in (runtime_findings.refused_syscall(n, policy) for n in report.refused_syscalls):
@@ -157,7 +184,9 @@ def _state(earlier: StateLoss, otherwise: State = State.KEPT) -> State:
 def _earlier_losses(losses: StateLoss) -> Iterator[str]:
     if losses.node:
         yield "The node that held this session was lost."
-    if losses.state:
+    if losses.undone:
+        yield from _undo_notes(losses)
+    elif losses.state:
         yield f"The session was restarted before this action: {_FORGOTTEN}."
     if losses.workspace:
         yield "It has a new, empty folder, without the earlier files."
@@ -166,8 +195,11 @@ def _earlier_losses(losses: StateLoss) -> Iterator[str]:
 
 def _rollback_notes(losses: StateLoss, calls: Sequence[ToolCall]) -> Iterator[str]:
     if losses.state:
-        files = "So are its files." if losses.workspace else "Files remain."
+        files = "Files remain." if losses.files is None else "The workspace is back as it was."
+        files = "So are its files." if losses.workspace else files
         yield f"There was no checkpoint to go back to, so {_FORGOTTEN}. {files}"
+    elif losses.files is not None:
+        yield "Variables and the workspace are back as they were before this action."
     else:
         yield "Variables are back as they were before this action; changes to files remain."
     yield from _partial_losses(losses)
@@ -175,7 +207,29 @@ def _rollback_notes(losses: StateLoss, calls: Sequence[ToolCall]) -> Iterator[st
         yield calls_that_ran(made)
 
 
+def _undo_notes(losses: StateLoss) -> Iterator[str]:
+    what = (
+        "the workspace is as it was"
+        if losses.state
+        else "variables and the workspace are as they were"
+    )
+    yield f"The previous action was undone: {what} before it. Its tool calls are not undone."
+    if losses.files and losses.files.restored:
+        yield f"Put back or removed: {_listed(losses.files.restored)}."
+    if losses.state:
+        yield f"There was no checkpoint to go back to, so {_FORGOTTEN}."
+
+
+def _listed(paths: Sequence[str]) -> str:
+    shown = ", ".join(map(one_line, paths[:_MAX_PATHS_SHOWN]))
+    return f"{shown} and more" if len(paths) > _MAX_PATHS_SHOWN else shown
+
+
 def _partial_losses(losses: StateLoss) -> Iterator[str]:
+    if losses.files and losses.files.left_alone:
+        yield f"Left alone, as others have changed them since: {_listed(losses.files.left_alone)}."
+    if losses.files and losses.files.failed:
+        yield f"These could not be put back, so check them: {_listed(losses.files.failed)}."
     if losses.threads:
         yield (
             f"Background threads from earlier actions ({losses.threads}) could not be kept: they "
@@ -186,7 +240,12 @@ def _partial_losses(losses: StateLoss) -> Iterator[str]:
             f"The processes that were still running ({losses.processes}) have been ended; start "
             "any program or pool again."
         )
-    if losses.written_files:
+    if losses.written_files and losses.files:
+        yield (
+            f"Files or databases were open for writing ({losses.written_files}). Open again any "
+            "that the action deleted or replaced, and check any outside the workspace."
+        )
+    elif losses.written_files:
         yield (
             f"Files or databases were open for writing ({losses.written_files}). Their contents "
             "did not go back with the variables: check them, and open them again."

@@ -1,22 +1,26 @@
 """Gathers what an action has made: the files that it wrote, and its figures."""
 
+import contextlib
 import mimetypes
 import os
 import stat
 from collections.abc import Sequence
 from functools import cache
-from pathlib import Path
 
 from actwarden.results import Artifact
 from actwarden.runtime_guard import folders
 from actwarden.runtime_guard.monitor.figures import FigureNames
+from actwarden.runtime_guard.monitor.files.entries import Entry, changes
+from actwarden.runtime_guard.monitor.files.index import FolderIndex
 from actwarden.runtime_guard.wire.messages import Figure
 from actwarden.runtime_guard.wire.protocol import Gathered
 
 MAX_ARTIFACTS = 200
 # A name is the action's choice too, so what it has beyond this is charged like the contents.
-_FREE_NAME_LENGTH = 255
+_FREE_NAME_LENGTH = folders.SHORT_PATH_LENGTH
 _MAX_NAME_LENGTH = 4096
+# What programs keep for themselves.
+_PROGRAM_FOLDERS = frozenset({".git", "__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache"})
 
 _MEDIA_TYPES = {
     ".gz": "application/gzip",
@@ -33,18 +37,14 @@ _MEDIA_TYPES = {
 class Collector:
     """Serves one session. Which files changed is the host's own finding."""
 
-    def __init__(self, workspace: Path, most_bytes: int | None) -> None:
-        self._workspace = workspace
+    def __init__(self, index: FolderIndex, most_bytes: int | None, *, programs: bool) -> None:
+        self._index = index
         self._most_bytes = most_bytes
-        self._before: set[tuple[int, ...]] = set()
+        self._skipped = _PROGRAM_FOLDERS if programs else frozenset()
         self._figure_names = FigureNames()
 
-    def open(self) -> None:
-        """Call before an action."""
-        self._before = {_version(entry.status) for entry in folders.walk(self._workspace)}
-
-    def close(self, figures: Sequence[Figure]) -> Gathered:
-        """Call after it, when the worker is stopped or dead."""
+    def collect(self, figures: Sequence[Figure], before: Entry | None) -> Gathered:
+        """Call after an action, with the index refreshed. `before` is its tree from before."""
         room = float("inf") if self._most_bytes is None else self._most_bytes
         taken, left_out = [], []
         for figure in self._figure_names.artifacts(figures):
@@ -54,38 +54,45 @@ class Collector:
                 room -= len(figure.data)
                 taken.append(figure)
         files: list[Artifact] = []
-        for entry in folders.walk(self._workspace):
-            if not stat.S_ISREG(entry.status.st_mode) or _version(entry.status) in self._before:
-                continue
-            size = entry.status.st_size + max(entry.path_length - _FREE_NAME_LENGTH, 0)
-            fits = size <= room and entry.path_length <= _MAX_NAME_LENGTH
-            has_place = len(taken) + len(files) < MAX_ARTIFACTS
-            if fits and has_place and (contents := _read(entry)) is not None:
-                room -= size
-                files.append(Artifact(entry.path, _media_type(entry.name), contents))
-            elif len(left_out) < MAX_ARTIFACTS:
-                is_short = entry.path_length <= _FREE_NAME_LENGTH
-                left_out.append(entry.path if is_short else f".../{entry.name}")
+        written = self._written_since(before)
+        with contextlib.ExitStack() as stack:
+            cursor = stack.enter_context(folders.Cursor(self._index.path)) if written else None
+            for location, entry in written:
+                size = entry.version.size + max(location.length - _FREE_NAME_LENGTH, 0)
+                fits = size <= room and location.length <= _MAX_NAME_LENGTH
+                has_place = len(taken) + len(files) < MAX_ARTIFACTS
+                contents = (
+                    self._read(cursor, location, entry) if cursor and fits and has_place else None
+                )
+                if contents is not None:
+                    room -= size
+                    files.append(Artifact(location.path, _media_type(location.name), contents))
+                elif len(left_out) < MAX_ARTIFACTS:
+                    left_out.append(location.short_path)
         files.sort(key=lambda each: each.name)
         return Gathered((*taken, *files), len(taken), tuple(sorted(left_out)))
 
+    def _written_since(self, before: Entry | None) -> list[tuple[folders.Location, Entry]]:
+        changed = changes(before, self._index.root, self._skipped)
+        # The files of a folder that was only moved are not new.
+        known = {old.version for _, old, _ in changed if old}
+        return [
+            (location, new)
+            for location, _, new in changed
+            if new and new.kind == stat.S_IFREG and new.version not in known
+        ]
 
-def _version(status: os.stat_result) -> tuple[int, ...]:
-    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
-
-
-def _read(entry: folders.FolderEntry) -> bytes | None:
-    """Not through a link, and not a file that has another name, perhaps outside."""
-    try:
-        number = os.open(
-            entry.name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=entry.folder
-        )
-        with open(number, "rb") as file:
-            status = os.fstat(number)
-            plain = os.path.samestat(status, entry.status) and status.st_nlink == 1
-            return file.read(entry.status.st_size) if plain else None
-    except OSError:
-        return None
+    def _read(
+        self, cursor: folders.Cursor, location: folders.Location, entry: Entry
+    ) -> bytes | None:
+        """Not through a link, and not a file that also has a name outside the workspace."""
+        if not self._index.has_all_names_of(entry):
+            return None
+        try:
+            with open(entry.open(location.name, cursor.at(location.parent)), "rb") as file:
+                return file.read(entry.version.size)
+        except OSError:
+            return None
 
 
 def _media_type(name: str) -> str:

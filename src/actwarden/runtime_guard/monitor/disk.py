@@ -7,10 +7,10 @@ import contextlib
 import math
 import os
 from collections.abc import Iterable, Sequence
-from pathlib import Path
 
 from actwarden.runtime_guard import folders
 from actwarden.runtime_guard.kernel import holdings
+from actwarden.runtime_guard.monitor.files.index import FolderIndex, Footprint
 
 # Others write to the same file system. With little room left, they must not cause endless walks.
 _LEAST_SHARE_BETWEEN_WALKS = 8
@@ -26,8 +26,9 @@ class DiskAccount:
     `open`, `is_overdrawn` and `close` need them to be stopped.
     """
 
-    def __init__(self, roots: Sequence[Path], budget: int) -> None:
-        self._roots = roots
+    def __init__(self, indexes: Sequence[FolderIndex], budget: int) -> None:
+        self._indexes = indexes
+        roots = [each.path for each in indexes]
         self._prefixes = tuple(os.path.join(root, "") for root in roots)
         self._file_systems = [*{os.stat(root).st_dev: root for root in roots}.values()]
         self._budget = budget
@@ -48,11 +49,13 @@ class DiskAccount:
         """Of the file systems, since the last exact measurement."""
 
     def open(self, holders: Sequence[int]) -> int:
-        """Call before an action. Returns the size that no single file may pass."""
-        named, deleted = folders.measure(*self._roots), self._deleted(holders)[0]
+        """Call before an action, with the indexes refreshed. Gives the size no file may pass."""
+        named = _together([each.footprint() for each in self._indexes])
+        deleted = self._deleted(holders)[0]
         total = named.total_bytes + sum(deleted.values()) + self._hidden
         self._sizes = named.by_inode | deleted
-        self.restart_count_of(holders[0])
+        if holders:
+            self.restart_count_of(holders[0])
         removed_by_host = max(self._total - total, 0)
         self._charged -= min(removed_by_host, max(self._charged, 0))
         self._at_start = self._total = total
@@ -82,7 +85,11 @@ class DiskAccount:
     def seems_overdrawn(self, holders: Sequence[int]) -> bool:
         """By a walk during which files may come and go."""
         deleted = sum(self._deleted(holders)[0].values())
-        return deleted + folders.measure(*self._roots).total_bytes + self._hidden > self._limit
+        try:
+            named = sum(each.refresh().total_bytes for each in self._indexes)
+        except folders.FolderMoved:
+            return True
+        return deleted + named + self._hidden > self._limit
 
     def is_overdrawn_by_open_files(self, holder: int) -> bool:
         """Certain if true, and it walks nothing."""
@@ -93,7 +100,8 @@ class DiskAccount:
     def is_overdrawn(self, holders: Sequence[int], checkpoint: int | None = None) -> bool:
         """The checkpoint may go on holding as much as there was when it was taken."""
         everyone = [*holders, checkpoint] if checkpoint else holders
-        (deleted, complete), named = self._deleted(everyone), folders.measure(*self._roots)
+        deleted, complete = self._deleted(everyone)
+        named = _together([each.refresh() for each in self._indexes])
         total = sum(deleted.values())
         if checkpoint:
             total -= min(total - sum(self._deleted(holders)[0].values()), self._at_start)
@@ -171,3 +179,11 @@ class DiskAccount:
                 used += (status.f_blocks - status.f_bfree) * status.f_frsize
                 used += (status.f_files - status.f_ffree) * folders.LEAST_ENTRY_BYTES
         return used
+
+
+def _together(parts: Sequence[Footprint]) -> Footprint:
+    by_inode: _Sizes = {}
+    for each in parts:
+        by_inode |= each.by_inode
+    total = sum(each.total_bytes for each in parts)
+    return Footprint(total, max(each.largest_file_bytes for each in parts), by_inode)

@@ -16,11 +16,13 @@ from actwarden.runtime_guard.monitor.action_monitor import ActionMonitor
 from actwarden.runtime_guard.monitor.artifacts import Collector
 from actwarden.runtime_guard.monitor.connections import Connections
 from actwarden.runtime_guard.monitor.disk import DiskAccount
+from actwarden.runtime_guard.monitor.files.history import WorkspaceHistory
+from actwarden.runtime_guard.monitor.files.index import FolderIndex
 from actwarden.runtime_guard.monitor.group import ProcessGroup
 from actwarden.runtime_guard.monitor.worker_factory import WorkerFactory, starting
 from actwarden.runtime_guard.wire import messages, protocol
 from actwarden.runtime_guard.wire.cancellation import CancelToken, Stopped
-from actwarden.runtime_guard.wire.state_loss import StateLoss
+from actwarden.runtime_guard.wire.state_loss import Restoration, StateLoss
 
 _RECOVERY: dict[str, Any] = {"wall_time": 5.0, "cpu_time": 5.0, "total_time": 60.0, "output": 1024}
 
@@ -35,17 +37,27 @@ class LocalSandbox:
         self._groups: list[ProcessGroup] = []
         """The current one, if any; a list, so that the finalizer can share it."""
         self._connections = Connections()
+        self._indexes: list[FolderIndex] = []
         self._finalizer = weakref.finalize(
-            self, _shut_down, os.getpid(), self._groups, self._connections, folder
+            self, _shut_down, os.getpid(), self._groups, self._connections, self._indexes, folder
         )
         # Caches and temporary files go in a home of their own, not among the user's files.
         self._home = folder / "home"
         self._home.mkdir()
         self.workspace = workspace or folder / "workspace"
         self.workspace.mkdir(exist_ok=True)
-        disk = factory.settings.limits.disk
-        self._disk = None if disk is None else DiskAccount([self.workspace, self._home], disk)
-        self._collector = Collector(self.workspace, factory.settings.limits.artifacts)
+        limits, features = factory.settings.limits, factory.settings.features
+        self._can_undo = features.undo
+        index = FolderIndex(self.workspace, watch_files=features.metadata, for_undo=features.undo)
+        self._indexes.append(index)
+        self._disk: DiskAccount | None = None
+        if limits.disk is not None:
+            self._indexes.append(FolderIndex(self._home, watch_files=features.metadata))
+            self._disk = DiskAccount(self._indexes, limits.disk)
+        self._history = WorkspaceHistory(index, folder / "copies" if features.undo else None)
+        self._collector = Collector(index, limits.artifacts, programs=features.programs)
+        self._had_state: bool | None = None
+        """Before the last action. None unless that action can be undone."""
         self.has_state = False
         """Whether a worker holds the result of an earlier action."""
         self._losses = StateLoss()
@@ -57,6 +69,7 @@ class LocalSandbox:
         """Start a worker, unless there is one."""
         if not self._groups:
             self._groups.append(self._factory.spawn(self.workspace, self._home, cancel_token))
+            self._groups[0].keeps_previous = self._can_undo
             self._factory.arm(self._groups[0])
 
     def recover(self) -> list[int]:
@@ -71,11 +84,13 @@ class LocalSandbox:
         return losses
 
     def start(self, command: protocol.Start, cancel_token: CancelToken) -> ActionMonitor:
-        self._cancel_token = cancel_token
+        self._cancel_token, self._had_state = cancel_token, None
         self.spawn(cancel_token)
+        self._groups[0].discard_previous()
         cancel_token.check()
         with starting():
-            self._collector.open()
+            self._refresh()
+            self._history.begin(self._holders(), cancel_token.check)
             self._action = self._monitor(
                 self._factory.settings.limits,
                 cancel_token,
@@ -106,21 +121,42 @@ class LocalSandbox:
             report = action.end(command.seconds)
         finally:
             if report is None or report.stop_reason is not None:
-                self._roll_back()
+                self._roll_back(self._restore_stopped_action if self._can_undo else None)
             else:
-                self.has_state = True
+                had_state, self.has_state = self.has_state, True
         figures: tuple[messages.Figure, ...] = ()
         if report.done is not None:
             figures, report.done.figures = report.done.figures, ()
         with contextlib.suppress(OSError):  # The host has no descriptor left; the files remain.
-            return replace(report, made=self._collector.close(figures))
+            if report.stop_reason is None:
+                self._history.end(self._holders(), is_refreshed=self._disk is not None)
+                self._had_state = had_state if self._can_undo else None
+            elif self._can_undo:
+                return replace(report, made=self._collector.collect(figures, self._indexes[0].root))
+            else:
+                self._history.end((), is_refreshed=False)
+            return replace(report, made=self._collector.collect(figures, self._history.before))
         return report
+
+    def undo(self) -> bool:
+        if self._had_state is None:
+            return False
+        with starting():
+            self._refresh()
+            if self._disk is not None:
+                self._disk.open(self._holders())
+        self.has_state, self._had_state = self._had_state, None
+        self._groups[0].rewind()
+        self._roll_back(self._history.take_back)
+        self._losses |= StateLoss(undone=True)
+        return True
 
     def close(self) -> None:
         self._finalizer()
+        self._history.close()
 
     def reset(self) -> None:
-        self.has_state, self._losses = False, StateLoss()
+        self.has_state, self._losses, self._had_state = False, StateLoss(), None
         self._connections.shut_all()
         while self._groups:
             self._groups.pop().close()
@@ -129,16 +165,41 @@ class LocalSandbox:
         # A fork is safe only while the host can count it, which takes the listener.
         return self._factory.settings.rollback and self._groups[0].listener is not None
 
-    def _roll_back(self) -> None:
-        group = self._groups[0]
+    def _holders(self) -> list[int]:
+        return [pid for each in self._groups for pid in (each.worker.pid, *each.child_threads())]
+
+    def _refresh(self) -> None:
+        for index in self._indexes:
+            index.refresh()
+
+    def _roll_back(self, restore: Callable[[], Restoration] | None = None) -> None:
+        group, files = self._groups[0], None
         # What the checkpoint knows of a connection is no longer what its peer knows.
         self._connections.shut_all()
         if self.has_state and group.roll_back():
             self._losses = group.worker.leaves_behind | StateLoss(processes=group.killed_children)
             group.killed_children = 0
-            self._ensure_checkpoint()
         else:
             self._give_up()
+        # The action's processes are dead by now, and the checkpoint has not yet seen the files.
+        if restore is not None:
+            files = ThreadCall(lambda: self._charged_for(restore)).result_despite_interrupts()
+        if self._groups:
+            self._ensure_checkpoint()
+        self._losses |= StateLoss(files=files)
+
+    def _restore_stopped_action(self) -> Restoration:
+        self._history.end((), is_refreshed=False)
+        return self._history.take_back()
+
+    def _charged_for(self, restore: Callable[[], Restoration]) -> Restoration:
+        """Files that come back count as the session's own writing, and not as the host's."""
+        files = Restoration(failed=(".",))
+        with contextlib.suppress(OSError):
+            files = restore()
+            if self._disk is not None:
+                self._disk.close(self._holders())
+        return files
 
     def _ensure_checkpoint(self) -> None:
         """Also shows that a checkpoint which has just taken over really works."""
@@ -150,6 +211,7 @@ class LocalSandbox:
         # Not on an action's clock, which may be too short for a fork: state would be lost.
         limits = replace(self._factory.settings.limits, **_RECOVERY)
         try:
+            self._refresh()
             monitor = self._monitor(limits, CancelToken(), checkpoint=True)
         except (OSError, EOFError, SandboxUnavailable):
             return  # The worker has not been woken, so it keeps its state; `recover` tries again.
@@ -182,10 +244,16 @@ class LocalSandbox:
 
 
 def _shut_down(
-    owner: int, groups: list[ProcessGroup], connections: Connections, folder: Path
+    owner: int,
+    groups: list[ProcessGroup],
+    connections: Connections,
+    indexes: list[FolderIndex],
+    folder: Path,
 ) -> None:
     if os.getpid() == owner:
         connections.shut_all()
         while groups:
             groups.pop().close()
+        for index in indexes:
+            index.close()
         folders.remove(folder)

@@ -51,6 +51,9 @@ class Sandbox(Protocol):
 
     def end(self, command: protocol.End) -> protocol.Report: ...
 
+    def undo(self) -> bool:
+        """Take back the last action, if it was kept. `take_losses` then says how that went."""
+
     def reset(self) -> None:
         """Discard the worker, and keep the folders."""
 

@@ -4,6 +4,16 @@ from dataclasses import dataclass
 
 
 @dataclass(frozen=True, slots=True)
+class Restoration:
+    """What became of the paths that an action changed, when it was taken back."""
+
+    restored: tuple[str, ...] = ()
+    left_alone: tuple[str, ...] = ()
+    """Others have changed these since."""
+    failed: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
 class StateLoss:
     state: bool = False
     """All of it: the worker is gone and no checkpoint took over."""
@@ -17,12 +27,20 @@ class StateLoss:
     """Child processes, which never outlive a rollback."""
     written_files: int = 0
     """Files open for writing, whose objects went back while their contents did not."""
+    files: Restoration | None = None
+    """Under `files.undo`, for an action that was rolled back or undone."""
+    undone: bool = False
+    """The last action, at the caller's wish."""
 
     def __or__(self, other: "StateLoss") -> "StateLoss":
-        if self.state or other.state:
-            return StateLoss(True, self.workspace or other.workspace, self.node or other.node)
+        state = self.state or other.state
         return StateLoss(
-            threads=self.threads + other.threads,
-            processes=self.processes + other.processes,
-            written_files=max(self.written_files, other.written_files),
+            state=state,
+            workspace=self.workspace or other.workspace,
+            node=self.node or other.node,
+            threads=0 if state else self.threads + other.threads,
+            processes=0 if state else self.processes + other.processes,
+            written_files=0 if state else max(self.written_files, other.written_files),
+            files=other.files or self.files,
+            undone=self.undone or other.undone,
         )
