@@ -29,7 +29,7 @@ MIN_PASSED = 0.995
 # Both sides run this, and then `run_class` for each class. In the gate each call is an action, so
 # a crash or an overrun costs only that class.
 DRIVER = """
-import itertools, unittest
+import itertools, signal, unittest
 from test import support
 support.use_resources, support.verbose = [], 0  # As CPython's runner does: no network or huge file.
 import test.test_MODULE as module
@@ -41,6 +41,9 @@ def flatten(suite):
 loaded = flatten(unittest.defaultTestLoader.loadTestsFromModule(module))
 classes = [[*tests] for _, tests in itertools.groupby(loaded, type)]
 
+def give_up(*_):
+    raise TimeoutError("the test did not end within 30 s")
+
 def run_class(index):
     tests, outcomes = classes[index], {}
 
@@ -51,6 +54,11 @@ def run_class(index):
             outcomes.setdefault(id(each), ascii(outcome[:300])[1:-1])
 
     class Result(unittest.TestResult):
+        def startTest(self, test):
+            signal.signal(signal.SIGALRM, give_up)
+            signal.alarm(30)
+        def stopTest(self, test):
+            signal.alarm(0)
         def addSuccess(self, test):
             note(test, "passed")
         def addSkip(self, test, reason):

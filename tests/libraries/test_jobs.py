@@ -34,7 +34,7 @@ def test_the_files_that_are_answered_stay_unreadable(open_session):
 
 
 def test_duckdb_may_look_at_frames_where_the_action_may_not(open_session):
-    session = open_session(extends="notebook")
+    session = open_session('checks.internals = "deny"')
     value_of(session, "import duckdb, inspect, pandas\nframe = pandas.DataFrame({'n': [1]})")
     assert value_of(session, "duckdb.connect().sql('from frame').fetchall()") == [(1,)]
     disguised = session.run("[*vars(inspect).values()][[*vars(inspect)].index('currentframe')]()")
