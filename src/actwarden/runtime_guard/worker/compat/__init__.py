@@ -3,6 +3,7 @@
 from actwarden.runtime_guard.wire.messages import Features
 from actwarden.runtime_guard.worker.compat import (
     figures,
+    kernel_copies,
     kernel_objects,
     native_files,
     numba_needs,
@@ -22,6 +23,8 @@ def prepare_interpreter(features: Features) -> None:
     native_files.install()
     probes.keep_uuid_in_python()
     kernel_objects.install(has_children=features.programs)
+    if features.metadata:
+        kernel_copies.install()
     figures.install()
 
 
