@@ -23,8 +23,9 @@ from actwarden.actions.state.lock import Attempt, SessionLock, inside_an_action
 from actwarden.actions.state.session_state import SessionState
 from actwarden.actions.streaming import OnOutput, Relay, contained
 from actwarden.analyzers import Bindings
+from actwarden.errors import NothingToUndo
 from actwarden.findings import Verdict
-from actwarden.results import Result
+from actwarden.results import Result, UndoReport
 from actwarden.runtime_guard import (
     Cancellation,
     Dispatcher,
@@ -68,6 +69,8 @@ class Session:
         self._inputs = SessionInputs()
         self._delivered = SessionInputs()
         """The inputs that the worker holds."""
+        self._before_last: tuple[Bindings, SessionInputs] | None = None
+        """What the check knew and the worker held before the last action, if that was kept."""
         self._handles = Handles()
         self._routes = Routes()
         self.update(variables=variables, tools=tools)
@@ -155,6 +158,25 @@ class Session:
             self.state.claim_losses(attempt)
             self._forget_worker()
 
+    def undo(self) -> UndoReport:
+        """Take back the last action's variables and its changes to the workspace.
+
+        It needs `files.undo`. Tool calls and spent budgets stay. Raises NothingToUndo.
+        """
+        if not self._resources.policy.files.undo:
+            raise NothingToUndo("This policy keeps nothing to go back to: set `files.undo = true`.")
+        with self._taking_turn(attempt := Attempt()):
+            before, self._before_last = self._before_last, None
+            if before is None or self._sandbox is None or not self._sandbox.undo():
+                raise NothingToUndo(
+                    "There is nothing to undo. Only the last action can be undone, once, and "
+                    "not if it was refused or rolled back, or the session has been reset or lost."
+                )
+            self._admission.bindings, self._delivered = before
+            losses = self._claim_losses(attempt)
+            self.state.give_back(attempt)  # So that the next result tells the model.
+            return outcomes.undone(losses, self._resources.policy)
+
     def begin_closing(self) -> None:
         """Stop any running action, and wait for nothing. `close` must follow."""
         self._action_lock.close()
@@ -176,7 +198,7 @@ class Session:
     def _act(self, code: str, attempt: Attempt, loop: EventLoop, sink: OnOutput | None) -> Result:
         require_text(code)
         with self._taking_turn(attempt):
-            state, inputs = self.state, self._inputs
+            state, inputs, self._before_last = self.state, self._inputs, None
             with self._resources.recorder.action(state.session_id, state.attempts + 1) as record:
                 if inputs.tools is not self._delivered.tools:
                     self._resources.tool_names.warn_of_absent(inputs.tools)
@@ -236,6 +258,7 @@ class Session:
             now = self._claim_losses(attempt)
         record.activity = report.done.activity if report.done else None
         if report.stop_reason is None:
+            self._before_last = self._admission.bindings, self._delivered
             self._delivered = inputs
             self._admission.has_run(checked, completed=report.ran_to_its_end)
         served = outcomes.Served(tools.calls, network.events, authorizer.findings)
