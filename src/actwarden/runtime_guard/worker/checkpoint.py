@@ -37,6 +37,7 @@ class Checkpoints:
         """Returns at once in the worker, and in the checkpoint when it takes over."""
         received = self._host.channel.take_descriptors(1)
         files, generator_state = self._open_files.now(), random.getstate()
+        folder = _current_folder()
         other_threads = len(sys._current_frames()) - 1
         may_hang = self._has_fork_hooks or other_threads > 0
         if received and self._has_children:
@@ -51,6 +52,9 @@ class Checkpoints:
             random.setstate(generator_state)  # It reseeds itself in a child.
             for file in files:
                 file.rewind()
+            if _current_folder().endswith(" (deleted)"):  # `files.undo` makes it anew.
+                with suppress(OSError):
+                    os.chdir(folder)
             compat.after_rollback()
             if self._has_children:
                 rollback.forget_children()
@@ -122,6 +126,13 @@ def _child_started() -> Iterator[None]:
         if os.getpid() == parent:
             os.read(near, 1)
         os.close(near)
+
+
+def _current_folder() -> str:
+    try:
+        return os.readlink("/proc/self/cwd")  # `getcwd` would search for a very long path.
+    except OSError:
+        return "."
 
 
 def _fork() -> int | None:
