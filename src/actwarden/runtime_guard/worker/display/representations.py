@@ -22,6 +22,7 @@ METHODS: dict[MediaType, str] = {
     "text/latex": "_repr_latex_",
     "application/json": "_repr_json_",
 }
+_ALL_METHODS = {*METHODS.values(), "_ipython_display_", "_repr_mimebundle_", "_repr_javascript_"}
 _BINARY = ("image/png", "image/jpeg", "image/gif", "image/webp", "application/pdf")
 _SCRIPT = "application/javascript"
 # Many actions end with one of these, and its rich form says no more than its text.
@@ -76,6 +77,8 @@ def show_value(value: object) -> None:
 
 def _show(each: object, *, unless_there: bool) -> bool:
     """Whether its text would add nothing. A form that fails costs the action nothing."""
+    if all(vars(base).keys().isdisjoint(_ALL_METHODS) for base in type(each).__mro__):
+        return False
     try:
         if _has(each, "_ipython_display_"):
             _call(each, "_ipython_display_")
