@@ -99,18 +99,6 @@ class RaySandbox:
         self._action.start(command)
         return self._action
 
-    def send(self, command: protocol.Command) -> None:
-        assert self._action is not None
-        self._action.send(command)
-
-    def receive(self, deadline: float) -> protocol.Event | None:
-        assert self._action is not None
-        return self._action.receive(deadline)
-
-    def waker(self) -> Callable[..., None]:
-        assert self._action is not None
-        return self._action.waker()
-
     def end(self, command: protocol.End) -> protocol.Report:
         action, self._action = self._action, None
         if action is None:  # It never began.

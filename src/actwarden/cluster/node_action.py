@@ -70,23 +70,23 @@ class NodeAction:
         try:
             try:
                 with contextlib.suppress(Stopped):
-                    sandbox.start(unframed(start, protocol.Start), self.cancel_token)
-                    self._wake = sandbox.waker()
-                    end = self._relay()
+                    end = self._relay(unframed(start, protocol.Start))
             finally:
                 report = sandbox.end(end)
             self._deliver(ActionEnding(report, sandbox.take_losses(), sandbox.has_state))
         except Exception as error:
             self._deliver(error)
 
-    def _relay(self) -> protocol.End:
+    def _relay(self, start: protocol.Start) -> protocol.End:
+        action = self._sandbox.start(start, self.cancel_token)
+        self._wake = action.waker()
         while True:
             while isinstance(command := self._next_command(), protocol.Command):
-                self._sandbox.send(command)
+                action.send(command)
             if len(self._outbox) >= MAX_UNDELIVERED:  # A worker can send more than a caller takes.
                 self.cancel_token.check()
                 time.sleep(_PATIENCE_SECONDS)
-            elif (event := self._sandbox.receive(math.inf)) is not None:
+            elif (event := action.receive(math.inf)) is not None:
                 self._deliver(bytes(frame(event)))
                 if isinstance(event, protocol.Finished):
                     return protocol.End() if event.value is None else self._await_end()

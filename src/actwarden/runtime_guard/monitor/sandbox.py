@@ -100,18 +100,6 @@ class LocalSandbox:
         self._action.start(command.action)
         return self._action
 
-    def send(self, command: protocol.Command) -> None:
-        assert self._action is not None
-        self._action.send(command)
-
-    def receive(self, deadline: float) -> protocol.Event | None:
-        assert self._action is not None
-        return self._action.receive(deadline)
-
-    def waker(self) -> Callable[..., None]:
-        assert self._action is not None
-        return self._action.waker()
-
     def end(self, command: protocol.End) -> protocol.Report:
         """Unless the action is kept, the session goes back to where it was, if it can."""
         action, self._action, report = self._action, None, None

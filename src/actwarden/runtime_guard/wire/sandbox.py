@@ -40,15 +40,6 @@ class Sandbox(Protocol):
     def start(self, command: protocol.Start, cancel_token: CancelToken) -> RunningAction:
         """Either side may stop the token, which ends the action. `end` must follow in any case."""
 
-    def send(self, command: protocol.Command) -> None:
-        """Raises Stopped."""
-
-    def receive(self, deadline: float) -> protocol.Event | None:
-        """None at the `time.monotonic` deadline, or if woken. Raises Stopped."""
-
-    def waker(self) -> Callable[..., None]:
-        """A function that ends this action's present or next `receive`, from any thread."""
-
     def end(self, command: protocol.End) -> protocol.Report: ...
 
     def undo(self) -> bool:
