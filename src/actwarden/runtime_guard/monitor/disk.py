@@ -6,6 +6,7 @@ That includes the files which they have deleted and still hold, as those keep th
 import contextlib
 import math
 import os
+import stat
 from collections.abc import Iterable, Sequence
 
 from actwarden.runtime_guard import folders
@@ -47,11 +48,14 @@ class DiskAccount:
         """The worker, and its own count at the last exact measurement."""
         self._least_used = 0
         """Of the file systems, since the last exact measurement."""
+        self._holding_nothing: set[int] = set()
+        """The processes that had no file open when they stopped, and need no second look."""
 
     def open(self, holders: Sequence[int]) -> int:
         """Call before an action, with the indexes refreshed. Gives the size no file may pass."""
         named = _together([each.footprint() for each in self._indexes])
-        deleted = self._deleted(holders)[0]
+        deleted = self._deleted(_open_files(set(holders) - self._holding_nothing))[0]
+        self._holding_nothing = set()
         total = named.total_bytes + sum(deleted.values()) + self._hidden
         self._sizes = named.by_inode | deleted
         if holders:
@@ -84,7 +88,7 @@ class DiskAccount:
 
     def seems_overdrawn(self, holders: Sequence[int]) -> bool:
         """By a walk during which files may come and go."""
-        deleted = sum(self._deleted(holders)[0].values())
+        deleted = sum(self._deleted(_open_files(holders))[0].values())
         try:
             named = sum(each.refresh().total_bytes for each in self._indexes)
         except folders.FolderMoved:
@@ -100,11 +104,13 @@ class DiskAccount:
     def is_overdrawn(self, holders: Sequence[int], checkpoint: int | None = None) -> bool:
         """The checkpoint may go on holding as much as there was when it was taken."""
         everyone = [*holders, checkpoint] if checkpoint else holders
-        deleted, complete = self._deleted(everyone)
+        deleted, complete = self._deleted(files := _open_files(everyone))
+        self._holding_nothing = set() if deleted or any(map(_is_on_disk, files)) else {*everyone}
         named = _together([each.refresh() for each in self._indexes])
         total = sum(deleted.values())
         if checkpoint:
-            total -= min(total - sum(self._deleted(holders)[0].values()), self._at_start)
+            own = self._deleted(_open_files(holders))[0]
+            total -= min(total - sum(own.values()), self._at_start)
         total += named.total_bytes
         rise, self._least_used = self._rise(), self._used()
         if self._total + rise > total or self._hidden:
@@ -131,10 +137,10 @@ class DiskAccount:
         # A stopped action's files stay, and the next one must be able to run and remove them.
         return self._at_start + max(self._budget - self._charged, 0)
 
-    def _deleted(self, holders: Iterable[int]) -> tuple[_Sizes, bool]:
-        """The deleted files that are open, and whether all could be measured."""
+    def _deleted(self, files: Iterable[holdings.HeldFile]) -> tuple[_Sizes, bool]:
+        """Those of them that are deleted, and whether all could be measured."""
         sizes, complete = {}, True
-        for file in (each for holder in holders for each in holdings.open_files(holder)):
+        for file in files:
             if file.status.st_nlink == 0 and self._is_ours(path := file.path()):
                 complete &= path is not None
                 # It keeps the folders above it too, which may all be deleted.
@@ -179,6 +185,16 @@ class DiskAccount:
                 used += (status.f_blocks - status.f_bfree) * status.f_frsize
                 used += (status.f_files - status.f_ffree) * folders.LEAST_ENTRY_BYTES
         return used
+
+
+def _open_files(holders: Iterable[int]) -> list[holdings.HeldFile]:
+    return [each for holder in holders for each in holdings.open_files(holder)]
+
+
+def _is_on_disk(file: holdings.HeldFile) -> bool:
+    """Whether it is a file or a folder, and held by a descriptor."""
+    kind = stat.S_IFMT(file.status.st_mode)
+    return kind in (stat.S_IFREG, stat.S_IFDIR) and not file.link.endswith("cwd")
 
 
 def _together(parts: Sequence[Footprint]) -> Footprint:
