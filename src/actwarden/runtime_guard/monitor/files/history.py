@@ -54,7 +54,13 @@ class WorkspaceHistory:
 
     def end(self, holders: Sequence[int], *, is_refreshed: bool) -> None:
         """Call after it. With no holders, it has been rolled back."""
-        earlier, held = self._held, self._holdings(holders)
+        earlier = self._held
+        # A walk sees the first write through a mapping, and /proc is slow to list them.
+        is_unchanged = is_refreshed and self._index.root is self.before
+        if is_unchanged and not self._index.is_watched and not (earlier and earlier[1]):
+            self._after = self.before
+            return
+        held = self._holdings(holders)
         self._held = held if holders else None
         for each in filter(None, (earlier, held)):
             is_refreshed &= not self._index.suspect(*each)

@@ -2,12 +2,14 @@
 
 import contextlib
 import os
+import re
 import stat
 
 from actwarden.runtime_guard.kernel import holdings
 
 # Far more than the mappings of a program that chooses no path to make them long.
 _MAX_MAPS_BYTES = 32 * 2**20
+_SHARED = re.compile(rb"\n[0-9a-f-]+ .(.).s \S+ \S+ (\d+)")
 
 
 def open_for_writing(pid: int) -> set[int]:
@@ -25,8 +27,7 @@ def shared(pid: int) -> tuple[set[int], set[int]]:
     reading: set[int] = set()
     writing: set[int] = set()
     with contextlib.suppress(*holdings.GONE), open(f"/proc/{pid}/maps", "rb") as file:
-        for line in file.readlines(_MAX_MAPS_BYTES):
-            if line[line.index(b" ") + 4] == ord("s"):
-                _, access, _, _, inode = line.split(None, 5)[:5]
-                (writing if b"w" in access else reading).add(int(inode))
+        lines = b"".join([b"\n", *file.readlines(_MAX_MAPS_BYTES)])
+        for access, inode in _SHARED.findall(lines):
+            (writing if access == b"w" else reading).add(int(inode))
     return reading, writing
