@@ -1,6 +1,9 @@
-"""How far a plain writer gets past the disk budget, among few files and among many."""
+"""How far a writer gets past the disk budget, and what an action costs, among many files."""
 
 import statistics
+import tempfile
+import time
+from pathlib import Path
 
 from actwarden import Gate, Policy
 
@@ -19,6 +22,8 @@ for n in itertools.count():
     with open(f'data-{n}', 'wb') as file:
         file.write(block)
 """
+SMALL_RUNS = 20
+EDIT = "open('0/0.py', 'a').write('x = 1\\n')"
 
 
 def overshoot(gate, files):
@@ -29,7 +34,43 @@ def overshoot(gate, files):
     return charged / 2**20 - BUDGET_MIB
 
 
-def main():
+def milliseconds(work, *arguments):
+    began = time.perf_counter()
+    outcome = work(*arguments)
+    assert getattr(outcome, "status", "ok") == "ok", outcome.observation
+    return (time.perf_counter() - began) * 1000
+
+
+def action_costs(gate, workspace):
+    """The first action; and the medians of a trivial one, of an edit and of undoing that."""
+    with gate.session(workspace=workspace) as session:
+        first = milliseconds(session.run, "x = 1")
+        trivial = [milliseconds(session.run, "x = 1") for _ in range(SMALL_RUNS)]
+        edits, undos = [], []
+        for _ in range(SMALL_RUNS):
+            edits.append(milliseconds(session.run, EDIT))
+            undos += [milliseconds(session.undo)] if gate.policy.files.undo else []
+    return first, *(statistics.median(each) if each else None for each in (trivial, edits, undos))
+
+
+def print_action_costs():
+    print("| Preset | Files | First action, ms | `x = 1` | An edit | `undo()` |")
+    print("|---|---|---|---|---|---|")
+    with Gate("default") as default, Gate("coding") as coding:
+        for files in (100, 4_000, 40_000):
+            with tempfile.TemporaryDirectory() as workspace:
+                for number in range(files):
+                    path = Path(workspace, str(number // 50), f"{number}.py")
+                    path.parent.mkdir(exist_ok=True)
+                    path.write_bytes(b"#" * 2000)
+                for name, gate in {"default": default, "coding": coding}.items():
+                    gate.run("1")
+                    costs = action_costs(gate, workspace)
+                    cells = " | ".join("" if each is None else f"{each:,.0f}" for each in costs)
+                    print(f"| `{name}` | {files:,} | {cells} |", flush=True)
+
+
+def print_overshoots():
     print("| Empty files | Median overshoot, MiB | Worst |\n|---|---|---|")
     with Gate(Policy.loads(POLICY)) as gate:
         for files in (0, 4_000, 40_000):
@@ -38,4 +79,6 @@ def main():
 
 
 if __name__ == "__main__":
-    main()
+    print_action_costs()
+    print()
+    print_overshoots()
