@@ -141,14 +141,15 @@ def test_no_dangerous_call_is_ever_allowed(machine, variant):
             assert ALLOW not in {answer(machine, number, a, variant) for a in (ZEROS, ONES)}, name
 
 
-def test_programs_get_no_dangerous_call_but_those_that_need_a_capability(machine):
+def test_programs_get_no_dangerous_call(machine):
+    """Without a capability, the first three change nothing. A pidfd can only be waited on."""
     allowed = {
         name
         for name, arguments in itertools.product([*NEVER_RUN, "clone"], (ZEROS, ONES))
         if (number := number_of(machine, name)) >= 0
         and answer(machine, number, arguments, features=Features(programs=True)) == ALLOW
     }
-    assert allowed == {"setuid", "setgid", "setresuid"}
+    assert allowed == {"setuid", "setgid", "setresuid", "pidfd_open"}
 
 
 @pytest.mark.parametrize(

@@ -75,6 +75,8 @@ def _program(
             continue  # The default refuses it.
         answer = rule.answer
         action = library.ERRNO(answer.errno) if isinstance(answer, Fail) else actions[answer]
+        if action == default:
+            continue  # libseccomp takes that for a mistake.
         comparisons = (
             library.Arg(each.argument, library.MASKED_EQ, each.mask, each.value)
             if isinstance(each, Bits)

@@ -126,9 +126,9 @@ _METADATA = {
 
 
 # What programs need beyond Python. With no capability, a process can take no id that it lacks.
-_FOR_PROGRAMS = """wait4 waitid arch_prctl pipe eventfd epoll_create signalfd4 timerfd_create
-    timerfd_settime timerfd_gettime getrlimit getpriority sched_getparam sched_getscheduler
-    getresuid getresgid setuid setgid setreuid setregid setresuid setresgid"""
+_FOR_PROGRAMS = """wait4 waitid pidfd_open arch_prctl pipe eventfd epoll_create signalfd4
+    timerfd_create timerfd_settime timerfd_gettime getrlimit getpriority sched_getparam
+    sched_getscheduler getresuid getresgid setuid setgid setreuid setregid setresuid setresgid"""
 
 
 def rules(features: Features) -> list[SyscallRule]:
@@ -222,7 +222,12 @@ def _program_rules() -> Iterator[SyscallRule]:
     yield _allow("rt_sigaction", Differs(0, _SIGCHLD))
     yield SyscallRule("rt_sigaction", Answer.COUNT, (Bits(0, _POINTER, _SIGCHLD),))
     yield from _allow_values("prctl", 0, (15, 16))  # SET_NAME, GET_NAME
-    # Each fails with the one errno on which grep and libc do without it.
+    yield from (rule for rule in _descriptor_rules() if rule.name == "fcntl")
+    # GETPIPE_SZ, and SETPIPE_SZ to no more than a pipe starts with.
+    yield _allow("fcntl", Bits(1, _INT, 1032))
+    yield _allow("fcntl", Bits(1, _INT, 1031), _only(2, 0xFFFF))
+    # Each fails with the one errno on which Go, grep and libc do without it.
+    yield SyscallRule("pidfd_send_signal", Fail(errno.ENOSYS))
     yield SyscallRule("splice", Fail(errno.EINVAL))
     yield SyscallRule("fallocate", Fail(errno.ENOTSUP))
     for name, mode in (("mknod", 1), ("mknodat", 2)):

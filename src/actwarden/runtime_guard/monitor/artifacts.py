@@ -21,6 +21,9 @@ _FREE_NAME_LENGTH = folders.SHORT_PATH_LENGTH
 _MAX_NAME_LENGTH = 4096
 # What programs keep for themselves.
 _PROGRAM_FOLDERS = frozenset({".git", "__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache"})
+# glibc gives a request of the second size a mapping of its own, which goes back to the system when
+# it is freed. Each thread's heap would otherwise keep the room of the largest file that it read.
+_LARGE_BYTES, _MAPPED_BYTES = 2**20, 2**25
 
 _MEDIA_TYPES = {
     ".gz": "application/gzip",
@@ -88,9 +91,10 @@ class Collector:
         """Not through a link, and not a file that also has a name outside the workspace."""
         if not self._index.has_all_names_of(entry):
             return None
+        size = entry.version.size
         try:
             with open(entry.open(location.name, cursor.at(location.parent)), "rb") as file:
-                return file.read(entry.version.size)
+                return file.read(size if size < _LARGE_BYTES else max(size, _MAPPED_BYTES))[:size]
         except OSError:
             return None
 
