@@ -6,7 +6,7 @@ from pydantic import ValidationError
 
 from actwarden import Gate, Policy, PolicyError
 
-PRESETS = ["strict", "default", "data-science", "kernel-only"]
+PRESETS = ["strict", "default", "data-science", "notebook", "coding", "kernel-only"]
 SAMPLE = '# caf\u00e9\n[imports]\nallow = ["math"]\n[budgets.action]\nwall_time = "2s"\n'
 RULE = "[[rules]]\nid = 'x'\neffect = 'deny'\ntool = 't'\n"
 WAIVER = "[[exceptions]]\nreason = 'why'\n"

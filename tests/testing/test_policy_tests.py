@@ -143,7 +143,13 @@ def test_a_case_cannot_pass_for_want_of_a_stub(write):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["strict", "default", "data-science", "kernel-only"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        *("strict", "default", "data-science", "kernel-only"),
+        *(pytest.param(name, marks=pytest.mark.slow) for name in ("notebook", "coding")),
+    ],
+)
 def test_a_presets_own_tests_pass_and_exercise_all_of_it(name, write):
     with Suite(name) as own, Suite(write(case("1"), head=f"policy = '{name}'")) as other:
         assert [each.name for each in own.cases if not own.run(each).passed] == []

@@ -26,7 +26,8 @@ FilesArgument = Annotated[
 PolicyOption = Annotated[
     str | None,
     typer.Option(
-        help="A preset (strict, default, data-science, kernel-only) or a TOML file. Without it: "
+        help="A preset (strict, default, data-science, notebook, coding, kernel-only) or a TOML "
+        "file. Without it: "
         "actwarden.toml, then [tool.actwarden] in pyproject.toml, then default.",
     ),
 ]
