@@ -44,7 +44,7 @@ class Approvals:
         ahead, own = self._last_in_line, waiting.Pending()
         self._last_in_line = own
         try:
-            yield [] if ahead is None or ahead.done() else [jobs.Wait(ahead)]
+            yield [] if ahead is None or ahead.done() else [jobs.Wait(ahead, is_for_turn=True)]
         finally:
             if not own.cancelled():  # By a later asker that was dropped.
                 own.set_result((None, None))

@@ -95,7 +95,10 @@ class Dispatcher:
             # A stand-in may have moved it on since the list was made.
             if not isinstance(step, Wait) or self._jobs.get(call, (None, None))[1] is not step:
                 continue
-            if step.pending.done() or time.monotonic() >= step.deadline:
+            if step.is_for_turn and call in self._cancelled and step.pending.done():
+                job.close()
+                self._respond(call, messages.cancelled(call))
+            elif step.pending.done() or time.monotonic() >= step.deadline:
                 self._resume(call, job, None)
         for _, step in self._jobs.values():
             deadline = min(deadline, step.deadline) if isinstance(step, Wait) else deadline
@@ -138,9 +141,7 @@ class Dispatcher:
             try:
                 step = job.send(given)
             except StopIteration as finished:
-                self._jobs.pop(call, None)
-                self._cancelled.discard(call)
-                return self._action.send(protocol.Respond(finished.value, self._cpu.take()))
+                return self._respond(call, finished.value)
             self._jobs[call] = job, step
             if isinstance(step, CallHere):
                 given = self._call_here(step)
@@ -153,6 +154,11 @@ class Dispatcher:
                 return step.pending.add_done_callback(self._action.waker())
             else:
                 return self._action.send(step)
+
+    def _respond(self, call: int, answer: messages.Response) -> None:
+        self._jobs.pop(call, None)
+        self._cancelled.discard(call)
+        self._action.send(protocol.Respond(answer, self._cpu.take()))
 
     def _call_here(self, step: CallHere) -> WorkOutcome | None:
         if step.alone and len(self._jobs) == 1:

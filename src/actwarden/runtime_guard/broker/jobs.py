@@ -29,6 +29,8 @@ class Wait(NamedTuple):
     is_tool: bool = False
     cancellable: bool = False
     """Whether the worker may cut the wait short."""
+    is_for_turn: bool = False
+    """Whether it waits its turn at the approver. A job that is cancelled meanwhile never asks."""
 
 
 class CallHere(NamedTuple):
