@@ -101,9 +101,10 @@ class ActionAuthorizer:
             finally:
                 STOP_CHECK.reset(token)
 
-        findings = yield from self._answered(
-            judge, {}, lambda: {"tool": tool, "arguments": _arguments(bound)}
-        )
+        findings = [] if self._engine.tools.has_nothing_to_say else judge()
+        if findings:
+            about = partial(_about_call, tool, bound)
+            findings = yield from self._answered(judge, {}, about, findings)
         refusal = self._conclude(findings, line, note)
         if refusal is None:
             self._cancel_token.check()
@@ -226,23 +227,24 @@ class ActionAuthorizer:
         judge: Callable[[], list[Finding]],
         answers: dict[_Key, Finding],
         about: Callable[[], Mapping[str, Any]] = dict,
+        judged: list[Finding] | None = None,
     ) -> jobs.Steps[list[Finding]]:
         """The findings, once the approver has had each question up to the first refusal.
 
-        `about` gives the request's other fields.
+        `about` gives the request's other fields, and `judged` is what `judge` has just given.
         They are judged anew after every wait, as other calls may have been admitted meanwhile.
         """
         findings: list[Finding] = []
 
-        def next_question() -> Finding | None:
-            findings[:] = (answers.get(_key(f), f) for f in judge())
+        def next_question(found: list[Finding]) -> Finding | None:
+            findings[:] = (answers.get(_key(each), each) for each in found)
             first = next(filter(stops, findings), None)
             return first if first and _is_question(first) and _key(first) not in answers else None
 
-        if next_question() is not None:
+        if next_question(judged or judge()) is not None:
             with self._approvals.place_in_line() as waits:
                 yield from waits
-                while (question := next_question()) is not None:
+                while (question := next_question(judge())) is not None:
                     request = ApprovalRequest(question, self.checked.source, **about())
                     answers[_key(question)] = yield from self._approvals.settle(request)
         return findings
@@ -255,7 +257,7 @@ class ActionAuthorizer:
         self, findings: list[Finding], line: int | None, note: jobs.Note | None = None
     ) -> str | None:
         """Record and list the findings on a request. Gives the refusal, if there is one."""
-        refusal = next((each.message for each in findings if stops(each)), None)
+        refusal = next((f.message for f in findings if stops(f)), None) if findings else None
         try:
             if note is not None:
                 note(findings, refusal is None)
@@ -327,11 +329,11 @@ def _unasked(question: Finding) -> Finding:
     return replace(question, message=f"{question.message} {objection}")
 
 
-def _arguments(bound: inspect.BoundArguments) -> Mapping[str, Any]:
+def _about_call(tool: str, bound: inspect.BoundArguments) -> Mapping[str, Any]:
     """For the approver: by name, with the defaults filled in."""
     complete = bound.signature.bind(*bound.args, **bound.kwargs)
     complete.apply_defaults()
-    return MappingProxyType(complete.arguments)
+    return {"tool": tool, "arguments": MappingProxyType(complete.arguments)}
 
 
 def _key(finding: Finding) -> _Key:

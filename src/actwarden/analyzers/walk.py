@@ -6,7 +6,7 @@ or of earlier actions.
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import repeat
-from typing import Any
+from typing import Any, ClassVar
 
 import libcst as cst
 
@@ -42,6 +42,10 @@ _SHADOWED_BUILTINS = {
 
 
 class Walk:
+    """Collects an action's imports and references, and what its names are bound to."""
+
+    _statement: Statement
+
     def __init__(
         self, bindings: Bindings, module_behind: ModuleBehind, will_fail: WillFail
     ) -> None:
@@ -52,7 +56,6 @@ class Walk:
         # A function sees names that are bound further down, so its uses wait until the end.
         self._later = Resolver(self.names, module_behind, self.imports.append)
         self._in_functions: list[tuple[Site, Scope, bool]] = []
-        self._statement: Statement | None = None
         self._straight_line = False
         self._will_fail = will_fail
         self._optional: set[cst.CSTNode] = set()
@@ -66,8 +69,11 @@ class Walk:
             for node, scope in stack[-1]:
                 if type(node) is cst.Name:
                     self._note(node, scope, False)
-                elif node is not None and type(node) not in _WITHOUT_NAMES:
-                    stack.append(_HANDLERS.get(type(node), Walk._children)(self, node, scope))
+                elif node is not None and (kind := type(node)) not in _WITHOUT_NAMES:
+                    handler = self._HANDLERS.get(kind)
+                    stack.append(
+                        handler(self, node, scope) if handler else self._children(node, scope)
+                    )
                     break
             else:
                 stack.pop()
@@ -79,7 +85,6 @@ class Walk:
         return self._now.known | self._later.known
 
     def _site(self, node: cst.CSTNode) -> Site:
-        assert self._statement is not None
         return Site(self._statement, node)
 
     def _refer(self, meanings: Meanings, called: bool, site: Site) -> None:
@@ -114,9 +119,10 @@ class Walk:
         self._note(node, scope, False)
 
     def _note(self, node: cst.BaseExpression, scope: Scope, called: bool) -> None:
+        site = Site(self._statement, node)
         if scope.runs_later:
-            self._in_functions.append((self._site(node), scope, called))
-        elif (meanings := self._now.value_of(site := self._site(node), scope)) != OWN_VALUE:
+            self._in_functions.append((site, scope, called))
+        elif (meanings := self._now.value_of(site, scope)) != OWN_VALUE:
             self._refer(meanings, called, site)
 
     def _value_of(self, node: cst.BaseExpression, scope: Scope) -> Meanings:
@@ -280,40 +286,31 @@ class Walk:
             clause = clause.inner_for_in
         yield from self._children(node, inner, skip=["for_in"])
 
-
-_HANDLERS: dict[type[cst.CSTNode], Callable[[Walk, Any, Scope], Steps]] = {
-    cst.Attribute: Walk._use,
-    cst.Call: Walk._call,
-    cst.Subscript: Walk._subscript,
-    cst.Arg: Walk._keyword,
-    cst.MatchKeywordElement: Walk._keyword,
-    cst.Try: Walk._catching,
-    cst.With: Walk._catching,
-    cst.Import: Walk._import,
-    cst.ImportFrom: Walk._import_from,
-    cst.Assign: Walk._assign,
-    cst.AnnAssign: Walk._annotated_assign,
-    cst.NamedExpr: Walk._walrus,
-    cst.For: Walk._for,
-    cst.AsName: Walk._as_name,
-    cst.ExceptHandler: Walk._handler,
-    cst.ExceptStarHandler: Walk._handler,
-    cst.MatchCase: Walk._match_case,
-    cst.MatchAs: Walk._capture,
-    cst.MatchStar: Walk._capture,
-    cst.MatchMapping: Walk._capture,
-    cst.Del: Walk._delete,
-    cst.Global: Walk._declare,
-    cst.Nonlocal: Walk._declare,
-    cst.FunctionDef: Walk._function,
-    cst.Lambda: Walk._function,
-    cst.ClassDef: Walk._class,
-    cst.Decorator: Walk._decorator,
-    cst.ListComp: Walk._comprehension,
-    cst.SetComp: Walk._comprehension,
-    cst.DictComp: Walk._comprehension,
-    cst.GeneratorExp: Walk._comprehension,
-}
+    _HANDLERS: ClassVar[dict[type, Callable[[Any, Any, Scope], Steps]]] = {
+        cst.Attribute: _use,
+        cst.Call: _call,
+        cst.Subscript: _subscript,
+        cst.Import: _import,
+        cst.ImportFrom: _import_from,
+        cst.Assign: _assign,
+        cst.AnnAssign: _annotated_assign,
+        cst.NamedExpr: _walrus,
+        cst.For: _for,
+        cst.AsName: _as_name,
+        cst.MatchCase: _match_case,
+        cst.Del: _delete,
+        cst.ClassDef: _class,
+        cst.Decorator: _decorator,
+        **dict.fromkeys([cst.Arg, cst.MatchKeywordElement], _keyword),
+        **dict.fromkeys([cst.Try, cst.With], _catching),
+        **dict.fromkeys([cst.ExceptHandler, cst.ExceptStarHandler], _handler),
+        **dict.fromkeys([cst.MatchAs, cst.MatchStar, cst.MatchMapping], _capture),
+        **dict.fromkeys([cst.Global, cst.Nonlocal], _declare),
+        **dict.fromkeys([cst.FunctionDef, cst.Lambda], _function),
+        **dict.fromkeys(
+            [cst.ListComp, cst.SetComp, cst.DictComp, cst.GeneratorExp], _comprehension
+        ),
+    }
 
 
 def _paired(

@@ -30,7 +30,7 @@ class ToolJudge:
         self._denied = NamePatterns(tools.deny)
         self._limits = [(n, NamePatterns([n]), most) for n, most in tools.max_calls.items()]
         self._rules = [(rule, NamePatterns(rule.tool)) for rule in policy.rules if rule.tool]
-        self._has_nothing_to_say = not (self._allowed or tools.deny or self._limits or self._rules)
+        self.has_nothing_to_say = not (self._allowed or tools.deny or self._limits or self._rules)
         self.timeout = functools.lru_cache(1024)(self._timeout)
         self.judged_keys = functools.lru_cache(1024)(self._judged_keys)
         self._mask = NamePatterns(policy.telemetry.mask)
@@ -48,8 +48,6 @@ class ToolJudge:
         A recorded call may lack some arguments, or all. Those make a rule apply, unless only
         `certain` violations are wanted.
         """
-        if self._has_nothing_to_say:
-            return []
         found = [*self._listed(tool), *self._over_count(tool, counts)]
         for rule, tools in self._rules:
             if not (tools.match(tool) and is_due(rule, counts)):

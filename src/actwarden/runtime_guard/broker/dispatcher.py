@@ -25,7 +25,7 @@ from actwarden.runtime_guard.broker.jobs import (
 from actwarden.runtime_guard.broker.network_broker import NetworkBroker
 from actwarden.runtime_guard.broker.tool_broker import ToolBroker
 from actwarden.runtime_guard.waiting import WorkOutcome
-from actwarden.runtime_guard.wire import messages, protocol, values
+from actwarden.runtime_guard.wire import messages, protocol, small_values, values
 from actwarden.runtime_guard.wire.cancellation import Cancellation, CancelToken, Fault, Stopped
 from actwarden.runtime_guard.wire.codec import Unreadable
 from actwarden.runtime_guard.wire.frames import ProtocolError
@@ -90,7 +90,12 @@ class Dispatcher:
         return report, value
 
     def _turn(self) -> None:
-        deadline = math.inf
+        deadline = self._resume_due_jobs() if self._jobs else math.inf
+        if (event := self._action.receive(deadline)) is not None:
+            self._take(event)
+
+    def _resume_due_jobs(self) -> float:
+        """Gives the next deadline."""
         for call, (job, step) in list(self._jobs.items()):
             # A stand-in may have moved it on since the list was made.
             if not isinstance(step, Wait) or self._jobs.get(call, (None, None))[1] is not step:
@@ -99,43 +104,37 @@ class Dispatcher:
                 job.close()
                 self._respond(call, messages.cancelled(call))
             elif step.pending.done() or time.monotonic() >= step.deadline:
-                self._resume(call, job, None)
-        for _, step in self._jobs.values():
-            deadline = min(deadline, step.deadline) if isinstance(step, Wait) else deadline
-        if (event := self._action.receive(deadline)) is not None:
-            self._take(event)
+                self._resume(call, job)
+        waits = (step for _, step in self._jobs.values() if isinstance(step, Wait))
+        return min((each.deadline for each in waits), default=math.inf)
 
     def _take(self, event: protocol.Event) -> None:
         if isinstance(event, messages.ToolRequest):
             job = self._tools.serve(event, self._decode, self._network, self._cancelled)
-            self._resume(event.call, job, None)
+            self._resume(event.call, job)
         elif isinstance(event, protocol.Finished):
             self._finished = event
         elif isinstance(event, protocol.Printed):
             assert self._on_output is not None
             self._on_output(Output(event.text, event.stream))
         elif isinstance(event, messages.Query):
-            self._resume(
-                event.call, _ruling(event.call, self._authorizer.rule_on_query(event)), None
-            )
+            self._resume(event.call, _ruling(event.call, self._authorizer.rule_on_query(event)))
         elif isinstance(event, messages.Connect):
-            self._resume(event.call, self._network.serve(event), None)
+            self._resume(event.call, self._network.serve(event))
         elif isinstance(event, messages.Disconnect):
-            self._network.forget(event.connection)
+            self._network.routes.forget([event.connection])
         elif isinstance(event, protocol.Launch):
-            self._resume(
-                event.call, _ruling(event.call, self._authorizer.rule_on_program(event)), None
-            )
+            self._resume(event.call, _ruling(event.call, self._authorizer.rule_on_program(event)))
         elif event.call in self._jobs:
             job, step = self._jobs[event.call]
             if isinstance(event, messages.Cancel):
                 self._cancelled.add(event.call)
                 if _is_cancellable(step):
-                    self._resume(event.call, job, None)
+                    self._resume(event.call, job)
             elif isinstance(step, protocol.NetworkCommand):
                 self._resume(event.call, job, event)
 
-    def _resume(self, call: int, job: Job, given: object) -> None:
+    def _resume(self, call: int, job: Job, given: object = None) -> None:
         """Run a job until it has to wait or has its answer."""
         while True:
             try:
@@ -195,6 +194,8 @@ class Dispatcher:
         return outcome
 
     def _decode(self, value: values.Value) -> Any:
+        if value.tags in small_values.DECODERS:  # Reading the clock would cost more.
+            return values.decode(value)
         with self._cpu:
             handles = self._tools.setting.handles
             return values.decode(value, handles, self._cancel_token.check, self._cpu.paused)

@@ -53,7 +53,7 @@ class NetworkBroker:
     ) -> None:
         self.events: list[Connection] = []
         self._policy = policy
-        self._routes = routes
+        self.routes = routes
         self._authorizer = authorizer
         self._cancel_token = cancel_token
         self._trace = trace
@@ -72,13 +72,8 @@ class NetworkBroker:
         attempt = _Attempt(request, self._authorizer, self._machines)
         answer: messages.Response
         try:
-            attempt.require(
-                (
-                    yield from self._authorizer.rule_on_destination(
-                        host, port, request.line, trace.decided
-                    )
-                )
-            )
+            steps = self._authorizer.rule_on_destination(host, port, request.line, trace.decided)
+            attempt.require((yield from steps))
             address = yield from self._connect(attempt, host)
         except _NotConnected as ending:
             answer, refused = ending.answer, ending.refused_addresses
@@ -86,7 +81,7 @@ class NetworkBroker:
             outcome = ConnectionOutcome.DENIED if is_denied else ConnectionOutcome.FAILED
             event = Connection(host, port, None, outcome)
         else:
-            answer, refused = messages.Connected(request.call, self._routes.add(attempt.route)), ()
+            answer, refused = messages.Connected(request.call, self.routes.add(attempt.route)), ()
             event = Connection(host, port, address, ConnectionOutcome.CONNECTED)
         self.events.append(event)
         trace.end(event, refused)
@@ -94,16 +89,13 @@ class NetworkBroker:
 
     def shut_closed(self, call: int) -> Steps[None]:
         """Once a tool call is admitted, and before the tool runs."""
-        if closed := self._routes.where(self._authorizer.closes):
+        if closed := self.routes.where(self._authorizer.closes):
             yield protocol.Shut(call, closed)
-            self._routes.forget(closed)
-
-    def forget(self, connection: int) -> None:
-        self._routes.forget([connection])
+            self.routes.forget(closed)
 
     def _connect(self, attempt: "_Attempt", host: str) -> Steps[str]:
         most = self._policy.budgets.session.open_connections
-        if most is not None and len(self._routes) + self._under_way >= most:
+        if most is not None and len(self.routes) + self._under_way >= most:
             reason = f"The session has {most} connections open. {remedies.FEWER_CONNECTIONS}"
             raise attempt.failure(errno.ENOBUFS, reason)
         self._under_way += 1

@@ -15,7 +15,7 @@ from actwarden.policy.config.units import format_duration
 from actwarden.results import ObjectRepr, ToolCall, ToolOutcome
 from actwarden.runtime_guard import waiting
 from actwarden.runtime_guard.broker import tool_errors
-from actwarden.runtime_guard.broker.binding import Arguments, BoundCall
+from actwarden.runtime_guard.broker.binding import Arguments
 from actwarden.runtime_guard.broker.handles import Handles
 from actwarden.runtime_guard.broker.jobs import Authorizer, CallHere, Job, Steps, Wait, outcome_of
 from actwarden.runtime_guard.broker.network_broker import NetworkBroker
@@ -90,158 +90,131 @@ class ToolBroker:
         cancelled: Container[int],
     ) -> Job:
         """`cancelled` has the calls that the worker gives up on, as it does so."""
-        if self.attempts >= self.setting.allowance.calls:
-            self._cancel_token.stop(Overrun(self.setting.allowance.budget))
+        setting, name, token = self.setting, request.name, self._cancel_token
+        if self.attempts >= setting.allowance.calls:
+            token.stop(Overrun(setting.allowance.budget))
             raise Stopped
         # Counted even if it cannot be made, so that wrong calls are bounded too.
         position = self.attempts = self.attempts + 1
-        if isinstance(found := self._bound(request, decode), Exception):
-            return _failed(request.call, found)
-        tool, call = found
-        self._cancel_token.check()
-        recorded, trace = (
-            self._recordable(call.given, request),
-            self.setting.trace(request.name, call.judged),
-        )
-        run = _ToolRun(self.setting, request, tool, call.passed, trace, self._cancel_token)
-        try:
-            refusal = yield from self._authorizer.rule_on_tool(
-                request.name, call.judged, request.line, trace.decided
-            )
-            if refusal is not None:
-                run.outcome = ToolOutcome.DENIED
-                return messages.Ruling(request.call, refusal)
-            yield from network.shut_closed(request.call)
-            if request.call in cancelled:
-                return messages.cancelled(request.call)
-            return (yield from run.steps())
-        finally:
-            record = ToolCall(request.name, recorded, run.outcome, run.error, run.seconds)
-            self._records[position] = record
-            trace.end(record)
-
-    def _bound(
-        self, request: messages.ToolRequest, decode: Callable[[values.Value], Any]
-    ) -> tuple[Tool, BoundCall] | Exception:
-        name = request.name
         try:
             args, kwargs = _unpacked(decode(request.arguments))
         except Unreadable as error:
-            return ValueError(f"{name}() cannot be given its arguments: {error}")
-        tool = self.setting.tools.get(name)
+            return _failed(request, ValueError(f"{name}() cannot be given its arguments: {error}"))
+        tool = setting.tools.get(name)
         if tool is None or tool.spec.finishes:
-            return NameError(f"there is no tool named {name!r} now")
+            return _failed(request, NameError(f"there is no tool named {name!r} now"))
         try:
-            return tool, tool.binding.bind(args, kwargs, self.setting.judged_keys(name))
+            given, judged, passed = tool.binding.bind(args, kwargs, setting.judged_keys(name))
         except TypeError as error:
-            return TypeError(f"{name}{tool.spec.signature.build()}: {error}")
+            return _failed(request, TypeError(f"{name}{tool.spec.signature.build()}: {error}"))
+        token.check()
+        if (size := self._recorded_bytes + request.arguments.size) <= _RECORDED_BYTES:
+            recorded, self._recorded_bytes = dict(given), size
+        else:
+            recorded = dict.fromkeys(given, _NOT_RECORDED)
+        trace = setting.trace(name, judged)
+        outcome, failure, started = ToolOutcome.CANCELLED, None, None
+        try:
+            refusal = yield from self._authorizer.rule_on_tool(
+                name, judged, request.line, trace.decided
+            )
+            if refusal is not None:
+                outcome = ToolOutcome.DENIED
+                return messages.Ruling(request.call, refusal)
+            if network.routes:
+                yield from network.shut_closed(request.call)
+            if request.call in cancelled:
+                return messages.cancelled(request.call)
+            token.check()
+            started, timeout = time.monotonic(), setting.timeout(name)
+            deadline = started + (timeout or math.inf)
+            call = partial(_call, tool.function, passed, trace)
+            # For an async tool, calling only makes the coroutine.
+            ended = call() if tool.spec.is_async else None
+            if ended is None and not timeout:
+                ended = yield CallHere(call, request.alone)
+            if ended is None or type(ended[0]) not in _PLAIN:
+                ended = yield from self._awaited(tool, passed, trace, ended, deadline)
+            if ended is not None:
+                reply, failure = self._reply(request, tool, passed, ended)
+                outcome = ToolOutcome.OK if failure is None else ToolOutcome.ERROR
+                return reply
+            if time.monotonic() < deadline:
+                return messages.cancelled(request.call)
+            outcome, failure = ToolOutcome.TIMEOUT, _timed_out(name, timeout or 0)
+            return _failed(request, failure)
+        finally:
+            seconds = 0.0 if started is None else time.monotonic() - started
+            record = self._records[position] = ToolCall(name, recorded, outcome, failure, seconds)
+            trace.end(record)
 
-    def _recordable(
-        self, given: Mapping[str, Any], request: messages.ToolRequest
-    ) -> Mapping[str, Any]:
-        if self._recorded_bytes + request.arguments.size > _RECORDED_BYTES:
-            return dict.fromkeys(given, _NOT_RECORDED)
-        self._recorded_bytes += request.arguments.size
-        return dict(given)
-
-
-class _ToolRun:
-    """One call of a tool's function, and how it went."""
-
-    def __init__(
+    def _awaited(
         self,
-        setting: ToolSetting,
-        request: messages.ToolRequest,
         tool: Tool,
-        arguments: Arguments,
+        passed: Arguments,
         trace: CallTrace,
-        cancel_token: CancelToken,
-    ) -> None:
-        self.outcome = ToolOutcome.CANCELLED
-        self.error: BaseException | None = None
-        self._setting = setting
-        self._request = request
-        self._tool = tool
-        self._args, self._kwargs = arguments
-        self._trace = trace
-        self._cancel_token = cancel_token
-        self._started: float | None = None
-
-    @property
-    def seconds(self) -> float:
-        return 0.0 if self._started is None else time.monotonic() - self._started
-
-    def steps(self) -> Job:
-        name, timeout = self._request.name, self._setting.timeout(self._request.name)
-        self._cancel_token.check()
-        self._started = time.monotonic()
-        deadline = self._started + (timeout or math.inf)
-        if (outcome := (yield from self._called(deadline))) is not None:
-            return self._reply(*outcome)
-        if time.monotonic() < deadline:
-            return messages.cancelled(self._request.call)
-        self.outcome = ToolOutcome.TIMEOUT
-        self.error = TimeoutError(
-            f"{name}() did not answer within {format_duration(timeout or 0)}; "
-            "it may still have had its effect"
-        )
-        return _failed(self._request.call, self.error)
-
-    def _called(self, deadline: float) -> Steps[waiting.WorkOutcome | None]:
-        is_async, outcome = self._tool.spec.is_async, None
+        ended: waiting.WorkOutcome | None,
+        deadline: float,
+    ) -> Steps[waiting.WorkOutcome | None]:
+        """Call the tool on a thread, unless it has `ended`, and await what it gives."""
         # A sync tool would run on, and an action could then pass the cap by cancelling.
-        wait = partial(Wait, deadline=deadline, is_tool=True, cancellable=is_async)
-        if is_async:
-            outcome = self._call()  # This only makes the coroutine.
-        elif deadline == math.inf:
-            outcome = yield CallHere(self._call, self._request.alone)
-        if outcome is None:
+        wait = partial(Wait, deadline=deadline, is_tool=True, cancellable=tool.spec.is_async)
+        if ended is None:
             self._cancel_token.check()
-            work = partial(self._tool.function, *self._args, **self._kwargs)
-            with self._trace.active():
-                pending = waiting.on_new_thread(work, f"actwarden-tool-{self._request.name}")
-            outcome = yield from outcome_of(wait(pending))
-        while outcome and type(result := outcome[0]) not in _PLAIN and inspect.isawaitable(result):
+            work = partial(tool.function, *passed[0], **passed[1])
+            with trace.active():
+                pending = waiting.on_new_thread(work, f"actwarden-tool-{tool.spec.name}")
+            ended = yield from outcome_of(wait(pending))
+        while ended and inspect.isawaitable(result := ended[0]):
             if self._cancel_token.reason is not None:
                 if asyncio.iscoroutine(result):
                     result.close()
                 return None
-            with self._trace.active():
-                pending = waiting.on_loop(result, self._setting.event_loop())
-            outcome = yield from outcome_of(wait(pending))
-        return outcome
+            with trace.active():
+                pending = waiting.on_loop(result, self.setting.event_loop())
+            ended = yield from outcome_of(wait(pending))
+        return ended
 
-    def _call(self) -> waiting.WorkOutcome:
-        try:
-            with self._trace.active():
-                return self._tool.function(*self._args, **self._kwargs), None
-        except _TOOL_FAILURES as error:
-            return None, error
-
-    def _reply(self, result: Any, error: BaseException | None) -> messages.ToolReply:
-        call, name = self._request.call, self._request.name
+    def _reply(
+        self,
+        request: messages.ToolRequest,
+        tool: Tool,
+        passed: Arguments,
+        ended: waiting.WorkOutcome,
+    ) -> tuple[messages.ToolReply, BaseException | None]:
+        result, error = ended
         if error is None:
             try:
-                reply = messages.ToolReply(call, values.encode(result, self._setting.handles))
+                value = values.encode(result, self.setting.handles)
+                return messages.ToolReply(request.call, value), None
             except Exception as cause:
                 kind = ValueError if isinstance(cause, ValueError) else TypeError
-                error = kind(f"{name}() ran, but its result cannot be passed on: {cause}")
-            else:
-                self.outcome = ToolOutcome.OK
-                return reply
-        self.outcome, self.error = ToolOutcome.ERROR, error
-        given = [*self._args, *self._kwargs.values()]
-        described = tool_errors.describe(error, given, self._tool.binding.fixed.values())
-        return messages.ToolReply(call, None, described)
+                error = kind(f"{request.name}() ran, but its result cannot be passed on: {cause}")
+        given = [*passed[0], *passed[1].values()]
+        described = tool_errors.describe(error, given, tool.binding.fixed.values())
+        return messages.ToolReply(request.call, None, described), error
+
+
+def _call(function: Callable[..., Any], passed: Arguments, trace: CallTrace) -> waiting.WorkOutcome:
+    try:
+        with trace.active():
+            return function(*passed[0], **passed[1]), None
+    except _TOOL_FAILURES as error:
+        return None, error
+
+
+def _timed_out(name: str, seconds: float) -> TimeoutError:
+    limit = format_duration(seconds)
+    return TimeoutError(f"{name}() did not answer within {limit}; it may still have had its effect")
 
 
 def _unpacked(arguments: object) -> Arguments:
     if type(arguments) is tuple and len(arguments) == 2:
         args, kwargs = arguments
-        if type(args) is tuple and type(kwargs) is dict and all(type(key) is str for key in kwargs):
+        if type(args) is tuple and type(kwargs) is dict and {*map(type, kwargs)} <= {str}:
             return args, kwargs
     raise ProtocolError("a tool call is malformed")
 
 
-def _failed(call: int, error: Exception) -> messages.ToolReply:
-    return messages.ToolReply(call, None, tool_errors.describe(error))
+def _failed(request: messages.ToolRequest, error: Exception) -> messages.ToolReply:
+    return messages.ToolReply(request.call, None, tool_errors.describe(error))
