@@ -7,6 +7,7 @@ from actwarden.runtime_guard.broker.handles import Handles
 from actwarden.runtime_guard.wire import values
 
 
+@pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize(
     ("frequency", "length", "arrives_with"),
     [("3bh", 50, "3bh"), ("3bh", 1001, None), ("bh", 1001, "bh"), ("60min", 20_001, "60min")],

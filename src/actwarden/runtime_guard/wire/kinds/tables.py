@@ -118,7 +118,7 @@ def _build_index(context: CodecContext, column: Any, name: object, frequency: st
         with contextlib.suppress(ValueError, OverflowError):
             most = _MAX_SLOW_DATES if _SLOW_FREQUENCY.search(frequency) else _MAX_DATES_CHECKED
             is_quick = len(index) <= most or _FIXED_STEP.fullmatch(frequency)
-            if is_quick or index.inferred_freq == frequency:
+            if is_quick or type(index)(index, freq="infer").freqstr == frequency:
                 index.freq = frequency
     return index
 
