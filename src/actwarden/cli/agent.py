@@ -3,7 +3,7 @@
 import math
 import signal
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, NamedTuple
+from typing import Annotated, NamedTuple
 
 import typer
 
@@ -12,12 +12,9 @@ from actwarden.cli import agent_display as display
 from actwarden.cli.agent_transcript import Signalled, saving, signals_as_interrupts
 from actwarden.cli.approval import TerminalApprover
 from actwarden.cli.inputs import PolicyOption, find_policy
-from actwarden.cli.recording import AuditLogOption, TraceFileOption, recording_gate
+from actwarden.cli.recording import AuditLogOption, TraceFileOption, open_session, recording_gate
 from actwarden.cli.run import ArtifactsOption, WorkspaceOption, keep_artifact
-from actwarden.cli.terminal import Exit, Format, FormatOption, UsageError, complain
-
-if TYPE_CHECKING:
-    from actwarden.agent import ChatModel
+from actwarden.cli.terminal import Exit, Format, FormatOption, UsageError, as_usage_error, complain
 
 
 class _End(NamedTuple):
@@ -67,8 +64,15 @@ def agent(
         raise UsageError("There is no default endpoint: give --base-url, or set OPENAI_BASE_URL.")
     if temperature is not None and not math.isfinite(temperature):
         raise UsageError(f"--temperature must be a finite number, not {temperature}.")
-    options = {"max_tokens": max_tokens, "temperature": temperature}
-    with _chat_model(model, base_url, options, timeout) as chat:
+    given = {"max_tokens": max_tokens, "temperature": temperature}
+    options = {key: value for key, value in given.items() if value is not None}
+    with as_usage_error(ImportError, ValueError):
+        from actwarden.agent import ChatModel
+
+        chat = ChatModel(
+            model, base_url=base_url, options=options, timeout=timeout, on_retry=display.show_retry
+        )
+    with chat:
         loaded = find_policy(policy)
         approver = TerminalApprover(loaded.budgets.action.approval_time)
         folders = {"--workspace": workspace, "--artifacts": artifacts}
@@ -78,30 +82,12 @@ def agent(
             ) as gate,
             signals_as_interrupts(),
         ):
-            try:
-                session = gate.session(workspace=workspace)
-            except (OSError, ValueError) as error:
-                raise UsageError(f"--workspace: {error}") from None
-            loop = Agent(session, chat, max_turns=max_turns)
+            loop = Agent(open_session(gate, workspace), chat, max_turns=max_turns)
             with saving(loop, save):
                 end = _work(loop, task, approver, artifacts)
                 display.show_totals(loop, end.headline)
                 display.show_answer(loop, end.ending, end.answer, output)
     raise typer.Exit(end.status)
-
-
-def _chat_model(
-    name: str, base_url: str, options: dict[str, float | None], timeout: float
-) -> "ChatModel":
-    given = {key: value for key, value in options.items() if value is not None}
-    try:
-        from actwarden.agent import ChatModel
-
-        return ChatModel(
-            name, base_url=base_url, options=given, timeout=timeout, on_retry=display.show_retry
-        )
-    except (ImportError, ValueError) as error:
-        raise UsageError(str(error)) from None
 
 
 def _work(loop: Agent, task: str, approver: TerminalApprover, artifacts: Path | None) -> _End:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from actwarden.agent import Agent
-from actwarden.cli.terminal import UsageError
+from actwarden.cli.terminal import writing
 
 
 class Signalled(KeyboardInterrupt):
@@ -40,20 +40,12 @@ def saving(agent: Agent, path: Path | None) -> Iterator[None]:
     if path is None:
         yield
         return
-    with _blaming(path):
+    with writing("--save", path):
         descriptor = os.open(path, os.O_RDWR | os.O_APPEND | os.O_CREAT, 0o600)
     try:
         yield
     finally:
-        with _blaming(path), open(descriptor, "wb") as file:
+        with writing("--save", path), open(descriptor, "wb") as file:
             size = os.fstat(descriptor).st_size
             unended = size > 0 and os.pread(descriptor, 1, size - 1) != b"\n"
             file.write(b"\n" * unended + agent.json_line().encode())
-
-
-@contextlib.contextmanager
-def _blaming(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise UsageError(f"--save: {path} cannot be written: {error.strerror}") from None

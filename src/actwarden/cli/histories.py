@@ -13,7 +13,7 @@ import typer
 from actwarden._util.progress import progress_bar
 from actwarden._util.text import one_line
 from actwarden.cli.recording import KEY_VARIABLE, audit_key
-from actwarden.cli.terminal import UsageError, complain
+from actwarden.cli.terminal import as_usage_error, complain
 
 if TYPE_CHECKING:
     from actwarden.audit import History, RecordedAction, Selection
@@ -77,7 +77,7 @@ def selection(
 ) -> "Selection":
     from actwarden.audit import Selection
 
-    try:
+    with as_usage_error(ValueError):
         return Selection(
             statuses=_split(statuses),
             rules=_split(rules),
@@ -86,8 +86,6 @@ def selection(
             since=_time(since, timedelta()),
             until=_time(until, timedelta(days=1)),
         )
-    except ValueError as error:
-        raise UsageError(str(error)) from None
 
 
 def place_of(action: "RecordedAction") -> str:

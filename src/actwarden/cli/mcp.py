@@ -7,9 +7,9 @@ from typing import Annotated
 import typer
 
 from actwarden.cli.inputs import PolicyOption, find_policy
-from actwarden.cli.recording import AuditLogOption, TraceFileOption, recording_gate
+from actwarden.cli.recording import AuditLogOption, TraceFileOption, open_session, recording_gate
 from actwarden.cli.run import WorkspaceOption
-from actwarden.cli.terminal import UsageError, complain
+from actwarden.cli.terminal import as_usage_error, complain
 
 ServersOption = Annotated[
     Path | None,
@@ -27,10 +27,8 @@ def mcp(
     trace_file: TraceFileOption = None,
 ) -> None:
     """Offer a confined Python tool to an MCP client, over standard input and output."""
-    try:
+    with as_usage_error(ImportError):
         from actwarden.integrations import mcp as integration
-    except ImportError as error:
-        raise UsageError(str(error)) from None
 
     stdio = integration.Stdio()
     warnings.showwarning = lambda message, *_: complain(f"Warning: {message}")
@@ -44,13 +42,7 @@ def mcp(
             with recording_gate(
                 loaded, audit_log, trace_file, folders=folders, tools=tools
             ) as gate:
-                try:
-                    session = gate.session(workspace=workspace)
-                except (OSError, ValueError) as error:
-                    raise UsageError(f"--workspace: {error}") from None
-                await stdio.serve(integration.create_server(session))
+                await stdio.serve(integration.create_server(open_session(gate, workspace)))
 
-    try:
+    with as_usage_error(integration.ServersError):
         integration.run_until_signalled(main)
-    except integration.ServersError as error:
-        raise UsageError(str(error)) from None

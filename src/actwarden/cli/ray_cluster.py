@@ -5,7 +5,7 @@ import logging
 from collections.abc import Iterator
 
 import actwarden
-from actwarden.cli.terminal import UsageError
+from actwarden.cli.terminal import as_usage_error
 
 
 @contextlib.contextmanager
@@ -13,16 +13,13 @@ def gate_class(address: str | None) -> Iterator["type[actwarden.Gate]"]:
     if address is None:
         yield actwarden.Gate
         return
-    try:
+    with as_usage_error(ImportError):
         from actwarden.cluster import RayGate
-    except ImportError as error:
-        raise UsageError(str(error)) from None
     import ray
 
-    try:
+    unreachable = f"--ray: {address} cannot be reached: "
+    with as_usage_error(ConnectionError, ValueError, prefix=unreachable):
         ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
-    except (ConnectionError, ValueError) as error:
-        raise UsageError(f"--ray: {address} cannot be reached: {error}") from None
     try:
         yield RayGate
     finally:

@@ -14,7 +14,7 @@ from typing import Annotated, Any, TextIO
 import typer
 
 import actwarden
-from actwarden.cli.terminal import UsageError, complain
+from actwarden.cli.terminal import UsageError, as_usage_error, complain, writing
 
 KEY_VARIABLE = "ACTWARDEN_AUDIT_KEY"
 
@@ -65,6 +65,11 @@ def recording_gate(
         yield stack.enter_context((kind or actwarden.Gate)(policy, **options))
 
 
+def open_session(gate: "actwarden.Gate", workspace: Path | None) -> "actwarden.Session":
+    with as_usage_error(OSError, ValueError, prefix="--workspace: "):
+        return gate.session(workspace=workspace)
+
+
 def _providers(trace_file: Path | None, stack: contextlib.ExitStack) -> dict[str, Any]:
     """The gate's keywords for telemetry, which lasts until `stack` closes."""
     file = stack.enter_context(_appending(trace_file)) if trace_file else None
@@ -85,11 +90,9 @@ def _providers(trace_file: Path | None, stack: contextlib.ExitStack) -> dict[str
 
 @contextlib.contextmanager
 def _appending(path: Path) -> Iterator[TextIO]:
-    try:
+    with writing("--trace-file", path):
         # It may come to hold code and arguments.
         file = open(path, "a", opener=functools.partial(os.open, mode=0o600))  # noqa: SIM115
-    except OSError as error:
-        raise UsageError(f"--trace-file: {path} cannot be written: {error.strerror}") from None
     try:
         yield file
     finally:

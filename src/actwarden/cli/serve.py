@@ -10,7 +10,7 @@ import typer
 from actwarden._util.text import marked_encoding
 from actwarden.cli.inputs import PolicyOption, find_policy
 from actwarden.cli.recording import AuditLogOption, TraceFileOption, recording_gate
-from actwarden.cli.terminal import UsageError, complain
+from actwarden.cli.terminal import UsageError, as_usage_error, complain
 
 _TOKEN_VARIABLE = "ACTWARDEN_TOKEN"
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # From malloc.h.
@@ -51,11 +51,9 @@ def serve(
     trace_file: TraceFileOption = None,
 ) -> None:
     """Offer confined sessions over HTTP."""
-    try:
+    with as_usage_error(ImportError):
         from actwarden.integrations import http
         from actwarden.integrations.http.access import Access
-    except ImportError as error:
-        raise UsageError(str(error)) from None
 
     token, loaded = _token(token_file), find_policy(policy)
     # Before the gate, so that a server that cannot start leaves no log behind.

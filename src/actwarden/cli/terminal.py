@@ -1,8 +1,10 @@
 """What the commands print, and how they exit."""
 
+import contextlib
 import json
 import os
 import sys
+from collections.abc import Iterator
 from enum import IntEnum, StrEnum
 from typing import Annotated
 
@@ -30,6 +32,24 @@ FormatOption = Annotated[Format, typer.Option("--format", help="json prints one 
 
 class UsageError(Exception):
     """The command cannot go on with what it was given."""
+
+
+@contextlib.contextmanager
+def as_usage_error(*kinds: type[Exception], prefix: str = "") -> Iterator[None]:
+    """Blames the user for these errors, in their own words."""
+    try:
+        yield
+    except kinds as error:
+        raise UsageError(f"{prefix}{error}") from None
+
+
+@contextlib.contextmanager
+def writing(option: str, path: object) -> Iterator[None]:
+    """Surrounds the writing of the file that an option names."""
+    try:
+        yield
+    except OSError as error:
+        raise UsageError(f"{option}: {path} cannot be written: {error.strerror}") from None
 
 
 def say(text: str) -> None:

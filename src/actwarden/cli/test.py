@@ -13,7 +13,7 @@ import actwarden
 from actwarden._util.discovery import SUFFIX, is_test_file
 from actwarden._util.progress import progress
 from actwarden._util.text import one_line
-from actwarden.cli.terminal import Exit, UsageError, complain, say, shown_origin
+from actwarden.cli.terminal import Exit, UsageError, complain, say, shown_origin, writing
 
 if TYPE_CHECKING:
     from actwarden.testing import Outcome, Suite
@@ -58,11 +58,9 @@ def run_tests(
     failed = sum(not outcome.passed for outcome in outcomes)
     say(f"{len(outcomes) - failed} passed, {failed} failed")
     if junit is not None:
-        try:
+        with writing("--junit", junit):
             junit.parent.mkdir(parents=True, exist_ok=True)
             junit.write_bytes(junit_xml(outcomes))
-        except OSError as error:
-            raise UsageError(f"--junit: {junit} cannot be written: {error.strerror}") from None
     raise typer.Exit(Exit.REFUSED if failed or (idle and fail_on_unexercised) else Exit.FINE)
 
 

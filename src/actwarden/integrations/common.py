@@ -27,6 +27,8 @@ from actwarden.integrations import json_schemas
 Function = Callable[..., Any]
 
 CODE_PARAMETER = "The Python source to run, without a Markdown fence."
+MAX_PICTURES = 8
+LARGEST_PICTURE = 3 * 2**20
 _BUILT_IN = ("final_answer", "__builtins__", "__debug__")
 _PICTURE_STARTS = {"image/png": b"\x89PNG\r\n\x1a\n", "image/jpeg": b"\xff\xd8\xff"}
 _PYDANTIC_SCALARS = (
@@ -37,8 +39,6 @@ _PYDANTIC_SCALARS = (
     ipaddress.IPv4Network,
     ipaddress.IPv6Network,
 )
-_MAX_PICTURES = 8
-_LARGEST_PICTURE = 3 * 2**20
 
 
 @contextlib.contextmanager
@@ -80,21 +80,24 @@ def fenced_code_instructions(gate: Gate, tools: Mapping[str, Function]) -> str:
     )
 
 
+<<<<<<< HEAD
 def printed_part(result: Result) -> str | None:
     """The output with which the observation begins. None if repeated lines are folded there."""
     text = "\n".join(each.removesuffix("\n") for each in (result.stdout, result.stderr) if each)
     return text if result.observation.startswith(text) or text.isspace() else None
+=======
+def is_picture(artifact: Artifact) -> bool:
+    return artifact.data.startswith(_PICTURE_STARTS.get(artifact.media_type, ()))
+>>>>>>> eadc9a1 (Give repeated steps of the commands and the adapters one home)
 
 
 def pictures(result: Result) -> list[Artifact]:
     """The artifacts to show to a model, whose provider would fail the request over any other."""
-    fit = [
-        each
-        for each in result.artifacts
-        if each.data.startswith(_PICTURE_STARTS.get(each.media_type, ()))
-        and len(each.data) <= _LARGEST_PICTURE
-    ]
-    return fit[:_MAX_PICTURES]
+    return within_limits(filter(is_picture, result.artifacts))
+
+
+def within_limits(images: Iterable[Artifact]) -> list[Artifact]:
+    return [each for each in images if len(each.data) <= LARGEST_PICTURE][:MAX_PICTURES]
 
 
 def python_name(name: str) -> str:

@@ -8,18 +8,9 @@ from collections.abc import Hashable, Iterable, Iterator, Mapping
 from typing import Annotated, Any, NotRequired, get_origin, get_type_hints
 
 from actwarden import Gate, Result, Session, SessionPool, Status
-from actwarden.integrations.common import (
-    CODE_PARAMETER,
-    Function,
-    by_python_name,
-    code_tool_description,
-    function_from_schema,
-    jsonable,
-    needs_extra,
-    pool_of,
-)
+from actwarden.integrations import common
 
-with needs_extra("langchain"):
+with common.needs_extra("langchain"):
     from langchain.agents.middleware.types import AgentMiddleware, AgentState, PrivateStateAttr
     from langchain.tools import ToolRuntime
     from langchain_core.messages import ToolMessage
@@ -29,7 +20,7 @@ with needs_extra("langchain"):
 
 __all__ = ["GateMiddleware"]
 
-_Code = Annotated[str, CODE_PARAMETER]
+_Code = Annotated[str, common.CODE_PARAMETER]
 _runtime: contextvars.ContextVar[ToolRuntime[Any, Any]] = contextvars.ContextVar("runtime")
 
 
@@ -49,12 +40,12 @@ class GateMiddleware(AgentMiddleware[_State, Any]):
         self,
         gate: Gate | SessionPool,
         *,
-        tools: Iterable[BaseTool | Function] = (),
+        tools: Iterable[BaseTool | common.Function] = (),
         name: str = "python",
     ) -> None:
-        self.pool = pool_of(gate)
+        self.pool = common.pool_of(gate)
         converted = [each if isinstance(each, BaseTool) else as_tool(each) for each in tools]
-        self._functions = by_python_name((each.name, _function(each)) for each in converted)
+        self._functions = common.by_python_name((each.name, _function(each)) for each in converted)
 
         def run(code: _Code, runtime: ToolRuntime[Any, Any]) -> ToolMessage | str:
             with self._session(runtime) as session:
@@ -64,7 +55,7 @@ class GateMiddleware(AgentMiddleware[_State, Any]):
             with self._session(runtime) as session:
                 return _message(await session.arun(code), name, runtime.tool_call_id)
 
-        description = code_tool_description(self.pool.gate, self._functions)
+        description = common.code_tool_description(self.pool.gate, self._functions)
         self.tools = [StructuredTool.from_function(run, arun, name, description)]
 
     def before_agent(self, state: _State, runtime: object) -> dict[str, Any]:
@@ -109,7 +100,7 @@ def _message(result: Result, name: str, call_id: str | None) -> ToolMessage | st
     )
 
 
-def _function(tool: BaseTool) -> Function:
+def _function(tool: BaseTool) -> common.Function:
     """Goes through the tool, so that its validation and the run's callbacks apply."""
     plain, coroutine = getattr(tool, "func", None), getattr(tool, "coroutine", None)
     hints = get_type_hints(own) if (own := plain or coroutine) and hasattr(own, "__code__") else {}
@@ -125,7 +116,7 @@ def _function(tool: BaseTool) -> Function:
         if isinstance(kind := arguments.get("type"), str) and kind == "tool_call":
             # LangChain would take the real arguments from `args`, where no rule looks.
             raise TypeError("A LangChain tool cannot be given type='tool_call'.")
-        given = jsonable(arguments) if isinstance(tool.args_schema, dict) else arguments
+        given = common.jsonable(arguments) if isinstance(tool.args_schema, dict) else arguments
         return {**given, **dict.fromkeys(wanting, _runtime.get())}
 
     def call(arguments: dict[str, Any]) -> Any:
@@ -136,7 +127,7 @@ def _function(tool: BaseTool) -> Function:
 
     schema = convert_to_openai_tool(tool)["function"].get("parameters")
     only_async = coroutine is not None and plain is None
-    return function_from_schema(
+    return common.function_from_schema(
         tool.name,
         tool.description,
         schema,

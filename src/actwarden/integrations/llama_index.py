@@ -7,16 +7,9 @@ from collections.abc import Iterable
 from typing import Any
 
 from actwarden import Gate, SessionPool
-from actwarden.integrations.common import (
-    Function,
-    by_python_name,
-    function_from_schema,
-    instructions_with,
-    needs_extra,
-    pool_of,
-)
+from actwarden.integrations import common
 
-with needs_extra("llama-index"):
+with common.needs_extra("llama-index"):
     from llama_index.core.agent.workflow import CodeActAgent
     from llama_index.core.tools import BaseTool, FunctionTool, ToolOutput, adapt_to_async_tool
     from llama_index.core.workflow import Context
@@ -29,7 +22,7 @@ _KEY = "actwarden_conversation"
 def code_act_agent(
     gate: Gate | SessionPool,
     *,
-    tools: Iterable[BaseTool | Function] = (),
+    tools: Iterable[BaseTool | common.Function] = (),
     system_prompt: str | None = None,
     **options: Any,
 ) -> CodeActAgent:
@@ -39,7 +32,7 @@ def code_act_agent(
     """
     if options.get("tool_retriever") is not None:
         raise ValueError("Retrieved tools would not be under the policy; list them in tools.")
-    pool, functions = pool_of(gate), by_python_name(map(_named, tools))
+    pool, functions = common.pool_of(gate), common.by_python_name(map(_named, tools))
 
     async def execute(ctx: Context, code: str) -> str:
         """Run Python code."""
@@ -48,7 +41,8 @@ def code_act_agent(
             return (await session.arun(code)).observation
 
     # The agent is not given the tools: it would run a model's direct call of one, past the policy.
-    prompt = "\n\n".join(filter(None, [instructions_with(pool.gate, functions), system_prompt]))
+    instructions = common.instructions_with(pool.gate, functions)
+    prompt = "\n\n".join(filter(None, [instructions, system_prompt]))
     return CodeActAgent(execute, system_prompt=prompt, **options)
 
 
@@ -60,7 +54,7 @@ async def conversation_key(ctx: Context) -> str:
     return key
 
 
-def _named(tool: BaseTool | Function) -> tuple[str, Function]:
+def _named(tool: BaseTool | common.Function) -> tuple[str, common.Function]:
     if not isinstance(tool, BaseTool):
         tool = FunctionTool.from_defaults(tool)
     name, schema = tool.metadata.get_name(), tool.metadata.get_parameters_dict()
@@ -80,7 +74,7 @@ def _named(tool: BaseTool | Function) -> tuple[str, Function]:
     behind = None
     if isinstance(tool, FunctionTool):
         behind = functools.partial(tool.real_fn, **tool.partial_params)
-    return name, function_from_schema(
+    return name, common.function_from_schema(
         name, description, schema, acall if is_async else call, may_alias=True, behind=behind
     )
 

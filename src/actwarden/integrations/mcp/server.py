@@ -12,16 +12,20 @@ from mcp.server.lowlevel import Server
 import actwarden
 from actwarden import Artifact, Result, Session, Status
 from actwarden._util.text import one_line, printable
-from actwarden.integrations.common import CODE_PARAMETER, code_tool_description
+from actwarden.integrations import common
 
 _log = logging.getLogger("actwarden")
 
 _RUN, _RESET = "run_python", "reset_python"
+<<<<<<< HEAD
 _FIGURE = re.compile(r"figure-\d+\.[a-z]+")
 _SIGNATURES = {"image/png": b"\x89PNG\r\n\x1a\n", "image/jpeg": b"\xff\xd8\xff"}
 # A model's API refuses the whole conversation over one image that is too large.
 _MAX_IMAGES = 8
 _LARGEST_IMAGE_BYTES = 3 * 2**20
+=======
+_FIGURE = re.compile(r"figure-\d+\.png")
+>>>>>>> eadc9a1 (Give repeated steps of the commands and the adapters one home)
 _MAX_NAMES = 20
 
 
@@ -29,10 +33,10 @@ def create_server(session: Session) -> Server[Any]:
     """A server for one client, as all its calls share `session`."""
     run = types.Tool(
         name=_RUN,
-        description=_encodable(code_tool_description(session)),
+        description=_encodable(common.code_tool_description(session)),
         input_schema={
             "type": "object",
-            "properties": {"code": {"type": "string", "description": CODE_PARAMETER}},
+            "properties": {"code": {"type": "string", "description": common.CODE_PARAMETER}},
             "required": ["code"],
             "additionalProperties": False,
         },
@@ -73,13 +77,18 @@ def _shown(result: Result) -> types.CallToolResult:
     figures = [each for each in result.artifacts if _FIGURE.fullmatch(each.name)]
     files = [each for each in result.artifacts if not _FIGURE.fullmatch(each.name)]
     # A figure that is saved and left open comes twice, so files count only when there is none.
+<<<<<<< HEAD
     images = [*filter(_is_image, figures)] or [*filter(_is_image, files)]
     sent = [each for each in images if len(each.data) <= _LARGEST_IMAGE_BYTES][:_MAX_IMAGES]
+=======
+    images = [each for each in figures or files if common.is_picture(each)]
+    sent = common.within_limits(images)
+>>>>>>> eadc9a1 (Give repeated steps of the commands and the adapters one home)
     lines = [result.observation]
     if files:
         lines.append(f"Files written: {_names(files)}.")
     if unsent := [each for each in images if each not in sent]:
-        limit = f"{_MAX_IMAGES} images of {_LARGEST_IMAGE_BYTES // 2**20} MiB each"
+        limit = f"{common.MAX_PICTURES} images of {common.LARGEST_PICTURE // 2**20} MiB each"
         lines.append(f"Not sent, as the limit is {limit}: {_names(unsent)}.")
     answer = _said("\n".join(lines), failed=result.status is not Status.OK)
     answer.content += [
@@ -87,11 +96,6 @@ def _shown(result: Result) -> types.CallToolResult:
         for each in sent
     ]
     return answer
-
-
-def _is_image(artifact: Artifact) -> bool:
-    signature = _SIGNATURES.get(artifact.media_type)
-    return signature is not None and artifact.data.startswith(signature)
 
 
 def _names(artifacts: list[Artifact]) -> str:
