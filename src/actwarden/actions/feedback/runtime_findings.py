@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from operator import attrgetter
+from pathlib import PurePosixPath
 from typing import Any
 
 from actwarden._util.text import one_line
@@ -15,6 +16,8 @@ ITERATIONS = "loops.max_iterations"
 
 _DO_LESS = "Look for an endless loop, or do less in one action."
 _ANSWER_NOW = "No further action will run; answer with what you have."
+_NO_FILES = "There are no files here; keep the data in variables."
+_SCRATCH = ("/tmp", "/dev/shm")
 
 _BUDGETS: dict[str, tuple[Callable[[Any], str], str, str]] = {
     "action.wall_time": (format_duration, "The action ran past its time limit of {}.", _DO_LESS),
@@ -82,6 +85,11 @@ _SYSCALLS = {
     RefusalKind.SPECIAL_FILES: ("Making a link or a special file", "Copy the file instead."),
     RefusalKind.SYSTEM: ("Changing the system or the process's identity", remedies.DO_WITHOUT),
 }
+_METADATA = (
+    "Linking this file, or changing its mode or its times,",
+    "That works for a file in the current folder that has no other owner and no other name; "
+    "change a copy instead.",
+)
 
 
 def over_budget(budget: str, policy: Policy, origin: Origin = Origin.HOST) -> Finding:
@@ -125,6 +133,8 @@ def artifacts_left_out(names: Sequence[str]) -> Finding:
 
 def refused_syscall(name: str, policy: Policy) -> Finding:
     attempt, hint = _SYSCALLS[kind := REFUSALS.get(name, RefusalKind.SYSTEM)]
+    if policy.files.metadata and any(word in name for word in ("chmod", "utime", "link")):
+        attempt, hint = _METADATA
     if kind is RefusalKind.NETWORK and policy.network.allow:
         attempt, hint = "This use of a socket", remedies.for_network(policy.network.allow)
     message = f"{attempt} is not allowed."
@@ -154,11 +164,25 @@ def refused_file(refusal: messages.RefusedFile, policy: Policy) -> Finding:
         name=refusal.path,
         origin=Origin.WORKER,
         message=f"{attempt} {one_line(refusal.path)} is not allowed.",
-        hint=f"You can {verb} files in {', '.join(places)}."
-        if places
-        else "There are no files here; keep the data in variables.",
+        hint=_other_place(refusal, policy)
+        or (f"You can {verb} files in {', '.join(places)}." if places else _NO_FILES),
         line=refusal.line,
     )
+
+
+def _other_place(refusal: messages.RefusedFile, policy: Policy) -> str | None:
+    """Advice for a path that works on other hosts, or for anything but a link."""
+    files, path = policy.files, PurePosixPath(refusal.path)
+    if not files.workspace:
+        return None
+    if files.metadata and refusal.writing and any(map(path.is_relative_to, files.write)):
+        return "Links can be made only in the current folder; copy the file instead."
+    for alias in filter(path.is_relative_to, files.aliases):
+        relative = one_line(str(path.relative_to(alias)))
+        return f"Your files are not in {alias} but in the current folder: use {relative!r}."
+    if files.aliases and any(map(path.is_relative_to, _SCRATCH)):
+        return "Use the current folder, or for temporary files `tempfile.gettempdir()`."
+    return None
 
 
 def not_recorded(line: int | None) -> Finding:

@@ -6,7 +6,7 @@ import resource
 import socket
 from collections.abc import Callable
 
-from actwarden.runtime_guard.kernel import landlock, privileges, processes, seccomp
+from actwarden.runtime_guard.kernel import landlock, privileges, processes, seccomp, view
 from actwarden.runtime_guard.wire import messages
 from actwarden.runtime_guard.wire.channel import Channel
 
@@ -35,18 +35,14 @@ def confine(
     itself = processes.snapshot("self")
     if itself.threads != 1:
         raise OSError("a preloaded library starts a thread after fork, which would stay unconfined")
+    if layout := view.layout_of(spec, config.features):
+        view.enter(layout)
     if spec.memory is not None:
         privileges.limit(resource.RLIMIT_AS, itself.mapped_bytes + spec.memory + RESERVED_BYTES)
     if spec.open_files is not None:
         privileges.limit(resource.RLIMIT_NOFILE, spec.open_files)
     privileges.drop()
-    landlock.restrict(
-        config.landlock_abi,
-        spec.readable,
-        spec.writable,
-        programs=config.features.programs,
-        links_in=(spec.workspace, spec.home) if config.features.metadata else (),
-    )
+    _restrict_files(config, spec, layout)
 
     listener = seccomp.load_with_listener(config.filters.notifying)
     confined = messages.Confined(has_listener=listener is not None)
@@ -64,6 +60,23 @@ def confine(
     _expect("the second seccomp filter", errno.EPERM, lambda: channel.socket.sendmsg([b""]))
     os.close(os.open(os.__file__, os.O_RDONLY))
     channel.send(confined)
+
+
+def _restrict_files(
+    config: messages.Configure, spec: messages.WorkerSpec, layout: view.Layout | None
+) -> None:
+    readable, writable = spec.readable, spec.writable
+    if layout is not None:
+        readable = [*map(layout.place_of, readable)]
+        writable = [*map(layout.place_of, writable), *layout.scratch]
+    features = config.features
+    landlock.restrict(
+        config.landlock_abi,
+        readable,
+        writable,
+        programs=features.programs,
+        links_in=view.own_folders(spec, features) if features.metadata else (),
+    )
 
 
 def _expect(protection: str, refusal: int, attempt: Callable[[], object]) -> None:

@@ -1,11 +1,12 @@
 """Confines the calling thread's file access with Landlock."""
 
+import errno
 import os
 import stat
 import struct
 from collections.abc import Collection, Iterable
 
-from actwarden.runtime_guard.kernel import libc
+from actwarden.runtime_guard.kernel import libc, paths
 
 _EXECUTE = 1 << 0
 _WRITE_FILE = 1 << 1
@@ -29,9 +30,11 @@ _FOR_A_FILE = _EXECUTE | _READ_FILE | _WRITE_FILE | _TRUNCATE
 
 # The number of file rights, from each ABI on. Seccomp closes the gaps of the older ones.
 _FILE_RIGHTS_SINCE = {1: 13, 2: 14, 3: 15, 5: 16, 9: 17}
+TRUNCATE_SINCE = 3
 _TCP_SINCE, _TCP_BIND_AND_CONNECT = 4, 0b11
 _SCOPES_SINCE, _SIGNALS_AND_ABSTRACT_SOCKETS = 6, 0b11
 
+_OUT_OF_REACH = (errno.ENOENT, errno.ENOTDIR, errno.EACCES, errno.EPERM, errno.ELOOP)
 _ASK_VERSION = 1
 _RULE_PATH_BENEATH = 1
 
@@ -80,9 +83,12 @@ def restrict(
 
 def _grant(ruleset: int, path: bytes, rights: int) -> None:
     try:
-        target = os.open(path, os.O_PATH)
-    except (FileNotFoundError, NotADirectoryError, PermissionError):
-        return  # What cannot be reached needs no grant.
+        # The path was a real one when it was vetted. An action may have put a link there since.
+        target = paths.open_exact(path)
+    except OSError as error:
+        if error.errno in _OUT_OF_REACH:
+            return
+        raise
     try:
         if not stat.S_ISDIR(os.fstat(target).st_mode):
             rights &= _FOR_A_FILE

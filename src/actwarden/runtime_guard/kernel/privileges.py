@@ -5,32 +5,57 @@ import ctypes
 import os
 import resource
 import struct
+from collections.abc import Iterator, Sequence
 
 from actwarden.runtime_guard.kernel import libc
 
 _SET_DUMPABLE = 4
 _CAPABILITY_BOUND_DROP = 24
 _SET_NO_NEW_PRIVS = 38
-_CAPABILITY_VERSION_3 = 0x20080522
-_CAPABILITY_SETS_BYTES = 24
+_THIS_THREAD = struct.pack("=Ii", 0x20080522, 0)
+_SETS = struct.Struct("=6I")
+"""The effective, permitted and inheritable capabilities: their low halves, then their high ones."""
 
 
 def drop() -> None:
     """After this, root is an ordinary owner of root's files and nothing more."""
     # Both need a capability, and matter only to a process that has it.
-    with contextlib.suppress(PermissionError):
-        os.setgroups([])
+    leave_groups()
     with contextlib.suppress(OSError):
         for capability in range(64):  # Ends with EINVAL after the kernel's last.
             libc.prctl(_CAPABILITY_BOUND_DROP, capability)
-    header = ctypes.create_string_buffer(struct.pack("=Ii", _CAPABILITY_VERSION_3, 0))
-    sets = ctypes.create_string_buffer(_CAPABILITY_SETS_BYTES)
-    libc.call("capset", header, sets)
-    libc.call("capget", header, sets)
-    if any(sets.raw):
+    _set_capabilities([0] * 6)
+    if any(_capabilities()):
         raise OSError("capabilities remain after dropping them")
     _forgo_core_dumps()
     libc.prctl(_SET_NO_NEW_PRIVS, 1)
+
+
+def leave_groups() -> None:
+    """Leave the supplementary groups, if this process may."""
+    with contextlib.suppress(PermissionError):
+        os.setgroups([])
+
+
+@contextlib.contextmanager
+def suspended() -> Iterator[None]:
+    """The calling thread, and no other, uses no capability meanwhile."""
+    sets = _capabilities()
+    try:
+        _set_capabilities([0, *sets[1:3], 0, *sets[4:]])
+        yield
+    finally:
+        _set_capabilities(sets)
+
+
+def _capabilities() -> Sequence[int]:
+    sets = ctypes.create_string_buffer(_SETS.size)
+    libc.call("capget", ctypes.create_string_buffer(_THIS_THREAD), sets)
+    return _SETS.unpack(sets.raw)
+
+
+def _set_capabilities(sets: Sequence[int]) -> None:
+    libc.call("capset", ctypes.create_string_buffer(_THIS_THREAD), _SETS.pack(*sets))
 
 
 def _forgo_core_dumps() -> None:

@@ -130,10 +130,18 @@ _FOR_PROGRAMS = """wait4 waitid pidfd_open arch_prctl pipe eventfd epoll_create 
     timerfd_create timerfd_settime timerfd_gettime getrlimit getpriority sched_getparam
     sched_getscheduler getresuid getresgid setuid setgid setreuid setregid setresuid setresgid"""
 
+# Under `files.metadata`, the host answers these.
+_ON_METADATA = """chmod fchmod fchmodat utime utimes futimesat utimensat chown fchown lchown
+    fchownat link linkat flock truncate"""
+ON_METADATA = _ON_METADATA.split()
+
 
 def rules(features: Features) -> list[SyscallRule]:
     """A feature's rules for a call take the place of all the usual ones for it."""
     added = [*(_program_rules() if features.programs else ())]
+    if features.metadata:
+        added += (SyscallRule(name, Answer.REFUSE) for name in ON_METADATA)
+        added += (_allow(name) for name in ("symlink", "symlinkat"))  # Landlock decides where.
     replaced = {rule.name for rule in added}
     return [*(rule for rule in _usual_rules() if rule.name not in replaced), *added]
 
@@ -230,6 +238,7 @@ def _program_rules() -> Iterator[SyscallRule]:
     yield SyscallRule("pidfd_send_signal", Fail(errno.ENOSYS))
     yield SyscallRule("splice", Fail(errno.EINVAL))
     yield SyscallRule("fallocate", Fail(errno.ENOTSUP))
+    yield _allow("creat", Bits(1, _SETUID_AND_SETGID, 0))  # tar
     for name, mode in (("mknod", 1), ("mknodat", 2)):
         yield _allow(name, Bits(mode, _FILE_TYPE | _SETUID_AND_SETGID, _FIFO))
     for kind in (_SOCK_STREAM, _SOCK_SEQPACKET):  # Rust starts programs with the second.

@@ -27,10 +27,11 @@ class DiskAccount:
     `open`, `is_overdrawn` and `close` need them to be stopped.
     """
 
-    def __init__(self, indexes: Sequence[FolderIndex], budget: int) -> None:
+    def __init__(self, indexes: Sequence[FolderIndex], budget: int, names: Sequence[str] = ()) -> None:
+        """`names` are the paths by which a worker knows the folders and their parts."""
         self._indexes = indexes
         roots = [each.path for each in indexes]
-        self._prefixes = tuple(os.path.join(root, "") for root in roots)
+        self._prefixes = tuple(os.path.join(each, "") for each in (*roots, *names))
         self._file_systems = [*{os.stat(root).st_dev: root for root in roots}.values()]
         self._budget = budget
         self._charged = 0

@@ -48,10 +48,21 @@ def system_readable() -> list[Path]:
 
 def certificates() -> list[Path]:
     """What TLS needs to read, wherever this system keeps it. Never a folder of private keys."""
+    return _existing(_certificate_names())
+
+
+def _certificate_names() -> list[str]:
     import ssl
 
     paths = ssl.get_default_verify_paths()
-    return _existing([paths.openssl_cafile, paths.openssl_capath, *_CERTIFICATES])
+    return [paths.openssl_cafile, paths.openssl_capath, *_CERTIFICATES]
+
+
+def usual_names(*, network: bool) -> list[str]:
+    """The names by which programs reach all of the above, which may lead through links."""
+    names = [*_SYSTEM_READABLE, *site.getsitepackages(), sysconfig.get_path("stdlib")]
+    names += [p for p in sys.path if os.path.basename(p) in ("site-packages", "dist-packages")]
+    return [*names, sys.executable, *(_certificate_names() if network else ())]
 
 
 def package_locations() -> list[Path]:

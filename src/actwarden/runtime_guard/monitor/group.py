@@ -9,6 +9,7 @@ from actwarden.runtime_guard.kernel import processes
 from actwarden.runtime_guard.monitor.descriptors import Descriptor
 from actwarden.runtime_guard.monitor.kernel_memory import KernelMemory
 from actwarden.runtime_guard.monitor.lifeline import Lifeline
+from actwarden.runtime_guard.monitor.metadata import Reach
 from actwarden.runtime_guard.monitor.process import (
     EXIT_SECONDS,
     Process,
@@ -46,6 +47,8 @@ class ProcessGroup:
         self.listener = listener
         self.kernel_memory = kernel_memory
         """None if memory is unlimited."""
+        self.reach: Reach | None = None
+        """Set under `files.metadata`."""
         self._lifeline = Lifeline(self.id)
         self._dying: int | None = None
         """The last checkpoint that was killed and not waited for."""

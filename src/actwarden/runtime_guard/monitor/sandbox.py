@@ -53,7 +53,8 @@ class LocalSandbox:
         self._disk: DiskAccount | None = None
         if limits.disk is not None:
             self._indexes.append(FolderIndex(self._home, watch_files=features.metadata))
-            self._disk = DiskAccount(self._indexes, limits.disk)
+            names = factory.other_names(self.workspace, self._home)
+            self._disk = DiskAccount(self._indexes, limits.disk, names)
         self._history = WorkspaceHistory(index, folder / "copies" if features.undo else None)
         self._collector = Collector(index, limits.artifacts, programs=features.programs)
         self._had_state: bool | None = None

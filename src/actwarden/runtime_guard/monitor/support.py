@@ -2,11 +2,18 @@
 
 import ctypes
 import errno
+import functools
 import os
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterable, Sequence
+from pathlib import Path
 
 from actwarden.errors import SandboxUnavailable
-from actwarden.runtime_guard.kernel import compiler, landlock, libc, processes
-from actwarden.runtime_guard.wire.messages import NO_FEATURES, Features
+from actwarden.runtime_guard.kernel import compiler, landlock, libc, processes, view
+from actwarden.runtime_guard.monitor import grants
+from actwarden.runtime_guard.wire.messages import NO_FEATURES, Features, WorkerSpec
 
 _SECCOMP_GET_ACTION_AVAIL, _SECCOMP_RET_USER_NOTIF = 2, 0x7FC00000
 _LANDLOCK_REMEDIES = {
@@ -17,6 +24,14 @@ _ANY_LANDLOCK_REMEDY = (
     "Use Linux 5.13 or later, built with Landlock; in a container, its seccomp profile must allow "
     "the landlock_* system calls."
 )
+_TRIAL_SECONDS = 60
+_TRY_VIEW = """\
+import os, sys
+sys.path += sys.argv[2:]
+from actwarden.runtime_guard.kernel import view
+home = os.fsencode(sys.argv[1])
+view.enter(view.Layout(view.WorkerSpec(home, home, [], [], None, None), ["/workspace"]))
+"""
 
 
 def require_machine() -> None:
@@ -71,3 +86,36 @@ def require_filters(features: Features = NO_FEATURES) -> compiler.Compiled:
             "Install libseccomp 2.5 or later: `apt-get install libseccomp2`, or "
             "`dnf install libseccomp`.",
         ) from None
+
+
+@functools.cache
+def view_obstacle() -> str | None:
+    """Why a worker cannot have a private view here, or None if it can.
+
+    A process that fails halfway is of no further use, so one is started just to try it.
+    """
+    with tempfile.TemporaryDirectory(prefix="actwarden-") as folder:
+        (home := Path(folder, "home").resolve()).mkdir()
+        trial = subprocess.run(
+            [sys.executable, "-I", "-S", "-c", _TRY_VIEW, home, *grants.package_locations()],
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            timeout=_TRIAL_SECONDS,
+        )
+    last_words = trial.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+    return (last_words or f"exit code {trial.returncode}") if trial.returncode else None
+
+
+def private_paths(
+    aliases: Sequence[str], granted: Iterable[Path], workspace: Path | None = None
+) -> list[str]:
+    """Which of /tmp, /dev/shm and the aliases a worker with these grants has for its own."""
+    if not aliases or view_obstacle():
+        return []
+    names = [*grants.libraries(), sys.executable, *granted]
+    real = [os.fsencode(os.path.realpath(name)) for name in names]
+    home = os.fsencode(os.path.realpath(os.path.join(tempfile.gettempdir(), "home")))
+    own = home if workspace is None else os.fsencode(workspace.resolve())
+    layout = view.Layout(WorkerSpec(own, home, real, [], None, None, view.links_on(names)), aliases)
+    found = [alias for alias in map(os.fsencode, aliases) if alias in (*layout.aliases, own)]
+    return [*map(os.fsdecode, (*layout.scratch, *found))]

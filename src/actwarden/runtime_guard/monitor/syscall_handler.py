@@ -7,6 +7,7 @@ from collections.abc import Mapping
 
 from actwarden.runtime_guard.kernel import seccomp, syscalls
 from actwarden.runtime_guard.monitor.group import ProcessGroup
+from actwarden.runtime_guard.monitor.metadata import MetadataHandler
 from actwarden.runtime_guard.monitor.meter import Meter
 from actwarden.runtime_guard.monitor.process import has_exited
 from actwarden.runtime_guard.monitor.programs.handler import PROGRAM_CALLS, ProgramHandler
@@ -32,6 +33,7 @@ class SyscallHandler:
         programs: ProgramHandler | None,
     ) -> None:
         self._programs = programs
+        self._metadata = None if group.reach is None else MetadataHandler(group.reach)
         self._names = names
         self._group = group
         self._worker_pid = group.worker.pid
@@ -57,6 +59,10 @@ class SyscallHandler:
         name, first = self._names.get(call.number, "unknown"), call.arguments[0]
         if name == "epoll_ctl":
             return self._meter.admit_watch() and seccomp.permit(listener, call)
+        if self._metadata is not None and name in syscalls.ON_METADATA:
+            if not self._metadata.answer(listener, name, call):
+                self.refused[name] = None
+            return True
         if self._programs is not None and name in PROGRAM_CALLS:
             if self._programs.answer(name, call, is_checkpointing=self.fork_permitted):
                 return True

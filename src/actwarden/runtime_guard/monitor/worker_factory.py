@@ -13,12 +13,13 @@ from typing import TypeVar
 from actwarden._util.text import one_line
 from actwarden.errors import SandboxUnavailable
 from actwarden.runtime_guard import folders
-from actwarden.runtime_guard.kernel import holdings, processes
+from actwarden.runtime_guard.kernel import holdings, processes, view
 from actwarden.runtime_guard.kernel.caller import CallerMemory
 from actwarden.runtime_guard.monitor import grants, support
 from actwarden.runtime_guard.monitor.descriptors import Descriptor, has_reserve, pipe
 from actwarden.runtime_guard.monitor.group import ProcessGroup
 from actwarden.runtime_guard.monitor.kernel_memory import KernelMemory
+from actwarden.runtime_guard.monitor.metadata import Reach
 from actwarden.runtime_guard.monitor.process import Process
 from actwarden.runtime_guard.monitor.programs.surroundings import Surroundings
 from actwarden.runtime_guard.monitor.server_client import ServerClient
@@ -71,7 +72,15 @@ class WorkerFactory:
         if settings.features.programs:
             self.surroundings = Surroundings(self.root / "programs", settings.environment)
             self._environment = self.surroundings.environment
-            system += self.surroundings.readable
+            system += (each.resolve() for each in self.surroundings.readable)
+        self._links = None
+        if settings.features.aliases and settings.has_workspace and not support.view_obstacle():
+            names = [*grants.usual_names(network=guardrail.network), *settings.paths.read]
+            names += [
+                *settings.paths.write,
+                *(self.surroundings.names if self.surroundings else ()),
+            ]
+            self._links = view.links_on(names)
         self._readable = _encoded([*libraries, *system, *granted.readable])
         self._writable = _encoded([*grants.ALWAYS_WRITABLE, *granted.writable])
         self._lock = threading.RLock()
@@ -90,21 +99,19 @@ class WorkerFactory:
         """A new worker, confined and proved. Raises Stopped if it is no longer wanted."""
         if not has_reserve():
             raise _cannot_start("the open sessions need the host's last file descriptors")
-        own_folders = _encoded([workspace, home]) if self.settings.has_workspace else []
-        limits = self.settings.limits
-        spec = messages.WorkerSpec(
-            os.fsencode(workspace),
-            os.fsencode(home),
-            self._readable,
-            self._writable + own_folders,
-            limits.memory,
-            limits.open_files,
-        )
+        spec, features = self._spec(workspace, home), self.settings.features
         # Only the fork holds up other sessions; the worker confines itself meanwhile.
         with self._lock:
             cancel_token.check()  # Many may have queued for the lock.
             forked = self._with_server(_fork)
-        return _confined(*forked, spec, self.settings.features.programs)
+        group = _confined(*forked, spec, features.programs)
+        group.reach = Reach.of(spec, self._config) if features.metadata else None
+        return group
+
+    def other_names(self, workspace: Path, home: Path) -> list[str]:
+        """What a private view calls these two folders and their parts, as /proc shows it too."""
+        names = view.own_folders(self._spec(workspace, home), self.settings.features)
+        return [*map(os.fsdecode, names)]
 
     def arm(self, group: ProcessGroup) -> None:
         """Give the worker a timer that kills it from outside, however busy the host is."""
@@ -128,6 +135,18 @@ class WorkerFactory:
     def close(self) -> None:
         with self._lock:
             self._finalizer()
+
+    def _spec(self, workspace: Path, home: Path) -> messages.WorkerSpec:
+        own_folders = _encoded([workspace, home]) if self.settings.has_workspace else []
+        return messages.WorkerSpec(
+            os.fsencode(workspace),
+            os.fsencode(home),
+            self._readable,
+            self._writable + own_folders,
+            self.settings.limits.memory,
+            self.settings.limits.open_files,
+            self._links,
+        )
 
     def _with_server(self, use: Callable[[ServerClient], T]) -> T:
         with self._lock:

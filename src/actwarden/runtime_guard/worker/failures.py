@@ -17,6 +17,7 @@ OUT_OF_MEMORY = Failure("MemoryError", "", "", "memory")
 _CAUSE_BY_ERRNO: dict[int | None, Cause] = {
     errno.EPERM: "refusal",
     errno.EACCES: "refusal",
+    errno.EROFS: "refusal",
     errno.ENOMEM: "memory",
     errno.EFBIG: "disk",
     errno.EMFILE: "open_files",

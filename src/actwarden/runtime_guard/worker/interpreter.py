@@ -12,12 +12,14 @@ import types
 from collections.abc import Callable
 from typing import Any, NoReturn
 
+from actwarden.runtime_guard.kernel import view
 from actwarden.runtime_guard.wire import messages, values
 from actwarden.runtime_guard.worker import exports, failures, tools
 from actwarden.runtime_guard.worker.activity import ActivityRecorder
 from actwarden.runtime_guard.worker.audit import AuditHook
 from actwarden.runtime_guard.worker.compat import figures
 from actwarden.runtime_guard.worker.display.representations import display, show_value
+from actwarden.runtime_guard.worker.edited_modules import EditedModules
 from actwarden.runtime_guard.worker.guardrail import GuardrailHooks
 from actwarden.runtime_guard.worker.host_connection import HostConnection
 from actwarden.runtime_guard.worker.iterations import IterationCounter
@@ -44,7 +46,9 @@ class Interpreter:
     ) -> None:
         config = configure.guardrail
         self._host = host
-        self._origins = Origins(os.fsdecode(spec.workspace))
+        own = view.own_folders(spec, configure.features)
+        names = tuple(os.fsdecode(name) for name in own if own[name] == spec.workspace)
+        self._origins = Origins(os.fsdecode(spec.workspace), names)
         self._streams = Streams()
         self._loop = SessionLoop()
         self._reserve = Reserve()
@@ -67,12 +71,16 @@ class Interpreter:
         most = config.max_iterations
         self._counter = None if most is None else IterationCounter(most, host)
         self._activity = ActivityRecorder()
+        # Before the guardrail, whose import hook must be the one that an action calls.
+        modules = EditedModules(own) if configure.features.metadata else None
         self._guardrail = guardrail = GuardrailHooks(config, host, self._origins, self._activity)
-        self._refusals = RefusalWatch(spec, self._origins, self._activity)
+        self._refusals = RefusalWatch(spec, self._origins, self._activity, configure.features)
         self._network = BrokeredSockets(host) if config.network else None
         self._audit = AuditHook()
         self._audit.subscribe(guardrail.events(), guardrail.on_event)
         self._audit.subscribe(self._refusals.events(), self._refusals.on_event)
+        if modules is not None:
+            self._audit.subscribe(modules.events(), modules.on_event)
 
     def run(self, action: messages.Run) -> messages.Done:
         self._prepare(action)

@@ -8,9 +8,9 @@ _ACTION_PREFIX = "<action "
 
 
 class Origins:
-    def __init__(self, workspace: str) -> None:
+    def __init__(self, workspace: str, aliases: tuple[str, ...] = ()) -> None:
         self.workspace = workspace
-        self._own_prefixes = (_ACTION_PREFIX, workspace.rstrip("/") + "/")
+        self._own_prefixes = (_ACTION_PREFIX, *(f"{n.rstrip('/')}/" for n in (workspace, *aliases)))
         self.current = ""
         """The file name of the running action."""
         self.source = ""

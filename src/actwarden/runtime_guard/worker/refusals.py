@@ -13,9 +13,12 @@ from collections.abc import Callable, Iterable
 from types import FrameType
 from typing import Any
 
+from actwarden.runtime_guard.kernel import view
 from actwarden.runtime_guard.wire.messages import (
     MAX_NAME,
     MAX_REFUSED_FILES,
+    NO_FEATURES,
+    Features,
     RefusedFile,
     WorkerSpec,
 )
@@ -26,10 +29,20 @@ from actwarden.runtime_guard.worker.host_connection import is_hosts
 from actwarden.runtime_guard.worker.origins import Origins
 
 _NO_FOLDER_DESCRIPTOR = (None, -1)
+_REFUSED = (errno.EACCES, errno.EROFS)  # A private view's own folders are read-only.
+_MOVED = os.fsdecode(view.MOVED)
+# A private view shows next to nothing of these, so a file that is missing there may well exist.
+_HIDDEN = ("/etc/", "/home/", "/opt/", "/root/", "/run/", "/srv/", "/sys/", "/usr/", "/var/")
 
 
 class RefusalWatch:
-    def __init__(self, spec: WorkerSpec, origins: Origins, activity: ActivityRecorder) -> None:
+    def __init__(
+        self,
+        spec: WorkerSpec,
+        origins: Origins,
+        activity: ActivityRecorder,
+        features: Features = NO_FEATURES,
+    ) -> None:
         self._activity = activity
         self._libraries_own = _prefixes(
             [spec.home, *map(os.fsencode, {sys.prefix, sys.base_prefix})]
@@ -37,6 +50,15 @@ class RefusalWatch:
         self._origins = origins
         self._writable = _prefixes(spec.writable)
         self._readable = _prefixes(spec.readable) + self._writable
+        own = view.own_folders(spec, features)
+        self._own = _prefixes([*own.values()])
+        self._other_names = {os.fsdecode(name): os.fsdecode(path) for name, path in own.items()}
+        layout = view.layout_of(spec, features)
+        self._hidden = _HIDDEN if layout else ()
+        self._covered = _prefixes(layout.covered() if layout else [])
+        promised = [*view.SCRATCH, *map(os.fsencode, features.aliases)] if features.aliases else []
+        self._missing = _prefixes([name for name in promised if name not in own])
+        """The folders that a model expects under this policy, and that this worker lacks."""
         self._refused: dict[tuple[str, bool], RefusedFile] = {}
         self._place = threading.local()
         self._handlers: dict[str, Callable[..., None]] = {
@@ -57,6 +79,12 @@ class RefusalWatch:
             "socket.bind": self._refuse_probe,
             "socket.gethostbyaddr": self._refuse_probe,
         }
+        if features.aliases:
+            self._handlers["os.chdir"] = self._enter
+        if features.metadata:  # The host then makes these changes, and reports what it refuses.
+            del self._handlers["os.chmod"], self._handlers["os.chown"], self._handlers["os.utime"]
+            self._handlers["os.symlink"] = lambda _, path, folder: self._make_link(path, folder)
+            self._handlers["os.link"] = lambda _, path, __, folder: self._make_link(path, folder)
 
     def events(self) -> list[str]:
         return [*self._handlers]
@@ -71,8 +99,8 @@ class RefusalWatch:
     def take(self, uncaught: Iterable[BaseException]) -> tuple[RefusedFile, ...]:
         """This action's refusals. One that ended it counts, whoever asked for the file."""
         for error in uncaught:
-            if isinstance(error, OSError) and error.errno == errno.EACCES and not is_hosts(error):
-                path = _resolved(error.filename)
+            if isinstance(error, OSError) and error.errno in _REFUSED and not is_hosts(error):
+                path = self._real(_resolved(error.filename))
                 known = any(path == refused for refused, _ in self._refused)
                 if path and not known and not _within(path, self._writable):
                     writing = _within(path, self._readable) or not os.path.lexists(path)
@@ -84,7 +112,7 @@ class RefusalWatch:
         if not flags & os.O_PATH:
             writing = bool(flags & (os.O_WRONLY | os.O_RDWR | os.O_TRUNC | os.O_CREAT))
             self._consider(path, writing=writing, creating=bool(flags & os.O_CREAT))
-            if self._activity.observed and (resolved := _resolved(path)):
+            if self._activity.observed and (resolved := self._real(_resolved(path))):
                 self._note_open(resolved, writing)
 
     def _note_open(self, path: str, writing: bool) -> None:
@@ -105,6 +133,15 @@ class RefusalWatch:
 
     def _list(self, path: object) -> None:
         self._consider("." if path is None else path, writing=False)
+
+    def _enter(self, path: object) -> None:
+        if not os.path.exists(_resolved(path) or ""):
+            self._consider(path, writing=False)
+
+    def _make_link(self, given: object, folder: int | None) -> None:
+        path = self._real(_resolved(given, follow=False))
+        if folder in _NO_FOLDER_DESCRIPTOR and path and not _within(path, self._own):
+            self._record(path, True, self._origins.current_line())
 
     def _make_folder(self, path: object, _mode: int, folder: int | None) -> None:
         if folder in _NO_FOLDER_DESCRIPTOR and not os.path.exists(_resolved(path) or ""):
@@ -142,15 +179,32 @@ class RefusalWatch:
         self, given: object, *, writing: bool, creating: bool = False, follow: bool = True
     ) -> bool:
         """Whether the kernel will refuse this. If the action asked for it, that is recorded."""
-        path = _resolved(given, follow=follow)
+        found = _resolved(given, follow=follow)
+        path = self._real(found) or (_absolute(given) if self._missing or self._hidden else None)
         if path is None or _within(path, self._writable if writing else self._readable):
             return False
-        if not creating and not os.path.lexists(path):
+        is_missing = found is None or not (creating or os.path.lexists(found))
+        if is_missing and not _within(path, self._missing + self._hidden):
             return False
         library = self._library_frames()
-        if not library or not probes.is_library_file(path, library, self._origins.source):
-            self._record(path, writing, self._origins.current_line())
-        return True
+        if library and probes.is_library_file(path, library, self._origins.source):
+            return not is_missing
+        # A library looks for its settings in many places that are not there.
+        if is_missing and library and "/" + path.split("/")[1] not in self._origins.source:
+            return False
+        self._record(path, writing, self._origins.current_line())
+        if is_missing and _within(path, self._missing):
+            raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), given)
+        return not is_missing
+
+    def _real(self, path: str | None) -> str | None:
+        """The host's name for a path that the kernel has given."""
+        if path is None or not self._hidden or _within(path, self._covered):
+            return path
+        for name, real in self._other_names.items():
+            if _within(path, (name + "/",)):
+                return real + path.removeprefix(name)
+        return path.removeprefix(_MOVED) or path
 
     def _record(self, path: str, writing: bool, line: int | None) -> None:
         if len(self._refused) < MAX_REFUSED_FILES:
@@ -185,6 +239,14 @@ def _resolved(given: Any, *, follow: bool = True) -> str | None:
         return os.path.join(_kernels_name(folder or "."), name)
     except (TypeError, ValueError, OSError):
         return None
+
+
+def _absolute(given: Any) -> str | None:
+    """For a path whose folder is missing. None if it is relative."""
+    with contextlib.suppress(TypeError):
+        if (path := os.fsdecode(given)).startswith("/") and not os.path.lexists(path):
+            return os.path.normpath(path)
+    return None
 
 
 def _kernels_name(path: str) -> str:

@@ -48,6 +48,7 @@ class Surroundings:
             "GIT_ATTR_NOSYSTEM": "1",
             "JOBLIB_MULTIPROCESSING": "1",
             "PYTEST_ADDOPTS": "-p no:actwarden",  # Policy tests could not run in there.
+            "TAR_OPTIONS": "--no-same-owner",  # Root would otherwise try to give files away.
             "USER": "agent",
             **given,
         }
@@ -59,3 +60,5 @@ class Surroundings:
         ]
         wanted = [folder, *own, *python, *_SYSTEM_FOLDERS]
         self.readable = [Path(each) for each in wanted if os.path.exists(each)]
+        self.names = [*self.readable, *self.search_path]
+        """Links on the way to these must be kept in a private view."""
