@@ -80,15 +80,14 @@ def fenced_code_instructions(gate: Gate, tools: Mapping[str, Function]) -> str:
     )
 
 
-<<<<<<< HEAD
 def printed_part(result: Result) -> str | None:
     """The output with which the observation begins. None if repeated lines are folded there."""
     text = "\n".join(each.removesuffix("\n") for each in (result.stdout, result.stderr) if each)
     return text if result.observation.startswith(text) or text.isspace() else None
-=======
+
+
 def is_picture(artifact: Artifact) -> bool:
     return artifact.data.startswith(_PICTURE_STARTS.get(artifact.media_type, ()))
->>>>>>> eadc9a1 (Give repeated steps of the commands and the adapters one home)
 
 
 def pictures(result: Result) -> list[Artifact]:

@@ -17,15 +17,7 @@ from actwarden.integrations import common
 _log = logging.getLogger("actwarden")
 
 _RUN, _RESET = "run_python", "reset_python"
-<<<<<<< HEAD
 _FIGURE = re.compile(r"figure-\d+\.[a-z]+")
-_SIGNATURES = {"image/png": b"\x89PNG\r\n\x1a\n", "image/jpeg": b"\xff\xd8\xff"}
-# A model's API refuses the whole conversation over one image that is too large.
-_MAX_IMAGES = 8
-_LARGEST_IMAGE_BYTES = 3 * 2**20
-=======
-_FIGURE = re.compile(r"figure-\d+\.png")
->>>>>>> eadc9a1 (Give repeated steps of the commands and the adapters one home)
 _MAX_NAMES = 20
 
 
@@ -77,13 +69,8 @@ def _shown(result: Result) -> types.CallToolResult:
     figures = [each for each in result.artifacts if _FIGURE.fullmatch(each.name)]
     files = [each for each in result.artifacts if not _FIGURE.fullmatch(each.name)]
     # A figure that is saved and left open comes twice, so files count only when there is none.
-<<<<<<< HEAD
-    images = [*filter(_is_image, figures)] or [*filter(_is_image, files)]
-    sent = [each for each in images if len(each.data) <= _LARGEST_IMAGE_BYTES][:_MAX_IMAGES]
-=======
-    images = [each for each in figures or files if common.is_picture(each)]
+    images = [*filter(common.is_picture, figures)] or [*filter(common.is_picture, files)]
     sent = common.within_limits(images)
->>>>>>> eadc9a1 (Give repeated steps of the commands and the adapters one home)
     lines = [result.observation]
     if files:
         lines.append(f"Files written: {_names(files)}.")

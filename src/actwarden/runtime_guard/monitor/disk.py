@@ -27,7 +27,9 @@ class DiskAccount:
     `open`, `is_overdrawn` and `close` need them to be stopped.
     """
 
-    def __init__(self, indexes: Sequence[FolderIndex], budget: int, names: Sequence[str] = ()) -> None:
+    def __init__(
+        self, indexes: Sequence[FolderIndex], budget: int, names: Sequence[str] = ()
+    ) -> None:
         """`names` are the paths by which a worker knows the folders and their parts."""
         self._indexes = indexes
         roots = [each.path for each in indexes]
