@@ -250,7 +250,7 @@ def _pair_of(kind: int) -> SyscallRule:
     return _allow("socketpair", Bits(0, _INT, _AF_UNIX), Bits(1, whatever_flags, kind))
 
 
-def _allow(name: str, *conditions: Bits) -> SyscallRule:
+def _allow(name: str, *conditions: Bits | Differs) -> SyscallRule:
     return SyscallRule(name, Answer.ALLOW, conditions)
 
 

@@ -33,7 +33,7 @@ class DiskAccount:
         """`names` are the paths by which a worker knows the folders and their parts."""
         self._indexes = indexes
         roots = [each.path for each in indexes]
-        self._prefixes = tuple(os.path.join(each, "") for each in (*roots, *names))
+        self._prefixes = tuple(os.path.join(each, "") for each in (*map(str, roots), *names))
         self._file_systems = [*{os.stat(root).st_dev: root for root in roots}.values()]
         self._budget = budget
         self._charged = 0

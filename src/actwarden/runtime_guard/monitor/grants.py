@@ -60,7 +60,7 @@ def _certificate_names() -> list[str]:
 
 def usual_names(*, network: bool) -> list[str]:
     """The names by which programs reach all of the above, which may lead through links."""
-    names = [*_SYSTEM_READABLE, *site.getsitepackages(), sysconfig.get_path("stdlib")]
+    names = [*map(str, _SYSTEM_READABLE), *site.getsitepackages(), sysconfig.get_path("stdlib")]
     names += [p for p in sys.path if os.path.basename(p) in ("site-packages", "dist-packages")]
     return [*names, sys.executable, *(_certificate_names() if network else ())]
 

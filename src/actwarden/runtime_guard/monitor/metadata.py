@@ -137,39 +137,39 @@ class MetadataHandler:
         self, caller: _Caller, name: str, arguments: tuple[int, ...]
     ) -> Callable[[], None] | None:
         """Takes all that is needed from the caller. None leaves the call to the kernel."""
-        match name, *arguments:
-            case "chmod", path, mode, *_:
+        match name, arguments:
+            case "chmod", (path, mode, *_):
                 return partial(self._set_mode, caller.at(AT_FDCWD, path), mode)
-            case "fchmod", file, mode, *_:
+            case "fchmod", (file, mode, *_):
                 return partial(self._set_mode, caller.file(file), mode)
-            case "fchmodat", folder, path, mode, *_:
+            case "fchmodat", (folder, path, mode, *_):
                 return partial(self._set_mode, caller.at(folder, path), mode)
-            case "utime" | "utimes", path, times, *_:
+            case "utime" | "utimes", (path, times, *_):
                 return partial(
                     self._set_times, caller.at(AT_FDCWD, path), caller.times(name, times)
                 )
-            case "futimesat" | "utimensat", folder, path, times, flags, *_:
+            case "futimesat" | "utimensat", (folder, path, times, flags, *_):
                 flags = flags if name == "utimensat" else 0
                 file = caller.at(folder, path, flags) if path else caller.file(folder)
                 return partial(self._set_times, file, caller.times(name, times))
-            case "chown" | "lchown", path, user, group, *_:
+            case "chown" | "lchown", (path, user, group, *_):
                 flags = _NO_FOLLOW if name == "lchown" else 0
                 return partial(_keep_owner, caller.at(AT_FDCWD, path, flags), user, group)
-            case "fchown", file, user, group, *_:
+            case "fchown", (file, user, group, *_):
                 return partial(_keep_owner, caller.file(file), user, group)
-            case "fchownat", folder, path, user, group, flags, *_:
+            case "fchownat", (folder, path, user, group, flags, *_):
                 return partial(_keep_owner, caller.at(folder, path, flags), user, group)
-            case "link", path, new_path, *_:
+            case "link", (path, new_path, *_):
                 file = caller.at(AT_FDCWD, path, _NO_FOLLOW)
                 return partial(self._link, file, *caller.new_name(AT_FDCWD, new_path))
-            case "linkat", folder, path, new_folder, new_path, flags, *_:
+            case "linkat", (folder, path, new_folder, new_path, flags, *_):
                 flags = flags & _EMPTY_PATH | (0 if flags & _FOLLOW else _NO_FOLLOW)
                 file = caller.at(folder, path, flags)
                 return partial(self._link, file, *caller.new_name(new_folder, new_path))
             # Only the caller can take its lock, so another of its threads can swap the descriptor.
-            case "flock", file, *_ if self._is_inside(caller.file(file)):
+            case "flock", (file, *_) if self._is_inside(caller.file(file)):
                 return None
-            case "truncate", *_ if self._reach.landlock_abi >= landlock.TRUNCATE_SINCE:
+            case "truncate", _ if self._reach.landlock_abi >= landlock.TRUNCATE_SINCE:
                 return None
         raise _error(errno.ENOSYS)  # As without the key. HDF5 then reads a file without a lock.
 

@@ -112,7 +112,7 @@ def private_paths(
     """Which of /tmp, /dev/shm and the aliases a worker with these grants has for its own."""
     if not aliases or view_obstacle():
         return []
-    names = [*grants.libraries(), sys.executable, *granted]
+    names = [*grants.libraries(), Path(sys.executable), *granted]
     real = [os.fsencode(os.path.realpath(name)) for name in names]
     home = os.fsencode(os.path.realpath(os.path.join(tempfile.gettempdir(), "home")))
     own = home if workspace is None else os.fsencode(workspace.resolve())

@@ -75,11 +75,9 @@ class WorkerFactory:
             system += (each.resolve() for each in self.surroundings.readable)
         self._links = None
         if settings.features.aliases and settings.has_workspace and not support.view_obstacle():
-            names = [*grants.usual_names(network=guardrail.network), *settings.paths.read]
-            names += [
-                *settings.paths.write,
-                *(self.surroundings.names if self.surroundings else ()),
-            ]
+            names = grants.usual_names(network=guardrail.network)
+            names += map(str, (*settings.paths.read, *settings.paths.write))
+            names += self.surroundings.names if self.surroundings else ()
             self._links = view.links_on(names)
         self._readable = _encoded([*libraries, *system, *granted.readable])
         self._writable = _encoded([*grants.ALWAYS_WRITABLE, *granted.writable])

@@ -58,7 +58,7 @@ class Surroundings:
             os.path.join(sys.prefix, "pyvenv.cfg"),
             sysconfig.get_path("include"),
         ]
-        wanted = [folder, *own, *python, *_SYSTEM_FOLDERS]
+        wanted = [str(folder), *own, *python, *_SYSTEM_FOLDERS]
         self.readable = [Path(each) for each in wanted if os.path.exists(each)]
-        self.names = [*self.readable, *self.search_path]
+        self.names = [*wanted, *self.search_path]
         """Links on the way to these must be kept in a private view."""
