@@ -42,6 +42,18 @@ def session(gate):
         yield opened
 
 
+@pytest.fixture(scope="module")
+def coding_gate():
+    with Gate("coding") as shared:
+        yield shared
+
+
+@pytest.fixture
+def coding(coding_gate):
+    with coding_gate.session() as opened:
+        yield opened
+
+
 @pytest.fixture
 def command(tmp_path):
     def run(*arguments, code=""):
@@ -98,6 +110,46 @@ def test_a_crash_is_rolled_back():
         session.run("kept = pool.submit(abs, -1).result()")
         assert session.run(f"kept = 2\n{SEGFAULT}").state == "rolled_back"
         assert value_of(session, "kept, pool.submit(abs, -2).result()") == (1, 2)
+
+
+def test_a_program_runs(coding):
+    result = coding.run("import subprocess\nsubprocess.check_output(['echo', 'a'], text=True)")
+    assert (result.value, [each.name for each in result.programs]) == ("a\n", ["echo"])
+
+
+POOLS = {
+    "multiprocessing": "multiprocessing.Pool(2)",
+    "executor": "futures.ProcessPoolExecutor(2)",
+    "child Pythons": "futures.ProcessPoolExecutor(1, multiprocessing.get_context('spawn'))",
+}
+
+
+@pytest.mark.parametrize("name", POOLS)
+def test_a_pool_of_processes_works(coding, name):
+    coding.run("import multiprocessing\nfrom concurrent import futures\ndef own(x): return -x")
+    function = "abs" if name == "child Pythons" else "own"
+    result = coding.run(f"with {POOLS[name]} as pool: got = [*pool.map({function}, [-1, -2])]\ngot")
+    assert (result.value, result.findings, result.stderr) == ([1, 2], (), ""), result.observation
+
+
+def test_a_child_python_can_have_a_pool(coding):
+    script = "import multiprocessing as m\nwith m.Pool(1) as pool: print(pool.apply(abs, [-3]))"
+    value_of(coding, f"%%writefile job.py\n{script}")
+    assert coding.run("!python job.py").observation.strip() == "3"
+
+
+def test_magics(coding):
+    assert value_of(coding, "%env NAME=a\nsaid = !printenv NAME\n%time n = 2\n[*said] * n") == [
+        "a",
+        "a",
+    ]
+
+
+def test_undo_takes_back_files_and_variables(coding):
+    value_of(coding, "from pathlib import Path\nx = Path('a').write_text('old')")
+    value_of(coding, "x = Path('a').write_text('newer')\n!touch b")
+    coding.undo()
+    assert value_of(coding, "x, Path('a').read_text(), Path('b').exists()") == (3, "old", False)
 
 
 @pytest.mark.parametrize(
