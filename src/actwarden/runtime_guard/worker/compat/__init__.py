@@ -8,6 +8,7 @@ from actwarden.runtime_guard.worker.compat import (
     native_files,
     numba_needs,
     own_process,
+    polars_threads,
     probes,
     process_state,
     thread_pools,
@@ -20,6 +21,7 @@ def prepare_interpreter(features: Features) -> None:
     own_process.install(when_imported)
     numba_needs.install()
     thread_pools.install()
+    polars_threads.install()
     native_files.install()
     probes.keep_uuid_in_python()
     kernel_objects.install(has_children=features.programs)
@@ -38,3 +40,4 @@ def prepare_worker(features: Features, memory: int | None) -> None:
 def after_rollback() -> None:
     """In a checkpoint that takes over."""
     thread_pools.revive_executors()
+    polars_threads.refuse_if_used()
