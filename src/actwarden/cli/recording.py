@@ -55,6 +55,9 @@ def recording_gate(
         {option: path for option, path in records.items() if path is not None},
         [(option, path) for option, path in writable if path is not None],
     )
+    workspace, artifacts = map((folders or {}).get, ("--workspace", "--artifacts"))
+    if policy.files.metadata and workspace and artifacts:  # An action could put a link there.
+        _require_safe({"--artifacts": artifacts}, [("--workspace", workspace)])
     if "tools" not in options:  # Each rule on a tool would be reported as idle.
         warnings.filterwarnings("ignore", category=actwarden.PolicyWarning)
     if audit_log is not None:

@@ -2,6 +2,8 @@
 
 import base64
 import dataclasses
+import errno
+import os
 from collections import Counter
 from pathlib import Path
 from typing import Annotated
@@ -142,6 +144,9 @@ def _encoded(artifact: Artifact) -> dict[str, str]:
 def keep_artifact(artifact: Artifact, folder: Path | None, *, announce: bool) -> None:
     if folder is not None:
         try:
+            # The folder may be a workspace, or hold one, and so have an action's links in it.
+            if Path(os.path.realpath(folder / artifact.name)) != folder.resolve() / artifact.name:
+                raise OSError(errno.ELOOP, "a link is in its way")
             (folder / artifact.name).parent.mkdir(parents=True, exist_ok=True)
             (folder / artifact.name).write_bytes(artifact.data)
         except OSError as error:
