@@ -25,6 +25,11 @@ _NO_LISTENER = (
     "the sandbox or container runtime that holds it. Until then a stopped action loses its "
     "session's variables."
 )
+_NO_VIEW = (
+    "Actions are confined all the same, and the model is told to use the current folder. To have "
+    "these paths, allow unprivileged user namespaces: by sysctl, in AppArmor, or in the "
+    "container's seccomp profile."
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,7 +51,7 @@ def diagnose() -> tuple[Diagnosis, ...]:
         with Gate(Policy.loads(_POLICY)) as gate, gate.session() as session:
             found.append(_requirement("worker", lambda: _start(session)))
             if found[-1].holds:
-                found += _protections(session)
+                found += [_private_view(), *_protections(session)]
     return tuple(found)
 
 
@@ -94,6 +99,17 @@ def _start(session: Session) -> str:
     if result.value != 42:
         raise SandboxUnavailable(f"A first action failed: {result.observation}", _DO_NOT_USE)
     return "starts, confines itself and runs an action"
+
+
+def _private_view() -> Diagnosis:
+    from actwarden.runtime_guard import support
+
+    paths = "/tmp, /dev/shm, /mnt/data and /workspace"
+    if obstacle := support.view_obstacle():
+        detail = f"{paths} are refused, as a worker gets no namespace ({one_line(obstacle)})"
+        return Diagnosis("private view", False, detail, _NO_VIEW, essential=False)
+    detail = f"under `notebook` and `coding`, a worker has its own {paths}"
+    return Diagnosis("private view", True, detail, essential=False)
 
 
 def _protections(session: Session) -> Iterator[Diagnosis]:

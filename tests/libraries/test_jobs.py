@@ -2,28 +2,36 @@
 
 import pytest
 from libraries.jobs import JOBS, SALES
+from views import gate_with_view
 
 from support import SEGFAULT, rules, value_of
 
 
 @pytest.fixture
-def run_job(open_session, tmp_path):
-    def run(name, *lines, extends):
+def run_job(tmp_path):
+    def run(name, gate):
         (tmp_path / "sales.csv").write_text(SALES)
-        result = open_session(*lines, extends=extends, workspace=tmp_path).run(JOBS[name])
+        with gate.session(workspace=tmp_path) as session:
+            result = session.run(JOBS[name])
         assert (result.status, result.findings, result.stderr) == ("ok", (), ""), result.observation
 
     return run
 
 
+@pytest.fixture(scope="module", params=["with a view", "without"])
+def notebook(request):
+    with gate_with_view(request.param == "with a view", "notebook") as gate:
+        yield gate
+
+
 @pytest.mark.parametrize("name", JOBS)
-def test_it_works_under_notebook(run_job, name):
-    run_job(name, extends="notebook")
+def test_it_works_under_notebook(run_job, notebook, name):
+    run_job(name, notebook)
 
 
 @pytest.mark.parametrize("name", ["duckdb", "joblib", "numba", "psutil"])
-def test_one_that_looks_at_its_process_works_with_no_further_grant(run_job, name):
-    run_job(name, extends="kernel-only")
+def test_one_that_looks_at_its_process_works_with_no_further_grant(run_job, shared_gate, name):
+    run_job(name, shared_gate())
 
 
 def test_the_files_that_are_answered_stay_unreadable(open_session):

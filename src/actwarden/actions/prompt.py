@@ -9,6 +9,7 @@ import textwrap
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
+from actwarden import runtime_guard
 from actwarden._util import installed
 from actwarden._util.text import printable
 from actwarden.actions.resources import GateResources
@@ -45,6 +46,7 @@ def instructions(
         *_magics(policy),
         *_avoid(policy),
         _files(policy),
+        *_paths(resources, workspace),
     ]
     if workspace is not None and policy.runtime.notebook:
         points += _workspace_files(workspace)
@@ -142,6 +144,22 @@ def _files(policy: Policy) -> str:
     if not abilities:
         return "There are no files."
     return f"You can {' and '.join(abilities)}."
+
+
+def _paths(resources: GateResources, workspace: Path | None) -> Iterator[str]:
+    """Models write these absolute paths from habit."""
+    if not (aliases := resources.policy.files.aliases):
+        return
+    working = [str(workspace)]
+    if sys.platform == "linux":
+        with contextlib.suppress(OSError):  # Then no action could run either.
+            working += runtime_guard.support.private_paths(aliases, resources.grants, workspace)
+    if same := [each for each in aliases if each in working]:
+        yield f"The current folder is also {' and '.join(same)}."
+    if "/tmp" in working:
+        yield "/tmp is for scratch files, which do not reach the user."
+    if missing := [each for each in (*aliases, "/tmp") if each not in working]:
+        yield f"Do not use {' or '.join(missing)}: use relative paths, or the tempfile module."
 
 
 def _workspace_files(workspace: Path) -> list[str]:

@@ -42,7 +42,7 @@ class GateResources:
         self.tool_judge = self.engine.tools
         self.checker = Checker(self.engine)
         self._settings = monitor_settings(self.engine, sinks.audit_log)
-        self.grants = Grants(self._settings.paths)
+        self.grants = Grants(self._settings.paths, links=policy.files.metadata)
         self.tool_names = ToolNames(self.engine)
         self.tool_names.vet(tools)
         self.recorder = Recorder(policy, sinks)

@@ -118,7 +118,7 @@ class NodeActor:
                     "Install the same actwarden on every node.",
                 )
             _allow_many_descriptors()
-            grants = Grants(self._settings.paths)
+            grants = Grants(self._settings.paths, links=self._settings.features.metadata)
             return local_backend(self._settings, grants), grants
 
         async with self._starting:

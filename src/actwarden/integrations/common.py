@@ -57,7 +57,7 @@ def pool_of(gate: Gate | SessionPool) -> SessionPool:
 
 
 def instructions_with(gate: Gate, tools: Mapping[str, Function]) -> str:
-    """`gate.instructions()` with these tools too. It starts no process."""
+    """`gate.instructions()` with these tools too. It starts no worker."""
     with gate.session(tools=tools) as session:
         return session.instructions()
 

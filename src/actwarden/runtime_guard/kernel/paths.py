@@ -1,6 +1,7 @@
 """Opens paths in ways that no link can redirect."""
 
 import ctypes
+import errno
 import os
 import struct
 
@@ -8,6 +9,7 @@ from actwarden.runtime_guard.kernel import libc
 
 AT_FDCWD = -100
 _NO_MAGIC_LINKS, _NO_SYMLINKS, _IN_ROOT = 0x02, 0x04, 0x10
+_MAX_TRIES = 100
 
 _openat2 = libc.blocking("openat2", ctypes.c_long, ctypes.c_char_p, ctypes.c_char_p, ctypes.c_long)
 
@@ -39,7 +41,10 @@ def location(descriptor: int) -> bytes:
 
 def _open(folder: int, path: bytes, flags: int, resolve: int) -> int:
     how = struct.pack("=QQQ", flags | os.O_PATH | os.O_CLOEXEC, 0, resolve)
-    if (descriptor := _openat2(folder, path, how, len(how))) < 0:
-        number = ctypes.get_errno()
-        raise OSError(number, os.strerror(number), os.fsdecode(path))
-    return descriptor
+    for _ in range(_MAX_TRIES):
+        if (descriptor := _openat2(folder, path, how, len(how))) >= 0:
+            return descriptor
+        # The kernel gives up on a path with ".." if anything on this machine is renamed meanwhile.
+        if (number := ctypes.get_errno()) != errno.EAGAIN:
+            break
+    raise OSError(number, os.strerror(number), os.fsdecode(path))

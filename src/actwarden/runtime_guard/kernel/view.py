@@ -104,20 +104,6 @@ def own_folders(spec: WorkerSpec, features: Features) -> dict[bytes, bytes]:
     return {layout.place_of(path): path for path in own} | aliases | layout.scratch
 
 
-def links_on(names: Iterable[str | Path]) -> dict[bytes, bytes]:
-    """Each link that is followed on the way to one of these paths, and its target."""
-    links: dict[bytes, bytes] = {}
-    pending = [os.path.abspath(os.fsencode(name)) for name in names if os.path.exists(name)]
-    while pending:
-        folder, name = os.path.split(pending.pop())
-        pending += [folder] if name else []
-        path = os.path.join(os.path.realpath(folder), name)
-        if path not in links and os.path.islink(path):
-            links[path] = os.path.normpath(os.path.join(os.path.dirname(path), os.readlink(path)))
-            pending.append(links[path])
-    return links
-
-
 def enter(layout: Layout) -> None:
     """Move this process, which has one thread, into a new view. It cannot recover from failure."""
     _enter_namespaces()

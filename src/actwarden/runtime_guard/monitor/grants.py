@@ -33,10 +33,14 @@ ALWAYS_WRITABLE = (Path("/dev/null"),)
 
 def libraries() -> list[Path]:
     """The standard library and site-packages; not the current folder or an editable source."""
+    return _existing(_library_names())
+
+
+def _library_names() -> list[str]:
     base = {"base": sys.base_prefix, "platbase": sys.base_exec_prefix}
     standard = [sysconfig.get_path(name, vars=base) for name in ("stdlib", "platstdlib")]
     installed = [p for p in sys.path if os.path.basename(p) in ("site-packages", "dist-packages")]
-    return _existing([*standard, *installed, *site.getsitepackages()])
+    return [*standard, *installed, *site.getsitepackages()]
 
 
 @functools.cache
@@ -60,9 +64,22 @@ def _certificate_names() -> list[str]:
 
 def usual_names(*, network: bool) -> list[str]:
     """The names by which programs reach all of the above, which may lead through links."""
-    names = [*map(str, _SYSTEM_READABLE), *site.getsitepackages(), sysconfig.get_path("stdlib")]
-    names += [p for p in sys.path if os.path.basename(p) in ("site-packages", "dist-packages")]
-    return [*names, sys.executable, *(_certificate_names() if network else ())]
+    names = [*map(str, _SYSTEM_READABLE), *_library_names(), sys.executable]
+    return [*names, *(_certificate_names() if network else ())]
+
+
+def links_on(names: Iterable[str | Path]) -> dict[bytes, bytes]:
+    """Each link that is followed on the way to one of these paths, and its target."""
+    links: dict[bytes, bytes] = {}
+    pending = [os.path.abspath(os.fsencode(name)) for name in names if os.path.exists(name)]
+    while pending:
+        folder, name = os.path.split(pending.pop())
+        pending += [folder] if name else []
+        path = os.path.join(os.path.realpath(folder), name)
+        if path not in links and os.path.islink(path):
+            links[path] = os.path.normpath(os.path.join(os.path.dirname(path), os.readlink(path)))
+            pending.append(links[path])
+    return links
 
 
 def package_locations() -> list[Path]:
@@ -74,7 +91,10 @@ def package_locations() -> list[Path]:
 class Grants:
     """A policy's `[files]`, resolved once so that no later change of a link moves them."""
 
-    def __init__(self, paths: Paths) -> None:
+    def __init__(self, paths: Paths, *, links: bool) -> None:
+        """`links` says whether actions can make symbolic links in their workspace."""
+        self._links = links
+        self._names = [*paths.read, *paths.write]
         self._policy_files = paths.policy_files
         self._audit_log = paths.audit_log
         self.readable = [*map(_real, paths.read)]
@@ -94,9 +114,22 @@ class Grants:
         if path.exists() and not path.is_dir():
             raise NotADirectoryError(f"The workspace {path} is not a folder.")
         path.mkdir(parents=True, exist_ok=True)
-        if problems := [f"the workspace {path} {p}" for p in self._problems(path, writable=True)]:
-            raise PolicyError(*problems)
+        if problems := [*self._problems(path, writable=True), *self._link_problems(path)]:
+            raise PolicyError(*(f"the workspace {path} {each}" for each in problems))
         return path
+
+    def _link_problems(self, workspace: Path) -> Iterator[str]:
+        if not self._links:
+            return
+        remedy = "with a link under `files.metadata`; keep the two apart"
+        for folder in self.writable:
+            if folder in workspace.parents:
+                yield f"is inside {folder} of `files.write`, so an action could replace it {remedy}"
+        # The next gate would follow that link, and grant whatever it leads to.
+        for name in self._names:
+            steps = [_real(name), *(Path(os.fsdecode(link)) for link in links_on([name]))]
+            if any(workspace in step.parents for step in steps):
+                yield f"holds the granted path {name}, which an action could replace {remedy}"
 
     def _problems(self, path: Path, *, writable: bool) -> Iterator[str]:
         if not os.path.exists(path):

@@ -38,12 +38,14 @@ class Reach(NamedTuple):
     own: Mapping[bytes, bytes]
     """The host's path for each name of the workspace and the home."""
     granted: Sequence[bytes]
+    """Where else it may write."""
     landlock_abi: int
 
     @classmethod
     def of(cls, spec: WorkerSpec, config: Configure) -> "Reach":
         layout = view.layout_of(spec, config.features)
-        granted = [layout.place_of(path) if layout else path for path in spec.writable]
+        shared = (path for path in spec.writable if path not in (spec.workspace, spec.home))
+        granted = [layout.place_of(path) if layout else path for path in shared]
         return cls(view.own_folders(spec, config.features), granted, config.landlock_abi)
 
 

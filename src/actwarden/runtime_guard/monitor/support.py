@@ -7,7 +7,7 @@ import os
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from actwarden.errors import SandboxUnavailable
@@ -94,28 +94,32 @@ def view_obstacle() -> str | None:
 
     A process that fails halfway is of no further use, so one is started just to try it.
     """
-    with tempfile.TemporaryDirectory(prefix="actwarden-") as folder:
-        (home := Path(folder, "home").resolve()).mkdir()
-        trial = subprocess.run(
-            [sys.executable, "-I", "-S", "-c", _TRY_VIEW, home, *grants.package_locations()],
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            timeout=_TRIAL_SECONDS,
-        )
+    try:
+        with tempfile.TemporaryDirectory(prefix="actwarden-") as folder:
+            (home := Path(folder, "home").resolve()).mkdir()
+            trial = subprocess.run(
+                [sys.executable, "-I", "-S", "-c", _TRY_VIEW, home, *grants.package_locations()],
+                stdin=subprocess.DEVNULL,
+                capture_output=True,
+                timeout=_TRIAL_SECONDS,
+            )
+    except subprocess.TimeoutExpired:
+        return f"no answer in {_TRIAL_SECONDS} s"
     last_words = trial.stderr.decode(errors="replace").strip().rpartition("\n")[2]
     return (last_words or f"exit code {trial.returncode}") if trial.returncode else None
 
 
 def private_paths(
-    aliases: Sequence[str], granted: Iterable[Path], workspace: Path | None = None
+    aliases: Sequence[str], granted: grants.Grants, workspace: Path | None
 ) -> list[str]:
-    """Which of /tmp, /dev/shm and the aliases a worker with these grants has for its own."""
-    if not aliases or view_obstacle():
+    """Which of /tmp, /dev/shm and the aliases a worker on this machine has for its own.
+
+    `workspace` is None for a temporary one.
+    """
+    if view_obstacle():
         return []
-    names = [*grants.libraries(), Path(sys.executable), *granted]
-    real = [os.fsencode(os.path.realpath(name)) for name in names]
-    home = os.fsencode(os.path.realpath(os.path.join(tempfile.gettempdir(), "home")))
-    own = home if workspace is None else os.fsencode(workspace.resolve())
-    layout = view.Layout(WorkerSpec(own, home, real, [], None, None, view.links_on(names)), aliases)
-    found = [alias for alias in map(os.fsencode, aliases) if alias in (*layout.aliases, own)]
-    return [*map(os.fsdecode, (*layout.scratch, *found))]
+    home = os.fsencode(Path(tempfile.gettempdir(), "session").resolve())
+    own = os.fsencode(workspace or home)
+    seen = [*map(os.fsencode, (*grants.libraries(), *granted.readable, *granted.writable))]
+    layout = view.Layout(WorkerSpec(own, home, seen, [], None, None), aliases)
+    return [*map(os.fsdecode, (*layout.scratch, *layout.aliases))]

@@ -78,7 +78,7 @@ class WorkerFactory:
             names = grants.usual_names(network=guardrail.network)
             names += map(str, (*settings.paths.read, *settings.paths.write))
             names += self.surroundings.names if self.surroundings else ()
-            self._links = view.links_on(names)
+            self._links = grants.links_on(names)
         self._readable = _encoded([*libraries, *system, *granted.readable])
         self._writable = _encoded([*grants.ALWAYS_WRITABLE, *granted.writable])
         self._lock = threading.RLock()
@@ -102,7 +102,7 @@ class WorkerFactory:
         with self._lock:
             cancel_token.check()  # Many may have queued for the lock.
             forked = self._with_server(_fork)
-        group = _confined(*forked, spec, features.programs)
+        group = _confined(*forked, spec, features)
         group.reach = Reach.of(spec, self._config) if features.metadata else None
         return group
 
@@ -191,7 +191,7 @@ def _confined(
     stdout: Descriptor,
     stderr: Descriptor,
     spec: messages.WorkerSpec,
-    programs: bool,
+    features: messages.Features,
 ) -> ProcessGroup:
     with contextlib.ExitStack() as on_failure:
         on_failure.callback(worker.discard)
@@ -200,28 +200,31 @@ def _confined(
             raise _cannot_start("it does not show in /proc, which must be mounted without hidepid")
         if not any(holdings.open_files(worker.pid)):
             raise _cannot_start("the host may not see its open files in /proc")
-        if programs:
-            _require_support_for_programs(worker, listener)
+        if programs := features.programs:
+            _require_answers("[programs]", worker, listener)
+        elif features.metadata:
+            _require_answers("files.metadata", worker, listener)
         kernel_memory = None if spec.memory is None else KernelMemory(spec.memory, snapshot)
         group = ProcessGroup(worker, stdout, stderr, listener, kernel_memory, has_children=programs)
         on_failure.pop_all()
         return group
 
 
-def _require_support_for_programs(worker: Process, listener: Descriptor | None) -> None:
+def _require_answers(key: str, worker: Process, listener: Descriptor | None) -> None:
+    """Under this key of a policy, the host reads some of a worker's system calls and answers."""
     if listener is None:
         raise SandboxUnavailable(
-            "`[programs]` needs a seccomp listener, and the kernel gives none here.",
+            f"`{key}` needs a seccomp listener, and the kernel gives none here.",
             "Run outside the sandbox or the container runtime that holds the one listener, or use "
-            "a policy without `[programs]`.",
+            f"a policy without `{key}`.",
         )
     try:
         with CallerMemory(worker.pid):
             pass
     except PermissionError:
         raise SandboxUnavailable(
-            "`[programs]` needs the host to read a worker's memory, which this system forbids.",
-            "Set kernel.yama.ptrace_scope to 1, or use a policy without `[programs]`.",
+            f"`{key}` needs the host to read a worker's memory, which this system forbids.",
+            f"Set kernel.yama.ptrace_scope to 1, or use a policy without `{key}`.",
         ) from None
 
 

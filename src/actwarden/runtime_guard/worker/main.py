@@ -6,12 +6,13 @@ import signal
 import sys
 from typing import NoReturn
 
-from actwarden.runtime_guard.kernel import confinement
+from actwarden.runtime_guard.kernel import confinement, view
 from actwarden.runtime_guard.wire import messages
 from actwarden.runtime_guard.wire.channel import Channel, adopt_socket
 from actwarden.runtime_guard.wire.frames import frame
 from actwarden.runtime_guard.worker import children, compat
 from actwarden.runtime_guard.worker.checkpoint import Checkpoints
+from actwarden.runtime_guard.worker.compat import renames
 from actwarden.runtime_guard.worker.failures import OUT_OF_MEMORY
 from actwarden.runtime_guard.worker.host_connection import HostConnection
 from actwarden.runtime_guard.worker.interpreter import Interpreter
@@ -49,6 +50,8 @@ def _settle_in(spec: messages.WorkerSpec, features: messages.Features) -> None:
     if features.programs:
         children.prepare_worker()
     compat.prepare_worker(features, spec.memory)
+    if spec.links is not None:
+        renames.install(view.own_folders(spec, features))
 
 
 def _unless_in_a_child(host: HostConnection, done: messages.Done) -> messages.Done:
