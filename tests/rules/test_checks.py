@@ -2,8 +2,10 @@
 
 import argparse
 import ast
+import fnmatch
 import inspect
 import io
+import posix
 import sys
 import textwrap
 
@@ -276,3 +278,9 @@ def test_the_walk_knows_every_class_of_node():
         assert (
             used is not kind or kind in nodes._NODES or kind.__name__.lstrip("_").startswith("Base")
         )
+
+
+def test_the_process_check_names_only_what_posix_has():
+    names = [name for name in Policy.load("default").explain("process").names if "posix." in name]
+    assert len(names) > 5
+    assert [name for name in names if not fnmatch.filter(dir(posix), name[len("posix.") :])] == []

@@ -3,6 +3,8 @@
 from actwarden.rules import remedies
 from actwarden.rules.check import Check
 
+_NATIVE = ("system", "execv*", "posix_spawn*", "fork", "forkpty", "kill", "killpg")
+
 CHECK = Check(
     id="process",
     summary="Starting or signalling a process",
@@ -12,14 +14,8 @@ CHECK = Check(
     limits="Only the standard library's ways are known. Allowing this check does not lift the "
     "kernel's refusal; `programs.allow` does, and this check then denies nothing.",
     names=(
-        *(
-            f"{module}.{name}"
-            for module in ("os", "posix")
-            for name in (
-                *("system", "popen", "execl*", "execv*", "spawnl*", "spawnv*", "posix_spawn*"),
-                *("fork", "forkpty", "startfile", "kill", "killpg"),
-            )
-        ),
+        *(f"{module}.{name}" for module in ("os", "posix") for name in _NATIVE),
+        *("os.popen", "os.execl*", "os.spawnl*", "os.spawnv*", "os.startfile"),
         *("subprocess.Popen", "subprocess.run", "subprocess.call", "subprocess.check_*"),
         *("subprocess.get*output", "_posixsubprocess.fork_exec", "pty.spawn", "pty.fork"),
         *("multiprocessing.Process", "multiprocessing.Pool", "multiprocessing.pool.Pool"),
