@@ -47,8 +47,7 @@ def test_the_workspace_is_shared_with_the_host_and_removed_on_close(gate):
         assert (workspace / "out.txt").read_text() == "ABC"
         _, group = worker_of(session)
     assert not workspace.exists()
-    # The checkpoint before the last was killed earlier, and may still be dying.
-    eventually(lambda: not members(group))
+    assert members(group) == {}
 
 
 def test_a_session_that_is_dropped_is_cleaned_up(gate):
