@@ -175,7 +175,9 @@ class Session:
             self._admission.bindings, self._delivered = before
             losses = self._claim_losses(attempt)
             self.state.give_back(attempt)  # So that the next result tells the model.
-            return outcomes.undone(losses, self._resources.policy)
+            report = outcomes.undone(losses, self._resources.policy)
+            self._resources.recorder.undo(self.state.session_id, self.state.attempts, report)
+            return report
 
     def begin_closing(self) -> None:
         """Stop any running action, and wait for nothing. `close` must follow."""

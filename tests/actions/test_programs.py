@@ -1,5 +1,6 @@
 """The decision on each program as it starts, and the records of it."""
 
+import json
 import threading
 import types
 
@@ -174,3 +175,20 @@ def test_a_wrapper_refuses_literal_commands_and_says_that_it_judges_no_others(ga
         execute = gate.wrap(lambda code: "ran", confined=True, on_refusal=rules)
     assert execute("import os\nos.system('ls')") == "ran"
     assert execute("os.system('curl')") == ["programs.allow"]
+
+
+def test_policy_tests_judge_written_and_computed_commands(actwarden, tmp_path):
+    (tmp_path / "p.toml").write_text(f'extends = "default"\n{ALLOW}\n{RULES}')
+    case = "[[cases]]\nname = '{0}'\ncode = {1}\nexpect = '{2}'\nrule = '{0}'\nrun = {3}\n"
+    cases = [
+        ("no-secret", json.dumps("import os\nos.system('cat secret')"), "deny", "false"),
+        ("ask-touch", json.dumps(SH + "sh('touch x')"), "ask", "true"),
+        ("programs.allow", json.dumps(SH + "sh('mkdir x')"), "deny", "true"),
+        ("slow", json.dumps(SH + "sh('cat big')"), "warn", "false"),
+    ]
+    tests = "policy = 'p.toml'\ntools.read = {}\n" + "".join(case.format(*c) for c in cases)
+    (tmp_path / "p.test.toml").write_text(tests)
+    said = actwarden("test").stdout
+    assert "slow shows only in a run" in said
+    assert "p.toml: programs.allow ls" in said
+    assert said.endswith("3 passed, 1 failed\n")

@@ -8,7 +8,7 @@ from playwright.sync_api import expect, sync_playwright
 from actwarden import Gate
 from actwarden.audit import History, Selection, write_report
 
-from support import ROOT
+from support import ROOT, policy
 
 STORED = ROOT / "tests/stored/audit-v1.jsonl"
 
@@ -66,6 +66,18 @@ def test_it_shows_totals_refusals_and_timelines(opened):
     page.locator("#rule").select_option("")
     page.get_by_label("Search").fill("SOMEONE@")
     expect(page.locator("#count")).to_contain_text("1 action in 1 session")
+
+
+def test_it_shows_programs_and_what_was_undone(opened, tmp_path):
+    rules = policy("files.undo = true", "programs.allow = ['ls']", extends="default")
+    with Gate(rules, audit_log=tmp_path / "log") as gate, gate.session() as session:
+        session.run("import subprocess")
+        session.run("subprocess.run(['ls', '-a'])")
+        session.undo()
+    first, second = opened(tmp_path / "log").locator(".action").all()
+    expect(first).not_to_contain_text("undone")
+    expect(second.locator(".head")).to_contain_text("undone afterwards")
+    assert second.locator("td").all_inner_texts() == ["program", "allowed", "", "ls -a"]
 
 
 def test_an_actions_text_stays_text(opened, tmp_path):

@@ -19,7 +19,7 @@ import uvicorn
 from actwarden import Gate, SandboxUnavailable, Session
 from actwarden.integrations.http import Limits, bind, create_app
 
-from support import eventually, is_alive
+from support import eventually, is_alive, policy
 
 TOKEN = "correct-horse-battery-staple"
 PLOT = "import matplotlib.pyplot as plt\nplt.plot([1, 2])\nplt.show()"
@@ -476,3 +476,11 @@ def test_a_host_that_cannot_confine_is_a_503(client, url, monkeypatch):
     monkeypatch.setattr(Session, "arun", unavailable)
     answer = client.post(f"{url}/run", json={"code": "1"})
     assert (answer.status_code, "SandboxUnavailable" in answer.text) == (503, True)
+
+
+def test_an_answer_lists_the_programs():
+    rules = policy("programs.allow = ['ls']", extends="default")
+    with Gate(rules) as gate, serving(gate) as client:
+        path = f"/sessions/{client.post('/sessions').json()['id']}/run"
+        ran = client.post(path, json={"code": "import subprocess\nsubprocess.run(['ls', '-a'])"})
+    assert ran.json()["programs"] == [{"name": "ls", "arguments": ["-a"], "allowed": True}]

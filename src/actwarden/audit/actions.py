@@ -1,6 +1,7 @@
 """An action with all that was recorded of it, and ways to choose among actions."""
 
 import fnmatch
+from collections import deque
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -28,6 +29,8 @@ class RecordedAction:
     tool_results: dict[int, entries.ToolResultEntry] = field(default_factory=dict)
     connect_results: dict[int, entries.ConnectResultEntry] = field(default_factory=dict)
     programs: list[entries.ProgramEntry] = field(default_factory=list)
+    follows_undo: bool = False
+    """Whether the session's previous action was undone."""
 
     @property
     def status(self) -> str:
@@ -118,16 +121,20 @@ class Selection:
         )
 
 
-def gathered(steps: Iterable[entries.StepEntry]) -> Iterator[RecordedAction]:
-    """Each action once it has ended, so those of one session come in order."""
+def gathered(steps: Iterable[entries.StepEntry]) -> Iterator[RecordedAction | entries.UndoEntry]:
+    """Each action once it has ended, and each undo, so those of one session come in order."""
     under_way: dict[tuple[str, int], RecordedAction] = {}
+    undone: deque[tuple[str, int]] = deque(maxlen=_MAX_UNDER_WAY)
     for step in steps:
-        key = step.session, step.action
+        key, previous = (step.session, step.action), (step.session, step.action - 1)
         if isinstance(step, entries.ActionEntry):
             # Only a wrapped executor can have two under way.
-            over = [key, (step.session, step.action - 1)] if step.executor == "own" else [key]
+            over = [key, previous] if step.executor == "own" else [key]
             yield from (under_way.pop(each) for each in over if each in under_way)
-            under_way[key] = RecordedAction(step)
+            under_way[key] = RecordedAction(step, follows_undo=previous in undone)
+        elif isinstance(step, entries.UndoEntry):
+            undone.append(key)
+            yield step
         elif key in under_way or isinstance(step, entries.RequestEntry):
             _add(under_way.get(key) or under_way.setdefault(key, _begun_elsewhere(step)), step)
             if isinstance(step, entries.ResultEntry):

@@ -36,6 +36,10 @@ class History:
         self._on_progress = on_progress
 
     def __iter__(self) -> Iterator[RecordedAction]:
+        return (each for each in self.with_undos() if isinstance(each, RecordedAction))
+
+    def with_undos(self) -> Iterator[RecordedAction | entries.UndoEntry]:
+        """The actions, and between them the record of each call of `Session.undo`."""
         return gathered(self._steps(None))
 
     def verify(self, expected_hash: str | None = None) -> Integrity:

@@ -34,8 +34,11 @@ def write_report(
     """Totals cover every chosen action, and the timeline the last `limit`. Gives their number."""
     totals, characters = Totals(), 0
     shown: deque[str] = deque()
-    for action in history:
-        if selection is None or action in selection:
+    undone: deque[str] = deque(maxlen=limit)
+    for action in history.with_undos():
+        if not isinstance(action, RecordedAction):
+            undone.append(f"{action.session} {action.action}")
+        elif selection is None or action in selection:
             totals.add(action)
             shown.append(_embedded(_described(action)))
             characters += len(shown[-1])
@@ -43,6 +46,7 @@ def write_report(
                 characters -= len(shown.popleft())
     summary = totals.as_json() | {
         "file": one_line(os.path.basename(history.path)),
+        "undone": [*undone],
         "integrity": history.integrity and dataclasses.asdict(history.integrity),
     }
     template, style, script = (

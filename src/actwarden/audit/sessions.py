@@ -23,6 +23,8 @@ class Past(SessionAdmission):
         self.complete = True
         """Whether every earlier action was seen."""
         self.knows_names = True
+        self.before_last = self.knows_names, self.bindings
+        """What an undo goes back to."""
         self.calls = self.state.tools_called
         self.possible_calls: Counter[str] = Counter()
         """`calls`, and those that may or may not have been admitted."""
@@ -52,8 +54,11 @@ class LoggedSessions:
         past = self._pasts.pop(start.session, None) or Past(self._checkers[start.executor])
         has_gap = start.action != past.state.attempts + 1 or action.began_elsewhere
         past.complete &= not (has_gap or action.lacks_requests)
+        if action.follows_undo:
+            past.knows_names, past.bindings = past.before_last
         if has_gap or start.fresh:
             past.knows_names, past.bindings = start.fresh, Bindings()
+        past.before_last = past.knows_names, past.bindings
         past.state.attempts = start.action
         past.state.tool_calls += action.tool_attempts
         if not start.single_use:

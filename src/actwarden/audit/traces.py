@@ -41,6 +41,11 @@ def steps(lines: Iterable[FileLine], label: str) -> Iterator[entries.StepEntry]:
                     awaiting.setdefault(key, []).extend(_tool_call(own, place))
                     if len(awaiting) > _MAX_AWAITED:
                         del awaiting[next(iter(awaiting))]
+                elif "actwarden.undo.state" in own:
+                    undo = _under(
+                        own, "actwarden.undo.", "state", "restored", "left_alone", "failed"
+                    )
+                    yield msgspec.convert(place | undo, entries.UndoEntry)
                 elif "actwarden.code.sha256" in own and "actwarden.status" in own:
                     found = True
                     yield from _action(span, own, place, awaiting.pop(key, []))

@@ -174,6 +174,15 @@ class ResultEntry(StepEntry, kw_only=True, tag="result"):
     claimed: Claims | None = None
 
 
+class UndoEntry(StepEntry, kw_only=True, tag="undo"):
+    """The application has taken the action back. Its paths are counted as in `UndoReport`."""
+
+    state: str
+    restored: int = 0
+    left_alone: int = 0
+    failed: int = 0
+
+
 RequestEntry = ToolEntry | ConnectEntry | ProgramEntry
 AnyEntry = (
     PolicyEntry
@@ -186,4 +195,5 @@ AnyEntry = (
     | ConnectResultEntry
     | ProgramEntry
     | ResultEntry
+    | UndoEntry
 )

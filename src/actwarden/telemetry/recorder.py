@@ -22,7 +22,7 @@ from actwarden.analyzers import CommandLine
 from actwarden.errors import AuditError
 from actwarden.findings import Finding, Origin, Verdict, is_overrun, stops
 from actwarden.policy import Policy
-from actwarden.results import Connection, Result, Status, ToolCall, ToolOutcome
+from actwarden.results import Connection, Result, Status, ToolCall, ToolOutcome, UndoReport
 from actwarden.telemetry import entries, sanitizer
 from actwarden.telemetry.audit_log import AuditLog
 from actwarden.telemetry.metrics import Metrics
@@ -71,6 +71,30 @@ class Recorder:
                 action.interrupted(error)
                 raise
 
+    def undo(self, session: str, number: int, report: UndoReport) -> None:
+        entry = entries.UndoEntry(
+            time=entries.now(),
+            session=session,
+            action=number,
+            state=report.state.value,
+            restored=len(report.restored),
+            left_alone=len(report.left_alone),
+            failed=len(report.failed),
+        )
+        self.write_outcome(entry)
+        self._tracing.undo(entry)
+
+    def write(self, entry: entries.Entry) -> str | None:
+        """Gives the record's hash, if there is a log."""
+        return None if self.log is None else self.log.append(entry)
+
+    def write_outcome(self, entry: entries.Entry) -> str | None:
+        try:
+            return self.write(entry)
+        except AuditError as error:
+            _log.error("%s An outcome is missing from it.", error)
+            return None
+
 
 class ActionRecorder:
     def __init__(self, recorder: Recorder, trace: ActionTrace, session: str, number: int) -> None:
@@ -82,7 +106,7 @@ class ActionRecorder:
         self.sanitizer = recorder.sanitizer
         self.metrics = recorder.metrics
         self.wants_content = trace.has_content or recorder.log is not None
-        self._log = recorder.log
+        self.write, self.write_outcome = recorder.write, recorder.write_outcome
         self._session, self.number = session, number
         self._calls = itertools.count(1)
         self._started = time.monotonic()
@@ -183,16 +207,6 @@ class ActionRecorder:
 
     def place(self) -> dict[str, Any]:
         return {"time": entries.now(), "session": self._session, "action": self.number}
-
-    def write(self, entry: entries.Entry) -> str | None:
-        return None if self._log is None else self._log.append(entry)
-
-    def write_outcome(self, entry: entries.Entry) -> str | None:
-        try:
-            return self.write(entry)
-        except AuditError as error:
-            _log.error("%s An outcome is missing from it.", error)
-            return None
 
     def _action_entry(self, verdict: Verdict, code: str, at: CheckContext) -> entries.ActionEntry:
         trace_id, span_id = self.trace.identity()

@@ -20,6 +20,7 @@ from actwarden.telemetry.entries import (
     ProgramEntry,
     ResultEntry,
     ToolEntry,
+    UndoEntry,
     effect_of,
 )
 
@@ -65,6 +66,17 @@ class Tracing:
                 yield action
             finally:
                 action.add_events()
+
+    def undo(self, entry: UndoEntry) -> None:
+        attributes: Attributes = {
+            "actwarden.session.id": entry.session,
+            "actwarden.action.number": entry.action,
+            "actwarden.undo.state": entry.state,
+            "actwarden.undo.restored": entry.restored,
+            "actwarden.undo.left_alone": entry.left_alone,
+            "actwarden.undo.failed": entry.failed,
+        }
+        self._tracer.start_span("actwarden.undo", attributes=attributes).end()
 
 
 class ActionTrace:

@@ -2,6 +2,7 @@
 const byId = (id) => document.getElementById(id);
 const summary = JSON.parse(byId("summary").textContent);
 const actions = JSON.parse(byId("actions").textContent);
+const undone = new Set(summary.undone);
 const PAGE = 50;
 const COLOURS = 8;
 
@@ -210,6 +211,7 @@ function actionView(action) {
   ].filter(Boolean);
   const details = [
     when(action.time),
+    undone.has(`${action.session} ${action.number}`) && "undone afterwards",
     action.state && `variables ${words(action.state)}`,
     !action.claimedStatus && action.error,
     action.usage && `${duration(wall)} wall, ${duration(cpu)} CPU, ${(memory / 2 ** 20).toFixed(0)} MiB`,

@@ -2,7 +2,7 @@
 
 import json
 import shlex
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Collection, Iterator
 from datetime import UTC
 from typing import TYPE_CHECKING, Annotated
@@ -16,6 +16,7 @@ from actwarden.cli.terminal import Exit, Format, FormatOption, complain, say
 
 if TYPE_CHECKING:
     from actwarden.audit import RecordedAction
+    from actwarden.telemetry.entries import UndoEntry
 
 FullOption = Annotated[
     bool, typer.Option("--full", help="All code, calls and arguments, and the worker's reports.")
@@ -23,6 +24,8 @@ FullOption = Annotated[
 
 _BRIEF_LINES = 5
 _BRIEF_WIDTH = 160
+# An undo is shown if its action is among this many of the last that were.
+_MAX_REMEMBERED = 10_000
 
 
 def show(
@@ -37,28 +40,32 @@ def show(
     output: FormatOption = Format.TEXT,
 ) -> None:
     """List sessions and actions. A filter may be repeated, and rules and tools may have a *."""
+    from actwarden.audit import RecordedAction
+
     chosen = histories.selection(status, rule, tool, session, since, until)
     statuses: Counter[str] = Counter()
-    total, last_session = 0, None
+    total, last_session, width = 0, None, 10**6 if full else _BRIEF_WIDTH
+    listed: deque[tuple[str, int]] = deque(maxlen=_MAX_REMEMBERED)
     with histories.reading(log, "Reading") as history:
-        for action in history:
-            total += 1
-            if action not in chosen:
+        for each in history.with_undos():
+            if isinstance(each, RecordedAction):
+                total += 1
+                if each not in chosen:
+                    continue
+                statuses[each.status] += 1
+                listed.append((its_session := each.start.session, each.start.action))
+                kind, lines = each.status, _lines(each, chosen.tools, full)
+            elif (its_session := each.session, each.action) in listed:
+                kind, lines = "undone", _undo_lines(each)
+            else:
                 continue
-            statuses[action.status] += 1
             if output is Format.JSON:
-                say(json.dumps({"status": action.status, **msgspec.to_builtins(action)}))
+                say(json.dumps({"status": kind, **msgspec.to_builtins(each)}))
                 continue
-            heading = [f"Session {action.start.session}"] * (action.start.session != last_session)
-            last_session = action.start.session
+            heading = [f"Session {its_session}"] * (its_session != last_session)
+            last_session = its_session
             # Each on one line, so that no text of an action's can pass for one of ours.
-            width = 10**6 if full else _BRIEF_WIDTH
-            say(
-                "\n".join(
-                    one_line(line, width)
-                    for line in (*heading, *_lines(action, chosen.tools, full))
-                )
-            )
+            say("\n".join(one_line(line, width) for line in (*heading, *lines)))
     counts = ", ".join(f"{count:,} {one_line(name)}" for name, count in statuses.most_common())
     complain(f"{statuses.total():,} of {total:,} actions" + f": {counts}" * bool(counts))
     raise typer.Exit(Exit.FINE if histories.is_sound(history) else Exit.REFUSED)
@@ -90,6 +97,12 @@ def _lines(action: "RecordedAction", tools: Collection[str], full: bool) -> Iter
         yield f"      imported, says the worker: {', '.join(claimed.imports)}"
     for file in claimed.files if full else ():
         yield f"      tried to {'write' if file.writing else 'read'}, says the worker: {file.path}"
+
+
+def _undo_lines(undo: "UndoEntry") -> Iterator[str]:
+    paths = f"{undo.restored:,} restored, {undo.left_alone:,} left alone, {undo.failed:,} failed"
+    time = f"{undo.time.astimezone(UTC):%Y-%m-%d %H:%M:%S}Z"
+    yield f"  {time}  action {undo.action}  undone  variables {undo.state}  paths: {paths}"
 
 
 def _code(action: "RecordedAction", full: bool) -> Iterator[str]:

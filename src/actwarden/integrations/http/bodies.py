@@ -14,6 +14,7 @@ from actwarden import (
     Connection,
     Effect,
     Finding,
+    Program,
     Result,
     State,
     Status,
@@ -99,6 +100,7 @@ class Ran(BaseModel):
     tool_calls: list[Call]
     artifacts: list[Artifact]
     connections: list[Connection]
+    programs: list[Program]
     usage: Usage
 
 
