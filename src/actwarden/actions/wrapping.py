@@ -10,6 +10,7 @@ import time
 from collections.abc import AsyncGenerator, Callable, Coroutine, Generator, Iterator
 from typing import Any
 
+from actwarden._util.callables import is_coroutine_function, signature_of
 from actwarden.actions.admission import EventLoop, SessionAdmission
 from actwarden.actions.authorizer import ActionAuthorizer
 from actwarden.actions.checking import Checker, require_text
@@ -85,9 +86,9 @@ def wrap(
         answer = refuse(admitted)
         return await answer if inspect.isawaitable(answer) else answer
 
-    is_async = any(map(inspect.iscoroutinefunction, (execute, type(execute).__call__)))
+    wrapper = guarded_async if is_coroutine_function(execute) else guarded
     # Not its attributes, which for an object would be a copy of its state.
-    return functools.wraps(execute, updated=())(guarded_async if is_async else guarded)
+    return functools.wraps(execute, updated=())(wrapper)
 
 
 def _finished(outcome: Any) -> Any:
@@ -113,13 +114,7 @@ class _CodeArgument:
         if not isinstance(name, str | None):
             raise TypeError(f"code must be the name of a parameter, not {name!r}.")
         self._execute = execute
-        try:
-            parameters = [*inspect.signature(execute).parameters.values()]
-        except ValueError:  # Some builtins have no signature.
-            parameters = [
-                inspect.Parameter("args", inspect.Parameter.VAR_POSITIONAL),
-                inspect.Parameter("kwargs", inspect.Parameter.VAR_KEYWORD),
-            ]
+        parameters = [*signature_of(execute).parameters.values()]
         named = {p.name: p for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)}
         self._name = name or ("code" if "code" in named else None)
         self._is_inferred = self._name is None

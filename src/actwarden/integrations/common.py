@@ -21,6 +21,7 @@ import pydantic
 import pydantic_core
 
 from actwarden import Artifact, Gate, ObjectRepr, Record, Result, Session, SessionPool
+from actwarden._util.callables import is_coroutine_function
 from actwarden._util.text import one_line
 from actwarden.integrations import json_schemas
 
@@ -183,8 +184,7 @@ def function_from_schema(
     async def async_function(*args: Any, **kwargs: Any) -> Any:
         return await call(given(args, kwargs))
 
-    is_async = any(map(inspect.iscoroutinefunction, (call, type(call).__call__)))
-    made: Function = async_function if is_async else function
+    made: Function = async_function if is_coroutine_function(call) else function
     notes = [line for identifier, field in by_name.items() for line in field.notes(identifier)]
     sections = {"Args:": notes, "Returns:": [*result.notes("result")] if result else []}
     parts = ["\n    ".join([title, *lines]) for title, lines in sections.items() if lines]

@@ -4,6 +4,7 @@ import functools
 import json
 import os
 import sys
+import threading
 import urllib.error
 
 import pydantic
@@ -219,8 +220,19 @@ def test_a_wrapped_tool_is_shown_as_what_it_is(with_tools):
         return asyncio.run(double(*args))
 
     session = with_tools(logged=logged, blocking=blocking, bound=functools.partial(logged, by=3))
-    code = "await logged(1), blocking(2), await bound(2), bound.__doc__"
+    code = "await logged(1), await blocking(2), await bound(2), bound.__doc__"
     assert value_of(session, code) == (2, 4, 6, "Doubles.")
+
+
+def test_a_wrapper_that_blocks_holds_up_no_other_call(with_tools):
+    async def meet(): ...
+
+    both = threading.Barrier(2, timeout=20)
+    session = with_tools(meet=functools.wraps(meet)(lambda: both.wait()))
+    assert value_of(session, "import asyncio\nsorted(await asyncio.gather(meet(), meet()))") == [
+        0,
+        1,
+    ]
 
 
 def test_a_harmless_default_is_shown(with_tools):

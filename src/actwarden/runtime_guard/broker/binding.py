@@ -6,13 +6,13 @@ import types
 from collections.abc import Callable, Collection
 from typing import Any, NamedTuple
 
+from actwarden._util.callables import signature_of
 from actwarden.policy.decide.call_arguments import CallArguments
 from actwarden.runtime_guard.broker.wrappers import Wrapper, changing_wrapper, own_signature
 
 Arguments = tuple[tuple[Any, ...], dict[str, Any]]
 
 _Kinds = inspect.Parameter
-_ANYTHING = inspect.signature(lambda *args, **kwargs: None)
 
 
 class BoundCall(NamedTuple):
@@ -23,6 +23,8 @@ class BoundCall(NamedTuple):
 
 
 class Binding:
+    """One tool's parameters: those that an action may give, and those that a rule may judge."""
+
     def __init__(self, function: Callable[..., Any]) -> None:
         self.fixed: dict[str, Any] = {}
         """What the application bound, by parameter."""
@@ -137,7 +139,7 @@ class Binding:
         """As `inspect.signature`, which forgets a partial that has a `__wrapped__`."""
         # By its real type, as a proxy passes for what it wraps.
         if type(function) is types.MethodType:
-            return _signature(types.MethodType(_like(self._read(function.__func__)), object()))
+            return signature_of(types.MethodType(_like(self._read(function.__func__)), object()))
         own = {} if isinstance(function, type) else getattr(function, "__dict__", {})
         self._beyond_rules = own.get("_actwarden_beyond_rules", self._beyond_rules)
         wrapped = None if isinstance(function, type) else getattr(function, "__wrapped__", None)
@@ -151,14 +153,14 @@ class Binding:
         elif isinstance(method, functools.partialmethod):
             inner = self._read(method.func)
             first = [*inner.parameters.values()][:1]
-            rest = _signature(types.MethodType(_like(inner), object()))
+            rest = signature_of(types.MethodType(_like(inner), object()))
             rest = self._bound(rest, method.args, method.keywords)
             first = [each for each in first if each.kind < each.VAR_POSITIONAL]
             signature = rest.replace(parameters=[*first, *rest.parameters.values()])
         elif _is_callable_object(function):
             signature = self._read(function.__call__)
         else:
-            signature = _signature(function)
+            signature = signature_of(function)
             self._named = {n for n, p in signature.parameters.items() if p.kind < p.VAR_KEYWORD}
             if inspect.isfunction(function) and "__signature__" in own:
                 self._declared = own_signature(function)
@@ -216,10 +218,3 @@ def _like(signature: inspect.Signature) -> Callable[..., None]:
 
     vars(function)["__signature__"] = signature
     return function
-
-
-def _signature(function: Callable[..., Any]) -> inspect.Signature:
-    try:
-        return inspect.signature(function)
-    except ValueError:  # Some builtins have none.
-        return _ANYTHING

@@ -129,8 +129,7 @@ class ToolBroker:
             started, timeout = time.monotonic(), setting.timeout(name)
             deadline = started + (timeout or math.inf)
             call = partial(_call, tool.function, passed, trace)
-            # For an async tool, calling only makes the coroutine.
-            ended = call() if tool.spec.is_async else None
+            ended = None if tool.may_block else call()
             if ended is None and not timeout:
                 ended = yield CallHere(call, request.alone)
             if ended is None or type(ended[0]) not in _PLAIN:
@@ -157,14 +156,14 @@ class ToolBroker:
         deadline: float,
     ) -> Steps[waiting.WorkOutcome | None]:
         """Call the tool on a thread, unless it has `ended`, and await what it gives."""
-        # A sync tool would run on, and an action could then pass the cap by cancelling.
         wait = partial(Wait, deadline=deadline, is_tool=True, cancellable=tool.spec.is_async)
         if ended is None:
             self._cancel_token.check()
             work = partial(tool.function, *passed[0], **passed[1])
             with trace.active():
                 pending = waiting.on_new_thread(work, f"actwarden-tool-{tool.spec.name}")
-            ended = yield from outcome_of(wait(pending))
+            # A thread would run on, and an action could then pass the cap by cancelling.
+            ended = yield from outcome_of(wait(pending, cancellable=False))
         while ended and inspect.isawaitable(result := ended[0]):
             if self._cancel_token.reason is not None:
                 if asyncio.iscoroutine(result):

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from actwarden._util.callables import is_coroutine_function
 from actwarden.final_answer import FinalAnswer
 from actwarden.runtime_guard.broker import signatures, tool_errors
 from actwarden.runtime_guard.broker.binding import Binding
@@ -15,14 +16,14 @@ from actwarden.runtime_guard.wire import messages
 
 Tools = Iterable[Callable[..., Any]] | Mapping[str, Callable[..., Any]]
 
-_RUNS_A_COROUTINE = {"run", "run_until_complete", "run_coroutine_threadsafe", "async_to_sync"}
-
 
 @dataclass(frozen=True, slots=True)
 class Tool:
     function: Callable[..., Any]
     binding: Binding
     spec: messages.ToolSpec
+    may_block: bool
+    """False if a call only makes a coroutine. A plain wrapper around an async function may."""
 
 
 def index(tools: Tools) -> dict[str, Tool]:
@@ -46,7 +47,7 @@ def index(tools: Tools) -> dict[str, Tool]:
         shown = signatures.describe(binding.offered)
         errors = tool_errors.named_by(function)
         spec = messages.ToolSpec(name, doc, is_async and not finishes, shown, errors, finishes)
-        indexed[name] = Tool(given, binding, spec)
+        indexed[name] = Tool(given, binding, spec, not is_coroutine_function(function))
     return indexed
 
 
@@ -74,16 +75,14 @@ def _own_name(function: object) -> str:
 
 
 def _is_async(function: Any) -> bool:
-    """A decorator's plain wrapper hands the coroutine on, unless it is there to run it."""
-    while isinstance(function, functools.partial):
-        function = function.func
-    called = function if inspect.isroutine(function) else type(function).__call__
-    if inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(called):
-        return True
-    if (code := getattr(called, "__code__", None)) and _RUNS_A_COROUTINE & {*code.co_names}:
+    """Whether an action awaits it. A decorator does not change that, unless an adapter says so."""
+    if getattr(function, "__dict__", {}).get("_actwarden_sync"):
         return False
-    wrapped = getattr(function, "__wrapped__", None) or getattr(called, "__wrapped__", None)
-    return wrapped is not None and _is_async(wrapped)
+    if isinstance(function, functools.partial):
+        return _is_async(function.func)
+    holders = (function, type(function).__call__)
+    wrapped = (each.__wrapped__ for each in holders if hasattr(each, "__wrapped__"))
+    return is_coroutine_function(function) or any(map(_is_async, wrapped))
 
 
 def _docstring(function: Any) -> str:
