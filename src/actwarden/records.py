@@ -44,5 +44,12 @@ class TupleRecord(tuple[Any, ...]):
         return dict(zip(self._fields, self, strict=True))
 
 
+def class_name(value: object) -> str:
+    """The name of its class, or of the one that it stands for."""
+    if isinstance(value, Record | TupleRecord):
+        return value._type  # noqa: SLF001 (any public name could be a field's)
+    return type(value).__name__
+
+
 def _shown(type_name: str, fields: Mapping[str, Any]) -> str:
     return f"{type_name}({', '.join(f'{name}={value!r}' for name, value in fields.items())})"

@@ -18,6 +18,8 @@ _starting = forking.Lock()
 
 
 class ThreadCall(Generic[T]):
+    """One piece of work on a thread of its own, which starts at once."""
+
     def __init__(self, work: Callable[[], T], stack_bytes: int = 0) -> None:
         self._results: list[T] = []
         self._errors: list[BaseException] = []

@@ -56,7 +56,7 @@ class Checker:
                 source = to_python(source, scope.bindings.names)
         except SourceRejected as rejected:
             return CheckedSource(Verdict((rejected.finding,)))
-        checked = (self._check_here if is_quick(source) else self._check_in_helper)(source, scope)
+        checked = (self.check_here if is_quick(source) else self._check_in_helper)(source, scope)
         if source == code or not checked.verdict.findings:
             return checked
         return replace(checked, verdict=_in_given_columns(checked.verdict, source, code))
@@ -104,9 +104,9 @@ class Checker:
             return encode(CheckedSource(Verdict((finding,))), ())
         entries: dict[PolicyItem, None] = {}
         engine.exceptions.witness = lambda key, item: entries.setdefault((key, item))
-        return encode(Checker(engine, executor)._check_here(*question), entries)
+        return encode(Checker(engine, executor).check_here(*question), entries)
 
-    def _check_here(self, source: str, scope: CheckScope) -> CheckedSource:
+    def check_here(self, source: str, scope: CheckScope) -> CheckedSource:
         return on_roomy_stack(lambda: self._fail_closed(source, scope), len(source))
 
     def _fail_closed(self, source: str, scope: CheckScope) -> CheckedSource:

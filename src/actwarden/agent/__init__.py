@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING
 
+from actwarden._util.lazy import on_demand
 from actwarden.agent.extraction import CodeBlock, code_blocks
 from actwarden.agent.loop import Agent, Ending, Outcome, Step
 from actwarden.agent.replies import ModelError, Reply, Tokens
@@ -22,11 +23,5 @@ __all__ = [
     "code_blocks",
 ]
 
-if not TYPE_CHECKING:
-
-    def __getattr__(name: str) -> object:
-        if name != "ChatModel":
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        from actwarden.agent.client import ChatModel  # The one part that needs the extra.
-
-        return ChatModel
+if not TYPE_CHECKING:  # The client is the one part that needs the extra.
+    __getattr__ = on_demand(__name__, {"client": "ChatModel"})

@@ -31,6 +31,8 @@ class Integrity:
 
 
 class Follower:
+    """Reads the lines of one log in order, and keeps `integrity` up to date."""
+
     def __init__(self, label: str, key: bytes | None, expected: str | None) -> None:
         self.integrity = Integrity(signatures_checked=key is not None)
         self._label = label

@@ -81,6 +81,8 @@ def replay(actions: Iterable[RecordedAction], policy: Policy) -> Iterator[Judgem
 
 
 class _Judge:
+    """Holds each part of a recorded action against the new policy."""
+
     def __init__(self, engine: PolicyEngine) -> None:
         self._policy = policy = engine.policy
         self._tools, self._network, self._programs = engine.tools, engine.network, engine.programs

@@ -45,6 +45,8 @@ class Past(SessionAdmission):
 
 
 class LoggedSessions:
+    """The `Past` of each session that has been active lately."""
+
     def __init__(self, engine: PolicyEngine) -> None:
         self._checkers = {each: Checker(engine, each) for each in get_args(Executor)}
         self._pasts: OrderedDict[str, Past] = OrderedDict()

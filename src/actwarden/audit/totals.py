@@ -14,6 +14,8 @@ _WIDTHS = (1, 5, 10, 30, 60, 300, 600, 1800, 3600, 10_800, 21_600, 43_200, 86_40
 
 
 class Totals:
+    """The counts at the top of a report, and the bars of its chart."""
+
     def __init__(self) -> None:
         self.actions = self.sessions = 0
         self.statuses: Counter[str] = Counter()

@@ -36,6 +36,8 @@ _T = TypeVar("_T")
 
 @dataclass(slots=True)
 class HistoryUsage:
+    """What a history shows to be needed, from which a policy is learned."""
+
     actions: int = 0
     admitted: int = 0
     unreadable: int = 0

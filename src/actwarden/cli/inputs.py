@@ -54,6 +54,8 @@ class Cell(NamedTuple):
 
 @dataclass
 class StoredAction:
+    """An action's code, with where in which file it stands."""
+
     file: str
     code: str
     record: RecordPosition | None = None

@@ -11,6 +11,8 @@ from actwarden.cli.inputs import StoredAction
 
 
 class Sarif:
+    """Gathers the findings of one command."""
+
     def __init__(self, policy: "actwarden.Policy") -> None:
         self._policy = policy
         self._rules: dict[str, int] = {}

@@ -3,7 +3,7 @@
 import logging
 import re
 import uuid
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from typing import Any
 
 from pydantic import PrivateAttr
@@ -79,7 +79,7 @@ def _usable(given: object) -> BaseTool:
     tool = FunctionTool(given) if callable(given) and not isinstance(given, BaseTool) else given
     if not isinstance(tool, BaseTool):
         raise TypeError(f"Code can call an ADK tool or a function, not a {type(tool).__name__}.")
-    if tool.is_long_running or tool._get_declaration() is None:
+    if tool.is_long_running or _declaration(tool) is None:
         raise ValueError(f"Code cannot get a result from {tool.name}; give it to the agent.")
     return tool
 
@@ -110,10 +110,12 @@ def _function_for(tool: BaseTool, invocation: InvocationContext | None) -> commo
     )
 
 
-def _schema(tool: BaseTool) -> Mapping[str, Any] | None:
-    declaration = tool._get_declaration()
-    assert declaration is not None
-    if declaration.parameters is None:
+def _declaration(tool: BaseTool) -> Any:
+    return tool._get_declaration()  # noqa: SLF001 (ADK has no public way to a tool's schema)
+
+
+def _schema(tool: BaseTool) -> Any:
+    if (declaration := _declaration(tool)).parameters is None:
         return declaration.parameters_json_schema
     schema = declaration.parameters.json_schema
     return schema.model_dump(mode="json", by_alias=True, exclude_none=True)

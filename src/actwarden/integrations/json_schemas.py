@@ -34,6 +34,8 @@ _TYPES = {
 
 @dataclass(frozen=True, slots=True)
 class Field:
+    """One property of an object's schema. References start at `root`."""
+
     name: str
     required: bool
     schema: Schema

@@ -17,7 +17,7 @@ from typing import Any
 
 from actwarden.policy.decide.call_arguments import WITHHELD, origins
 from actwarden.policy.matching import numeric
-from actwarden.records import Record, TupleRecord
+from actwarden.records import Record, TupleRecord, class_name
 from actwarden.rules.patterns import NamePatterns
 from actwarden.telemetry.redaction import names_a_secret, redact, shortened
 
@@ -33,6 +33,8 @@ _STARS: dict[object, str] = {_Kinds.VAR_POSITIONAL: "*", _Kinds.VAR_KEYWORD: "**
 
 
 class ArgumentEncoder:
+    """Records arguments, without those that a policy's `telemetry.mask` names."""
+
     def __init__(self, mask: Iterable[str]) -> None:
         self._mask = NamePatterns(mask)
         self._masked = [
@@ -133,10 +135,9 @@ class _Walk:
         if depth >= _DEEPEST:
             return _CUT
         if (fields := _fields(value)) is not None:
-            name = value._type if isinstance(value, Record | TupleRecord) else kind.__name__
             tag = "named_tuple" if isinstance(value, tuple) else "record"
             entries = self._mapping(path, fields, depth)
-            return {"$": tag, "type": shortened(name, 200), "fields": entries}
+            return {"$": tag, "type": shortened(class_name(value), 200), "fields": entries}
         if isinstance(value, dict):
             return self._mapping(path, value, depth)
         if isinstance(value, list | tuple | set | frozenset):

@@ -12,6 +12,8 @@ _SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 
 
 
 class Metrics:
+    """One gate's counters and histograms."""
+
     def __init__(self, provider: MeterProvider | None) -> None:
         try:
             meter = metrics.get_meter("actwarden", meter_provider=provider)

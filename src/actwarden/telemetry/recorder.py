@@ -50,6 +50,8 @@ class CheckContext(NamedTuple):
 
 
 class Recorder:
+    """One gate's tracer, metrics and audit log."""
+
     def __init__(self, policy: Policy, sinks: Sinks) -> None:
         self.sanitizer = sanitizer.Sanitizer(policy)
         self.metrics = Metrics(sinks.meter_provider)
@@ -97,6 +99,8 @@ class Recorder:
 
 
 class ActionRecorder:
+    """Records one action, from its check to its result."""
+
     def __init__(self, recorder: Recorder, trace: ActionTrace, session: str, number: int) -> None:
         self.observed = trace.recording or recorder.log is not None
         """Whether anything is kept, beyond metrics."""
@@ -228,6 +232,8 @@ class ActionRecorder:
 
 
 class CallRecorder:
+    """Records the decision on one tool call, and then its outcome."""
+
     def __init__(
         self, action: ActionRecorder, number: int, tool: str, bound: inspect.BoundArguments
     ) -> None:
@@ -282,6 +288,8 @@ class CallRecorder:
 
 
 class ConnectionRecorder:
+    """Records the decision on one connection, and then its outcome."""
+
     def __init__(self, action: ActionRecorder, number: int, host: str, port: int) -> None:
         self._action = action
         self._entry = entries.ConnectEntry(

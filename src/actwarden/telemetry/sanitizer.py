@@ -32,6 +32,8 @@ def code_digest(code: str) -> str:
 
 
 class Sanitizer:
+    """Applies a policy's `[telemetry]`, for the log and the spans alike."""
+
     def __init__(self, policy: Policy) -> None:
         self.arguments = ArgumentEncoder(policy.telemetry.mask)
         self._policy = policy

@@ -46,6 +46,8 @@ _log = logging.getLogger("actwarden")
 
 
 class Tracing:
+    """One gate's tracer."""
+
     def __init__(self, provider: TracerProvider | None) -> None:
         # With none given this follows the application's global provider, whenever it is set.
         try:
@@ -80,6 +82,8 @@ class Tracing:
 
 
 class ActionTrace:
+    """One action's span. Its events are held back until the action ends."""
+
     def __init__(self, tracer: Tracer, span: Span, ids: Attributes, content: bool) -> None:
         self.recording = span.is_recording()
         self.has_content = content and self.recording

@@ -9,6 +9,8 @@ from actwarden.testing.schema import Case
 
 @dataclass(frozen=True, slots=True)
 class Outcome:
+    """What the policy decided in one case, to be compared with what the case expects."""
+
     file: str
     case: Case
     effect: Effect

@@ -29,6 +29,8 @@ def inside_an_action() -> bool:
 
 
 class SessionLock:
+    """Gives a session's actions their turns, and knows which one to stop when it closes."""
+
     _running: Attempt | None
 
     def __init__(self) -> None:

@@ -17,6 +17,8 @@ Address = ipaddress.IPv4Address | ipaddress.IPv6Address
 
 
 class Access:
+    """The tests of a request's Host, Origin and token. Each raises HTTPException."""
+
     def __init__(self, token: str | None, allowed_hosts: Iterable[str]) -> None:
         if token is not None and not re.fullmatch(rf"[!-~]{{{_SHORTEST_TOKEN},}}", token):
             raise ValueError(

@@ -53,6 +53,8 @@ async def upstream_tools(
 
 
 class _Link:
+    """The connection to one server, and its tools."""
+
     def __init__(self, name: str, entry: ServerEntry) -> None:
         self._name = name
         self._entry = entry

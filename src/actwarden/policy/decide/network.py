@@ -85,6 +85,8 @@ def is_public(text: str | None) -> bool:
 
 
 class NetworkJudge:
+    """Holds a destination against `network.allow` and the rules on hosts."""
+
     def __init__(self, policy: PolicySettings, exception_filter: ExceptionFilter) -> None:
         self._exception_filter = exception_filter
         self._allow = policy.network.allow

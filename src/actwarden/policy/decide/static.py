@@ -48,6 +48,8 @@ class CheckFailed(Exception):
 
 
 class StaticJudge:
+    """Finds the violations in an action's source."""
+
     def __init__(self, policy: PolicySettings, exception_filter: ExceptionFilter) -> None:
         self.programs = ProgramJudge(policy, exception_filter)
         self._loops = policy.loops

@@ -22,6 +22,8 @@ _SECRET_NAME = re.compile("pass|pwd|secret|token|key|credential|auth|cookie", re
 
 
 class ToolJudge:
+    """Holds a call against `[tools]` and the rules on tools."""
+
     def __init__(self, policy: PolicySettings, exception_filter: ExceptionFilter) -> None:
         self._policy = policy
         self._exception_filter = exception_filter

@@ -16,6 +16,8 @@ Witness = Callable[[str, str], object]
 
 @dataclass(frozen=True, slots=True)
 class Violation:
+    """A rule that applies. With an origin and a place, it becomes a `Finding`."""
+
     rule: str
     name: str | None
     message: str

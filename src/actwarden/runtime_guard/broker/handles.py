@@ -92,8 +92,8 @@ class Handles(CodecHooks):
     def stand_in(self, value: object) -> object:
         return url_text(value) or Handle(self._objects.number(value), type(value).__name__)
 
-    def behind(self, handle: Handle) -> object:
-        return self._objects.get(handle._number)
+    def behind(self, number: int, type_name: str) -> object:
+        return self._objects.get(number)
 
     def origin(self, record: object, context: CodecContext) -> RecordOrigin:
         if isinstance(record, Record | TupleRecord):

@@ -11,7 +11,7 @@ import inspect
 from collections.abc import Callable, Mapping
 from typing import Any, NoReturn
 
-from actwarden.records import Record, TupleRecord
+from actwarden.records import Record, TupleRecord, class_name
 from actwarden.runtime_guard.broker import record_copies
 from actwarden.runtime_guard.wire import collisions
 from actwarden.runtime_guard.wire.codec import MAX_BYTES, MAX_ITEMS, CodecContext, Unreadable
@@ -82,7 +82,7 @@ class Trial:
             return kind(members) if self._copies else value
         if kind in (Record, TupleRecord):
             fields = vars(value) if kind is Record else value._asdict()
-            return kind(value._type, self._mapping(fields, location))
+            return kind(class_name(value), self._mapping(fields, location))
         if id(value) in context.concealing:
             names = _SHOWING_ALL if record_copies.is_record(value) else None
             return self._stand_in(value, names, _OPENS_A_HANDLE)

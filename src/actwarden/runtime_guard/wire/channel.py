@@ -42,6 +42,8 @@ def adopt_socket(descriptor: int) -> socket.socket:
 
 
 class Channel(Generic[T]):
+    """Sends and receives typed messages, and descriptors along with them."""
+
     def __init__(self, connection: socket.socket, incoming_type: Any) -> None:
         self.socket = connection
         self._reader: FrameReader[T] = FrameReader(incoming_type, MAX_HOST_FRAME)

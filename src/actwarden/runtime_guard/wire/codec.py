@@ -37,6 +37,9 @@ class Handle:
         self._number = number
         self._type = type_name
 
+    def __getnewargs__(self) -> tuple[int, str]:
+        return self._number, self._type
+
     def __repr__(self) -> str:
         return f"<{self._type} handle {self._number}: pass it to a tool>"
 
@@ -75,14 +78,15 @@ class CodecHooks:
         """For an object that has no form on the wire."""
         raise TypeError(f"a {type(value).__name__} has no form on the wire")
 
-    def behind(self, handle: Handle) -> object:
-        return handle
+    def behind(self, number: int, type_name: str) -> object:
+        """What a handle stands for at this end."""
+        return Handle(number, type_name)
 
     def origin(self, record: object, context: "CodecContext") -> RecordOrigin:
         return RecordOrigin()
 
     def keep(self, originals: dict[int, object], size: int) -> None:
-        """What `origin` has put in `crossing.originals`."""
+        """What `origin` has put in `context.originals`."""
 
     def record(
         self,

@@ -15,6 +15,8 @@ class Restoration:
 
 @dataclass(frozen=True, slots=True)
 class StateLoss:
+    """What has been lost since the model was last told. `|` adds two together."""
+
     state: bool = False
     """All of it: the worker is gone and no checkpoint took over."""
     workspace: bool = False

@@ -6,7 +6,7 @@ import functools
 import types
 from typing import Any
 
-from actwarden.records import Record, TupleRecord
+from actwarden.records import Record, TupleRecord, class_name
 from actwarden.results import ObjectRepr
 from actwarden.runtime_guard.wire.codec import (
     OBJECT_BYTES,
@@ -36,9 +36,9 @@ def reduce(value: Any, context: CodecContext) -> Parts:
     if isinstance(value, tuple) and private:
         return None
     public |= {name: getattr(value, name) for name in computed_fields(type(value))}
-    name = value._type if isinstance(value, Record | TupleRecord) else type(value).__name__
     context.charge(4 * OBJECT_BYTES)
-    return "record", name, public, _shape(value), *context.hooks.origin(value, context)
+    origin = context.hooks.origin(value, context)
+    return "record", class_name(value), public, _shape(value), *origin
 
 
 @builds("record", str, dict, int, int | None, int | None)
@@ -126,12 +126,12 @@ def _is_public(name: object) -> bool:
 
 @reduces("actwarden.Handle")
 def _reduce_handle(value: Handle, _: CodecContext) -> Parts:
-    return "handle", value._number, value._type
+    return "handle", *value.__getnewargs__()
 
 
 @builds("handle", int, str)
 def _build_handle(context: CodecContext, number: int, type_name: str) -> object:
-    held = context.hooks.behind(Handle(number, type_name))
+    held = context.hooks.behind(number, type_name)
     context.behind_handles[id(held)] = held
     context.concealed += 1
     return held

@@ -92,11 +92,11 @@ class Javascript(DisplayObject):
 class SVG(DisplayObject):
     media_type = "image/svg+xml"
     _tag = '<img src="{}">'
-    __repr__ = DisplayObject._label
+    __repr__ = DisplayObject._label  # noqa: SLF001 (of its own base class)
 
 
 class _Binary(DisplayObject):
-    __repr__ = DisplayObject._label
+    __repr__ = DisplayObject._label  # noqa: SLF001 (of its own base class)
 
     def _is_path(self, data: object) -> bool:
         return isinstance(data, str | os.PathLike)
