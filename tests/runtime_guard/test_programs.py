@@ -29,6 +29,15 @@ WORK = {
         1,
     ),
     "python": ("subprocess.getoutput('python -c \"import msgspec; print(6 * 7)\"')", "42"),
+    "a file's owner": (
+        "import pathlib\n(p := pathlib.Path('f')).touch()\n"
+        "p.owner(), p.group(), os.path.expanduser('~agent') == os.environ['HOME']",
+        ("agent", "agent", True),
+    ),
+    "users, in a child Python": (
+        "subprocess.getoutput('python -c \"import pwd; print(*(u[0] for u in pwd.getpwall()))\"')",
+        "agent root nobody",
+    ),
     "asyncio": (
         "p = await asyncio.create_subprocess_shell('echo a; exit 2', stdout=subprocess.PIPE)\n"
         "(await p.communicate())[0], p.returncode",

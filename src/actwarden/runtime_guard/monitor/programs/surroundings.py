@@ -15,11 +15,17 @@ _SYSTEM_FOLDERS = (
     *(f"/usr/local/{name}" for name in ("bin", "libexec", "share", "include")),
 )
 # A child Python cannot import actwarden, which may be unreadable, so it gets copies.
-_COPIED = ("compat/on_import.py", "compat/own_process.py", "children/sharing.py")
+_COPIED = (
+    "compat/on_import.py",
+    "compat/own_process.py",
+    "children/sharing.py",
+    "children/users.py",
+)
 _AT_START = """\
-import _on_import, _own_process, _sharing
+import _on_import, _own_process, _sharing, _users
 _own_process.install(_on_import.when_imported)
 _sharing.install(_on_import.when_imported)
+_users.install()
 """
 _WRITTEN = {
     "sitecustomize.py": _AT_START,

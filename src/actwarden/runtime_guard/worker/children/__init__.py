@@ -6,7 +6,7 @@ import sys
 from typing import Any, NoReturn
 
 from actwarden.runtime_guard.wire import messages
-from actwarden.runtime_guard.worker.children import sharing
+from actwarden.runtime_guard.worker.children import sharing, users
 from actwarden.runtime_guard.worker.compat.on_import import when_imported
 
 # A pool has a process for each CPU, and the budget should hold a few pools.
@@ -34,6 +34,7 @@ def prepare_worker() -> None:
     """In a new worker, before it is confined."""
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     os.environ.setdefault("JOBLIB_TEMP_FOLDER", os.environ["TMPDIR"])
+    users.install()
 
 
 def exit_as_a_script(done: messages.Done) -> NoReturn:
