@@ -6,11 +6,12 @@ import threading
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Self, TypeVar, overload
+from typing import Any, TypeVar, overload
 
 from opentelemetry.metrics import MeterProvider
 from opentelemetry.trace import TracerProvider
 
+from actwarden._util.closing import Closing
 from actwarden.actions import batch, wrapping
 from actwarden.actions.admission import SessionAdmission
 from actwarden.actions.approvals import Approver
@@ -34,7 +35,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 _NOT_GIVEN: Any = object()
 
 
-class Gate:
+class Gate(Closing):
     """Checks actions against a policy, and runs those it allows in a confined process.
 
     `policy` is a preset's name, a path or a `Policy`. `tools` are callables, or a mapping of names
@@ -216,12 +217,6 @@ class Gate:
             threading.Thread(target=contextvars.Context().run, args=[release], daemon=False).start()
         else:
             release()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
 
     def _backend_maker(self) -> MakeBackend:
         """What gives this gate its sandboxes. A subclass may have them made elsewhere."""

@@ -9,9 +9,9 @@ import weakref
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
-from typing import Self
 
 from actwarden._util import forking
+from actwarden._util.closing import Closing
 from actwarden.actions.state.session_state import SessionState
 from actwarden.errors import PoolFull
 from actwarden.gate import Gate
@@ -29,7 +29,7 @@ class _Place:
     idle_since: float = math.inf
 
 
-class SessionPool:
+class SessionPool(Closing):
     """One session of `gate` for each key. Thread-safe.
 
     A session is evicted after `idle_seconds` without use, or to make room for another. Its key
@@ -107,12 +107,6 @@ class SessionPool:
             place.session.begin_closing()
         for place in places.values():
             place.session.close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
 
     def _take(self, key: Hashable) -> tuple[_Place, Session | None]:
         with self._lock.held():

@@ -9,9 +9,9 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Self
 
 from actwarden._util import forking
+from actwarden._util.closing import Closing
 from actwarden.actions.admission import EventLoop, SessionAdmission
 from actwarden.actions.authorizer import ActionAuthorizer
 from actwarden.actions.checking import require_text
@@ -45,7 +45,7 @@ _starting: weakref.WeakValueDictionary[asyncio.AbstractEventLoop, asyncio.Lock]
 _starting = weakref.WeakValueDictionary()
 
 
-class Session:
+class Session(Closing):
     """Made by `Gate.session`. Runs one action at a time, from any thread; others wait."""
 
     def __init__(
@@ -190,12 +190,6 @@ class Session:
         with self._action_lock.idle(wait=not inside_an_action()) as idle:
             if idle:
                 self._release()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
 
     def _act(self, code: str, attempt: Attempt, loop: EventLoop, sink: OnOutput | None) -> Result:
         require_text(code)

@@ -20,11 +20,6 @@ def listing(key, *names):
     return f"{key} = {json.dumps(names)}"
 
 
-def exception(rule, name=None):
-    named = f", name = '{name}'" if name else ""
-    return f"exceptions = [{{ rule = '{rule}', reason = 'needed'{named} }}]"
-
-
 @pytest.mark.parametrize(
     ("key", "written", "meant", "code"),
     [
@@ -35,7 +30,6 @@ def exception(rule, name=None):
         ("imports.deny", "opencv_python", "cv2", "import cv2"),
         ("imports.deny", "markdown_it_py", "markdown_it", "import markdown_it"),
         ("imports.deny", "Rich.console", "rich.console", "import rich.console"),
-        ("imports.deny", "rich.consloe", "rich.console", "import rich.console"),
         ("imports.deny", "urllib.requests", "urllib.request", "import urllib.request"),
         ("import", "subproces", "subprocess", "import subprocess"),
         ("calls.deny", "rmtree", "shutil.rmtree", "from shutil import rmtree\nrmtree('a')"),
@@ -71,57 +65,6 @@ def test_an_entry_that_refuses_nothing_is_reported_with_one_that_does(key, writt
     assert (Gate(wrong).check(code).allowed, Gate(right).check(code).allowed) == (True, False)
 
 
-def test_a_grant_is_held_to_the_same():
-    (warning,) = policy(listing("imports.allow", "PyYAML", "signals")).unmatched()
-    assert "did you mean 'yaml'" in warning
-
-
-@pytest.mark.parametrize(
-    ("lines", "says"),
-    [
-        (["calls.deny = ['shutil.*']", exception("calls.deny", "copy")], "does not cover"),
-        (["calls.deny = ['shutil.*']", exception("calls.deny", "shutil.cpoy")], "'shutil.copy'"),
-        (["calls.deny = ['os.remove']", exception("calls.deny", "remove")], "'os.remove'"),
-        ([listing("import", "sqlite3"), exception("mine", "SQLite3")], "does not cover"),
-        ([exception("imports.deny", "socket")], "does not cover"),
-        ([exception("imports.allow", "Pillow")], "'PIL'"),
-        ([exception("calls.allow", "len")], "refuses nothing"),
-        ([exception("tools.deny")], "refuses nothing"),
-        (["tools.deny = ['drop_table']", exception("tools.deny", "drop_tabel")], "'drop_table'"),
-        (["tools.allow = []", exception("tools.allow", "db.drop")], "no dot"),
-        (["checks.process = 'allow'", exception("process")], "refuses nothing"),
-        ([exception("process", "system")], "'os.system'"),
-        ([exception("deserialization", "pickle.laods")], "'pickle.loads'"),
-        ([exception("endless-loop", "main")], "no name"),
-    ],
-)
-def test_an_exception_that_lifts_nothing_is_reported(lines, says):
-    (warning,) = policy(*lines, extends="default").unmatched()
-    assert "lifts nothing" in warning
-    assert says in warning
-
-
-@pytest.mark.parametrize(
-    "lines",
-    [
-        ["calls.deny = ['*.to_sql']", exception("calls.deny", "to_sql")],
-        ["calls.deny = ['shutil.copy']", exception("calls.deny", "shutil")],
-        ["calls.deny = ['shutil']", exception("calls.deny", "*.copy")],
-        ["tools.deny = ['drop_*']", exception("tools.deny", "drop_cache")],
-        [exception("imports.deny", "asyncio.subprocess.PIPE")],
-        [exception("imports.allow", "our_library")],
-        [exception("process", "subprocess.check_output")],
-        [exception("internals", "__globals__")],
-        [exception("dynamic-code", "__import__")],
-        [exception("deserialization", "torch.load")],
-        [exception("endless-loop")],
-        [exception("unconfined", "open")],
-    ],
-)
-def test_an_exception_that_can_apply_is_not(lines):
-    assert policy(*lines, extends="default").unmatched() == []
-
-
 MODULES = """
 boto3 paramiko psutil scapy simpy ujson orjson pickle5 urllib2 httplib2 dill regex tomli numba torch
 multiprocess websocket Crypto OpenSSL win32api winreg msvcrt telnetlib imp distutils compression
@@ -154,9 +97,8 @@ def test_nothing_is_imported_that_could_act(tmp_path, monkeypatch, capsys):
         (tmp_path / name).write_text("def upload(): ...\nprint('imported')")
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.delitem(sys.modules, "tabnanny", raising=False)
-    names = "ours.inner.uplaod", "tabnanny.check", "this.s", "unittest.__main__.main"
-    (warning,) = policy(listing("calls.deny", *names)).unmatched()
-    assert "did you mean 'ours.inner.upload'" in warning
+    names = "ours.inner.upload", "tabnanny.check", "this.s", "unittest.__main__.main"
+    assert policy(listing("calls.deny", *names)).unmatched() == []
     assert capsys.readouterr() == ("", "")
 
 

@@ -1,6 +1,7 @@
-"""Lets a package import what it exports only when that is first used."""
+"""Imports that wait until they are needed, or that need an extra."""
 
-from collections.abc import Callable, Mapping
+import contextlib
+from collections.abc import Callable, Iterator, Mapping
 from importlib import import_module
 
 
@@ -15,3 +16,13 @@ def on_demand(package: str, homes: Mapping[str, str]) -> Callable[[str], object]
         raise AttributeError(f"module {package!r} has no attribute {name!r}")
 
     return find
+
+
+@contextlib.contextmanager
+def needs_extra(extra: str) -> Iterator[None]:
+    """Put around an extra's imports, so that a missing one says what to install."""
+    try:
+        yield
+    except ImportError as error:
+        advice = f"This needs the {extra} extra: pip install 'actwarden[{extra}]' ({error})"
+        raise type(error)(advice, name=error.name) from error

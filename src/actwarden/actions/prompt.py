@@ -60,7 +60,7 @@ def instructions(
         f"expression. Call {finish} when the task is done.",
         "\n".join(f"- {point}" for point in points),
     ]
-    may_call = resources.tool_judge.may_call
+    may_call = resources.engine.tools.may_call
     if usable := [tool for name, tool in tools.items() if tool.spec.finishes or may_call(name)]:
         parts.append("These tools are already defined; do not import them.")
         parts.append("```python\n" + "\n\n".join(_stub(each, policy) for each in usable) + "\n```")

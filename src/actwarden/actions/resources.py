@@ -39,7 +39,6 @@ class GateResources:
         self.tools = tools
         self.approver = approver
         self.engine = PolicyEngine(policy)
-        self.tool_judge = self.engine.tools
         self.checker = Checker(self.engine)
         self._settings = monitor_settings(self.engine, sinks.audit_log)
         self.grants = Grants(self._settings.paths, links=policy.files.metadata)

@@ -1,30 +1,21 @@
 """Reduces a policy to the plain settings that a monitor takes."""
 
+from dataclasses import fields
 from pathlib import Path
 
 from actwarden.policy import Policy
 from actwarden.policy.engine import PolicyEngine
 from actwarden.runtime_guard import messages, protocol
 
+_LIMITS = [field.name for field in fields(protocol.ResourceLimits)]
+
 
 def monitor_settings(engine: PolicyEngine, audit_log: Path | None) -> protocol.Settings:
     policy = engine.policy
-    action, session = policy.budgets.action, policy.budgets.session
+    limits = dict([*policy.budgets.action, *policy.budgets.session, *policy.tools])
     recheck = any(rule.import_ and rule.after for rule in policy.rules)
     return protocol.Settings(
-        limits=protocol.ResourceLimits(
-            wall_time=action.wall_time,
-            cpu_time=action.cpu_time,
-            total_time=action.total_time,
-            output=action.output,
-            artifacts=action.artifacts,
-            memory=session.memory,
-            disk=session.disk,
-            threads=session.threads,
-            processes=session.processes,
-            open_files=session.open_files,
-            max_concurrent=policy.tools.max_concurrent,
-        ),
+        limits=protocol.ResourceLimits(**{name: limits[name] for name in _LIMITS}),
         paths=protocol.Paths(
             read=_with_origins(policy, "read"),
             write=_with_origins(policy, "write"),

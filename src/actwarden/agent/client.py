@@ -9,18 +9,15 @@ from collections.abc import Callable, Mapping, Sequence
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 from time import sleep
-from typing import Self
 
+from actwarden._util.closing import Closing
+from actwarden._util.lazy import needs_extra
 from actwarden._util.text import one_line
 from actwarden.agent.completions import complaint_in, reply_in
 from actwarden.agent.replies import ChatMessage, ModelError, Reply
 
-try:
+with needs_extra("agent"):
     import httpx
-except ModuleNotFoundError as error:
-    raise ModuleNotFoundError(
-        "The chat client needs httpx: pip install 'actwarden[agent]'", name="httpx"
-    ) from error
 
 _LONGEST_WAIT = 120
 _LARGEST_BODY = 16 * 2**20
@@ -34,7 +31,7 @@ class _Passing(ModelError):
     wait: float | None = None
 
 
-class ChatModel:
+class ChatModel(Closing):
     """A model behind `base_url`, which defaults to OPENAI_BASE_URL and to nothing else.
 
     `api_key` defaults to OPENAI_API_KEY. `options`, such as `temperature`, go into each request.
@@ -88,12 +85,6 @@ class ChatModel:
 
     def close(self) -> None:
         self._http.close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
 
     def _complete(self, request: bytes) -> Reply:
         response, body = self._post(request)

@@ -8,7 +8,6 @@ import dataclasses
 import hashlib
 import json
 import os
-import shlex
 from collections import deque
 from importlib import resources
 from typing import Any, TextIO
@@ -75,17 +74,10 @@ def _described(action: RecordedAction) -> dict[str, Any]:
         }
         for call in action.calls[:_MAX_REQUESTS]
     ]
-    connections = [
-        {"to": f"{each.host}:{each.port}", "outcome": action.outcome(each)}
-        for each in action.connections[:_MAX_REQUESTS]
-    ]
-    programs = [
-        {
-            "command": _cut(shlex.join([each.program, *each.arguments]), _LONGEST_ARGUMENTS),
-            "outcome": action.outcome(each),
-        }
-        for each in action.programs[:_MAX_REQUESTS]
-    ]
+    connections, programs = (
+        [[_cut(str(each), _LONGEST_ARGUMENTS), action.outcome(each)] for each in requests]
+        for requests in (action.connections[:_MAX_REQUESTS], action.programs[:_MAX_REQUESTS])
+    )
     claimed = action.claimed
     described = {
         "session": start.session,

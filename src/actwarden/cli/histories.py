@@ -1,10 +1,9 @@
 """What the commands that read a log have in common."""
 
 import contextlib
-import json
 import re
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from datetime import UTC, datetime, timedelta
 from typing import TYPE_CHECKING, Annotated
 
@@ -16,7 +15,7 @@ from actwarden.cli.recording import KEY_VARIABLE, audit_key
 from actwarden.cli.terminal import as_usage_error, complain
 
 if TYPE_CHECKING:
-    from actwarden.audit import History, RecordedAction, Selection
+    from actwarden.audit import History, Integrity, Selection
 
 LogArgument = Annotated[
     str, typer.Argument(metavar="LOG", help="An audit log or a trace file; - is standard input.")
@@ -54,17 +53,20 @@ def reading(log: str, doing: str) -> Iterator["History"]:
 
 def is_sound(history: "History") -> bool:
     """Says so if it is not."""
-    integrity = history.integrity
-    if integrity is not None and integrity.torn:
-        complain(
-            f"Torn lines, from writes that were cut short: {integrity.torn:,}. "
-            f"The first is line {integrity.first_torn_line:,}."
-        )
-    if integrity is not None and integrity.signed and not integrity.signatures_checked:
+    if (integrity := history.integrity) is None:
+        return True
+    if integrity.torn:
+        complain(torn_lines(integrity))
+    if integrity.signed and not integrity.signatures_checked:
         complain(f"The log's signatures were not checked, as {KEY_VARIABLE} is not set.")
-    if integrity is not None and integrity.fault:
+    if integrity.fault:
         complain(f"{one_line(history.path, 1000)} cannot be trusted: {integrity.fault}.")
-    return integrity is None or integrity.fault is None
+    return integrity.fault is None
+
+
+def torn_lines(integrity: "Integrity") -> str:
+    count, first = integrity.torn, integrity.first_torn_line
+    return f"Torn lines, from writes that were cut short: {count:,}. The first is line {first:,}."
 
 
 def selection(
@@ -86,21 +88,6 @@ def selection(
             since=_time(since, timedelta()),
             until=_time(until, timedelta(days=1)),
         )
-
-
-def place_of(action: "RecordedAction") -> str:
-    start = action.start
-    return f"session {one_line(start.session[:8])} action {start.action}"
-
-
-def call_text(tool: str, arguments: Mapping[str, object] | None) -> str:
-    if arguments is None:
-        return f"{tool}(not recorded)"
-    shown = {
-        name: "<masked>" if value == {"$": "masked"} else json.dumps(value, ensure_ascii=False)
-        for name, value in arguments.items()
-    }
-    return f"{tool}({', '.join(f'{name}={text}' for name, text in shown.items())})"
 
 
 def _split(given: list[str] | None) -> list[str]:

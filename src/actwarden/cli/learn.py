@@ -9,7 +9,7 @@ import typer
 
 import actwarden
 from actwarden.cli import histories
-from actwarden.cli.terminal import Exit, UsageError, complain, say
+from actwarden.cli.terminal import Exit, UsageError, complain, say, writing
 
 BaseOption = Annotated[
     str | None,
@@ -53,10 +53,8 @@ def learn(
         tests = textwrap.indent(learned.tests, "# ", lambda _: True).replace("# \n", "#\n")
         say(f"{learned.policy}\n# Its tests, for learned.test.toml:\n#\n{tests.rstrip()}")
         return
-    try:
+    with writing("--output", folder):
         folder.mkdir(parents=True, exist_ok=True)
         for file, text in zip(files, (learned.policy, learned.tests), strict=True):
             file.write_text(text, "utf-8")
-    except OSError as error:
-        raise UsageError(f"{error.filename} cannot be written: {error.strerror}") from None
     complain(f"Wrote {files[0]} and {files[1]}.")

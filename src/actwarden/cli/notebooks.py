@@ -2,10 +2,11 @@
 
 import contextlib
 import io
-import json
 import re
 import tokenize
-from typing import Any
+from typing import Any, Literal
+
+import msgspec
 
 from actwarden._util.text import lines_of, one_line
 from actwarden.cli.inputs import Cell, StoredAction, parse_json, read_text
@@ -15,6 +16,17 @@ from actwarden.cli.terminal import UsageError
 _DISPLAY_MAGIC = re.compile(r"%matplotlib +(?:inline|notebook|widget)\s*(?:#.*\s*)?")
 
 
+class _Cell(msgspec.Struct):
+    cell_type: Literal["code", "markdown", "raw"]
+    source: str | list[str]
+    id: str | None = None
+
+
+class _Notebook(msgspec.Struct):
+    cells: list[_Cell]
+    metadata: dict[str, Any] = {}
+
+
 def is_notebook(name: str) -> bool:
     return name.lower().endswith(".ipynb")
 
@@ -22,58 +34,23 @@ def is_notebook(name: str) -> bool:
 def read_cells(name: str) -> list[StoredAction]:
     text = read_text(name)
     try:
-        cells = _cells(parse_json(text, once=("cells", "cell_type", "source")))
-        places = zip(cells, _starting_lines(text, len(cells)), strict=True)
-        actions = [
-            StoredAction(
-                name, _without_display_magic(code), cell=Cell(number, _identity(cell), line)
-            )
-            for number, (cell, line) in enumerate(places, 1)
-            if (code := _code(cell, number)).strip()
-        ]
-    except json.JSONDecodeError as error:
-        raise UsageError(f"{name}:{error.lineno}: is not a notebook's JSON: {error.msg}") from None
+        parsed = parse_json(text, once=("cells", "cell_type", "source"))
+        notebook = msgspec.convert(parsed, _Notebook)
     except (ValueError, RecursionError) as error:
-        raise UsageError(f"{name}: {error}") from None
+        raise UsageError(f"{name}: is not a notebook of format 4: {one_line(str(error))}") from None
+    match notebook.metadata:
+        case {"kernelspec": {"language": str(used)}} | {"language_info": {"name": str(used)}}:
+            if used and "python" not in used.lower():
+                raise UsageError(f"{name}: is a notebook in {one_line(used)}, not Python")
+    places = zip(notebook.cells, _starting_lines(text, len(notebook.cells)), strict=True)
+    actions = [
+        StoredAction(name, _without_display_magic(code), cell=Cell(number, cell.id, line))
+        for number, (cell, line) in enumerate(places, 1)
+        if cell.cell_type == "code" and (code := "".join(cell.source)).strip()
+    ]
     if not actions:
         raise UsageError(f"{name}: holds no code cells")
     return actions
-
-
-def _cells(notebook: object) -> list[Any]:
-    match notebook:
-        case {"worksheets": _}:
-            raise ValueError("is a notebook of format 3 or older; open and save it in Jupyter")
-        case {"cells": list(cells), **rest}:
-            for table, key in (("kernelspec", "language"), ("language_info", "name")):
-                _require_python(rest.get("metadata"), table, key)
-            return cells
-    raise ValueError('is not a notebook, as it has no list of "cells"')
-
-
-def _require_python(metadata: object, table: str, key: str) -> None:
-    about = metadata.get(table) if isinstance(metadata, dict) else None
-    language = about.get(key) if isinstance(about, dict) else None
-    if language and not re.fullmatch(r"i?python[\d. ]*", str(language).strip(), re.IGNORECASE):
-        raise ValueError(f"is a notebook in {one_line(str(language))}, and only Python is read")
-
-
-def _code(cell: object, number: int) -> str:
-    """Empty for a cell of prose."""
-    match cell:
-        case {"cell_type": "markdown" | "raw"}:
-            return ""
-        case {"cell_type": "code", "source": str(source)}:
-            return source
-        case {"cell_type": "code", "source": list(lines)} if all(type(x) is str for x in lines):
-            return "".join(lines)
-        case {"cell_type": "code"}:
-            raise ValueError(f'cell {number}: its "source" must be text, or a list of lines')
-    raise ValueError(f'cell {number}: its "cell_type" must be "code", "markdown" or "raw"')
-
-
-def _identity(cell: dict[str, Any]) -> str | None:
-    return None if cell.get("id") is None else one_line(str(cell["id"]))
 
 
 def _starting_lines(text: str, count: int) -> list[int]:

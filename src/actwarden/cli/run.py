@@ -18,7 +18,7 @@ from actwarden.cli.action_lines import holds_lines
 from actwarden.cli.check import LinesOption
 from actwarden.cli.inputs import FilesArgument, PolicyOption, StoredAction, find_policy
 from actwarden.cli.ray_cluster import gate_class
-from actwarden.cli.recording import AuditLogOption, TraceFileOption, recording_gate
+from actwarden.cli.recording import AuditLogOption, TraceFileOption, open_session, recording_gate
 from actwarden.cli.terminal import Exit, Format, FormatOption, UsageError, complain, say, say_json
 
 WorkspaceOption = Annotated[
@@ -72,10 +72,7 @@ def run(
     ):
         if is_batch:
             raise typer.Exit(_run_batch(gate, programs, concurrency, artifacts, output))
-        try:
-            session = gate.session(workspace=workspace)
-        except (OSError, ValueError) as error:
-            raise UsageError(f"--workspace: {error}") from None
+        session = open_session(gate, workspace)
         actions = [action for program in programs for action in program]
         for position, action in enumerate(actions, 1):
             _show(action, result := session.run(action.code), artifacts, output)

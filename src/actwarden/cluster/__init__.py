@@ -1,12 +1,8 @@
 """Places a gate's sessions on a Ray cluster. Only their workers go there."""
 
-try:
-    import ray  # noqa: F401
-except ImportError as error:
-    raise ImportError(
-        f"This needs the ray extra: pip install 'actwarden[ray]' ({error})"
-    ) from error
+from actwarden._util.lazy import needs_extra
 
-from actwarden.cluster.gate import RayGate
+with needs_extra("ray"):
+    from actwarden.cluster.gate import RayGate
 
 __all__ = ["RayGate"]

@@ -73,16 +73,15 @@ class RaySandbox:
                 leaving[0].answer(leaving[1])
 
     def _ask(self, method: str, *arguments: object) -> Any:
-        if not self._held:
-            raise NodeLost
-        return self._held[0].ask(method, self._id, *arguments)
-
-    def recover(self) -> list[int]:
+        """None if it has no node, or has just lost it."""
         try:
-            losses, connections = self._ask("recover") if self._held else (StateLoss(), [])
+            return self._held[0].ask(method, self._id, *arguments) if self._held else None
         except NodeLost:
             self._lose_node()
-            return []
+            return None
+
+    def recover(self) -> list[int]:
+        losses, connections = self._ask("recover") or (StateLoss(), [])
         self._losses |= losses
         self.has_state &= not losses.state
         return list(connections)
@@ -112,20 +111,12 @@ class RaySandbox:
         return report
 
     def undo(self) -> bool:
-        try:
-            is_undone, losses, self.has_state = self._ask("undo")
-        except NodeLost:
-            self._lose_node()
-            return False
+        is_undone, losses, self.has_state = self._ask("undo") or (False, StateLoss(), False)
         self._losses |= losses
         return bool(is_undone)
 
     def reset(self) -> None:
-        try:
-            if self._held:
-                self._ask("reset")
-        except NodeLost:
-            self._lose_node()
+        self._ask("reset")
         self.has_state, self._losses = False, StateLoss()
 
     def _node(self) -> Node:
@@ -134,7 +125,7 @@ class RaySandbox:
                 return self._held[0]
             self._held.append(self._reserve())
             try:
-                self._ask("open", self._given_workspace)
+                self._held[0].ask("open", self._id, self._given_workspace)
             except BaseException as error:
                 _leave(os.getpid(), self._nodes, self._held, self._id)
                 if not isinstance(error, NodeLost):
@@ -154,10 +145,8 @@ class RaySandbox:
 
     def _lose_node(self) -> None:
         _leave(os.getpid(), self._nodes, self._held, self._id)
-        self.has_state, self._losses = (
-            False,
-            StateLoss(True, self._given_workspace is None, node=True),
-        )
+        self.has_state = False
+        self._losses = StateLoss(True, self._given_workspace is None, node=True)
 
 
 def _close(owner: int, reference: "weakref.ref[Nodes]") -> None:

@@ -1,7 +1,6 @@
 """What the adapters share: texts, names, and functions that stand for a framework's tools."""
 
 import collections
-import contextlib
 import dataclasses
 import datetime
 import decimal
@@ -14,7 +13,7 @@ import math
 import pathlib
 import unicodedata
 import uuid
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import pydantic
@@ -22,6 +21,7 @@ import pydantic_core
 
 from actwarden import Artifact, Gate, ObjectRepr, Record, Result, Session, SessionPool
 from actwarden._util.callables import is_coroutine_function
+from actwarden._util.lazy import needs_extra as needs_extra
 from actwarden._util.text import one_line
 from actwarden.integrations import json_schemas
 
@@ -40,16 +40,6 @@ _PYDANTIC_SCALARS = (
     ipaddress.IPv4Network,
     ipaddress.IPv6Network,
 )
-
-
-@contextlib.contextmanager
-def needs_extra(extra: str) -> Iterator[None]:
-    """Put around a framework's imports, so that a missing one says what to install."""
-    try:
-        yield
-    except ImportError as error:
-        advice = f"This needs the {extra} extra: pip install 'actwarden[{extra}]' ({error})"
-        raise type(error)(advice, name=error.name) from error
 
 
 def pool_of(gate: Gate | SessionPool) -> SessionPool:

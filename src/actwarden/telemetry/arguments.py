@@ -19,6 +19,7 @@ from actwarden.policy.decide.call_arguments import WITHHELD, origins
 from actwarden.policy.matching import numeric
 from actwarden.records import Record, TupleRecord, class_name
 from actwarden.rules.patterns import NamePatterns
+from actwarden.telemetry.entries import MASKED
 from actwarden.telemetry.redaction import names_a_secret, redact, shortened
 
 # For each argument, so that a long one cannot crowd out another.
@@ -26,7 +27,6 @@ _ROOM = 16_384
 _MAX_KEYWORDS = 64
 _DEEPEST = 16
 _ITEM = 8
-_MASKED = {"$": "masked"}
 _CUT = {"$": "cut"}
 _Kinds = inspect.Parameter
 _STARS: dict[object, str] = {_Kinds.VAR_POSITIONAL: "*", _Kinds.VAR_KEYWORD: "**"}
@@ -55,7 +55,7 @@ class ArgumentEncoder:
             except Exception:  # An odd value must not cost the call its record.
                 kept = _CUT
             stars = _STARS.get(parameter.kind, "")
-            is_unsure = name in unsure and kept is not _MASKED and not stars
+            is_unsure = name in unsure and kept is not MASKED and not stars
             encoded[stars + name] = {"$": "unsure", "given": kept} if is_unsure else kept
         return encoded
 
@@ -66,13 +66,13 @@ class ArgumentEncoder:
         masked = [argument for tools, argument in self._masked if tools.match(tool)]
         names = bound.signature.parameters
         if origins(bound).may_shift and (masked or any(map(names_a_secret, names))):
-            return _MASKED  # Any of them could be the masked one.
+            return MASKED  # Any of them could be the masked one.
         if parameter.kind is _Kinds.VAR_KEYWORD:
             return self._keywords(tool, name, value, fixed)
         if parameter.kind is not _Kinds.VAR_POSITIONAL:
-            return _MASKED if name in fixed else _Walk(self._mask).named(tool, name, value)
+            return MASKED if name in fixed else _Walk(self._mask).named(tool, name, value)
         if any(each not in names for each in masked):
-            return _MASKED
+            return MASKED
         first: Any = fixed.get(name, ())
         own = (*[WITHHELD] * len(first), *value[len(first) :]) if first else value
         return _Walk(self._mask).named(tool, name, own)
@@ -81,7 +81,7 @@ class ArgumentEncoder:
         self, tool: str, name: str, given: dict[str, Any], fixed: Mapping[str, object]
     ) -> Any:
         if self._mask.match(f"{tool}.{name}"):
-            return _MASKED
+            return MASKED
         if len(given) > _MAX_KEYWORDS or not all(map(_is_plain_key, given)):
             return _CUT
         # As in a rule, `tool.key` and `tool.kwargs.key` are the same argument.
@@ -89,7 +89,7 @@ class ArgumentEncoder:
             [*self._mask.patterns, *(p.replace(f".{name}.", ".", 1) for p in self._mask.patterns)]
         )
         return {
-            key: _MASKED if key in fixed else _Walk(mask).named(tool, key, each)
+            key: MASKED if key in fixed else _Walk(mask).named(tool, key, each)
             for key, each in given.items()
         }
 
@@ -102,14 +102,14 @@ class _Walk:
     def named(self, owner: str, name: str, value: object, depth: int = 0) -> Any:
         path = f"{owner}.{name}".replace("\n", " ")  # A mask's `*` stops at a line break.
         if self._mask.match(path) or (names_a_secret(name) and not isinstance(value, bool | None)):
-            return _MASKED
+            return MASKED
         self._room -= len(name)
         return self._value(path, value, depth)
 
     def _value(self, path: str, value: Any, depth: int) -> Any:
         self._room -= _ITEM
         if value is WITHHELD:
-            return _MASKED
+            return MASKED
         # Written as a float or as text, these would be judged otherwise in a replay.
         if numeric.is_narrow_float(value) or isinstance(value, PureWindowsPath):
             return (
@@ -142,7 +142,7 @@ class _Walk:
             return self._mapping(path, value, depth)
         if isinstance(value, list | tuple | set | frozenset):
             if isinstance(value, list | tuple) and len(value) == 2 and _is_secrets_name(value[0]):
-                return [self._value(path, value[0], depth + 1), _MASKED]  # A header.
+                return [self._value(path, value[0], depth + 1), MASKED]  # A header.
             items = [self._value(path, each, depth + 1) for each in self._while_room(value)]
             return items if len(items) == len(value) else _partly(items, value)
         # Never a repr: behind a handle is an object of the host's, which may hold anything.
@@ -162,7 +162,7 @@ class _Walk:
             if isinstance(key, str) and len(key) <= 200:
                 encoded = self.named(path, key, value, depth + 1)
             else:
-                encoded = _MASKED if _is_secrets_name(key) else self._value(path, value, depth + 1)
+                encoded = MASKED if _is_secrets_name(key) else self._value(path, value, depth + 1)
             pairs.append([self._value(path, key, depth + 1), encoded])
         if len(pairs) < len(given):
             return _partly(pairs, given)

@@ -1,5 +1,7 @@
 """The records of an audit log. docs/audit-log.md is their reference."""
 
+import json
+import shlex
 from collections.abc import Iterable
 from datetime import UTC, datetime
 from typing import Annotated, Any, Literal
@@ -10,6 +12,7 @@ from actwarden.analyzers import CommandLine
 from actwarden.findings import Effect, Origin, strength
 
 VERSION = 1
+MASKED = {"$": "masked"}
 
 Time = Annotated[datetime, msgspec.Meta(tz=True)]
 Executor = Literal["own", "confined", "unconfined"]
@@ -113,6 +116,15 @@ class ToolEntry(StepEntry, kw_only=True, tag="tool"):
     findings: tuple[Noted, ...] = ()
     arguments: dict[str, Any] | None = None
 
+    def __str__(self) -> str:
+        if self.arguments is None:
+            return f"{self.tool}(not recorded)"
+        shown = (
+            f"{name}={'<masked>' if value == MASKED else json.dumps(value, ensure_ascii=False)}"
+            for name, value in self.arguments.items()
+        )
+        return f"{self.tool}({', '.join(shown)})"
+
 
 class ToolResultEntry(StepEntry, kw_only=True, tag="tool_result"):
     call: int
@@ -127,6 +139,9 @@ class ConnectEntry(StepEntry, kw_only=True, tag="connect"):
     port: int
     admitted: bool
     findings: tuple[Noted, ...] = ()
+
+    def __str__(self) -> str:
+        return f"{self.host}:{self.port}"
 
 
 class ConnectResultEntry(StepEntry, kw_only=True, tag="connect_result"):
@@ -145,6 +160,9 @@ class ProgramEntry(StepEntry, kw_only=True, tag="program"):
     helper: bool = False
     admitted: bool
     findings: tuple[Noted, ...] = ()
+
+    def __str__(self) -> str:
+        return shlex.join([self.program, *self.arguments])
 
     @property
     def command(self) -> CommandLine:

@@ -3,7 +3,6 @@
 import ast
 import inspect
 from collections.abc import Callable, Mapping
-from itertools import repeat
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, Field, StrictBool, StrictStr
@@ -25,29 +24,15 @@ _Texts = Annotated[
 def _signature(parameters: tuple[str, ...]) -> inspect.Signature:
     """Nothing in a test file is run in the host, so defaults must be literals."""
     written = ", ".join(parameters)
-    kinds = inspect.Parameter
     try:
         (function,) = ast.parse(f"def tool({written}): pass").body
         assert isinstance(function, ast.FunctionDef)
-        given = function.args
-        positional = [
-            *((each, kinds.POSITIONAL_ONLY) for each in given.posonlyargs),
-            *((each, kinds.POSITIONAL_OR_KEYWORD) for each in given.args),
-        ]
-        defaults = [None] * (len(positional) - len(given.defaults)) + given.defaults
-        listed = [
-            *((*each, default) for each, default in zip(positional, defaults, strict=True)),
-            (given.vararg, kinds.VAR_POSITIONAL, None),
-            *zip(given.kwonlyargs, repeat(kinds.KEYWORD_ONLY), given.kw_defaults),
-            (given.kwarg, kinds.VAR_KEYWORD, None),
-        ]
-        return inspect.Signature(
-            [
-                kinds(each.arg, kind, default=ast.literal_eval(default) if default else kinds.empty)
-                for each, kind, default in listed
-                if each is not None
-            ]
-        )
+        for default in filter(None, [*function.args.defaults, *function.args.kw_defaults]):
+            ast.literal_eval(default)
+        for node in ast.walk(function.args):
+            if isinstance(node, ast.arg):
+                node.annotation = None
+        return inspect.signature(eval(f"lambda {ast.unparse(function.args)}: None", {}))
     except (SyntaxError, ValueError, TypeError, AssertionError, RecursionError, MemoryError):
         expected = "parameters such as \"to, subject=''\", with literal defaults"
         raise ValueError(f"expected {expected}, not {written!r}") from None

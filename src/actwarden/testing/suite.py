@@ -8,8 +8,9 @@ import unicodedata
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
+from actwarden._util.closing import Closing
 from actwarden._util.text import did_you_mean, one_line
 from actwarden.errors import PolicyError, PolicyWarning
 from actwarden.findings import ApprovalRequest, Effect, Finding, stops, strength
@@ -40,7 +41,7 @@ class _WatchedGate(Gate):
         return self._resources.engine
 
 
-class Suite:
+class Suite(Closing):
     """One test file. Raises PolicyError with every mistake in it and in its policy.
 
     `path` may be a preset's name, for the tests that ship with it. `policy` replaces the file's.
@@ -116,12 +117,6 @@ class Suite:
 
     def close(self) -> None:
         self._gate.close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
 
     def _runs(self, case: Case) -> bool:
         """Only a run shows a tool rule, and a case must not pass for want of one."""

@@ -191,8 +191,8 @@ function requestsView(action) {
       const given = call.arguments === "null" ? "" : call.arguments;
       return row("tool call", call.outcome, detail.join(", "), `${call.tool} ${given}`);
     }),
-    ...(action.connections ?? []).map((each) => row("connection", each.outcome, "", each.to)),
-    ...(action.programs ?? []).map((each) => row("program", each.outcome, "", each.command)),
+    ...(action.connections ?? []).map(([to, outcome]) => row("connection", outcome, "", to)),
+    ...(action.programs ?? []).map(([command, outcome]) => row("program", outcome, "", command)),
   ];
   return [
     rows.length && make("table", "", rows),

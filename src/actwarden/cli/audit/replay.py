@@ -1,11 +1,9 @@
 """`actwarden audit replay`"""
 
-import shlex
 from collections import Counter
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Annotated
 
-import msgspec
 import typer
 
 from actwarden._util.text import lines_of, one_line
@@ -62,38 +60,27 @@ def replay(
     raise typer.Exit(Exit.FINE if histories.is_sound(history) and not failed else Exit.REFUSED)
 
 
-def _subject(judgement: "Judgement") -> str | None:
-    request = judgement.request
-    if request is None:
-        return None
-    fields = msgspec.structs.asdict(request)
-    if judgement.kind == "tool":
-        return histories.call_text(fields["tool"], fields["arguments"])
-    if judgement.kind == "program":
-        return shlex.join([fields["program"], *fields["arguments"]])
-    return f"{fields['host']}:{fields['port']}"
-
-
 def _earlier_rules(judgement: "Judgement") -> list[str]:
     findings = judgement.request.findings if judgement.request else judgement.action.findings
     return [*dict.fromkeys(each.rule for each in findings if each.effect == judgement.before)]
 
 
 def _lines(judgement: "Judgement") -> Iterator[str]:
-    place = ", ".join(filter(None, (histories.place_of(judgement.action), _subject(judgement))))
+    start, request = judgement.action.start, judgement.request
+    place = f"session {start.session[:8]} action {start.action}" + f", {request}" * bool(request)
     if judgement.after is None:
         yield f"unknown: {place}"
         yield f"    {judgement.doubt}"
         return
     yield f"{judgement.change} ({judgement.before} -> {judgement.after}): {place}"
-    code = lines_of(judgement.action.start.code or "")
+    code = lines_of(start.code or "")
     for finding in judgement.findings:
         yield f"    [{finding.rule}] {finding.message}"
         if finding.line is not None and finding.line <= len(code):
             yield f"    {finding.line:5} | {code[finding.line - 1]}"
     if not judgement.findings:
         yield f"    was refused by {', '.join(_earlier_rules(judgement))}"
-        noted = [] if judgement.request else judgement.action.start.findings
+        noted = () if request else start.findings
         for line in sorted({each.line for each in noted if each.line and each.line <= len(code)}):
             yield f"    {line:5} | {code[line - 1]}"
 
@@ -106,7 +93,7 @@ def _as_json(judgement: "Judgement") -> dict[str, object]:
         "session": start.session,
         "action": start.action,
         "call": judgement.request and judgement.request.call,
-        "subject": _subject(judgement),
+        "subject": judgement.request and str(judgement.request),
         "before": judgement.before,
         "after": judgement.after,
         "earlier_rules": _earlier_rules(judgement),

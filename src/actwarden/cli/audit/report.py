@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from actwarden.cli import histories
-from actwarden.cli.terminal import Exit, UsageError, complain
+from actwarden.cli.terminal import Exit, UsageError, complain, writing
 
 PageOption = Annotated[
     Path, typer.Option("--output", "-o", metavar="FILE", help="The page to write.")
@@ -33,7 +33,7 @@ def report(
     from actwarden.audit import write_report
 
     chosen = histories.selection(status, rule, tool, session, since, until)
-    try:
+    with writing("--output", page):
         if page.exists() and not (page.is_file() and _may_be_replaced(page)):
             raise UsageError(f"{page} exists and is not an HTML page; it was left as it is.")
         # Beside it, so that an earlier page stays whole should this fail.
@@ -46,8 +46,6 @@ def report(
             ):
                 count = write_report(history, file, chosen, limit=limit)
             os.replace(draft, page)
-    except OSError as error:
-        raise UsageError(f"{page} cannot be written: {error.strerror}") from None
     complain(f"Wrote {page}: {count:,} actions.")
     raise typer.Exit(Exit.FINE if histories.is_sound(history) else Exit.REFUSED)
 

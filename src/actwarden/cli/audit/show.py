@@ -1,9 +1,8 @@
 """`actwarden audit show`"""
 
 import json
-import shlex
 from collections import Counter, deque
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from datetime import UTC
 from typing import TYPE_CHECKING, Annotated
 
@@ -16,7 +15,7 @@ from actwarden.cli.terminal import Exit, Format, FormatOption, complain, say
 
 if TYPE_CHECKING:
     from actwarden.audit import RecordedAction
-    from actwarden.telemetry.entries import UndoEntry
+    from actwarden.telemetry.entries import RequestEntry, UndoEntry
 
 FullOption = Annotated[
     bool, typer.Option("--full", help="All code, calls and arguments, and the worker's reports.")
@@ -121,26 +120,19 @@ def _code(action: "RecordedAction", full: bool) -> Iterator[str]:
 
 
 def _requests(action: "RecordedAction", tools: Collection[str], full: bool) -> Iterator[str]:
-    calls = [
-        call
-        for position, call in enumerate(action.calls)
-        if full or position < _BRIEF_LINES or not call.admitted or call.tool in tools
-    ]
-    for call in calls:
-        yield f"      call {action.outcome(call)}: {histories.call_text(call.tool, call.arguments)}"
-    if len(calls) < len(action.calls):
-        yield f"      ({len(action.calls) - len(calls):,} more calls)"
-    places = Counter(
-        f"{action.outcome(each)}: {each.host}:{each.port}" for each in action.connections
-    )
+    def listed(kind: str, requests: "Sequence[RequestEntry]") -> Iterator[str]:
+        shown = [
+            each
+            for position, each in enumerate(requests)
+            if full or position < _BRIEF_LINES or not each.admitted or each.call in wanted
+        ]
+        yield from (f"      {kind} {action.outcome(each)}: {each}" for each in shown)
+        if len(shown) < len(requests):
+            yield f"      ({len(requests) - len(shown):,} more {kind}s)"
+
+    wanted = {each.call for each in action.calls if each.tool in tools}
+    yield from listed("call", action.calls)
+    places = Counter(f"{action.outcome(each)}: {each}" for each in action.connections)
     for place, count in places.items():
         yield f"      connection {place}" + f" ({count:,} times)" * (count > 1)
-    programs = [
-        each
-        for position, each in enumerate(action.programs)
-        if full or position < _BRIEF_LINES or not each.admitted
-    ]
-    for each in programs:
-        yield f"      program {action.outcome(each)}: {shlex.join([each.program, *each.arguments])}"
-    if len(programs) < len(action.programs):
-        yield f"      ({len(action.programs) - len(programs):,} more programs)"
+    yield from listed("program", action.programs)

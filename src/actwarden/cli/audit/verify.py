@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from actwarden._util.text import one_line
-from actwarden.cli.histories import LogArgument, reading
+from actwarden.cli.histories import LogArgument, reading, torn_lines
 from actwarden.cli.recording import KEY_VARIABLE
 from actwarden.cli.terminal import Exit, Format, FormatOption, UsageError, say, say_json
 
@@ -33,10 +33,7 @@ def verify(
         signed = " and signed" if found.signatures_checked else ""
         say(f"{label}: {found.records:,} records, intact{signed}. Last hash: {found.last_hash}")
         if found.torn:
-            say(
-                f"Torn lines, from writes that were cut short: {found.torn:,}. "
-                f"The first is line {found.first_torn_line:,}."
-            )
+            say(torn_lines(found))
     if found.fault:
         raise typer.Exit(Exit.REFUSED)
     if found.signed and not found.signatures_checked:

@@ -72,7 +72,7 @@ class Policy(PolicySettings):
         return explanations.rule_ids(self)
 
     def unmatched(self) -> list[str]:
-        """A warning for each import, call or exception that is named so that it matches nothing."""
+        """A warning for each denial or rule that is written so that it matches nothing."""
         from actwarden.policy.config.unmatched import unmatched  # A gate does not need it.
 
         return [one_line(each, 1000) for each in unmatched(self)]

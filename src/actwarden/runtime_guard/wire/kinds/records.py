@@ -4,6 +4,7 @@ import dataclasses
 import enum
 import functools
 import types
+from operator import attrgetter
 from typing import Any
 
 from actwarden.records import Record, TupleRecord, class_name
@@ -15,7 +16,7 @@ from actwarden.runtime_guard.wire.codec import (
     RecordOrigin,
     Shape,
 )
-from actwarden.runtime_guard.wire.kinds.registry import Parts, builds, reduces, require
+from actwarden.runtime_guard.wire.kinds.registry import Parts, builds, reduces, require, simple
 
 
 def is_record_class(kind: type) -> bool:
@@ -137,11 +138,4 @@ def _build_handle(context: CodecContext, number: int, type_name: str) -> object:
     return held
 
 
-@reduces("actwarden.ObjectRepr")
-def _reduce_repr(value: ObjectRepr, _: CodecContext) -> Parts:
-    return "repr", value.type, value.text
-
-
-@builds("repr", str, str)
-def _build_repr(_: CodecContext, type_name: str, text: str) -> object:
-    return ObjectRepr(type_name, text)
+simple("repr", "actwarden.ObjectRepr", (str, str), attrgetter("type", "text"), ObjectRepr)

@@ -1,6 +1,6 @@
 """Where reducers and builders are declared."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
 from actwarden.runtime_guard.wire.codec import CodecContext
@@ -37,6 +37,18 @@ def builds(kind: str, *types: Any) -> Callable[[F], F]:
         return builder
 
     return register
+
+
+def simple(
+    kind: str,
+    name: str,
+    types: tuple[Any, ...],
+    parts: Callable[[Any], Iterable[object]],
+    build: Callable[..., object],
+) -> None:
+    """Declares a kind of the class `name` that needs no library, check or charge of its own."""
+    reduces(name)(lambda value, _: (kind, *parts(value)))
+    builds(kind, *types)(lambda _, *given: build(*given))
 
 
 def require(condition: object) -> None:

@@ -7,11 +7,12 @@ import os
 import pathlib
 import time
 import uuid
+from operator import attrgetter
 from typing import Any
 
 from actwarden.runtime_guard.wire import collisions
 from actwarden.runtime_guard.wire.codec import MAX_BYTES, OBJECT_BYTES, CodecContext
-from actwarden.runtime_guard.wire.kinds.registry import Parts, builds, reduces, require
+from actwarden.runtime_guard.wire.kinds.registry import Parts, builds, reduces, require, simple
 
 Zone = datetime.tzinfo | None
 _Scalar = int | float | str | None
@@ -33,6 +34,12 @@ _STRUCTS = {
 }
 _ADDRESSES = [f"IPv{n}{kind}" for n in "46" for kind in ("Address", "Network", "Interface")]
 _MAPPINGS = {"OrderedDict": collections.OrderedDict, "Counter": collections.Counter}
+
+
+simple("date", "datetime.date", (int,), lambda day: [day.toordinal()], datetime.date.fromordinal)
+simple("uuid", "uuid.UUID", (bytes,), lambda each: [each.bytes], lambda data: uuid.UUID(bytes=data))
+_DURATION_PARTS = attrgetter("days", "seconds", "microseconds")
+simple("duration", "datetime.timedelta", (int, int, int), _DURATION_PARTS, datetime.timedelta)
 
 
 def portable_zone(zone: Any, moment: datetime.datetime | None, context: CodecContext) -> Zone:
@@ -106,26 +113,6 @@ def _build_time(_: CodecContext, text: str, zone: Zone, fold: int) -> object:
     return datetime.time.fromisoformat(text).replace(tzinfo=zone, fold=fold)
 
 
-@reduces("datetime.date")
-def _reduce_date(value: datetime.date, _: CodecContext) -> Parts:
-    return "date", value.toordinal()
-
-
-@builds("date", int)
-def _build_date(_: CodecContext, ordinal: int) -> object:
-    return datetime.date.fromordinal(ordinal)
-
-
-@reduces("datetime.timedelta")
-def _reduce_duration(value: datetime.timedelta, _: CodecContext) -> Parts:
-    return "duration", value.days, value.seconds, value.microseconds
-
-
-@builds("duration", int, int, int)
-def _build_duration(_: CodecContext, *parts: int) -> object:
-    return datetime.timedelta(*parts)
-
-
 @reduces("decimal.Decimal")
 def _reduce_decimal(value: object, _: CodecContext) -> Parts:
     return "decimal", str(value)
@@ -151,16 +138,6 @@ def _build_fraction(context: CodecContext, *terms: int) -> object:
 
 def _are_modest(terms: tuple[int, ...]) -> bool:
     return all(term.bit_length() <= _MAX_FRACTION_BITS for term in terms)
-
-
-@reduces("uuid.UUID")
-def _reduce_uuid(value: uuid.UUID, _: CodecContext) -> Parts:
-    return "uuid", value.bytes
-
-
-@builds("uuid", bytes)
-def _build_uuid(_: CodecContext, data: bytes) -> object:
-    return uuid.UUID(bytes=data)
 
 
 @reduces("pathlib.PurePath")
