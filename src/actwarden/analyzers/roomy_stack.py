@@ -6,7 +6,7 @@ CPython's parser and libcst both recurse in native code, and an overflow there k
 from collections.abc import Callable
 from typing import TypeVar
 
-from actwarden._util.thread_call import ThreadCall
+from actwarden._util.thread_call import KeptThread, ThreadCall
 
 T = TypeVar("T")
 
@@ -14,9 +14,19 @@ _BASE_BYTES = 16 * 2**20
 # Each character can add a level. Only the pages that are touched cost memory.
 _BYTES_PER_CHARACTER = 1024
 _ALIGNMENT = 2**20
+_USUAL_LENGTH = 2**14
+
+
+def _stack_bytes(source_length: int) -> int:
+    return _BASE_BYTES + source_length * _BYTES_PER_CHARACTER // _ALIGNMENT * _ALIGNMENT
+
+
+# A new thread for each check would add a tenth to its time.
+_usual = KeptThread(_stack_bytes(_USUAL_LENGTH))
 
 
 def on_roomy_stack(work: Callable[[], T], source_length: int) -> T:
     """Call `work` on a thread whose stack holds any source of that length."""
-    stack_bytes = _BASE_BYTES + source_length * _BYTES_PER_CHARACTER // _ALIGNMENT * _ALIGNMENT
-    return ThreadCall(work, stack_bytes).result()
+    if source_length <= _USUAL_LENGTH:
+        return _usual.call(work)
+    return ThreadCall(work, _stack_bytes(source_length)).result()
