@@ -7,7 +7,7 @@ import subprocess
 import sys
 
 from pydantic_monty import Monty
-from sandlock import WorkerFactory
+from sandlock import Sandbox
 from smolagents.local_python_executor import LocalPythonExecutor
 from work import price
 
@@ -82,7 +82,7 @@ def sandlock():
     readable = ["/usr", "/lib", "/lib64", "/etc", sys.prefix, sys.base_prefix]
 
     def run(code):
-        result = WorkerFactory(fs_readable=readable).run(_command(code), timeout=120)
+        result = Sandbox(fs_readable=readable).run(_command(code), timeout=120)
         assert result.success, result
         return _value(result.stdout)
 

@@ -10,11 +10,12 @@ import work
 from rows import PAUSE_SECONDS
 
 from actwarden import Gate, Policy, Session
+from actwarden.actions.checking import Checker
 from actwarden.runtime_guard import Dispatcher
 from actwarden.runtime_guard.monitor.action_monitor import ActionMonitor
 
 STEPS = {
-    "the check": (Session, "_check"),
+    "the check": (Checker, "check"),
     "the run, with the checkpoint": (Dispatcher, "run"),
     "the checkpoint": (ActionMonitor, "_take_checkpoint"),
     "in all": (Session, "run"),
