@@ -115,6 +115,14 @@ def test_what_a_fork_hook_writes_during_recovery_is_charged(session, when):
     assert_over(session.run("named(), named()"))
 
 
+def test_what_others_write_during_recovery_does_not_cost_the_variables(session, monkeypatch):
+    """A file that is only mapped is charged with growth that nothing else explains."""
+    value_of(session, "mapped()")
+    used = itertools.count(step=2**30)
+    monkeypatch.setattr(DiskAccount, "_used", lambda _: next(used))
+    assert session.run("named(), named(), named(), named()").state == "rolled_back"
+
+
 def test_a_fork_hook_that_keeps_writing_is_stopped(session):
     hook = "lambda: ([temporary() for _ in range(200)], time.sleep(20))"
     result = session.run(f"os.register_at_fork(after_in_child={hook})")

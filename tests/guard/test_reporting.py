@@ -26,7 +26,7 @@ def outside(tmp_path):
     [
         ("socket.socket()", "kernel.socket"),
         ("os.fork()", "kernel.clone"),
-        ("os.kill(os.getpid(), 0)", "kernel.kill"),
+        ("os.kill(os.getpid(), 18)", "kernel.kill"),
         ("os.symlink('a', 'b', dir_fd=os.open('.', 0))", "kernel.symlinkat"),
         ("pathlib.Path(OUTSIDE).read_text()", "files.read"),
         ("os.listdir(os.path.dirname(OUTSIDE))", "files.read"),

@@ -10,6 +10,8 @@ RELEASED_TWICE = {
     "GateCodeExecutor": {"integrations/adk.py", "integrations/autogen.py"},
     "Outcome": {"agent/loop.py", "testing/outcome.py"},
 }
+# Actions import this one by IPython's name for it.
+IPYTHONS = {"Code": {"analyzers/code.py", "runtime_guard/worker/display/objects.py"}}
 
 
 def test_no_class_has_the_name_of_another_class_or_of_a_type_alias():
@@ -22,4 +24,4 @@ def test_no_class_has_the_name_of_another_class_or_of_a_type_alias():
             elif isinstance(node, ast.Assign) and isinstance(node.targets[0], ast.Name):
                 homes[node.targets[0].id].add(path.relative_to(PACKAGE).as_posix())
     shared = {name: homes[name] for name in classes if name[0] != "_" and len(homes[name]) > 1}
-    assert shared == RELEASED_TWICE
+    assert shared == RELEASED_TWICE | IPYTHONS

@@ -105,13 +105,14 @@ class ActionMonitor:
         ):
             self._watchdogs.callback(ticker.functions.discard, function)
             ticker.functions.add(function)
-        self._factory.clocks.wake()
         try:
+            if action is not None:
+                self._number, action.checkpoint_follows = action.number, self._wants_checkpoint
+                self._worker.link.send(action)
+            # The rest is done while the worker is busy.
+            self._factory.clocks.wake()
             if action is None:
                 self._finish()
-            else:
-                self._number = action.number
-                self._worker.link.send(action)
         except _FAULTS as error:
             self._stop_for(error)
 
@@ -211,6 +212,8 @@ class ActionMonitor:
         try:
             self._syscalls.fork_permitted = True
             self._worker.link.send(messages.TakeCheckpoint(), link.far_end)
+            if self._disk is not None:
+                self._disk.get_ready_for_the_next_action()
             while (reply := self._worker.link.pop()) is None:
                 self._io.wait(math.inf)
             self._syscalls.fork_permitted = False

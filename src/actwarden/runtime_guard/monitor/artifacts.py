@@ -10,7 +10,7 @@ from functools import cache
 from actwarden.results import Artifact
 from actwarden.runtime_guard import folders
 from actwarden.runtime_guard.monitor.figures import FigureNames
-from actwarden.runtime_guard.monitor.files.entries import Entry, changes
+from actwarden.runtime_guard.monitor.files.entries import FileEntry, changes
 from actwarden.runtime_guard.monitor.files.index import FolderIndex
 from actwarden.runtime_guard.wire.messages import Figure
 from actwarden.runtime_guard.wire.protocol import Gathered
@@ -46,7 +46,7 @@ class Collector:
         self._skipped = _PROGRAM_FOLDERS if programs else frozenset()
         self._figure_names = FigureNames()
 
-    def collect(self, figures: Sequence[Figure], before: Entry | None) -> Gathered:
+    def collect(self, figures: Sequence[Figure], before: FileEntry | None) -> Gathered:
         """Call after an action, with the index refreshed. `before` is its tree from before."""
         room = float("inf") if self._most_bytes is None else self._most_bytes
         taken, left_out = [], []
@@ -75,7 +75,7 @@ class Collector:
         files.sort(key=lambda each: each.name)
         return Gathered((*taken, *files), len(taken), tuple(sorted(left_out)))
 
-    def _written_since(self, before: Entry | None) -> list[tuple[folders.Location, Entry]]:
+    def _written_since(self, before: FileEntry | None) -> list[tuple[folders.Location, FileEntry]]:
         changed = changes(before, self._index.root, self._skipped)
         # The files of a folder that was only moved are not new.
         known = {old.version for _, old, _ in changed if old}
@@ -86,7 +86,7 @@ class Collector:
         ]
 
     def _read(
-        self, cursor: folders.Cursor, location: folders.Location, entry: Entry
+        self, cursor: folders.Cursor, location: folders.Location, entry: FileEntry
     ) -> bytes | None:
         """Not through a link, and not a file that also has a name outside the workspace."""
         if not self._index.has_all_names_of(entry):

@@ -15,6 +15,8 @@ from actwarden.runtime_guard.monitor.files.index import FolderIndex, Footprint
 
 # Others write to the same file system. With little room left, they must not cause endless walks.
 _LEAST_SHARE_BETWEEN_WALKS = 8
+# A fork causes page faults, which look like writes.
+FORK_BYTES = 16 * 2**20
 
 _Sizes = dict[int, int]
 """Bytes by inode alone, as overlayfs and btrfs give a mapping another device than its file."""
@@ -47,12 +49,25 @@ class DiskAccount:
         """The last known sizes of the deleted files that are mapped and no longer open."""
         self._unseen_growth = 0
         """What those are taken to have grown by."""
+        self._excused = 0, 0
+        """The range of that guess which is charged, and does not stop what is running."""
         self._written = 0, 0.0
         """The worker, and its own count at the last exact measurement."""
+        self._written_ahead: tuple[int, float] | None = None
+        """What the next action's count starts from."""
         self._least_used = 0
         """Of the file systems, since the last exact measurement."""
         self._holding_nothing: set[int] = set()
         """The processes that had no file open when they stopped, and need no second look."""
+
+    def note_new_worker(self, worker: int) -> None:
+        """It has run no action, so `open` need not look at it."""
+        self._holding_nothing.add(worker)
+        self.read_count_ahead(worker)
+
+    def read_count_ahead(self, worker: int) -> None:
+        """For a moment when the host has time. What the worker then writes is counted twice."""
+        self._written_ahead = worker, holdings.bytes_perhaps_written(worker)
 
     def open(self, holders: Sequence[int]) -> int:
         """Call before an action, with the indexes refreshed. Gives the size no file may pass."""
@@ -61,11 +76,15 @@ class DiskAccount:
         self._holding_nothing = set()
         total = named.total_bytes + sum(deleted.values()) + self._hidden
         self._sizes = named.by_inode | deleted
-        if holders:
+        ahead, self._written_ahead = self._written_ahead, None
+        if ahead and ahead[0] in holders[:1]:
+            self._written = ahead
+        elif holders:
             self.restart_count_of(holders[0])
         removed_by_host = max(self._total - total, 0)
         self._charged -= min(removed_by_host, max(self._charged, 0))
         self._at_start = self._total = total
+        self._excused = 0, 0
         self._least_used = self._used()
         if self._charged > 2 * self._budget:
             # Each stopped action leaves what it wrote between two samples. That must not add up.
@@ -119,7 +138,12 @@ class DiskAccount:
         if self._total + rise > total or self._hidden:
             self._note_unseen(everyone, deleted, complete, self._total + rise - total)
         self._sizes, self._total = named.by_inode | deleted, total + self._hidden
-        return self._total > self._limit
+        least, most = self._excused
+        return self._total - max(min(self._unseen_growth, most) - least, 0) > self._limit
+
+    def excuse_a_fork(self) -> None:
+        """For a recovery, which loses the variables if it is stopped. Call after `open`."""
+        self._excused = self._unseen_growth, self._unseen_growth + FORK_BYTES
 
     def restart_count_of(self, worker: int) -> None:
         self._written = worker, holdings.bytes_perhaps_written(worker)

@@ -10,7 +10,7 @@ import time
 
 from actwarden._util.thread_call import ThreadCall
 from actwarden.runtime_guard.kernel import holdings, processes
-from actwarden.runtime_guard.monitor.disk import DiskAccount
+from actwarden.runtime_guard.monitor.disk import FORK_BYTES, DiskAccount
 from actwarden.runtime_guard.monitor.group import ProcessGroup
 from actwarden.runtime_guard.monitor.meter import Meter
 from actwarden.runtime_guard.monitor.process import Process
@@ -19,8 +19,6 @@ from actwarden.runtime_guard.wire.cancellation import CancelToken, Overrun
 # A large workspace is walked less often, so that sampling takes at most a fifth of a thread.
 _REST_PER_WALK = 4
 _STOP_POLL_SECONDS = 0.001
-# Starting up causes page faults, which look like writes.
-_LEAST_FORK_BYTES = 16 * 2**20
 
 
 class DiskWatch:
@@ -46,7 +44,7 @@ class DiskWatch:
             step = self._account.step
             # A checkpoint in the making runs too. One that writes is not kept.
             for pid, pidfd in self._group.unclaimed_forks():
-                if holdings.bytes_perhaps_written(pid) > max(step, _LEAST_FORK_BYTES):
+                if holdings.bytes_perhaps_written(pid) > max(step, FORK_BYTES):
                     processes.send_signal(pidfd.number, signal.SIGKILL)
             # Another's writing must not keep this worker suspended. What a child wrote before it
             # ended cannot be told from that.
@@ -63,6 +61,9 @@ class DiskWatch:
                 if self._account.seems_overdrawn(self._group.live_pids()):
                     self._start_count()
                 self._next_walk = time.monotonic() + (time.monotonic() - began) * _REST_PER_WALK
+
+    def get_ready_for_the_next_action(self) -> None:
+        self._account.read_count_ahead(self._worker.pid)
 
     def finish(self, survivors: list[Process | None]) -> None:
         """Judge one last time. `survivors` outlast the action, and must be stopped."""

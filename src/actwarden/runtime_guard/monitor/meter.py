@@ -25,7 +25,7 @@ class Meter:
         self._limits = limits
         self._group = group
         self._worker = group.worker
-        self._children = group.children and ChildUsage(group.children, group.worker.pid)
+        self._children = ChildUsage(group.children, group.worker.pid) if group.children else None
         self._kernel_memory = group.kernel_memory
         self._cancel_token = cancel_token
         self._peak_memory = 0

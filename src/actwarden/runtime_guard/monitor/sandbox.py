@@ -44,6 +44,7 @@ class LocalSandbox:
         # Caches and temporary files go in a home of their own, not among the user's files.
         self._home = folder / "home"
         self._home.mkdir()
+        self._is_workspace_given = workspace is not None
         self.workspace = workspace or folder / "workspace"
         self.workspace.mkdir(exist_ok=True)
         limits, features = factory.settings.limits, factory.settings.features
@@ -72,6 +73,10 @@ class LocalSandbox:
             self._groups.append(self._factory.spawn(self.workspace, self._home, cancel_token))
             self._groups[0].keeps_previous = self._can_undo
             self._factory.arm(self._groups[0])
+            if not self._is_workspace_given:
+                self._refresh()  # The first time is slow, so a spare does it.
+            if self._disk is not None:
+                self._disk.note_new_worker(self._groups[0].worker.pid)
 
     def recover(self) -> list[int]:
         if self._groups and self._groups[0].worker.has_exited():
@@ -204,6 +209,8 @@ class LocalSandbox:
             monitor = self._monitor(limits, CancelToken(), checkpoint=True)
         except (OSError, EOFError, SandboxUnavailable):
             return  # The worker has not been woken, so it keeps its state; `recover` tries again.
+        if self._disk is not None:
+            self._disk.excuse_a_fork()
         with contextlib.ExitStack() as unless_kept:
             unless_kept.callback(self._give_up)
             try:

@@ -50,7 +50,7 @@ class Guardrail(Message):
     network: bool
 
 
-class Features(Message, frozen=True):
+class Features(msgspec.Struct, frozen=True, array_like=True):
     """What a policy turns on beyond plain Python in a folder."""
 
     programs: bool = False
@@ -162,6 +162,8 @@ class Run(Message):
     """Whether to report its imports and file opens."""
     recheck: bool = False
     """Whether to ask about its import statements, as the static check has left one to refuse."""
+    checkpoint_follows: bool = False
+    """Lets the worker get ready for it while the host reads the report."""
 
 
 class ToolFailure(Message):

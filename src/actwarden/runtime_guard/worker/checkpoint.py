@@ -8,18 +8,29 @@ import signal
 import sys
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext, suppress
-from typing import Any
+from contextlib import contextmanager, suppress
+from typing import Any, NamedTuple
 
 from actwarden.runtime_guard.wire import messages
 from actwarden.runtime_guard.wire.channel import Channel, adopt_socket
 from actwarden.runtime_guard.worker import compat
 from actwarden.runtime_guard.worker.children import rollback
 from actwarden.runtime_guard.worker.host_connection import HostConnection
-from actwarden.runtime_guard.worker.open_files import OpenFiles
+from actwarden.runtime_guard.worker.open_files import OpenFile, OpenFiles
+
+
+class _Present(NamedTuple):
+    """What a fork shares with the worker or changes, and the checkpoint must put back."""
+
+    files: list[OpenFile]
+    generator_state: tuple[Any, ...]
+    folder: str
+    report: messages.Forked
 
 
 class Checkpoints:
+    """Takes one worker's checkpoints."""
+
     def __init__(self, host: HostConnection, *, has_children: bool) -> None:
         self._has_children = has_children
         self._is_forking, self._main_thread = False, _thread.get_ident()
@@ -28,41 +39,56 @@ class Checkpoints:
             os.register_at_fork(after_in_child=self._leave_the_host)
         self._host = host
         self._open_files = OpenFiles()
-        self._open_files.now(), random.getstate()  # The first time is slow, so a spare does it.
+        self._note_present()  # The first time is slow, so a spare does it.
+        self._present: _Present | None = None
         self._has_fork_hooks = False
         self._register_at_fork = os.register_at_fork
         os.register_at_fork = posix.register_at_fork = self._note_fork_hook
 
+    def get_ready(self) -> None:
+        """Do beforehand what `take` needs, unless another thread could outdate it."""
+        if len(sys._current_frames()) == 1:
+            self._present = self._note_present()
+
     def take(self) -> None:
         """Returns at once in the worker, and in the checkpoint when it takes over."""
         received = self._host.channel.take_descriptors(1)
-        files, generator_state = self._open_files.now(), random.getstate()
-        folder = _current_folder()
-        other_threads = len(sys._current_frames()) - 1
-        may_hang = self._has_fork_hooks or other_threads > 0
+        present, self._present = self._present or self._note_present(), None
+        report = present.report
         if received and self._has_children:
-            pid = self._fork_an_orphan()
-        else:
-            if received:  # The kernel then reaps discarded checkpoints.
-                signal.signal(signal.SIGCHLD, signal.SIG_IGN)
-            with _child_started() if may_hang else nullcontext():
-                pid = _fork() if received else None
-        if pid == 0:
+            report.pid = self._fork_an_orphan()
+        elif received and (self._has_fork_hooks or report.other_threads):
+            with _child_started():
+                report.pid = _fork()
+        elif received:
+            report.pid = _fork()
+        if report.pid == 0:
             self._wait(received[0])
-            random.setstate(generator_state)  # It reseeds itself in a child.
-            for file in files:
-                file.rewind()
-            if _current_folder().endswith(" (deleted)"):  # `files.undo` makes it anew.
-                with suppress(OSError):
-                    os.chdir(folder)
-            compat.after_rollback()
-            if self._has_children:
-                rollback.forget_children()
+            self._take_over(present)
             return
-        for descriptor in received:
-            os.close(descriptor)
+        # Little is done before the host is told, as each page that is touched must now be copied.
+        if received:
+            os.close(received[0])
+        self._host.channel.send(report)
+
+    def _note_present(self) -> _Present:
+        if not self._has_children:  # The kernel then reaps discarded checkpoints.
+            signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+        files = self._open_files.now()
         written_files = sum(file.version is not None for file in files)
-        self._host.channel.send(messages.Forked(pid, other_threads, written_files))
+        report = messages.Forked(None, len(sys._current_frames()) - 1, written_files)
+        return _Present(files, random.getstate(), _current_folder(), report)
+
+    def _take_over(self, present: _Present) -> None:
+        random.setstate(present.generator_state)  # It reseeds itself in a child.
+        for file in present.files:
+            file.rewind()
+        if _current_folder().endswith(" (deleted)"):  # `files.undo` makes it anew.
+            with suppress(OSError):
+                os.chdir(present.folder)
+        compat.after_rollback()
+        if self._has_children:
+            rollback.forget_children()
 
     def _fork_an_orphan(self) -> int | None:
         """An action that waits for all of its children must not find the checkpoint among them."""
@@ -136,9 +162,10 @@ def _current_folder() -> str:
 
 
 def _fork() -> int | None:
-    # Python 3.12 warns of other threads.
-    with warnings.catch_warnings(action="ignore") if sys.version_info >= (3, 12) else nullcontext():
-        try:
-            return os.fork()
-        except OSError:
-            return None
+    try:
+        if sys.version_info >= (3, 12):  # It warns of other threads.
+            with warnings.catch_warnings(action="ignore"):
+                return os.fork()
+        return os.fork()
+    except OSError:
+        return None

@@ -78,3 +78,5 @@ def _serve(host: HostConnection, spec: messages.WorkerSpec, config: messages.Con
             host.hold()
             host.channel.socket.sendall(report)
             del report  # It may be large, and the checkpoint would keep it.
+            if message.checkpoint_follows:
+                checkpoints.get_ready()

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from actwarden.runtime_guard import folders
-from actwarden.runtime_guard.monitor.files.entries import Change, Entry
+from actwarden.runtime_guard.monitor.files.entries import FileChange, FileEntry
 
 _CHUNK_BYTES = 2**20
 
@@ -19,14 +19,14 @@ class Copies:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._numbers = itertools.count()
-        self._name_counts: Counter[Entry] = Counter()
-        self._files: dict[Entry, int] = {}
-        self._targets: dict[Entry, str] = {}
+        self._name_counts: Counter[FileEntry] = Counter()
+        self._files: dict[FileEntry, int] = {}
+        self._targets: dict[FileEntry, str] = {}
 
-    def __contains__(self, entry: Entry) -> bool:
+    def __contains__(self, entry: FileEntry) -> bool:
         return entry in self._files or entry in self._targets
 
-    def follow(self, root: Path, changed: Sequence[Change], check: Callable[[], None]) -> None:
+    def follow(self, root: Path, changed: Sequence[FileChange], check: Callable[[], None]) -> None:
         """Go on to the tree after these changes. `check` may raise, to stop a long copy."""
         self._folder.mkdir(0o700, exist_ok=True)
         self._name_counts.update(each.new for each in changed if each.new)
@@ -41,10 +41,10 @@ class Copies:
                 if new and new.kind in (stat.S_IFREG, stat.S_IFLNK) and new not in self:
                     self._copy(new, location, cursor, check)
 
-    def target_of(self, link: Entry) -> str:
+    def target_of(self, link: FileEntry) -> str:
         return self._targets[link]
 
-    def write_back(self, entry: Entry, file: int) -> bool:
+    def write_back(self, entry: FileEntry, file: int) -> bool:
         """Make an open file like the copy, writing only what differs. Says whether anything did."""
         has_differed, offset = False, 0
         with open(self._path(self._files[entry]), "rb") as copy:
@@ -67,7 +67,7 @@ class Copies:
 
     def _copy(
         self,
-        entry: Entry,
+        entry: FileEntry,
         location: folders.Location,
         cursor: folders.Cursor,
         check: Callable[[], None],

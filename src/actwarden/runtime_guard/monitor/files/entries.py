@@ -41,7 +41,7 @@ def version_of(status: os.stat_result) -> Version:
     )
 
 
-class Entry(msgspec.Struct, eq=False, gc=False):
+class FileEntry(msgspec.Struct, eq=False, gc=False):
     """A file, a link or a folder. All the names of one file share it."""
 
     version: Version
@@ -49,11 +49,11 @@ class Entry(msgspec.Struct, eq=False, gc=False):
     accessed_ns: int
     user: int
     group: int
-    children: "dict[str, Entry] | None" = None
+    children: "dict[str, FileEntry] | None" = None
     """None unless it is a folder that can be read."""
 
     @classmethod
-    def of(cls, status: os.stat_result) -> "Entry":
+    def of(cls, status: os.stat_result) -> "FileEntry":
         size = folders.size(status)
         return cls(version_of(status), size, status.st_atime_ns, status.st_uid, status.st_gid)
 
@@ -89,20 +89,22 @@ class Entry(msgspec.Struct, eq=False, gc=False):
                     self.version = version_of(os.stat(path))
 
 
-class Change(NamedTuple):
+class FileChange(NamedTuple):
     """What is at a path in two trees.
 
     A folder has changed if anything beneath it has, and so has an entry of a replaced folder.
     """
 
     location: folders.Location
-    old: Entry | None
-    new: Entry | None
+    old: FileEntry | None
+    new: FileEntry | None
 
 
-def changes(old: Entry | None, new: Entry | None, skipped: Container[str] = ()) -> list[Change]:
+def changes(
+    old: FileEntry | None, new: FileEntry | None, skipped: Container[str] = ()
+) -> list[FileChange]:
     """Each folder comes before its contents. `skipped` names those to leave out."""
-    found, pending = [], [Change(folders.ROOT, old, new)] if old is not new else []
+    found, pending = [], [FileChange(folders.ROOT, old, new)] if old is not new else []
     while pending:
         found.append(change := pending.pop())
         before, after = children_of(change.old), children_of(change.new)
@@ -110,19 +112,21 @@ def changes(old: Entry | None, new: Entry | None, skipped: Container[str] = ()) 
             kept = before if is_same_file(change.old, change.new) else {}
             names = [name for name, entry in after.items() if kept.get(name) is not entry]
             pending += (
-                Change(folders.Location(change.location, name), before.get(name), after.get(name))
+                FileChange(
+                    folders.Location(change.location, name), before.get(name), after.get(name)
+                )
                 for name in (*names, *(before.keys() - after.keys()))
                 if name not in skipped
             )
     return found
 
 
-def is_same_file(one: Entry | None, other: Entry | None) -> bool:
+def is_same_file(one: FileEntry | None, other: FileEntry | None) -> bool:
     """In any version. A new file that has got a deleted one's number passes for it."""
     if one is None or other is None:
         return False
     return (one.version.identity, one.kind) == (other.version.identity, other.kind)
 
 
-def children_of(entry: Entry | None) -> dict[str, Entry]:
+def children_of(entry: FileEntry | None) -> dict[str, FileEntry]:
     return (entry and entry.children) or {}

@@ -7,7 +7,12 @@ from pathlib import Path
 from actwarden.errors import SandboxUnavailable
 from actwarden.runtime_guard.monitor.files import mappings
 from actwarden.runtime_guard.monitor.files.copies import Copies
-from actwarden.runtime_guard.monitor.files.entries import Change, Entry, changes, children_of
+from actwarden.runtime_guard.monitor.files.entries import (
+    FileChange,
+    FileEntry,
+    changes,
+    children_of,
+)
 from actwarden.runtime_guard.monitor.files.index import FolderIndex
 from actwarden.runtime_guard.monitor.files.restore import restore
 from actwarden.runtime_guard.wire.state_loss import Restoration
@@ -23,10 +28,10 @@ class WorkspaceHistory:
         """With no folder for copies, nothing can be taken back."""
         self._index = index
         self._copies = None if copies_folder is None else Copies(copies_folder)
-        self._copied: Entry | None = None
-        self.before: Entry | None = None
+        self._copied: FileEntry | None = None
+        self.before: FileEntry | None = None
         """The tree when the last action began."""
-        self._after: Entry | None = None
+        self._after: FileEntry | None = None
         self._held: tuple[set[int], set[int]] | None = None
         """What the worker could write through a mapping when it last stopped, if that is known."""
 
@@ -95,7 +100,7 @@ class WorkspaceHistory:
         return held, mapped
 
 
-def _outwait_the_clock(changed: Sequence[Change]) -> None:
+def _outwait_the_clock(changed: Sequence[FileChange]) -> None:
     """Before Linux 6.13, a second write in one tick of the clock leaves a file's times alone."""
     newest = max((each.new.version.changed_ns for each in changed if each.new), default=0)
     for _ in range(_MAX_TICK_MILLISECONDS):

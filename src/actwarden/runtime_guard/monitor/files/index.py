@@ -19,7 +19,7 @@ import msgspec
 from actwarden.runtime_guard import folders
 from actwarden.runtime_guard.monitor.files import notifications
 from actwarden.runtime_guard.monitor.files.entries import (
-    Entry,
+    FileEntry,
     changes,
     children_of,
     identity_of,
@@ -41,7 +41,7 @@ class Footprint(NamedTuple):
 
 
 class _Inode(msgspec.Struct, gc=False):
-    entry: Entry
+    entry: FileEntry
     names: dict[tuple[int, str], int]
     """Each with the identity of its folder, and how often it is in the tree.
 
@@ -51,15 +51,15 @@ class _Inode(msgspec.Struct, gc=False):
 
 class _Level(NamedTuple):
     location: folders.Location
-    old: Entry | None
-    new: Entry
+    old: FileEntry | None
+    new: FileEntry
     unvisited: list[str]
 
 
 class _Walk(NamedTuple):
     cursor: folders.Cursor
     to_visit: dict[int, set[str]]
-    new_entries: dict[int, Entry]
+    new_entries: dict[int, FileEntry]
     newly_watched: set[int]
 
 
@@ -76,7 +76,7 @@ class FolderIndex:
 
     def __init__(self, path: Path, *, watch_files: bool = False, for_undo: bool = False) -> None:
         self.path = path
-        self.root: Entry | None = None
+        self.root: FileEntry | None = None
         """The tree at the last refresh."""
         self._watch_files = watch_files or for_undo
         self._for_undo = for_undo
@@ -99,7 +99,7 @@ class FolderIndex:
     def is_watched(self) -> bool:
         return self._watcher is not None
 
-    def has_all_names_of(self, entry: Entry) -> bool:
+    def has_all_names_of(self, entry: FileEntry) -> bool:
         inode = self._inodes.get(entry.version.identity)
         return inode is not None and len(inode.names) == entry.version.links
 
@@ -118,6 +118,8 @@ class FolderIndex:
     def refresh(self) -> Footprint:
         """Exact if nothing writes meanwhile. What does is found by the next refresh."""
         with self._lock:
+            if self._is_still_empty():
+                return self._measured()
             for walks_left in reversed(range(0 if self._is_closed else _MAX_WALKS)):
                 try:
                     self._replace_root(self._walk(self._names_to_visit()))
@@ -138,6 +140,16 @@ class FolderIndex:
         with self._lock:
             self._stop_watching()
             self._is_closed, self.root, self._inodes = True, None, {}
+
+    def _is_still_empty(self) -> bool:
+        """Most sessions write no file, and this costs a third of a walk."""
+        if self.root is None or self.root.children != {} or self._watcher is not None:
+            return False
+        try:
+            is_same = version_of(os.lstat(self.path)) == self.root.version
+            return is_same and not os.listdir(self.path)
+        except OSError:
+            return False
 
     def _names_to_visit(self) -> dict[int, set[str]]:
         """By folder, with the way to each from the root. An unwatched folder is listed anyway."""
@@ -161,7 +173,7 @@ class FolderIndex:
             names.setdefault(folder, set()).add(name)
         return names
 
-    def _walk(self, to_visit: dict[int, set[str]]) -> Entry | None:
+    def _walk(self, to_visit: dict[int, set[str]]) -> FileEntry | None:
         try:
             cursor = folders.Cursor(self.path)
         except folders.OUT_OF_REACH:
@@ -185,11 +197,13 @@ class FolderIndex:
                     return new
                 _children(levels[-1])[location.name] = new
 
-    def _enter(self, walk: _Walk, location: folders.Location, old: Entry | None) -> _Level | None:
+    def _enter(
+        self, walk: _Walk, location: folders.Location, old: FileEntry | None
+    ) -> _Level | None:
         """None if it cannot be read."""
         try:
             folder, status = walk.cursor.at(location), walk.cursor.status
-            new = Entry.of(status)
+            new = FileEntry.of(status)
             identity = new.version.identity
             if self._file_systems.get(status.st_dev) is None:
                 self._file_systems[status.st_dev] = notifications.file_system_of(folder)
@@ -200,6 +214,7 @@ class FolderIndex:
                 events = notifications.NAMES | (0 if self._watch_files else notifications.WRITES)
                 self._watch(folder, identity, events)
                 walk.newly_watched.add(identity)
+                new = FileEntry.of(os.fstat(folder))
             is_known = self._watcher is not None and identity not in walk.newly_watched
             if is_known and old and old.children and is_same_file(old, new):
                 new.children = old.children.copy()
@@ -230,14 +245,14 @@ class FolderIndex:
             children[name] = self._entry_for(status, walk.new_entries)
         return None
 
-    def _entry_for(self, status: os.stat_result, found: dict[int, Entry]) -> Entry:
+    def _entry_for(self, status: os.stat_result, found: dict[int, FileEntry]) -> FileEntry:
         """The one that is known already, unless the file has changed."""
         version = version_of(status)
         entry = found.get(identity := version.identity)
         if entry is None and identity in self._inodes and identity not in self._doubted:
             entry = self._inodes[identity].entry
         if entry is None or entry.version != version or entry.children is not None:
-            entry = found[identity] = Entry.of(status)
+            entry = found[identity] = FileEntry.of(status)
             self._file_systems.setdefault(status.st_dev, None)
         return entry
 
@@ -287,7 +302,7 @@ class FolderIndex:
             self._watcher = None
             self._next_try = time.monotonic() + _SECONDS_BETWEEN_TRIES_TO_WATCH
 
-    def _replace_root(self, root: Entry | None) -> None:
+    def _replace_root(self, root: FileEntry | None) -> None:
         self._stale, self._doubted = set(), set()
         if root is self.root:
             return
@@ -325,14 +340,14 @@ class FolderIndex:
         return self._file_systems.get(identity >> 64) == notifications.TMPFS
 
 
-def _add_name(inodes: dict[int, _Inode], entry: Entry, name: tuple[int, str]) -> None:
+def _add_name(inodes: dict[int, _Inode], entry: FileEntry, name: tuple[int, str]) -> None:
     if (inode := inodes.get(entry.version.identity)) is None:
         inodes[entry.version.identity] = _Inode(entry, {name: 1})
     else:
         inode.entry, inode.names[name] = entry, inode.names.get(name, 0) + 1
 
 
-def _drop_name(inodes: dict[int, _Inode], entry: Entry, name: tuple[int, str]) -> None:
+def _drop_name(inodes: dict[int, _Inode], entry: FileEntry, name: tuple[int, str]) -> None:
     names = inodes[entry.version.identity].names
     names[name] -= 1
     if not names[name]:
@@ -341,6 +356,6 @@ def _drop_name(inodes: dict[int, _Inode], entry: Entry, name: tuple[int, str]) -
         del inodes[entry.version.identity]
 
 
-def _children(level: _Level) -> dict[str, Entry]:
+def _children(level: _Level) -> dict[str, FileEntry]:
     assert level.new.children is not None
     return level.new.children

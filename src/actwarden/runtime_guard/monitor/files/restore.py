@@ -15,8 +15,8 @@ from pathlib import Path
 from actwarden.runtime_guard import folders
 from actwarden.runtime_guard.monitor.files.copies import Copies
 from actwarden.runtime_guard.monitor.files.entries import (
-    Change,
-    Entry,
+    FileChange,
+    FileEntry,
     children_of,
     is_same_file,
     version_of,
@@ -28,7 +28,7 @@ _SET_ID = stat.S_ISUID | stat.S_ISGID
 
 
 def restore(
-    root: Path, changed: Sequence[Change], now: Entry | None, copies: Copies
+    root: Path, changed: Sequence[FileChange], now: FileEntry | None, copies: Copies
 ) -> Restoration:
     """`now` is the present tree. Where it differs from what the action left, nothing is touched."""
     with contextlib.ExitStack() as stack:
@@ -44,7 +44,7 @@ class _Restorer:
         self._root = root
         self._cursor = cursor
         self._copies = copies
-        self._now: dict[folders.Location, Entry | None] = {}
+        self._now: dict[folders.Location, FileEntry | None] = {}
         self._wanted: set[tuple[int, int]] = set()
         """The files that are to have a name again."""
         self._spares: dict[tuple[int, int], str] = {}
@@ -55,7 +55,7 @@ class _Restorer:
         self._left_alone: set[folders.Location] = set()
         self._failed: set[folders.Location] = set()
 
-    def run(self, changed: Sequence[Change], now: Entry | None) -> Restoration:
+    def run(self, changed: Sequence[FileChange], now: FileEntry | None) -> Restoration:
         ours = self._select(changed, now)
         self._wanted = {_key(each.old) for each in ours if each.old and not _is_folder(each.old)}
         self._each(ours, self._open_folder)
@@ -68,7 +68,7 @@ class _Restorer:
         restored = self._restored - self._failed - self._left_alone
         return Restoration(_paths(restored), _paths(self._left_alone), _paths(self._failed))
 
-    def _select(self, changed: Sequence[Change], now: Entry | None) -> list[Change]:
+    def _select(self, changed: Sequence[FileChange], now: FileEntry | None) -> list[FileChange]:
         """The changes that can be taken back without losing what others did, or what is unknown."""
         unread = {_key(old) for _, old, _ in changed if old and _is_unread(old)}
         selected = []
@@ -90,7 +90,7 @@ class _Restorer:
                     self._now[location] = found
         return selected
 
-    def _each(self, changed: Iterable[Change], step: Callable[[Change], None]) -> None:
+    def _each(self, changed: Iterable[FileChange], step: Callable[[FileChange], None]) -> None:
         for change in changed:
             if change.location in self._failed or change.location in self._left_alone:
                 continue
@@ -101,13 +101,13 @@ class _Restorer:
                 is_in_use = error.errno == errno.ENOTEMPTY
                 (self._left_alone if is_in_use else self._failed).add(change.location)
 
-    def _open_folder(self, change: Change) -> None:
+    def _open_folder(self, change: FileChange) -> None:
         location, old, new = change
         if new and _is_folder(new) and not (old and old.version == new.version):
             with contextlib.suppress(PermissionError):  # It may be open to us all the same.
                 folders.give_to_owner(location.name or ".", self._cursor.at(location.parent))
 
-    def _remove(self, change: Change) -> None:
+    def _remove(self, change: FileChange) -> None:
         location, old, new = change
         if new is None or (_is_folder(new) and _is_folder(old)):
             return
@@ -122,7 +122,7 @@ class _Restorer:
             os.unlink(location.name, dir_fd=folder)
         self._restored.add(location)
 
-    def _put_back(self, change: Change) -> None:
+    def _put_back(self, change: FileChange) -> None:
         location, old, new = change
         if old is None or (_is_folder(old) and _is_folder(new)):
             return
@@ -151,8 +151,8 @@ class _Restorer:
             raise FileNotFoundError("there is no copy")
         self._restored.add(location)
 
-    def _rewrite(self, location: folders.Location, folder: int, old: Entry) -> None:
-        found = Entry.of(os.lstat(location.name, dir_fd=folder))
+    def _rewrite(self, location: folders.Location, folder: int, old: FileEntry) -> None:
+        found = FileEntry.of(os.lstat(location.name, dir_fd=folder))
         was, now = old.version, found.version
         has_same_contents = (was.size, was.modified_ns) == (now.size, now.modified_ns)
         if found.kind != old.kind or not (old in self._copies or has_same_contents):
@@ -165,7 +165,7 @@ class _Restorer:
         if not has_same_contents or was != now:
             _set_metadata(location.name, folder, old)
 
-    def _finish_folder(self, change: Change) -> None:
+    def _finish_folder(self, change: FileChange) -> None:
         location, old, new = change
         if old is None or not _is_folder(old):
             return
@@ -188,7 +188,9 @@ class _Restorer:
             if mode != present.mode:  # The time of another user's folder is no matter.
                 raise
 
-    def _keep_spare(self, move: Callable[..., None], entry: Entry, name: str, folder: int) -> bool:
+    def _keep_spare(
+        self, move: Callable[..., None], entry: FileEntry, name: str, folder: int
+    ) -> bool:
         """Give a file a name in the spare folder, if it is wanted and can have one."""
         if _key(entry) not in self._wanted or _key(entry) in self._spares:
             return False
@@ -205,9 +207,9 @@ class _Restorer:
 
 
 def _set_metadata(
-    name: str, folder: int, old: Entry, mode: int | None = None, times: Entry | None = None
+    name: str, folder: int, old: FileEntry, mode: int | None = None, times: FileEntry | None = None
 ) -> None:
-    found, times = Entry.of(os.lstat(name, dir_fd=folder)), times or old
+    found, times = FileEntry.of(os.lstat(name, dir_fd=folder)), times or old
     mode = stat.S_IMODE(old.version.mode if mode is None else mode)
     if found.kind != old.kind:
         raise FileNotFoundError(f"{name!r} has been replaced")
@@ -230,21 +232,21 @@ def _rename(source: str, name: str, source_folder: int | None, folder: int | Non
     os.rename(source, name, src_dir_fd=source_folder, dst_dir_fd=folder)
 
 
-def _is_as_left(left: Entry | None, found: Entry | None) -> bool:
+def _is_as_left(left: FileEntry | None, found: FileEntry | None) -> bool:
     if left is None or found is None:
         return left is found
     return is_same_file(left, found) and (_is_folder(left) or left.version == found.version)
 
 
-def _is_folder(entry: Entry | None) -> bool:
+def _is_folder(entry: FileEntry | None) -> bool:
     return entry is not None and entry.kind == stat.S_IFDIR
 
 
-def _is_unread(entry: Entry) -> bool:
+def _is_unread(entry: FileEntry) -> bool:
     return _is_folder(entry) and entry.children is None
 
 
-def _key(entry: Entry) -> tuple[int, int]:
+def _key(entry: FileEntry) -> tuple[int, int]:
     return entry.version.identity, entry.kind
 
 

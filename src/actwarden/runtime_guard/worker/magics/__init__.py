@@ -21,7 +21,7 @@ class Magics:
 
     def __init__(self, workspace: str) -> None:
         self._workspace = self._previous_folder = workspace
-        self._cell_began: timing.Clocks | None = None
+        self._cell_began: timing.Times | None = None
 
     def time_the_rest(self) -> None:
         self._cell_began = timing.clock()

@@ -15,18 +15,18 @@ _ENOUGH_SECONDS = 2.0
 _USUAL_REPEAT = 7
 
 
-class Clocks(NamedTuple):
+class Times(NamedTuple):
     user: float
     system: float
     wall: float
 
 
-def clock() -> Clocks:
+def clock() -> Times:
     times = os.times()
-    return Clocks(times.user, times.system, time.perf_counter())
+    return Times(times.user, times.system, time.perf_counter())
 
 
-def timed(began: Clocks, value: T) -> T:
+def timed(began: Times, value: T) -> T:
     user, system, wall = (now - then for now, then in zip(clock(), began, strict=True))
     used = f"user {_duration(user)}, sys: {_duration(system)}, total: {_duration(user + system)}"
     print(f"CPU times: {used}\nWall time: {_duration(wall)}")
