@@ -254,6 +254,8 @@ class FolderIndex:
         if entry is None or entry.version != version or entry.children is not None:
             entry = found[identity] = FileEntry.of(status)
             self._file_systems.setdefault(status.st_dev, None)
+        elif entry.disk_bytes != (size := folders.size(status)):  # Blocks can follow the times.
+            entry.disk_bytes, self._footprint = size, None
         return entry
 
     def _watch_file(self, name: str, folder: int, status: os.stat_result) -> os.stat_result:
