@@ -128,14 +128,25 @@ def test_a_hard_link_carries_no_change_outside(session, tmp_path):
 
     (outside := tmp_path / "outside").write_text("intact")
     os.link(outside, session.workspace / "shared")
+    os.link(outside, session.workspace / "second")
     before = outside.stat().st_mode, outside.stat().st_mtime_ns
     for attempt in ("os.chmod('shared', 0o777)", "os.utime('shared', (1, 1))"):
         assert value_of(session, f"errno_of(lambda: {attempt})") == errno.EPERM
+    fewer = "os.remove('second')\nerrno_of(lambda: os.chmod('shared', 0o777))"
+    assert value_of(session, fewer) == errno.EPERM
     # With its name inside gone, the file has one name, as any file of the action's has.
     value_of(session, "held = os.open('shared', 0)\nos.remove('shared')")
     value_of(session, "open('shared (deleted)', 'w').close()")
     assert value_of(session, "errno_of(lambda: os.fchmod(held, 0o777))") == errno.EACCES
     assert (outside.stat().st_mode, outside.stat().st_mtime_ns) == before
+
+
+def test_a_file_whose_names_are_all_inside_can_be_changed(session):
+    """As in a clone that git has made from a repository beside it."""
+    value_of(session, "os.link('own', 'second'), os.chmod('second', 0o700)")
+    value_of(session, "os.chmod('second', 0o750), os.link('own', 'third'), os.utime('own', (1, 1))")
+    status = (session.workspace / "own").stat()
+    assert (stat.S_IMODE(status.st_mode), status.st_mtime, status.st_nlink) == (0o750, 1, 3)
 
 
 def test_a_file_gets_only_so_many_names(session):

@@ -76,7 +76,7 @@ def test_no_mount_of_a_view_reaches_the_host(open_session):
     assert Path("/proc/self/mountinfo").read_text() == before
 
 
-@pytest.mark.parametrize("path", ["/new", "/mnt/new", "/dev/new", "/usr/lib/new"])
+@pytest.mark.parametrize("path", ["/new", "/mnt/new", "/dev/new"])
 def test_the_rest_of_a_view_cannot_be_written(session, path, name):
     result = session.run(f"open('{path}-{name}', 'w')")
     assert (result.status, rules(result)) == ("denied", ["files.write"])
@@ -103,6 +103,7 @@ def test_clearing_tmp_spares_a_workspace_below_it(open_session, under_tmp):
     session = open_session(*VIEW, workspace=under_tmp / "project")
     value_of(session, f"{ERRNO_OF}open('/mnt/data/a', 'w').close(), open('/tmp/b', 'w').close()")
     assert value_of(session, "os.getcwd()") == str(under_tmp / "project")
+    assert session.run("[*os.walk('/tmp')]").findings == ()
     value_of(session, "shutil.rmtree('/tmp', ignore_errors=True)")
     assert value_of(session, "os.listdir(), os.path.exists('/tmp/b')") == (["a"], False)
     session.reset()

@@ -87,7 +87,7 @@ _SYSCALLS = {
 }
 _METADATA = (
     "Linking this file, or changing its mode or its times,",
-    "That works for a file in the current folder that has no other owner and no other name; "
+    "That works for a file in the current folder that has no other owner, and no name outside it; "
     "change a copy instead.",
 )
 

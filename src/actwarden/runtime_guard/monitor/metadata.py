@@ -9,15 +9,16 @@ import errno
 import os
 import stat
 import struct
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from ctypes import c_char_p, c_int, c_uint
-from functools import partial
+from functools import cached_property, partial
 from typing import NamedTuple
 
-from actwarden.runtime_guard import folders
 from actwarden.runtime_guard.kernel import landlock, libc, paths, privileges, seccomp, view
 from actwarden.runtime_guard.kernel.caller import CallerMemory
 from actwarden.runtime_guard.kernel.paths import AT_FDCWD, is_within
+from actwarden.runtime_guard.monitor.files.entries import Entry, changes, identity_of
 from actwarden.runtime_guard.wire.messages import Configure, WorkerSpec
 
 # The disk budget charges a file once, however many names it has.
@@ -112,10 +113,19 @@ class _Caller(NamedTuple):
 class MetadataHandler:
     """Serves one action."""
 
-    def __init__(self, reach: Reach) -> None:
+    def __init__(self, reach: Reach, tree: Entry | None) -> None:
+        """`tree` is the workspace as it was when the action began."""
         self._reach = reach
-        self._linked: dict[tuple[int, int], int] = {}
+        self._tree = tree
+        self._linked: dict[int, int] = {}
         """How many names each file had when this action last gave it one. All were its own."""
+
+    @cached_property
+    def _linked_before(self) -> dict[int, int]:
+        """How many names each file had when the action began, if all were in the workspace."""
+        found = (each.new.version for each in changes(None, self._tree) if each.new)
+        counts = Counter(version for version in found if version.links > 1)
+        return {each.identity: count for each, count in counts.items() if count == each.links}
 
     def answer(self, listener: int, name: str, call: seccomp.Notification) -> bool:
         """Answers a call of `syscalls.ON_METADATA`. False for a refusal worth reporting."""
@@ -194,7 +204,7 @@ class MetadataHandler:
         if not (self._may_change(file) and self._may_change(folder)):
             raise _error(errno.EXDEV)
         os.link(paths.name_of(file), name, dst_dir_fd=folder, follow_symlinks=True)
-        self._linked[folders.identity(status)] = status.st_nlink + 1
+        self._linked[identity_of(status)] = status.st_nlink + 1
 
     def _may_change(self, file: int) -> bool:
         """False under `files.write`, where a change is pretended so that copying works."""
@@ -204,11 +214,15 @@ class MetadataHandler:
             if any(is_within(paths.location(file), each) for each in self._reach.granted):
                 return False
             raise _error(errno.EACCES, _Forbidden)
-        known_names = self._linked.get(folders.identity(status), 1)
-        is_shared = status.st_nlink > known_names and not stat.S_ISDIR(status.st_mode)
-        if is_shared or status.st_uid != os.geteuid():
+        if status.st_uid != os.geteuid() or self._may_have_a_name_outside(status):
             raise _error(errno.EPERM, _Forbidden)
         return True
+
+    def _may_have_a_name_outside(self, status: os.stat_result) -> bool:
+        file, names = identity_of(status), status.st_nlink
+        if stat.S_ISDIR(status.st_mode) or names <= self._linked.get(file, 1):
+            return False
+        return names > self._linked_before.get(file, 1)
 
     def _is_inside(self, file: int) -> bool:
         """Whether the host finds this very file beneath the workspace or the home, by no link."""

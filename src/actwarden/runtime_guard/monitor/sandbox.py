@@ -97,6 +97,7 @@ class LocalSandbox:
         with starting():
             self._refresh()
             self._history.begin(self._holders(), cancel_token.check)
+            self._groups[0].tree = self._history.before
             self._action = self._monitor(
                 self._factory.settings.limits,
                 cancel_token,

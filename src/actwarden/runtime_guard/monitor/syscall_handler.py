@@ -33,7 +33,7 @@ class SyscallHandler:
         programs: ProgramHandler | None,
     ) -> None:
         self._programs = programs
-        self._metadata = None if group.reach is None else MetadataHandler(group.reach)
+        self._metadata = None if group.reach is None else MetadataHandler(group.reach, group.tree)
         self._names = names
         self._group = group
         self._worker_pid = group.worker.pid

@@ -183,6 +183,8 @@ class RefusalWatch:
         path = self._real(found) or (_absolute(given) if self._missing or self._hidden else None)
         if path is None or _within(path, self._writable if writing else self._readable):
             return False
+        if not writing and _within(path, self._covered):  # As a walk of /tmp meets them.
+            return False
         is_missing = found is None or not (creating or os.path.lexists(found))
         if is_missing and not _within(path, self._missing + self._hidden):
             return False
