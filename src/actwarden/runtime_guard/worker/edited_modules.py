@@ -12,6 +12,8 @@ from collections.abc import Callable, Iterable
 from types import CodeType, FrameType, ModuleType
 from typing import Any
 
+from actwarden.runtime_guard.worker.compat import stale_bytecode
+
 # A file's times move in steps of up to 10 ms, and lag by as much.
 _TICK_SECONDS = 0.02
 
@@ -26,7 +28,8 @@ class EditedModules:
         self._prefixes = tuple(os.path.join(os.fsdecode(each), "") for each in folders)
         self._versions: dict[str, tuple[int, ...] | None] = {}
         self._importing = threading.local()
-        # A cached file is believed while its source has the same size and the same second.
+        stale_bytecode.install()
+        # pytest trusts its own cached files while a source has the same size and the same second.
         os.environ["PYTHONDONTWRITEBYTECODE"] = "1"
         vars(builtins).update(__import__=self._checked(builtins.__import__))
         vars(importlib).update(
@@ -115,10 +118,10 @@ def _version(path: str) -> tuple[int, ...] | None:
 
 
 def _remove_cached(source: Any) -> None:
-    """Python's and pytest's, which were there before or were written on request."""
+    """What pytest has cached for it outside the session."""
     with contextlib.suppress(OSError, TypeError, ValueError):
         folder, name = os.path.split(os.fsdecode(source))
         if name.endswith(".py"):
             cache = os.path.join(folder, "__pycache__")
-            for each in glob.glob(f"{glob.escape(name[:-3])}.*.pyc", root_dir=cache):
+            for each in glob.glob(f"{glob.escape(name[:-3])}.*-pytest-*.pyc", root_dir=cache):
                 os.unlink(os.path.join(cache, each))

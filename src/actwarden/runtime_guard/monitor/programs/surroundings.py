@@ -18,13 +18,15 @@ _SYSTEM_FOLDERS = (
 _COPIED = (
     "compat/on_import.py",
     "compat/own_process.py",
+    "compat/stale_bytecode.py",
     "children/sharing.py",
     "children/users.py",
 )
 _AT_START = """\
-import _on_import, _own_process, _sharing, _users
+import _on_import, _own_process, _sharing, _stale_bytecode, _users
 _own_process.install(_on_import.when_imported)
 _sharing.install(_on_import.when_imported)
+_stale_bytecode.install()
 _users.install()
 """
 _WRITTEN = {
