@@ -10,6 +10,7 @@ import uuid
 from pathlib import Path
 
 import pytest
+from guard.test_spares import spare_of
 from guard.test_unavailable import WITHOUT_CALL
 
 from actwarden.runtime_guard.monitor import grants
@@ -68,6 +69,12 @@ def test_a_view_opens_no_other_process_and_keeps_no_capability(session):
     status = Path(f"/proc/{value_of(session, 'os.getpid()')}/status").read_text()
     held = [line.split()[1] for line in status.splitlines() if line.startswith("Cap")]
     assert {*held} == {"0" * 16}
+
+
+def test_a_spare_worker_has_a_view(open_gate):
+    spare, _ = spare_of(gate := open_gate(*VIEW))
+    code = "import os\nos.getpid(), os.path.samefile('/mnt/data', '.')"
+    assert value_of(gate, code) == (spare, True)
 
 
 def test_no_mount_of_a_view_reaches_the_host(open_session):

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from actwarden.runtime_guard.kernel import processes
 from actwarden.runtime_guard.monitor.descriptors import Descriptor
-from actwarden.runtime_guard.monitor.files.entries import Entry
+from actwarden.runtime_guard.monitor.files.entries import FileEntry
 from actwarden.runtime_guard.monitor.kernel_memory import KernelMemory
 from actwarden.runtime_guard.monitor.lifeline import Lifeline
 from actwarden.runtime_guard.monitor.metadata import Reach
@@ -50,7 +50,7 @@ class ProcessGroup:
         """None if memory is unlimited."""
         self.reach: Reach | None = None
         """Set under `files.metadata`."""
-        self.tree: Entry | None = None
+        self.tree: FileEntry | None = None
         """The workspace when the last action began."""
         self._lifeline = Lifeline(self.id)
         self._dying: int | None = None

@@ -18,7 +18,7 @@ from typing import NamedTuple
 from actwarden.runtime_guard.kernel import landlock, libc, paths, privileges, seccomp, view
 from actwarden.runtime_guard.kernel.caller import CallerMemory
 from actwarden.runtime_guard.kernel.paths import AT_FDCWD, is_within
-from actwarden.runtime_guard.monitor.files.entries import Entry, changes, identity_of
+from actwarden.runtime_guard.monitor.files.entries import FileEntry, changes, identity_of
 from actwarden.runtime_guard.wire.messages import Configure, WorkerSpec
 
 # The disk budget charges a file once, however many names it has.
@@ -113,7 +113,7 @@ class _Caller(NamedTuple):
 class MetadataHandler:
     """Serves one action."""
 
-    def __init__(self, reach: Reach, tree: Entry | None) -> None:
+    def __init__(self, reach: Reach, tree: FileEntry | None) -> None:
         """`tree` is the workspace as it was when the action began."""
         self._reach = reach
         self._tree = tree
