@@ -6,7 +6,7 @@ VENV_ALL ?= .venv-all
 # Many tests start Python, and with this set each would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-slow test-all test-integrations test-libraries test-unprivileged test-install test-versions lint format docs conformance soak deadlines values disk audit_scale bench throughput phoenix clean
+.PHONY: demo test test-slow test-all test-integrations test-cluster test-contract-on-ray test-libraries test-unprivileged test-install test-versions lint format docs conformance soak deadlines values disk audit_scale bench throughput phoenix clean
 
 demo: $(VENV)/.installed
 	$(BIN)/python examples/data_analysis.py
@@ -22,7 +22,13 @@ test-all: test-integrations test-libraries test-slow test
 # The frameworks, the servers, the report's page and Ray. Needs Chromium, `unshare` and `ip`.
 test-integrations: $(VENV_ALL)/.installed
 	$(VENV_ALL)/bin/python -m pytest -n auto --maxprocesses 4 --dist loadfile tests/integrations tests/browser
+	$(MAKE) --jobs 2 --output-sync test-cluster test-contract-on-ray
+
+# Each starts a cluster of its own, and keeps about one core busy.
+test-cluster: $(VENV_ALL)/.installed
 	bash scripts/loopback-only $(VENV_ALL)/bin/python -m pytest tests/cluster
+
+test-contract-on-ray: $(VENV_ALL)/.installed
 	bash scripts/loopback-only $(VENV_ALL)/bin/python -m pytest tests/contract --backend ray
 
 # Real jobs for the libraries that analysts use most. Needs `unshare` and `ip`.

@@ -1,5 +1,6 @@
 import contextlib
 import functools
+import gc
 import json
 import os
 import signal
@@ -37,6 +38,12 @@ def pytest_addoption(parser):
         default="local",
         help="Where tests/contract runs its actions. Ray needs scripts/loopback-only.",
     )
+
+
+def pytest_collection_finish():
+    """Spares each full collection the imported libraries and the thousands of collected tests."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")

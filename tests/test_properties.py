@@ -160,10 +160,13 @@ denials = st.builds(
 )
 
 
-@given(programs(), st.sampled_from(["kernel-only", "default"]), st.lists(denials, max_size=3))
+PARENTS = {name: Gate(name) for name in ("kernel-only", "default")}
+
+
+@given(programs(), st.sampled_from([*PARENTS]), st.lists(denials, max_size=3))
 def test_adding_a_denial_never_allows_more(tmp_path_factory, source, parent, added):
     folder = tmp_path_factory.mktemp("layers")
-    effects = [Gate(parent).check(source).effect]
+    effects = [PARENTS[parent].check(source).effect]
     for number, denial in enumerate(added):
         child = folder / f"{number}.toml"
         child.write_text(f"extends = '{parent}'\n" + denial.replace("ID", f"rule{number}"))

@@ -1,12 +1,16 @@
 """The report, in a real browser."""
 
+import itertools
 import shutil
+from datetime import UTC, datetime
 
 import pytest
+from msgspec.structs import replace
 from playwright.sync_api import expect, sync_playwright
 
 from actwarden import Gate
 from actwarden.audit import History, Selection, write_report
+from actwarden.telemetry.audit_log import AuditLog
 
 from support import ROOT, policy
 
@@ -110,11 +114,17 @@ def test_an_empty_choice_and_a_short_list_are_stated(opened):
 
 @pytest.mark.filterwarnings("ignore::actwarden.PolicyWarning")
 def test_ten_thousand_actions_are_all_within_reach_and_few_are_built(opened, tmp_path):
-    with Gate(audit_log=tmp_path / "log") as gate:
-        for session in range(100):
-            execute = gate.wrap(len, confined=True, on_refusal=str)
-            for number in range(100):
-                execute(f"x = 'at {session} {number}.'" if number % 50 else "import socket")
+    with Gate(audit_log=tmp_path / "sample") as gate:
+        execute = gate.wrap(len, confined=True, on_refusal=str)
+        execute("1"), execute("import socket")
+    sample = History(tmp_path / "sample")
+    allowed, refused = sample
+    log = AuditLog(tmp_path / "log", None, sample.last_policy, fsync=False)
+    for session, number in itertools.product(range(100), range(1, 101)):
+        like = allowed if number % 50 else refused
+        place = {"session": f"{session:032}", "action": number, "time": datetime.now(UTC)}
+        log.append(replace(like.start, code=f"x = 'at {session} {number}.'", **place))
+        log.append(replace(like.result, **place))
     page = opened(tmp_path / "log")
     expect(page.locator("#count")).to_contain_text("10,000 actions in 100 sessions")
     assert page.locator("*").count() < 3000

@@ -91,11 +91,11 @@ def test_the_token_comes_from_a_file_as_windows_saves_it(tmp_path):
         (["--max-body", "lots"], None, "--max-body: expected a size"),
     ],
 )
-def test_bad_options_are_named_before_anything_is_bound(tmp_path, options, token, cause):
+def test_bad_options_are_named_before_anything_is_bound(host, tmp_path, options, token, cause):
     environment = {k: v for k, v in os.environ.items() if k != "ACTWARDEN_TOKEN"}
     environment |= {} if token is None else {"ACTWARDEN_TOKEN": token}
     records = "--audit-log", "log", "--trace-file", "spans"
-    ran = python(UNABLE_TO_BIND, "serve", *options, *records, cwd=tmp_path, env=environment)
+    ran = host(UNABLE_TO_BIND, "serve", *options, *records, cwd=tmp_path, env=environment)
     assert (ran.returncode, cause in ran.stderr) == (2, True), ran.stderr
     assert not list(tmp_path.iterdir())
 

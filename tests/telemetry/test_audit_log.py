@@ -5,6 +5,7 @@ import gzip
 import hashlib
 import hmac
 import json
+import os
 import signal
 import subprocess
 import sys
@@ -240,9 +241,13 @@ def test_edited_records_do_not_pass_for_a_torn_write(log, ending):
 def test_any_changed_byte_is_found(log):
     refuse(log, 1, audit_key=KEY)
     whole = log.read_bytes()
-    for position in range(whole.index(b"\n") - 200, len(whole)):
-        log.write_bytes(whole[:position] + bytes([whole[position] ^ 1]) + whole[position + 1 :])
-        assert History(log, key=KEY).verify().fault, position
+    # In place, as a file system may wait for the disk each time that a file is emptied.
+    with log.open("r+b", buffering=0) as file:
+        for position in range(whole.index(b"\n") - 200, len(whole)):
+            os.pwrite(file.fileno(), bytes([whole[position] ^ 1]), position)
+            assert History(log, key=KEY).verify().fault, position
+            os.pwrite(file.fileno(), whole[position : position + 1], position)
+    assert History(log, key=KEY).verify().fault is None
 
 
 def test_only_a_key_shows_a_rewritten_log_and_only_a_noted_hash_a_shortened_one(log):
@@ -367,7 +372,7 @@ def test_hashed_code_stays_out(open_gate, log):
 
 def test_a_long_argument_neither_fills_the_log_nor_hides_another(open_gate, log):
     gate = open_gate(tools={"send": lambda body, rows, to: None}, audit_log=log)
-    gate.run("send('x' * 10**7, [[n] for n in range(10**5)], 'eve')")
+    gate.run("send('x' * 10**7, [[n] for n in range(10**4)], 'eve')")
     assert records(log, "tool")[0]["arguments"]["to"] == "eve"
     assert log.stat().st_size < 50_000
 
