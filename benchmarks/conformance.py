@@ -16,7 +16,7 @@ import conformance_programs as programs
 from conformance_runs import Runs
 
 PARTS = {
-    "default": partial(programs.check_policy, "default"),
+    **{policy: partial(programs.check_policy, policy) for policy in programs.CHECKED},
     **{policy: partial(programs.run_policy, policy) for policy in programs.MAX_REFUSED_WHEN_RUN},
     "bigcodebench": programs.run_coding,
     "cpython": cpython.measure,
@@ -42,6 +42,8 @@ def main() -> None:
         parser.error("--missed needs the --record of an earlier run")
     # A few modules hold nearly all of the misses, so a sample of them says nothing of the target.
     parts = options.part or [name for name in PARTS if not (options.sample and name == "cpython")]
+    if "cpython" in parts and (obstacle := cpython.obstacle()):
+        parser.error(f"{obstacle} --part chooses others.")
     runs = Runs(
         options.corpus, options.sample, options.seed, options.jobs, options.record, options.missed
     )

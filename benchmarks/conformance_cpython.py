@@ -10,10 +10,10 @@ from collections import Counter
 from functools import partial
 from pathlib import Path
 
+from conformance_causes import print_by_cause
 from conformance_runs import Runs
 
 from actwarden import Gate, Status
-from actwarden._util.text import one_line
 
 # What agents use, chosen before any was run. `coding` has no network, so its modules are not here.
 MODULES = """
@@ -138,21 +138,24 @@ def compare(gate: Gate, module: dict) -> tuple[int, list[tuple[str, str]]]:
     return len(expected), [each for each in outcomes if each[1] != "passed"]
 
 
-def measure(runs: Runs) -> bool:
+def obstacle() -> str | None:
     if os.getuid() == 0:
-        sys.exit("CPython's tests also run unconfined, so run this part as an ordinary user.")
+        return "CPython's tests also run unconfined, so run that part as an ordinary user."
     if importlib.util.find_spec("test.test_pathlib") is None:
-        sys.exit("This Python lacks its `test` package. Debian has it in libpython3-testsuite.")
+        return "This Python lacks its `test` package. Debian has it in libpython3-testsuite."
+    return None
+
+
+def measure(runs: Runs) -> bool:
     modules = runs.choose([{"id": name} for name in MODULES.split()], "cpython")
     with Gate("coding") as gate:
         compared = runs.map("cpython", partial(compare, gate), modules)
     total, passed, with_misses = 0, 0, []
     for module, (expected, misses) in zip(modules, compared, strict=True):
         print(f"coding        test_{module['id']:24} passed {expected - len(misses)} of {expected}")
-        for name, outcome in misses:
-            print(f"    {name}: {one_line(outcome, 300)}")
         total, passed = total + expected, passed + expected - len(misses)
         with_misses += [module["id"]] * bool(misses)
+    print_by_cause(miss for _, misses in compared for miss in misses)
     runs.note_missed("cpython", with_misses)
     met = total > 0 and passed >= total * MIN_PASSED
     print(

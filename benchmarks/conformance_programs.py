@@ -10,6 +10,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
+from conformance_causes import print_by_cause
 from conformance_runs import Runs
 
 from actwarden import Gate, Status
@@ -18,6 +19,7 @@ from actwarden._util.text import one_line
 # By name, as a case that fails is run again unconfined, which is safe only for known programs.
 RUNNABLE = ("ds1000.jsonl", "everyday.jsonl", "mbpp.jsonl", "mint_runnable.jsonl")
 CHECK_ONLY = "mint_actions.jsonl"
+CHECKED = ("default", "notebook", "coding")
 # Some of these start programs and write to absolute paths, so they are never run unconfined.
 CONFINED_ONLY = "bigcodebench.jsonl"
 MAX_MISSED_WHEN_CONFINED = 2
@@ -114,9 +116,12 @@ def report(policy: str, name: str, outcomes: list[Outcome]) -> Counter:
     counts = Counter(outcome.kind for outcome in outcomes)
     columns = ("passed", "refused", "wrong", "fails in CPython")
     print(f"{policy:13} {name:20}", *(f"{kind} {counts[kind]:<5}" for kind in columns), flush=True)
-    for outcome in outcomes:
-        if outcome.kind != "passed":
-            print(f"    {outcome.kind}: {one_line(outcome.case)}: {one_line(outcome.detail, 400)}")
+    misses = [outcome for outcome in outcomes if outcome.kind != "passed"]
+    if name == CONFINED_ONLY:
+        print_by_cause((miss.case, miss.detail) for miss in misses)
+    else:
+        for miss in misses:
+            print(f"    {miss.kind}: {one_line(miss.case)}: {one_line(miss.detail, 400)}")
     return counts
 
 

@@ -47,4 +47,5 @@ def test_bigcodebench_never_runs_unconfined_and_misses_can_be_run_alone(conforma
     options = ("--part", "bigcodebench", "--record", tmp_path / "record.json")
     status, said = conformance(*options)
     assert (status, "1 of 4 passed" in said, marker.exists()) == (1, True, False), said
+    assert "Not explained yet: 3" in said
     assert "0 of 3 passed" in conformance(*options, "--missed")[1]
