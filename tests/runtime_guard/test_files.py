@@ -9,7 +9,7 @@ import pytest
 from trees import described
 from views import LIKE_CODING, gate_with_view
 
-from support import SEGFAULT, policy, python, value_of
+from support import SEGFAULT, policy, value_of
 
 
 @pytest.fixture(scope="module")
@@ -183,14 +183,3 @@ def test_the_next_test_run_sees_an_edit(session, run):
     assert "1 failed" in session.run(run).stdout
     assert "1 passed" in session.run(f"!sed -i s/1/2/ price.py\n{run}").stdout
     assert "1 failed" in session.run(f"!sed -i s/2/3/ test_price.py\n{run}").stdout
-
-
-@pytest.mark.slow
-def test_what_pytest_cached_before_the_session_is_not_served_stale(viewing):
-    (test := viewing.workspace / "test_a.py").write_text("def test(): assert 1 == 2")
-    os.utime(test, (9, 9))
-    run = "import pytest, sys\nsys.dont_write_bytecode = False\npytest.main(['-q'])"
-    assert "1 failed" in python(run, cwd=viewing.workspace).stdout
-    edit = f"open('test_a.py', 'w').write({test.read_text().replace('1', '2')!r})"
-    result = viewing.run(f"import os\n{edit}\nos.utime('test_a.py', (9, 9))\n!python -m pytest -q")
-    assert "1 passed" in result.stdout

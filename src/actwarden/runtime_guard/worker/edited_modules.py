@@ -2,7 +2,6 @@
 
 import builtins
 import contextlib
-import glob
 import importlib
 import os
 import sys
@@ -29,7 +28,7 @@ class EditedModules:
         self._versions: dict[str, tuple[int, ...] | None] = {}
         self._importing = threading.local()
         stale_bytecode.install()
-        # pytest trusts its own cached files while a source has the same size and the same second.
+        # Older releases of pytest trust their own cache by a source's size and second too.
         os.environ["PYTHONDONTWRITEBYTECODE"] = "1"
         vars(builtins).update(__import__=self._checked(builtins.__import__))
         vars(importlib).update(
@@ -38,15 +37,11 @@ class EditedModules:
         )
 
     def events(self) -> list[str]:
-        return ["exec", "open", "os.rename"]
+        return ["exec"]
 
-    def on_event(self, event: str, arguments: tuple[Any, ...], _: FrameType | None) -> None:
-        if event == "exec" and isinstance(code := arguments[0], CodeType):
+    def on_event(self, _event: str, arguments: tuple[Any, ...], _: FrameType | None) -> None:
+        if isinstance(code := arguments[0], CodeType):
             self._note(code.co_filename)
-        elif event == "os.rename":
-            _remove_cached(arguments[1])
-        elif event == "open" and arguments[2] & (os.O_WRONLY | os.O_RDWR):
-            _remove_cached(arguments[0])
 
     def _note(self, path: str) -> None:
         if not path.startswith(self._prefixes) or "/site-packages/" in path:
@@ -115,13 +110,3 @@ def _version(path: str) -> tuple[int, ...] | None:
     except (OSError, ValueError):
         return None
     return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
-
-
-def _remove_cached(source: Any) -> None:
-    """What pytest has cached for it outside the session."""
-    with contextlib.suppress(OSError, TypeError, ValueError):
-        folder, name = os.path.split(os.fsdecode(source))
-        if name.endswith(".py"):
-            cache = os.path.join(folder, "__pycache__")
-            for each in glob.glob(f"{glob.escape(name[:-3])}.*-pytest-*.pyc", root_dir=cache):
-                os.unlink(os.path.join(cache, each))
