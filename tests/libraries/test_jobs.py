@@ -83,3 +83,26 @@ def test_polars_works_after_a_rollback_until_it_has_been_used_and_then_fails_at_
     assert "7" in session.run("frame").observation
     session.reset()
     assert value_of(session, "import polars\npolars.read_csv('a.csv').height") == 2
+
+
+WITH_THREADS = {
+    **{name: JOBS[name] for name in ("numba", "opencv", "pyarrow", "scikit-learn")},
+    "lightgbm": JOBS["lightgbm"].replace("n_estimators=10", "n_estimators=10, n_jobs=4"),
+    "xgboost": JOBS["xgboost"].replace("n_jobs=-1", "n_jobs=4"),
+}
+
+
+@pytest.mark.parametrize("name", WITH_THREADS)
+def test_one_with_native_threads_works_again_after_a_rollback(open_session, tmp_path, name):
+    (tmp_path / "sales.csv").write_text(SALES)
+    session = open_session('budgets.session.memory = "4GiB"', workspace=tmp_path)
+    value_of(session, WITH_THREADS[name])
+    assert session.run(SEGFAULT).state == "rolled_back"
+    value_of(session, "import os\nos.renames('sales.csv', 'again/sales.csv')\nos.chdir('again')")
+    value_of(session, WITH_THREADS[name])
+
+
+def test_a_policy_can_give_openmp_more_threads(open_session):
+    session = open_session('runtime.env.OMP_NUM_THREADS = "3"', 'budgets.session.memory = "4GiB"')
+    value_of(session, JOBS["lightgbm"].replace("n_estimators=10", "n_estimators=10, n_jobs=8"))
+    assert value_of(session, "import psutil\npsutil.Process().num_threads()") == 3

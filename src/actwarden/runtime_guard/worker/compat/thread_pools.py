@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import os
 import sys
 import threading
 from typing import Any
@@ -10,6 +11,8 @@ from actwarden.runtime_guard.worker.compat.on_import import when_imported
 
 
 def install() -> None:
+    # LightGBM and XGBoost ask OpenMP for their own number, and only the limit overrules that.
+    os.environ.setdefault("OMP_THREAD_LIMIT", os.environ["OMP_NUM_THREADS"].partition(",")[0])
     when_imported("duckdb", _keep_duckdb_on_one_thread)
 
 
