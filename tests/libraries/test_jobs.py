@@ -1,8 +1,10 @@
 """Each library does its job with no finding and no warning."""
 
+import textwrap
+
 import pytest
 from libraries.jobs import JOBS, SALES
-from views import gate_with_view
+from views import LIKE_CODING, gate_with_view
 
 from support import SEGFAULT, rules, value_of
 
@@ -106,3 +108,12 @@ def test_a_policy_can_give_openmp_more_threads(open_session):
     session = open_session('runtime.env.OMP_NUM_THREADS = "3"', 'budgets.session.memory = "4GiB"')
     value_of(session, JOBS["lightgbm"].replace("n_estimators=10", "n_estimators=10, n_jobs=8"))
     assert value_of(session, "import psutil\npsutil.Process().num_threads()") == 3
+
+
+@pytest.mark.parametrize("name", ["duckdb", "joblib", "matplotlib"])
+def test_it_works_in_a_script_that_an_action_starts(open_session, tmp_path, name):
+    (tmp_path / "sales.csv").write_text(SALES)
+    (tmp_path / "job.py").write_text(textwrap.dedent(JOBS[name]))
+    session = open_session(*LIKE_CODING, 'budgets.session.memory = "4GiB"', workspace=tmp_path)
+    result = session.run("import os\nos.system('python job.py')")
+    assert (result.value, result.findings, result.stderr) == (0, (), ""), result.observation

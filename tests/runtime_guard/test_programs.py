@@ -158,3 +158,18 @@ def test_after_a_rollback_nothing_waits_for_the_processes_that_it_ended(session)
     assert value_of(session, "p.wait(), mp.active_children()") == (-9, [])
     assert session.run("pool.map(abs, [1])").error.message == "Pool not running"
     assert value_of(session, "mp.Pool(1).map(square, [3])") == [9]
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "import mmap; mmap.mmap(-1, 1)[0] = 1",
+        "import uuid; assert uuid.uuid1().node == uuid.getnode()",
+        "import os; assert os.sendfile(1, os.open(os.__file__, os.O_RDONLY), 0, 1) == 1",
+    ],
+    ids=["mmap", "uuid", "sendfile"],
+)
+def test_a_child_python_has_the_workers_shims(session, code):
+    for action in (code, f"subprocess.run(['python', '-c', {code!r}], check=True)"):
+        result = session.run(action)
+        assert (result.status, rules(result)) == ("ok", []), result.observation

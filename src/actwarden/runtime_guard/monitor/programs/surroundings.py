@@ -10,12 +10,14 @@ from pathlib import Path
 _SYSTEM_PATH = ("/usr/local/bin", "/usr/bin", "/bin")
 # Not all of /usr: applications are often kept in /usr/src or /usr/local.
 _SYSTEM_FOLDERS = (
-    *("/bin", "/etc/alternatives"),
+    *("/bin", "/etc/alternatives", "/etc/fonts"),
     *(f"/usr/{name}" for name in ("bin", "libexec", "share", "include")),
     *(f"/usr/local/{name}" for name in ("bin", "libexec", "share", "include")),
 )
 # A child Python cannot import actwarden, which may be unreadable, so it gets copies.
 _COPIED = (
+    "compat/kernel_copies.py",
+    "compat/kernel_objects.py",
     "compat/on_import.py",
     "compat/own_process.py",
     "compat/stale_bytecode.py",
@@ -23,7 +25,10 @@ _COPIED = (
     "children/users.py",
 )
 _AT_START = """\
-import _on_import, _own_process, _sharing, _stale_bytecode, _users
+import _kernel_copies, _kernel_objects, _on_import, _own_process, _sharing, _stale_bytecode, _users
+_kernel_copies.install()
+_kernel_objects.install(has_children=True)
+_on_import.when_imported("uuid", _own_process.make_up_a_hardware_address)
 _own_process.install(_on_import.when_imported)
 _sharing.install(_on_import.when_imported)
 _stale_bytecode.install()

@@ -1,5 +1,7 @@
 """Small shims for libraries that resist confinement or fork."""
 
+import uuid
+
 from actwarden.runtime_guard.wire.messages import Features
 from actwarden.runtime_guard.worker.compat import (
     figures,
@@ -9,7 +11,6 @@ from actwarden.runtime_guard.worker.compat import (
     numba_needs,
     own_process,
     polars_threads,
-    probes,
     process_state,
     thread_pools,
 )
@@ -23,7 +24,7 @@ def prepare_interpreter(features: Features) -> None:
     thread_pools.install()
     polars_threads.install()
     native_files.install()
-    probes.keep_uuid_in_python()
+    own_process.make_up_a_hardware_address(uuid)
     kernel_objects.install(has_children=features.programs)
     if features.metadata:
         kernel_copies.install()

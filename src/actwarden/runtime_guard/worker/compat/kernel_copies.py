@@ -1,4 +1,7 @@
-"""Does by reading and writing what `os` would have the kernel copy, which the filter refuses."""
+"""Does by reading and writing what `os` would have the kernel copy, which the filter refuses.
+
+Every child Python loads a copy of this file, so it imports only the standard library.
+"""
 
 import errno
 import os

@@ -1,8 +1,11 @@
-"""Keeps Python from the kernel objects whose memory the host could not count."""
+"""Keeps Python from the kernel objects whose memory the host could not count.
+
+Every child Python loads a copy of this file, so it imports only the standard library.
+"""
 
 import mmap
 import selectors
-from typing import Any, Self
+from typing import Any
 
 _PROTECTIONS = {
     mmap.ACCESS_READ: mmap.PROT_READ,
@@ -29,7 +32,7 @@ class CountedMap(mmap.mmap):
         access: int = mmap.ACCESS_DEFAULT,
         *others: Any,
         **options: Any,
-    ) -> Self:
+    ) -> Any:
         is_shared = flags & mmap.MAP_SHARED and access != mmap.ACCESS_COPY
         if cls._can_be_shared and fileno == -1 and is_shared and length > 0:
             import tempfile

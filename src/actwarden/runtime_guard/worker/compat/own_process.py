@@ -37,6 +37,11 @@ def announce_memory(budget: int | None) -> None:
     os.environ.setdefault("SLURM_MEM_PER_NODE", str(max(memory // 2 // 10**6, 1)))
 
 
+def make_up_a_hardware_address(uuid: Any) -> None:
+    """To find the real one, libuuid opens sockets and `getnode` starts programs."""
+    vars(uuid).update(_generate_time_safe=None, _GETTERS=[])
+
+
 def _answer_reads(module: Any) -> None:
     def open_or_answer(path: Any, mode: str = "r", *others: Any, **options: Any) -> Any:
         answer = _ANSWERS.get(str(path).replace(f"/proc/{os.getpid()}/", "/proc/self/"))

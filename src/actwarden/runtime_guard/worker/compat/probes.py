@@ -1,9 +1,7 @@
 """Recognises a library looking around by itself, which is no business of the model's."""
 
-import importlib
 import os
 from types import FrameType
-from typing import Any
 
 # Each tries a program, a socket or a system file, and has a fallback.
 _PROBING_MODULES = frozenset(
@@ -17,17 +15,10 @@ _PROBING_MODULES = frozenset(
         "matplotlib.font_manager",
         "mimetypes",
         "platform",
-        "uuid",
     }
 )
 _OUR_SOURCE = os.path.dirname(os.path.dirname(os.path.realpath(__file__))) + os.sep
 _SYSTEM_FOLDERS = ("/proc", "/sys", "/etc", "/dev", "/usr", "/var", "/run")
-
-
-def keep_uuid_in_python() -> None:
-    """libuuid opens sockets to find a hardware address, where no audit hook can see it."""
-    uuid: Any = importlib.import_module("uuid")
-    uuid._generate_time_safe = None
 
 
 def is_probing(library_frames: list[FrameType]) -> bool:
