@@ -92,5 +92,4 @@ def _sync(tool: Function) -> Function:
             context = contextvars.copy_context()
             return thread.submit(context.run, asyncio.run, tool(*args, **kwargs)).result()
 
-    vars(call)["_actwarden_sync"] = True
     return call

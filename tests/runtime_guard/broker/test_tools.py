@@ -220,7 +220,7 @@ def test_a_wrapped_tool_is_shown_as_what_it_is(with_tools):
         return asyncio.run(double(*args))
 
     session = with_tools(logged=logged, blocking=blocking, bound=functools.partial(logged, by=3))
-    code = "await logged(1), await blocking(2), await bound(2), bound.__doc__"
+    code = "await logged(1), blocking(2), await bound(2), bound.__doc__"
     assert value_of(session, code) == (2, 4, 6, "Doubles.")
 
 

@@ -16,6 +16,8 @@ from actwarden.runtime_guard.wire import messages
 
 Tools = Iterable[Callable[..., Any]] | Mapping[str, Callable[..., Any]]
 
+_RUNS_A_COROUTINE = {"run", "run_until_complete", "run_coroutine_threadsafe", "async_to_sync"}
+
 
 @dataclass(frozen=True, slots=True)
 class Tool:
@@ -75,14 +77,18 @@ def _own_name(function: object) -> str:
 
 
 def _is_async(function: Any) -> bool:
-    """Whether an action awaits it. A decorator does not change that, unless an adapter says so."""
-    if getattr(function, "__dict__", {}).get("_actwarden_sync"):
-        return False
+    """Whether an action awaits it."""
     if isinstance(function, functools.partial):
         return _is_async(function.func)
+    if is_coroutine_function(function):
+        return True
     holders = (function, type(function).__call__)
+    # Release 0.1.0 documents that a wrapper which runs the coroutine itself makes a sync tool.
+    names = (
+        name for each in holders if hasattr(each, "__code__") for name in each.__code__.co_names
+    )
     wrapped = (each.__wrapped__ for each in holders if hasattr(each, "__wrapped__"))
-    return is_coroutine_function(function) or any(map(_is_async, wrapped))
+    return _RUNS_A_COROUTINE.isdisjoint(names) and any(map(_is_async, wrapped))
 
 
 def _docstring(function: Any) -> str:
