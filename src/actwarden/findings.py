@@ -105,3 +105,5 @@ class ApprovalRequest:
     """By parameter name, with the defaults filled in."""
     command: tuple[str, ...] | None = None
     """For a program that is about to start: its name and its arguments."""
+    seen_in: Mapping[str, tuple[str, ...]] | None = None
+    """For each argument whose source the rule tests: where it did appear, as "read_mail.body"."""

@@ -32,6 +32,8 @@ from actwarden.telemetry.recorder import Sinks
 
 F = TypeVar("F", bound=Callable[..., Any])
 
+Context = Mapping[str, object]
+
 _NOT_GIVEN: Any = object()
 
 
@@ -89,13 +91,17 @@ class Gate(Closing):
                 admission.has_run(checked, completed=True)
             yield checked.verdict
 
-    def run(self, code: str, *, on_output: OnOutput | None = None) -> Result:
+    def run(
+        self, code: str, *, on_output: OnOutput | None = None, context: Context | None = None
+    ) -> Result:
         """Run one action in a session of its own."""
-        return self._single_use_session().run(code, on_output=on_output)
+        return self._single_use_session(context).run(code, on_output=on_output)
 
-    async def arun(self, code: str, *, on_output: OnOutput | None = None) -> Result:
+    async def arun(
+        self, code: str, *, on_output: OnOutput | None = None, context: Context | None = None
+    ) -> Result:
         """Like `run`. Async tools run on the caller's loop, and cancelling stops the action."""
-        return await self._single_use_session().arun(code, on_output=on_output)
+        return await self._single_use_session(context).arun(code, on_output=on_output)
 
     @overload
     def wrap(
@@ -185,13 +191,15 @@ class Gate(Closing):
         workspace: str | os.PathLike[str] | None = None,
         variables: Mapping[str, object] | None = None,
         tools: tooling.Tools = (),
+        context: Context | None = None,
     ) -> Session:
         """Open a session, in which variables last from action to action.
 
         `workspace` is a folder that actions may change freely; the default is a temporary one.
-        `tools` are added to the gate's.
+        `tools` are added to the gate's. `context` is what the application vouches for, such as the
+        user's request. Rules can name it, and actions cannot read it.
         """
-        return self._tracked(Session(self._resources, workspace, variables, tools))
+        return self._tracked(Session(self._resources, workspace, variables, tools, context))
 
     def start(self) -> None:
         """Start the processes now, and not at the first action. Raises SandboxUnavailable."""
@@ -222,8 +230,8 @@ class Gate(Closing):
         """What gives this gate its sandboxes. A subclass may have them made elsewhere."""
         return local_backend
 
-    def _single_use_session(self) -> Session:
-        return self._tracked(Session(self._resources, None, None, (), single_use=True))
+    def _single_use_session(self, context: Context | None) -> Session:
+        return self._tracked(Session(self._resources, None, None, (), context, single_use=True))
 
     def _tracked(self, session: Session) -> Session:
         self._sessions.add(weakref.ref(session, self._sessions.discard))

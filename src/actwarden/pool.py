@@ -7,7 +7,7 @@ import threading
 import time
 import weakref
 from collections import OrderedDict
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass
 
 from actwarden._util import forking
@@ -34,7 +34,8 @@ class SessionPool(Closing):
 
     A session is evicted after `idle_seconds` without use, or to make room for another. Its key
     keeps its spent budgets and its history of tool calls, and its next result has the state `lost`.
-    `workspace` gives a key's folder, which then outlasts an eviction.
+    `workspace` gives a key's folder, which then outlasts an eviction. `context` gives the context
+    that a key starts with.
     """
 
     def __init__(
@@ -44,6 +45,7 @@ class SessionPool(Closing):
         max_sessions: int = 64,
         idle_seconds: float | None = 600,
         workspace: Callable[[Hashable], str | os.PathLike[str]] | None = None,
+        context: Callable[[Hashable], Mapping[str, object]] | None = None,
     ) -> None:
         if not isinstance(gate, Gate):
             raise TypeError(f"A pool needs a Gate, not a {type(gate).__name__}.")
@@ -55,6 +57,7 @@ class SessionPool(Closing):
         self._max_sessions = max_sessions
         self._idle_seconds = math.inf if idle_seconds is None else idle_seconds
         self._workspace = workspace
+        self._context = context
         self._lock = forking.Lock()
         self._open: OrderedDict[Hashable, _Place] = OrderedDict()
         """The longest unused first."""
@@ -128,7 +131,8 @@ class SessionPool(Closing):
 
     def _opened(self, key: Hashable) -> Session:
         folder = self._workspace and self._workspace(key)
-        session = self.gate.session(workspace=folder)
+        context = self._context(key) if self._context and key not in self._evicted else None
+        session = self.gate.session(workspace=folder, context=context)
         session.state = self._evicted.pop(key, session.state)
         if session.state.actions:
             session.state.note(StateLoss(state=True, workspace=folder is None))
@@ -170,7 +174,13 @@ def _depends_on_history(policy: Policy) -> bool:
         budgets.denials,
         *policy.tools.max_calls.values(),
     )
-    return any(each is not None for each in limits) or any(rule.after for rule in policy.rules)
+    matchers = (m for rule in policy.rules for m in (*rule.when.values(), *rule.unless.values()))
+    return (
+        any(each is not None for each in limits)
+        or any(rule.after for rule in policy.rules)
+        or any(each.sources or each.total for each in matchers)
+        or bool(policy.sealed)
+    )
 
 
 def _sweep(

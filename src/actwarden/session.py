@@ -33,6 +33,7 @@ from actwarden.runtime_guard import (
     NetworkBroker,
     Routes,
     Sandbox,
+    Sealer,
     StateLoss,
     ToolBroker,
     ToolSetting,
@@ -54,6 +55,7 @@ class Session(Closing):
         workspace: str | os.PathLike[str] | None,
         variables: Mapping[str, object] | None,
         tools: tooling.Tools,
+        context: Mapping[str, object] | None = None,
         *,
         single_use: bool = False,
         await_place: Callable[[], bool] = lambda: False,
@@ -73,7 +75,7 @@ class Session(Closing):
         """What the check knew and the worker held before the last action, if that was kept."""
         self._handles = Handles()
         self._routes = Routes()
-        self.update(variables=variables, tools=tools)
+        self.update(variables=variables, tools=tools, context=context)
         if workspace is not None and not resources.policy.files.workspace:
             raise ValueError("This policy has `workspace = false`, so a session cannot have one.")
         self._given_workspace = None if workspace is None else resources.grants.workspace(workspace)
@@ -140,15 +142,25 @@ class Session(Closing):
         return result
 
     def update(
-        self, *, variables: Mapping[str, object] | None = None, tools: tooling.Tools | None = None
+        self,
+        *,
+        variables: Mapping[str, object] | None = None,
+        tools: tooling.Tools | None = None,
+        context: Mapping[str, object] | None = None,
     ) -> None:
-        """From the next action on, set these variables and replace the session's own tools."""
+        """From the next action on, set these variables and replace the session's own tools.
+
+        The keys of `context` are replaced at once, and its other keys stay.
+        """
         indexed = None if tools is None else self._resources.tools | tooling.index(tools)
         if indexed is not None:
             self._resources.tool_names.vet(indexed)
         with self._lock.held():
             self._require_open()
+            provenance = self.state.provenance
+            merged = provenance.context if context is None else provenance.with_context(context)
             self._inputs = self._inputs.updated(variables, indexed, self._handles)
+            provenance.context = merged
 
     def reset(self) -> None:
         """Forget what actions have defined. Files, spent budgets and what the host gave remain."""
@@ -234,7 +246,8 @@ class Session(Closing):
             self._resources.engine.tools.judged_keys,
             self._handles,
             loop,
-            record.tool_call,
+            partial(record.tool_call, self.state.past),
+            Sealer(policy.sealed, self.state.sealed) if policy.sealed else None,
         )
         tools = ToolBroker(setting, authorizer, cancel_token)
         network = NetworkBroker(policy, self._routes, authorizer, cancel_token, record.connection)

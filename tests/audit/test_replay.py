@@ -19,6 +19,7 @@ from actwarden import AuditError, Gate, Policy, Record
 from actwarden.audit import History, learn, replay
 from actwarden.policy.decide.tool_rules import ToolJudge
 from actwarden.policy.decide.violations import ExceptionFilter
+from actwarden.policy.engine import CallPast
 from actwarden.runtime_guard.monitor.connections import Connections
 from actwarden.telemetry.arguments import ArgumentEncoder, decode
 from actwarden.testing import Suite
@@ -278,8 +279,10 @@ def test_a_recorded_argument_is_judged_as_the_real_one_or_not_at_all(value, tool
     text = json.dumps(ArgumentEncoder([]).encode("t", real))
     recorded = decode(json.loads(text))
     for judge in JUDGES:
-        least, most = (len(judge.violations("t", recorded, {}, certain=c)) for c in (True, False))
-        assert least <= len(judge.violations("t", real, {})) <= most
+        least, most = (
+            len(judge.violations("t", recorded, CallPast({}), certain=c)) for c in (True, False)
+        )
+        assert least <= len(judge.violations("t", real, CallPast({}))) <= most
         assert least == most or '"$"' in text
 
 

@@ -1,5 +1,6 @@
 """Makes the decisions that one action needs once it has been checked, and keeps their findings."""
 
+import contextlib
 import inspect
 import logging
 from collections import Counter
@@ -18,6 +19,7 @@ from actwarden.actions.state.session_state import SessionState, changing
 from actwarden.analyzers import CommandLine, Meaning, Root
 from actwarden.errors import AuditError
 from actwarden.findings import ApprovalRequest, Effect, Finding, Origin, stops
+from actwarden.policy.decide.call_arguments import given_by_action
 from actwarden.policy.decide.violations import Violation
 from actwarden.policy.engine import PolicyEngine
 from actwarden.policy.matching.interruption import STOP_CHECK
@@ -56,6 +58,7 @@ class ActionAuthorizer:
         self._tools = tools
         self._approvals = approvals
         self._cancel_token = cancel_token
+        self._follows_values = engine.tools.has_sources or record.is_logged
         self._enforcing = engine.policy.mode == "enforce"
         self._settled: dict[_Key, Finding] = {}
         """What has been decided about a name, for the whole action."""
@@ -93,23 +96,36 @@ class ActionAuthorizer:
     ) -> jobs.Steps[str | None]:
         """The refusal, if there is one. Otherwise the call now counts as made."""
 
-        def judge() -> list[Finding]:
-            token = STOP_CHECK.set(self._cancel_token.check)
-            try:
-                found = self._engine.tools.violations(tool, bound, self._state.tools_called)
-                return self._as_findings(found, line)
-            finally:
-                STOP_CHECK.reset(token)
+        tools, state = self._engine.tools, self._state
 
-        findings = [] if self._engine.tools.has_nothing_to_say else judge()
+        def judge() -> list[Finding]:
+            with self._interruptible():
+                return self._as_findings(tools.violations(tool, bound, state.past), line)
+
+        def about(question: Finding) -> Mapping[str, Any]:
+            with self._interruptible():
+                seen_in = tools.seen_in(question.rule, bound, state.provenance)
+            return {"tool": tool, "arguments": _with_defaults(bound), "seen_in": seen_in or None}
+
+        findings = [] if tools.has_nothing_to_say else judge()
         if findings:
-            about = partial(_about_call, tool, bound)
             findings = yield from self._answered(judge, {}, about, findings)
         refusal = self._conclude(findings, line, note)
         if refusal is None:
             self._cancel_token.check()
-            self._state.count_call(tool)
+            state.count_call(tool)
+            if not tools.has_nothing_to_say:
+                tools.add_to_totals(tool, bound, state.totals)
+            if self._follows_values:
+                with self._interruptible():
+                    state.provenance.note_sent(given_by_action(bound))
         return refusal
+
+    def note_result(self, tool: str, result: object) -> None:
+        if self._follows_values:
+            tools = self._engine.tools
+            paths = tools.source_paths(tool)
+            self._state.provenance.note_result(tool, result, paths, with_texts=tools.has_sources)
 
     def rule_on_destination(
         self, host: str, port: int, line: int | None, note: jobs.Note
@@ -174,7 +190,7 @@ class ActionAuthorizer:
             else:
                 answers = {_key(f): _unasked(f) for f in judge() if _is_question(f)} | answers
         about = {"command": (command.name, *command.arguments)}
-        findings = yield from self._answered(judge, answers, lambda: about)
+        findings = yield from self._answered(judge, answers, lambda _: about)
         # After a refusal, a search of PATH finds the same program again under /bin.
         if command == self._last_refused and any(map(stops, findings)):
             return self._conclude(findings, None)
@@ -226,7 +242,7 @@ class ActionAuthorizer:
         self,
         judge: Callable[[], list[Finding]],
         answers: dict[_Key, Finding],
-        about: Callable[[], Mapping[str, Any]] = dict,
+        about: Callable[[Finding], Mapping[str, Any]] = lambda _: {},
         judged: list[Finding] | None = None,
     ) -> jobs.Steps[list[Finding]]:
         """The findings, once the approver has had each question up to the first refusal.
@@ -245,9 +261,17 @@ class ActionAuthorizer:
             with self._approvals.place_in_line() as waits:
                 yield from waits
                 while (question := next_question(judge())) is not None:
-                    request = ApprovalRequest(question, self.checked.source, **about())
+                    request = ApprovalRequest(question, self.checked.source, **about(question))
                     answers[_key(question)] = yield from self._approvals.settle(request)
         return findings
+
+    @contextlib.contextmanager
+    def _interruptible(self) -> Iterator[None]:
+        token = STOP_CHECK.set(self._cancel_token.check)
+        try:
+            yield
+        finally:
+            STOP_CHECK.reset(token)
 
     def _as_findings(self, violations: Sequence[Violation], line: int | None) -> list[Finding]:
         ordered = violations and _strongest_first(violations)
@@ -329,11 +353,11 @@ def _unasked(question: Finding) -> Finding:
     return replace(question, message=f"{question.message} {objection}")
 
 
-def _about_call(tool: str, bound: inspect.BoundArguments) -> Mapping[str, Any]:
+def _with_defaults(bound: inspect.BoundArguments) -> Mapping[str, Any]:
     """For the approver: by name, with the defaults filled in."""
     complete = bound.signature.bind(*bound.args, **bound.kwargs)
     complete.apply_defaults()
-    return {"tool": tool, "arguments": MappingProxyType(complete.arguments)}
+    return MappingProxyType(complete.arguments)
 
 
 def _key(finding: Finding) -> _Key:

@@ -18,6 +18,7 @@ from actwarden.findings import Effect
 from actwarden.policy import Policy
 from actwarden.policy.config import catalog
 from actwarden.policy.config.units import format_duration, format_size
+from actwarden.policy.decide.conditions import sources_in_words
 from actwarden.policy.decide.network import with_clients
 from actwarden.rules.patterns import NamePatterns
 from actwarden.runtime_guard import tools as tooling
@@ -52,6 +53,7 @@ def instructions(
         points += _workspace_files(workspace)
     points += [_network(policy), _limits(policy)]
     points += [rule.message for rule in policy.rules if rule.message]
+    points += _sources(policy)
     finishers = (f"{name}(...)" for name, tool in tools.items() if tool.spec.finishes)
     finish = next(finishers, "final_answer(value)")
     parts = [
@@ -196,6 +198,17 @@ def _limits(policy: Policy) -> str:
     listed = ", ".join(each for each in limits if isinstance(each, str)) or "none"
     in_all = f" The session has {session.actions:,} actions." if session.actions else ""
     return f"Limits for one action: {listed}.{in_all}"
+
+
+def _sources(policy: Policy) -> Iterator[str]:
+    """A model cannot guess these rules, and they give away no value."""
+    for rule in (each for each in policy.rules if each.effect is not Effect.WARN):
+        tests = [f"{key} must {sources_in_words(m)}" for key, m in rule.unless.items() if m.sources]
+        if tests:
+            lead = "To need no approval" if rule.effect is Effect.ASK else "To be allowed"
+            yield f"{lead}, in {' and '.join(rule.tool)}: {'; '.join(tests)}."
+    for source, takers in policy.sealed.items():
+        yield f"{source} is sealed: you cannot read it, only pass it to {' or '.join(takers)}."
 
 
 def _stub(tool: tooling.Tool, policy: Policy) -> str:

@@ -33,6 +33,7 @@ _NEED_A_WORKER = (
     "programs.",
     "network.",
     "tools.",
+    "sealed",
     "runtime.",
     "budgets.",
     "loops.max_iterations",

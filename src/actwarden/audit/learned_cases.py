@@ -10,7 +10,7 @@ from actwarden.audit import toml_text
 from actwarden.audit.usage import HistoryUsage
 from actwarden.findings import Effect, strength
 from actwarden.policy import Policy
-from actwarden.policy.engine import PolicyEngine
+from actwarden.policy.engine import CallPast, PolicyEngine
 from actwarden.telemetry import arguments
 from actwarden.telemetry.entries import ToolEntry
 
@@ -49,7 +49,7 @@ def _call_cases(title: str, call: ToolEntry, engine: PolicyEngine) -> Iterator[_
         for name, value in given.items()
         if name.isidentifier() and not keyword.iskeyword(name) and _is_literal(value)
     }
-    violations = engine.tools.violations(call.tool, arguments.decode(given), {})
+    violations = engine.tools.violations(call.tool, arguments.decode(given), CallPast({}))
     strongest = max(violations, key=lambda each: strength(each.effect), default=None)
     if strongest is not None and strongest.effect is not Effect.WARN:
         code = f"{call.tool}({', '.join(f'{name}={value!r}' for name, value in given.items())})"

@@ -16,7 +16,7 @@ from actwarden.findings import Effect, Finding, Origin, stops, strength
 from actwarden.policy import Policy
 from actwarden.policy.decide.network import Destinations
 from actwarden.policy.decide.violations import Violation, of_rule
-from actwarden.policy.engine import PolicyEngine
+from actwarden.policy.engine import CallPast, PolicyEngine
 from actwarden.policy.matching import addresses
 from actwarden.telemetry import arguments
 from actwarden.telemetry.entries import (
@@ -162,11 +162,13 @@ class _Judge:
     def _tool_call(self, action: RecordedAction, call: ToolEntry, past: Past) -> Judgement:
         bound = None if call.arguments is None else arguments.decode(call.arguments)
         found = _Range(
-            self._tools.violations(call.tool, bound, past.calls, certain=True),
-            self._tools.violations(call.tool, bound, past.possible_calls),
+            self._tools.violations(call.tool, bound, CallPast(past.calls), certain=True),
+            self._tools.violations(call.tool, bound, CallPast(past.possible_calls)),
         )
         doubt = "a rule needs an argument that was masked, redacted, cut or not recorded"
-        if _effect(self._tools.violations(call.tool, bound, past.calls)) is _effect(found.least):
+        if _effect(self._tools.violations(call.tool, bound, CallPast(past.calls))) is _effect(
+            found.least
+        ):
             doubt = "it depends on earlier calls, which may or may not have been admitted"
         judgement = _judgement(action, call, found, doubt)
         asked_again = judgement.after is judgement.before is Effect.ASK

@@ -23,6 +23,9 @@ class TerminalApprover:
     def __call__(self, request: ApprovalRequest) -> bool:
         finding = request.finding
         question = f"Approval needed ({one_line(finding.rule)}): {one_line(finding.message, 1000)}"
+        for argument, places in (request.seen_in or {}).items():
+            where = f"in {', '.join(places)}" if places else "nowhere else"
+            question += "\n" + one_line(f"The value of {argument} has appeared {where}.", 1000)
         if not (os.isatty(0) and os.isatty(2)):
             complain(f"{question}\nThere is no terminal to ask at, so the answer is no.")
             return False

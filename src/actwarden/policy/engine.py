@@ -1,13 +1,14 @@
 """The one way in to a policy's decisions."""
 
 from actwarden.policy.config.loading import Policy
+from actwarden.policy.decide.call_past import CallPast
 from actwarden.policy.decide.network import NetworkJudge
 from actwarden.policy.decide.programs import needs_no_entry
 from actwarden.policy.decide.static import CheckFailed, CheckScope, Placed, StaticJudge
 from actwarden.policy.decide.tool_rules import ToolJudge
 from actwarden.policy.decide.violations import ExceptionFilter
 
-__all__ = ["CheckFailed", "CheckScope", "Placed", "PolicyEngine", "needs_no_entry"]
+__all__ = ["CallPast", "CheckFailed", "CheckScope", "Placed", "PolicyEngine", "needs_no_entry"]
 
 
 class PolicyEngine:

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from actwarden.runtime_guard.broker.handles import Handles
     from actwarden.runtime_guard.broker.network_broker import NetworkBroker
     from actwarden.runtime_guard.broker.routes import Routes
+    from actwarden.runtime_guard.broker.sealing import Sealer
     from actwarden.runtime_guard.broker.tool_broker import Allowance, ToolBroker, ToolSetting
     from actwarden.runtime_guard.kernel.syscalls import REFUSALS, RefusalKind
     from actwarden.runtime_guard.monitor import local_backend, support
@@ -36,9 +37,9 @@ if TYPE_CHECKING:
 __all__ = [
     "REFUSALS", "Allowance", "Backend", "BackgroundLoop", "CancelToken", "Cancellation",
     "Dispatcher", "Fault", "Grants", "Handles", "NetworkBroker", "Overrun", "Reason",
-    "RefusalKind", "Routes", "Sandbox", "StateLoss", "Stopped", "ToolBroker", "ToolSetting",
-    "frame", "jobs", "local_backend", "messages", "protocol", "support", "tools", "unframed",
-    "values", "waiting",
+    "RefusalKind", "Routes", "Sandbox", "Sealer", "StateLoss", "Stopped", "ToolBroker",
+    "ToolSetting", "frame", "jobs", "local_backend", "messages", "protocol", "support", "tools",
+    "unframed", "values", "waiting",
 ]  # fmt: skip
 
 # On demand, as a worker imports this package too. `support` loads on Linux only.
@@ -49,6 +50,7 @@ _HOMES = {
     "broker.handles": "Handles",
     "broker.network_broker": "NetworkBroker",
     "broker.routes": "Routes",
+    "broker.sealing": "Sealer",
     "broker.tool_broker": "Allowance ToolBroker ToolSetting",
     "kernel.syscalls": "REFUSALS RefusalKind",
     "monitor": "local_backend support",

@@ -17,6 +17,7 @@ from typing import Any
 
 from actwarden.policy.decide.call_arguments import WITHHELD, origins
 from actwarden.policy.matching import numeric
+from actwarden.policy.matching.contents import Sealed
 from actwarden.records import Record, TupleRecord, class_name
 from actwarden.rules.patterns import NamePatterns
 from actwarden.telemetry.entries import MASKED
@@ -110,6 +111,8 @@ class _Walk:
         self._room -= _ITEM
         if value is WITHHELD:
             return MASKED
+        if type(value) is Sealed:
+            return {"$": "sealed", "source": value.source}
         # Written as a float or as text, these would be judged otherwise in a replay.
         if numeric.is_narrow_float(value) or isinstance(value, PureWindowsPath):
             return (
@@ -239,4 +242,6 @@ def _decoded(value: Any) -> object:
             return WITHHELD if WITHHELD in pairs else pairs
     if tag in ("record", "named_tuple") and isinstance(fields := _decoded(value["fields"]), dict):
         return (Record if tag == "record" else TupleRecord)(value["type"], fields)
+    if tag == "sealed":
+        return Sealed(value["source"], WITHHELD)
     return object() if tag == "object" else WITHHELD

@@ -109,12 +109,25 @@ class ApprovalEntry(StepEntry, kw_only=True, tag="approval"):
     approved: bool
 
 
+class ValueOrigins(Part, kw_only=True):
+    """The places that had had one value of a call's arguments, such as `search_contacts.email`."""
+
+    given: tuple[str, ...] = ()
+    echoed: tuple[str, ...] = ()
+    """These had it only after an action had passed it to a tool."""
+    in_every: tuple[str, ...] = ()
+
+
 class ToolEntry(StepEntry, kw_only=True, tag="tool"):
     call: int
     tool: str
     admitted: bool
     findings: tuple[Noted, ...] = ()
     arguments: dict[str, Any] | None = None
+    origins: dict[str, ValueOrigins] = {}
+    """By each value that `arguments` shows and that had appeared before."""
+    origins_cover: Literal["nothing", "sources", "all"] = "nothing"
+    """The places for which `origins` is complete: those that the policy's rules name, or all."""
 
     def __str__(self) -> str:
         if self.arguments is None:

@@ -22,8 +22,9 @@ from actwarden.analyzers import CommandLine
 from actwarden.errors import AuditError
 from actwarden.findings import Finding, Origin, Verdict, is_overrun, stops
 from actwarden.policy import Policy
+from actwarden.policy.engine import CallPast
 from actwarden.results import Connection, Result, Status, ToolCall, ToolOutcome, UndoReport
-from actwarden.telemetry import entries, sanitizer
+from actwarden.telemetry import entries, origins, sanitizer
 from actwarden.telemetry.audit_log import AuditLog
 from actwarden.telemetry.metrics import Metrics
 from actwarden.telemetry.spans import ActionTrace, Tracing
@@ -102,14 +103,15 @@ class ActionRecorder:
     """Records one action, from its check to its result."""
 
     def __init__(self, recorder: Recorder, trace: ActionTrace, session: str, number: int) -> None:
-        self.observed = trace.recording or recorder.log is not None
+        self.is_logged = recorder.log is not None
+        self.observed = trace.recording or self.is_logged
         """Whether anything is kept, beyond metrics."""
         self.activity: sanitizer.ReportedActivity | None = None
         self.tool_attempts = self.requests = self.programs = 0
         self.trace = trace
         self.sanitizer = recorder.sanitizer
         self.metrics = recorder.metrics
-        self.wants_content = trace.has_content or recorder.log is not None
+        self.wants_content = trace.has_content or self.is_logged
         self.write, self.write_outcome = recorder.write, recorder.write_outcome
         self._session, self.number = session, number
         self._calls = itertools.count(1)
@@ -148,8 +150,8 @@ class ActionRecorder:
             },
         )
 
-    def tool_call(self, tool: str, bound: inspect.BoundArguments) -> "CallRecorder":
-        return CallRecorder(self, next(self._calls), tool, bound)
+    def tool_call(self, past: CallPast, tool: str, bound: inspect.BoundArguments) -> "CallRecorder":
+        return CallRecorder(self, next(self._calls), tool, bound, past)
 
     def connection(self, host: str, port: int) -> "ConnectionRecorder":
         return ConnectionRecorder(self, next(self._calls), sanitizer.name(host), port)
@@ -235,9 +237,15 @@ class CallRecorder:
     """Records the decision on one tool call, and then its outcome."""
 
     def __init__(
-        self, action: ActionRecorder, number: int, tool: str, bound: inspect.BoundArguments
+        self,
+        action: ActionRecorder,
+        number: int,
+        tool: str,
+        bound: inspect.BoundArguments,
+        past: CallPast,
     ) -> None:
         self._action = action
+        self._past = past
         self._number = number
         self._tool = tool
         # Now, as the tool may change them.
@@ -258,6 +266,9 @@ class CallRecorder:
             findings=self._action.sanitizer.findings(findings),
             arguments=self._arguments,
         )
+        if self._action.is_logged and self._arguments is not None:
+            hidden = self._action.sanitizer.hidden_places
+            entry.origins, entry.origins_cover = origins.encode(self._arguments, self._past, hidden)
         self._arguments = None
         self._action.requests += 1
         if self._trace is not None:

@@ -9,6 +9,7 @@ from typing import Any, Protocol
 from actwarden.findings import Finding, Origin
 from actwarden.policy import Policy
 from actwarden.results import Result
+from actwarden.rules.patterns import NamePatterns
 from actwarden.telemetry.arguments import ArgumentEncoder
 from actwarden.telemetry.entries import Claims, Noted, OpenedFile, PolicyEntry, now
 from actwarden.telemetry.redaction import REDACTED, names_a_secret, redact, shortened
@@ -36,6 +37,7 @@ class Sanitizer:
 
     def __init__(self, policy: Policy) -> None:
         self.arguments = ArgumentEncoder(policy.telemetry.mask)
+        self.hidden_places = NamePatterns([*policy.telemetry.mask, *policy.sealed])
         self._policy = policy
         self._keeps_code = policy.telemetry.code == "full"
 

@@ -7,6 +7,9 @@ from dataclasses import dataclass, field
 from actwarden._util import forking
 from actwarden.actions.state.lock import Attempt
 from actwarden.policy.config.schema import Budgets
+from actwarden.policy.decide.call_past import CallPast
+from actwarden.policy.decide.provenance import Provenance
+from actwarden.policy.decide.totals import RunningSums
 from actwarden.runtime_guard import Allowance, StateLoss
 
 # One for all sessions, so that a state holds only data. It is never held for long.
@@ -25,8 +28,16 @@ class SessionState:
     denials: int = 0
     tools_called: dict[str, int] = field(default_factory=dict)
     """The calls that the policy admitted, for `max_calls` and `after`."""
+    provenance: Provenance = field(default_factory=Provenance)
+    totals: RunningSums = field(default_factory=RunningSums)
+    sealed: set[str] = field(default_factory=set)
+    """The texts of sealed values, which are masked wherever a tool repeats them."""
     untold: StateLoss = field(default_factory=StateLoss)
     """What was lost, for the next result to report."""
+
+    @property
+    def past(self) -> CallPast:
+        return CallPast(self.tools_called, self.provenance, self.totals)
 
     def exhausted_budget(self, budgets: Budgets) -> str | None:
         """The budget that forbids another action, if there is one."""

@@ -4,6 +4,7 @@ They are looked for in the raw tables, so that they are reported along with all 
 """
 
 import contextlib
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -23,7 +24,7 @@ _LIFTABLE = (
     *("tools.allow", "tools.deny", "tools.max_calls", "programs.allow", "unconfined"),
 )
 _FIXED = (
-    *("syntax", "analyzer", "audit"),
+    *("syntax", "analyzer", "audit", "sealed"),
     *("source.", "loops.", "budgets.", "files.", "network.", "kernel."),
 )
 _SUBJECTS = ("tool", "network", "program", "import", "call")
@@ -57,6 +58,9 @@ def contradictions(policy: PolicySettings) -> Iterator[str]:
             yield f"files.{key} is about the workspace, which files.workspace = false takes away"
     if policy.files.undo and not policy.runtime.rollback:
         yield "files.undo needs the checkpoint, which runtime.rollback = false takes away"
+    for outer, inner in itertools.permutations(policy.sealed, 2):
+        if inner.startswith(f"{outer}."):
+            yield f"sealed: {inner!r} lies within {outer!r}, which is sealed as a whole"
 
 
 def _misfit(name: str, on_network: bool, on_programs: bool) -> str | None:

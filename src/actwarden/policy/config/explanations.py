@@ -33,6 +33,7 @@ _FIXED = {
     "source.nesting": "The action nests too deeply to be checked.",
     "analyzer": "The check itself failed, so the action is refused.",
     "unconfined": "A wrapped executor that is not confined may not use files or the system.",
+    "sealed": "A sealed value may go only to the tools that [sealed] lists for it.",
     "audit": "The audit log could not be written, so a request of the action's was refused.",
 }
 
@@ -96,7 +97,7 @@ def _of_own_rule(rule: Rule) -> Explanation:
         clauses.append(f"after a call of {' or '.join(rule.after)}")
     for word, conditions in (("when", rule.when), ("unless", rule.unless)):
         tests = (
-            f"{key} matches {matcher.model_dump_json(exclude_unset=True)}"
+            f"{key} matches {matcher.model_dump_json(exclude_unset=True, by_alias=True)}"
             for key, matcher in conditions.items()
         )
         if conditions:

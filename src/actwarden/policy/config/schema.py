@@ -24,7 +24,7 @@ from actwarden.policy.config.fields import (
     ToolPattern,
     one_of,
 )
-from actwarden.policy.matching.matchers import Conditions
+from actwarden.policy.matching.matchers import Conditions, SealedField
 
 VERSION = 1
 
@@ -219,6 +219,9 @@ class PolicySettings(Section):
     runtime: Runtime = Runtime()
     telemetry: Telemetry = Telemetry()
     rules: tuple[Rule, ...] = _key((), "Your own rules on tools, hosts, programs and code.")
+    sealed: Annotated[Mapping[SealedField, OneOrMore[ToolPattern]], AS_TABLE, FROM_TABLE] = _key(
+        Table(), "Fields of tools' results that actions never see, and the tools that take them."
+    )
     exceptions: tuple[Waiver, ...] = _key((), "What is let through despite a rule.")
 
 

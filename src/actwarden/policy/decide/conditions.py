@@ -17,7 +17,16 @@ _BOUNDS = {"range": "be {}", "length": "have a length of {}", "items": "have {} 
 
 def in_words(matcher: Matcher) -> str:
     """What follows "must" or "seems to", such as "be at most 100"."""
-    return one_line(" and ".join(_tests(matcher)), 200)
+    return one_line(" and ".join(_tests(matcher)), 200 + sum(map(len, matcher.sources)))
+
+
+def sources_in_words(matcher: Matcher) -> str:
+    """The same, for `from` and `in_every` alone."""
+    tests = [f"come from {' or '.join(matcher.from_)}"] * bool(matcher.from_)
+    if matcher.in_every:
+        tool, _, field = matcher.in_every.partition(".")
+        tests.append(f"be {f'the {field} of' if field else 'in'} every result of {tool} so far")
+    return " and ".join(tests)
 
 
 def _tests(matcher: Matcher) -> Iterator[str]:
@@ -31,6 +40,11 @@ def _tests(matcher: Matcher) -> Iterator[str]:
     for name, phrase in _BOUNDS.items():
         if (bounds := getattr(matcher, name)) is not None:
             yield phrase.format(_between(bounds))
+    if matcher.sources:
+        yield sources_in_words(matcher)
+    if matcher.total:
+        per = f" for each {matcher.total.per}" if matcher.total.per else ""
+        yield f"add up to at most {matcher.total.max}{per}, with the earlier calls"
 
 
 def _between(bounds: Bounds) -> str:

@@ -2,21 +2,30 @@
 
 import functools
 import inspect
+import itertools
 import re
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import replace
 
 from actwarden._util.text import did_you_mean
 from actwarden.findings import Effect
 from actwarden.policy.config.schema import PolicySettings, Rule
-from actwarden.policy.decide.call_arguments import WITHHELD, origins
+from actwarden.policy.decide.call_arguments import given_by_action, origins, values_at
+from actwarden.policy.decide.call_past import CallPast, causes_of, entry_for
 from actwarden.policy.decide.conditions import in_words
+from actwarden.policy.decide.provenance import Provenance
+from actwarden.policy.decide.totals import RunningSums
 from actwarden.policy.decide.violations import ExceptionFilter, Violation, is_due, of_rule
-from actwarden.policy.matching import interruption
-from actwarden.policy.matching.matchers import MISSING
-from actwarden.records import Record
+from actwarden.policy.matching import contents
+from actwarden.policy.matching.matchers import CONTEXT, Matcher
 from actwarden.rules.patterns import NamePatterns
 
 _WITHOUT_IT = "Carry on without this tool."
+_FROM_A_SOURCE = (
+    "Take the value from there, unchanged. One that you wrote, found elsewhere, or had passed to a "
+    "tool before that source gave it, does not count."
+)
+_MAX_ITEMS_TOLD = 100
 _VARIADIC = inspect.Parameter.VAR_KEYWORD
 _SECRET_NAME = re.compile("pass|pwd|secret|token|key|credential|auth|cookie", re.IGNORECASE)
 
@@ -32,7 +41,16 @@ class ToolJudge:
         self._denied = NamePatterns(tools.deny)
         self._limits = [(n, NamePatterns([n]), most) for n, most in tools.max_calls.items()]
         self._rules = [(rule, NamePatterns(rule.tool)) for rule in policy.rules if rule.tool]
-        self.has_nothing_to_say = not (self._allowed or tools.deny or self._limits or self._rules)
+        self._takers = {source: NamePatterns(each) for source, each in policy.sealed.items()}
+        self.has_nothing_to_say = not (
+            self._allowed or tools.deny or self._limits or self._rules or self._takers
+        )
+        named = (s for rule in policy.rules for _, each in _conditions(rule) for s in each.sources)
+        self.sources = [each for each in dict.fromkeys(named) if each.split(".")[0] != CONTEXT]
+        """The tools' fields that rules name."""
+        self.has_sources = any(m.sources for r in policy.rules for _, m in _conditions(r))
+        self._totals = [(r, k, m.total) for r in policy.rules for k, m in _conditions(r) if m.total]
+        self.source_paths = functools.lru_cache(1024)(self._source_paths)
         self.timeout = functools.lru_cache(1024)(self._timeout)
         self.judged_keys = functools.lru_cache(1024)(self._judged_keys)
         self._mask = NamePatterns(policy.telemetry.mask)
@@ -41,23 +59,49 @@ class ToolJudge:
         self,
         tool: str,
         bound: inspect.BoundArguments | None,
-        counts: Mapping[str, int],
+        past: CallPast,
         *,
         certain: bool = False,
     ) -> list[Violation]:
-        """`counts` are the session's admitted calls, by tool.
+        """A recorded call may lack some arguments, or all, and some of its past.
 
-        A recorded call may lack some arguments, or all. Those make a rule apply, unless only
-        `certain` violations are wanted.
+        What it lacks makes a rule apply, unless only `certain` violations are wanted.
         """
-        found = [*self._listed(tool), *self._over_count(tool, counts)]
+        found = [*self._listed(tool), *self._over_count(tool, past.calls)]
         for rule, tools in self._rules:
-            if not (tools.match(tool) and is_due(rule, counts)):
+            if not (tools.match(tool) and is_due(rule, past.calls)):
                 continue
-            if (causes := _causes(rule, bound, certain)) is not None:
-                why = "; ".join(self._reason(rule, tool, bound, *cause) for cause in causes)
-                found.append(of_rule(rule, tool, tool, "this call of", why and f": {why}"))
-        return self._exception_filter.one_cause([*self._exception_filter.standing(found)])
+            if (causes := causes_of(rule, bound, past, certain)) is not None:
+                found.append(self._broken(rule, tool, bound, causes, past))
+        found = self._exception_filter.one_cause([*self._exception_filter.standing(found)])
+        return [*self._unsealing(tool, bound), *found]
+
+    def add_to_totals(
+        self, tool: str, bound: inspect.BoundArguments | None, totals: RunningSums
+    ) -> None:
+        """For an admitted call, whether or not a rule has applied to it."""
+        entries = {
+            entry.account: entry
+            for rule, key, total in self._totals
+            if NamePatterns(rule.tool).match(tool)
+            for entry in [entry_for(rule, key, total, bound)]
+        }
+        for entry in entries.values():
+            totals.add(*entry)
+
+    def seen_in(
+        self, rule_id: str, bound: inspect.BoundArguments, provenance: Provenance
+    ) -> dict[str, tuple[str, ...]]:
+        """For each argument whose source the rule tests, the places where it has appeared."""
+        rule = next((rule for rule, _ in self._rules if rule.id == rule_id), None)
+        seen = {}
+        for key, matcher in _conditions(rule) if rule else ():
+            items = itertools.islice(contents.at(values_at(bound, key), ()), _MAX_ITEMS_TOLD)
+            if matcher.sources and key not in origins(bound).fixed:
+                unknown = (each for each in items if not provenance.gave(each, matcher.from_))
+                places = (place for each in unknown for place in provenance.seen_in(each))
+                seen[key] = tuple(dict.fromkeys(places))
+        return seen
 
     def may_call(self, tool: str) -> bool:
         """False if every call of it would be denied."""
@@ -71,7 +115,39 @@ class ToolJudge:
 
     def _judged_keys(self, tool: str) -> frozenset[str]:
         rules = (rule for rule, tools in self._rules if tools.match(tool))
-        return frozenset(key for rule in rules for key in (*rule.when, *rule.unless))
+        return frozenset(key for rule in rules for key in _keys(rule))
+
+    def _source_paths(self, tool: str) -> frozenset[tuple[str, ...]]:
+        parts = (each.split(".") for each in self.sources)
+        return frozenset(tuple(path) for name, *path in parts if NamePatterns([name]).match(tool))
+
+    def _broken(
+        self,
+        rule: Rule,
+        tool: str,
+        bound: inspect.BoundArguments | None,
+        causes: list[tuple[str, bool]],
+        past: CallPast,
+    ) -> Violation:
+        failed = [(key, rule.unless[key]) for key, in_when in causes if not in_when]
+        # A message of the rule's own hides its values, but the model must still learn the sources.
+        told = [(key, False) for key, each in failed if each.sources] if rule.message else causes
+        why = "; ".join(self._reason(rule, tool, bound, *cause) for cause in told)
+        violation = of_rule(rule, tool, tool, "this call of", why and f": {why}")
+        message = violation.message + (f" T{why[1:]}." if rule.message and why else "")
+        if any(past.is_full_for(rule, key, each) for key, each in _conditions(rule)):
+            message += " The session has more values than the gate can remember for this rule."
+        hint = rule.hint or (_FROM_A_SOURCE if any(each.from_ for _, each in failed) else None)
+        return replace(violation, message=message, hint=hint)
+
+    def _unsealing(self, tool: str, bound: inspect.BoundArguments | None) -> Iterator[Violation]:
+        given = contents.leaves(given_by_action(bound)) if bound and self._takers else ()
+        for source in {each.source: None for _, each in given if type(each) is contents.Sealed}:
+            self._exception_filter.note("sealed", source)
+            if source in self._takers and not self._takers[source].match(tool):
+                message = f"The value of {source} is sealed, and {tool} may not have it."
+                hint = f"Only {' or '.join(self._takers[source].patterns)} can take it."
+                yield Violation("sealed", tool, message, hint)
 
     def _reason(
         self, rule: Rule, tool: str, bound: inspect.BoundArguments | None, key: str, in_when: bool
@@ -112,6 +188,9 @@ class ToolJudge:
             *(("tools.timeout", name) for name in tools.timeout),
             *(("telemetry.mask", each.partition(".")[0]) for each in self._policy.telemetry.mask),
             *((f"the rule {r.id}", name) for r in self._policy.rules for name in r.tool + r.after),
+            *(("a rule's source", each.partition(".")[0]) for each in self.sources),
+            *(("sealed", each.partition(".")[0]) for each in self._takers),
+            *(("sealed", name) for each in self._takers.values() for name in each.patterns),
         ]
         for place, pattern in named:
             if pattern != "*" and not any(map(NamePatterns([pattern]).match, known)):
@@ -120,7 +199,7 @@ class ToolJudge:
 
     def unknown_arguments(self, known: Mapping[str, inspect.Signature]) -> Iterator[str]:
         """Each condition or mask on an argument that none of its tools takes."""
-        named = [(f"the rule {r.id}", tools, [*r.when, *r.unless]) for r, tools in self._rules]
+        named = [(f"the rule {r.id}", tools, _keys(r)) for r, tools in self._rules]
         for tool, _, key in (each.partition(".") for each in self._policy.telemetry.mask):
             if "*" not in tool + key.partition(".")[0]:
                 named.append(("telemetry.mask", NamePatterns([tool]), [key]))
@@ -155,69 +234,11 @@ class ToolJudge:
                 yield Violation("tools.max_calls", tool, message, hint)
 
 
-def _causes(
-    rule: Rule, bound: inspect.BoundArguments | None, certain: bool
-) -> list[tuple[str, bool]] | None:
-    """The keys that make it apply, each with whether it is in `when`. None if it does not apply."""
-
-    def holds(test: Callable[[object], bool], key: str, if_withheld: bool) -> list[bool]:
-        if bound is None or key in origins(bound).unsure:
-            return [if_withheld]
-        try:
-            return [
-                if_withheld if _is_withheld(value, certain) else test(value)
-                for value in _values(bound, key)
-            ]
-        except Exception:  # Such a value cannot be judged, and must not end the run.
-            interruption.check()  # But the action's deadline must.
-            return [if_withheld]
-
-    if not all(any(holds(m.may_match, key, not certain)) for key, m in rule.when.items()):
-        return None
-    failed = [k for k, m in rule.unless.items() if not all(holds(m.surely_matches, k, certain))]
-    if rule.unless and not failed:
-        return None
-    return [*((key, True) for key in rule.when), *((key, False) for key in failed)]
+def _conditions(rule: Rule) -> list[tuple[str, Matcher]]:
+    return [*rule.when.items(), *rule.unless.items()]
 
 
-def _is_withheld(value: object, in_part: bool) -> bool:
-    items = value if in_part and isinstance(value, list | tuple) else [value]
-    return any(each is WITHHELD for each in items)
-
-
-def _values(bound: inspect.BoundArguments, key: str) -> list[object]:
-    """Two, where `**kwargs` repeats the name of another parameter."""
-    name, *path = key.split(".")
-    found = []
-    for parameter in bound.signature.parameters.values():
-        given = bound.arguments.get(parameter.name, parameter.default)
-        if given is parameter.empty:
-            continue
-        if parameter.name == name:
-            found.append(_within(given, path))
-        if parameter.kind is _VARIADIC and name in given:
-            found.append(_within(given[name], path))
-    # Behind `*args`, as of a careless decorator, any value could be the one.
-    kinds = {each.name: each.kind for each in bound.signature.parameters.values()}
-    unnamed = any(kinds[each] is inspect.Parameter.VAR_POSITIONAL for each in bound.arguments)
-    return found or [NotImplemented if unnamed and name not in kinds else MISSING]
-
-
-def _within(value: object, path: list[str]) -> object:
-    for key in path:
-        if value is None or value is MISSING or value is WITHHELD:
-            break
-        if isinstance(value, dict):
-            value = value.get(key, MISSING)
-        elif isinstance(value, Record) or key in _declared_fields(value):
-            value = getattr(value, key, MISSING)
-        else:
-            return NotImplemented  # Not MISSING, which `optional` would excuse.
-    return value
-
-
-def _declared_fields(value: object) -> Collection[str]:
-    if isinstance(value, tuple):
-        return getattr(value, "_fields", ())
-    kind = type(value)
-    return getattr(kind, "__dataclass_fields__", None) or getattr(kind, "model_fields", ())
+def _keys(rule: Rule) -> list[str]:
+    """The arguments that it looks at."""
+    grouping = (each.total.per for _, each in _conditions(rule) if each.total and each.total.per)
+    return [*rule.when, *rule.unless, *grouping]

@@ -36,6 +36,10 @@ def email_domain(text: str) -> str | None:
     return address[1].lower() if address and "=?" not in text else None
 
 
+def is_bare_address(text: str) -> bool:
+    return "@" in text and email_domain(text) is not None and "<" not in text
+
+
 def url_host(text: str) -> str | None:
     url = _URL.match(text, 0, _LONGEST_ADDRESS)
     if url is None or url.end() == _LONGEST_ADDRESS or _BLANK_OR_CONTROL.search(text):

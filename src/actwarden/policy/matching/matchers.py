@@ -8,7 +8,7 @@ import fnmatch
 import os
 import posixpath
 import re
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from functools import cache, cached_property
 from pathlib import PurePath, PurePosixPath
 from typing import Annotated, Any, Self
@@ -25,13 +25,24 @@ from pydantic import (
 )
 from pydantic_core import SchemaError
 
-from actwarden.policy.config.fields import AS_TABLE, FROM_TABLE, OneOrMore, Section, one_or_more
+from actwarden.policy.config.fields import (
+    AS_TABLE,
+    FROM_TABLE,
+    OneOrMore,
+    Section,
+    Text,
+    one_or_more,
+)
 from actwarden.policy.matching import addresses, interruption, numeric, regexes
 from actwarden.policy.matching.folding import MAX_TEXT, folded, folded_argument
+from actwarden.rules.patterns import is_pattern
 
 Certainty = bool | None
+Recall = Callable[[object], Iterable[Certainty]]
+"""For one item, the answers of the matchers that depend on the session's past."""
 
 MISSING = object()
+CONTEXT = "context"
 _Lists = list | tuple | set | frozenset  # type: ignore[type-arg]
 _LONGEST_PATH = 4096
 # A NUL ends the text early in C, and a lone surrogate is dropped or replaced on the way.
@@ -57,6 +68,30 @@ def _root(text: str) -> str:
     return text
 
 
+def _source(text: str) -> str:
+    tool, *path = text.split(".")
+    if not is_pattern(tool) or not all(path) or "*" in "".join(path) or text == CONTEXT:
+        raise ValueError(
+            f'{text!r} is not a source such as "context.request" or "search_contacts.email"; only '
+            "the tool may have a *"
+        )
+    return text
+
+
+def _tools_field(text: str) -> str:
+    if text.partition(".")[0] == CONTEXT:
+        raise ValueError(
+            f'expected a tool and its field, such as "get_customer.email", not {text!r}'
+        )
+    return _source(text)
+
+
+def _sealed_field(text: str) -> str:
+    if "*" in text:
+        raise ValueError(f"{text!r} must name one tool, without a *")
+    return _tools_field(text)
+
+
 def _regex(pattern: str) -> str:
     try:
         regexes.compiled(pattern)
@@ -74,6 +109,7 @@ def _whole(pattern: str) -> str:
 Number = Annotated[Any, PlainValidator(_number), WithJsonSchema({"type": "number"})]
 _SCALAR_SCHEMA = {"type": ["string", "number", "boolean"]}
 Scalar = Annotated[Any, PlainValidator(_scalar), WithJsonSchema(_SCALAR_SCHEMA)]
+SealedField = Annotated[StrictStr, AfterValidator(_sealed_field)]
 Hosts = OneOrMore[Annotated[StrictStr, AfterValidator(addresses.host_pattern)]]
 
 
@@ -99,6 +135,17 @@ class Bounds(Section):
         if self.max is not None:
             sides.append(_agreed(a <= b for a, b in numeric.readings(item, self.max)))
         return False if False in sides else None if None in sides else True
+
+
+class Total(Section):
+    max: Number = Field(description="The most that this call and the admitted ones may add up to.")
+    per: Text | None = Field(None, description="An argument, each value of which has its own sum.")
+
+    @model_validator(mode="after")
+    def _can_hold(self) -> Self:
+        if self.max < 0:
+            raise ValueError("max is negative")
+        return self
 
 
 class _Choices:
@@ -158,6 +205,13 @@ class Matcher(Section):
     path_under: OneOrMore[Annotated[StrictStr, AfterValidator(_root)]] = Field(
         (), description="A path in one of these folders."
     )
+    from_: OneOrMore[Annotated[StrictStr, AfterValidator(_source)]] = Field(
+        (), alias="from", description='It came from one of these: "context.KEY" or "TOOL.FIELD".'
+    )
+    in_every: Annotated[StrictStr, AfterValidator(_tools_field)] | None = Field(
+        None, description='Each result of the tool so far has it in this field: "TOOL.FIELD".'
+    )
+    total: Total | None = Field(None, description="With the admitted calls, it is within a bound.")
     optional: StrictBool = Field(
         False, description="Whether a missing, None or empty argument is no cause for the rule."
     )
@@ -168,18 +222,22 @@ class Matcher(Section):
             raise ValueError("needs a matcher, such as equals, range or email_domain")
         return self
 
-    def may_match(self, value: object) -> bool:
+    @property
+    def sources(self) -> tuple[str, ...]:
+        return (*self.from_, self.in_every) if self.in_every else self.from_
+
+    def may_match(self, value: object, past: Recall | None = None) -> bool:
         """For `when`."""
         if (self.optional and _is_blank(value)) or self._counted(value) is False:
             return False
-        answers = (self._answers(item, sure=False) for item in _items(value) or [None])
+        answers = (self._answers(item, past, sure=False) for item in _items(value) or [None])
         return any(False not in each for each in answers)
 
-    def surely_matches(self, value: object) -> bool:
+    def surely_matches(self, value: object, past: Recall | None = None) -> bool:
         """For `unless`."""
         if self.optional and _is_blank(value):
             return True
-        answers = (self._answers(item, sure=True) for item in _items(value) or [None])
+        answers = (self._answers(item, past, sure=True) for item in _items(value) or [None])
         return self._counted(value) is True and all(map(all, answers))
 
     def _counted(self, value: object) -> Certainty:
@@ -192,7 +250,7 @@ class Matcher(Section):
         equals = () if self.equals is None else (self.equals,)
         return [_Choices(each) for each in (equals, self.one_of) if each]
 
-    def _answers(self, item: object, *, sure: bool) -> Iterator[Certainty]:
+    def _answers(self, item: object, past: Recall | None, *, sure: bool) -> Iterator[Certainty]:
         interruption.check()
         if type(item).__module__ == "numpy" and getattr(item, "shape", None) == ():
             item = _from_numpy(item)
@@ -214,6 +272,8 @@ class Matcher(Section):
             yield _served_by(text and addresses.url_host(text), self.url_host)
         if self.path_under:
             yield None if text is None else _under(text, self.path_under)
+        if self.sources or self.total:
+            yield from past(item) if past else [None]
 
 
 def _short_form(value: object) -> object:
@@ -290,7 +350,7 @@ def _globbed(text: str, patterns: Collection[str], is_path: bool) -> Certainty:
     # A `*` must not swallow a step out of a folder, or a second address.
     if _STEP_UP.search(text):
         return None
-    usable = [each for each in patterns if "@" not in each or _is_bare_address(text)]
+    usable = [each for each in patterns if "@" not in each or addresses.is_bare_address(text)]
     if _fits([text], usable):
         return True
     if len(usable) < len(patterns) or (near := folded_argument(text)) is None:
@@ -312,10 +372,6 @@ def _fits(texts: Collection[str], patterns: Iterable[str]) -> bool:
         if any(fnmatch.fnmatchcase(text, pattern) for text in texts):
             return True
     return False
-
-
-def _is_bare_address(text: str) -> bool:
-    return addresses.email_domain(text) is not None and "<" not in text
 
 
 def _tidied(text: str) -> str:

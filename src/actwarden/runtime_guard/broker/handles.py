@@ -5,6 +5,7 @@ import threading
 from collections import OrderedDict
 from typing import Any
 
+from actwarden.policy.matching.contents import Sealed
 from actwarden.records import Record, TupleRecord
 from actwarden.runtime_guard.broker import record_copies, returned_records
 from actwarden.runtime_guard.wire.codec import (
@@ -90,7 +91,8 @@ class Handles(CodecHooks):
         self._with_private_fields: set[int] = set()
 
     def stand_in(self, value: object) -> object:
-        return url_text(value) or Handle(self._objects.number(value), type(value).__name__)
+        kind = f"sealed {value.source}" if isinstance(value, Sealed) else type(value).__name__
+        return url_text(value) or Handle(self._objects.number(value), kind)
 
     def behind(self, number: int, type_name: str) -> object:
         return self._objects.get(number)

@@ -113,6 +113,9 @@ class Authorizer(Protocol):
         self, tool: str, bound: inspect.BoundArguments, line: int | None, note: Note
     ) -> Steps[str | None]: ...
 
+    def note_result(self, tool: str, result: object) -> None:
+        """For rules on where values come from. Called before the action gets the result."""
+
     def rule_on_query(self, query: messages.Query) -> Steps[str | None]: ...
 
     def rule_on_program(self, launch: protocol.Launch) -> Steps[str | None]: ...

@@ -14,7 +14,7 @@ from actwarden.findings import Finding
 from actwarden.policy.config.units import format_duration
 from actwarden.results import ObjectRepr, ToolCall, ToolOutcome
 from actwarden.runtime_guard import waiting
-from actwarden.runtime_guard.broker import tool_errors
+from actwarden.runtime_guard.broker import sealing, tool_errors
 from actwarden.runtime_guard.broker.binding import Arguments
 from actwarden.runtime_guard.broker.handles import Handles
 from actwarden.runtime_guard.broker.jobs import Authorizer, CallHere, Job, Steps, Wait, outcome_of
@@ -22,7 +22,7 @@ from actwarden.runtime_guard.broker.network_broker import NetworkBroker
 from actwarden.runtime_guard.broker.tools import Tool
 from actwarden.runtime_guard.wire import messages, values
 from actwarden.runtime_guard.wire.cancellation import CancelToken, Overrun, Stopped
-from actwarden.runtime_guard.wire.codec import Unreadable
+from actwarden.runtime_guard.wire.codec import TooLarge, Unreadable
 from actwarden.runtime_guard.wire.frames import ProtocolError
 
 # An action could otherwise fill the host's memory with the record of its own arguments.
@@ -62,6 +62,7 @@ class ToolSetting:
     handles: Handles
     event_loop: Callable[[], asyncio.AbstractEventLoop]
     trace: Callable[[str, inspect.BoundArguments], CallTrace]
+    sealer: sealing.Sealer | None = None
 
 
 class ToolBroker:
@@ -113,7 +114,8 @@ class ToolBroker:
         else:
             recorded = dict.fromkeys(given, _NOT_RECORDED)
         trace = setting.trace(name, judged)
-        outcome, failure, started = ToolOutcome.CANCELLED, None, None
+        failure: BaseException | None = None
+        outcome, started = ToolOutcome.CANCELLED, None
         try:
             refusal = yield from self._authorizer.rule_on_tool(
                 name, judged, request.line, trace.decided
@@ -126,6 +128,12 @@ class ToolBroker:
             if request.call in cancelled:
                 return messages.cancelled(request.call)
             token.check()
+            if setting.sealer is not None:
+                try:
+                    passed = sealing.opened(passed)
+                except ValueError as error:
+                    outcome, failure = ToolOutcome.ERROR, error
+                    return _failed(request, error)
             started, timeout = time.monotonic(), setting.timeout(name)
             deadline = started + (timeout or math.inf)
             call = partial(_call, tool.function, passed, trace)
@@ -181,16 +189,26 @@ class ToolBroker:
         passed: Arguments,
         ended: waiting.WorkOutcome,
     ) -> tuple[messages.ToolReply, BaseException | None]:
-        result, error = ended
+        (result, error), name, sealer = ended, request.name, self.setting.sealer
+        is_ours = False
         if error is None:
             try:
-                value = values.encode(result, self.setting.handles)
-                return messages.ToolReply(request.call, value), None
+                if sealer is None:
+                    value = values.encode(result, self.setting.handles)
+                else:
+                    value = sealer.encode(name, result, self.setting.handles)
             except Exception as cause:
                 kind = ValueError if isinstance(cause, ValueError) else TypeError
-                error = kind(f"{request.name}() ran, but its result cannot be passed on: {cause}")
-        given = [*passed[0], *passed[1].values()]
-        described = tool_errors.describe(error, given, tool.binding.fixed.values())
+                error = kind(f"{name}() ran, but its result cannot be passed on: {cause}")
+                is_ours = isinstance(cause, sealing.CannotSeal | TooLarge)
+            else:
+                self._authorizer.note_result(name, result)
+                return messages.ToolReply(request.call, value), None
+        given, fixed = [*passed[0], *passed[1].values()], [*tool.binding.fixed.values()]
+        if sealer is None or is_ours:
+            described = tool_errors.describe(error, given, fixed)
+        else:
+            described = sealer.describe(name, error, given, fixed)
         return messages.ToolReply(request.call, None, described), error
 
 

@@ -22,6 +22,8 @@ from actwarden.policy.matching import numeric
 from actwarden.runtime_guard.wire import messages, values
 from actwarden.runtime_guard.wire.kinds import records
 
+UNMISTAKABLE = 8
+"""A text of this length is not found within another by chance."""
 _LONGEST_MESSAGE = 8192
 _MAX_MEMBERS = 50
 _DEEPEST_GROUP = 3
@@ -34,11 +36,15 @@ _TRANSPARENT = (type(None), bool, int, float, str, bytes, datetime.date, decimal
 
 
 def describe(
-    error: BaseException, arguments: Sequence[object] = (), fixed: Collection[object] = ()
+    error: BaseException,
+    arguments: Sequence[object] = (),
+    fixed: Collection[object] = (),
+    instead: str | None = None,
 ) -> messages.ToolFailure:
     """`arguments` are those of the call: a path among them is no secret to the action.
 
     `fixed` are the values that the application bound, which are taken out of the message.
+    `instead` takes the place of the whole message.
     """
     given = {str(each) for each in arguments if isinstance(each, str | PurePath)}
     hidden = functools.cache(functools.partial(_quotations_of, fixed))
@@ -55,6 +61,8 @@ def describe(
             own = _own_arguments(error) if len(message) <= _LONGEST_MESSAGE and not masks else None
         except Exception:
             message, own = "", None
+        if instead is not None:
+            message, own = instead, None
         errno = error.errno if isinstance(error, OSError) else None
         return messages.ToolFailure(
             type(error).__name__,
@@ -129,7 +137,7 @@ def _is_transparent(value: Any) -> bool:
 
 def _quotations_of(fixed: Iterable[object]) -> re.Pattern[str]:
     """Each value has its own room, so that a large one cannot crowd out a credential."""
-    return _any_of(text for each in fixed for text in islice(_texts_in(each), _MAX_HIDDEN))
+    return any_of(text for each in fixed for text in islice(_texts_in(each), _MAX_HIDDEN))
 
 
 def _texts_in(value: object, depth: int = 0) -> Iterator[str]:
@@ -151,11 +159,11 @@ def _is_long_number(value: Any) -> bool:
     return numeric.is_number(value) and (1000 <= value < 2**128 or -(2**128) < value <= -1000)
 
 
-def _any_of(texts: Iterable[str]) -> re.Pattern[str]:
+def any_of(texts: Iterable[str]) -> re.Pattern[str]:
     """A short text counts only as a whole word."""
     longest_first = sorted(set(texts), key=len, reverse=True)
     patterns = (
-        re.escape(text) if len(text) >= 8 else rf"(?<![^\W_]){re.escape(text)}(?![^\W_])"
+        re.escape(text) if len(text) >= UNMISTAKABLE else rf"(?<![^\W_]){re.escape(text)}(?![^\W_])"
         for text in longest_first
     )
     return re.compile("|".join(patterns) or r"\A(?!)")

@@ -1,0 +1,239 @@
+"""Where a session's values came from: its context, its tools' results, or its own actions.
+
+A **place** is `context.KEY` or `TOOL.FIELD`. A **source** is a place that a rule names.
+"""
+
+import hashlib
+import itertools
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import Protocol
+
+from actwarden.policy.matching import contents, interruption, mentions
+from actwarden.policy.matching.folding import MAX_TEXT
+from actwarden.policy.matching.matchers import CONTEXT, Certainty
+from actwarden.rules.patterns import NamePatterns
+
+MAX_CONTEXT_CHARACTERS = 1_000_000
+MAX_SOURCE_VALUES = 100_000
+MAX_SENT_WORDS = 200_000
+MAX_SENT_CHARACTERS = 16_000_000
+# The rest is only for the approver and the log, and never admits a call.
+_MAX_OTHER_VALUES, _MAX_OTHER_VALUES_OF_A_RESULT = 20_000, 2_000
+_MAX_OTHER_PLACES = 500
+_LONGEST_OTHER_VALUE = 1_000
+_MAX_TEXTS, _MAX_TEXT_CHARACTERS = 2_000, 500_000
+_MAX_PLACES_TOLD = 10
+
+
+class Sources(Protocol):
+    """What `from` and `in_every` ask. A record that cannot tell raises LookupError."""
+
+    def gave(self, value: object, sources: Sequence[str]) -> Certainty: ...
+
+    def always_gave(self, value: object, source: str, calls: Mapping[str, int]) -> Certainty: ...
+
+    @property
+    def is_full(self) -> bool: ...
+
+
+@dataclass(slots=True)
+class Provenance:
+    """One session's, as plain data. Values are kept as digests, and their number is bounded."""
+
+    context: dict[str, list[str]] = field(default_factory=dict)
+    """Its texts, by place."""
+    given: dict[str, dict[bytes, int]] = field(default_factory=dict)
+    """By place, how many results had each value. Negative if an action had sent it before."""
+    sent: set[int] = field(default_factory=set)
+    """The `word_pairs` of all that actions have passed to tools."""
+    texts: list[tuple[str, str]] = field(default_factory=list)
+    """The latest texts of results, with their places."""
+    source_values: int = 0
+    other_values: int = 0
+    sent_characters: int = 0
+    has_dropped_sources: bool = False
+    has_dropped_sent: bool = False
+    has_dropped_others: bool = False
+
+    @property
+    def is_full(self) -> bool:
+        """Whether a value that a source gives now stays unknown."""
+        return self.has_dropped_sources or self.has_dropped_sent
+
+    def with_context(self, given: Mapping[str, object]) -> dict[str, list[str]]:
+        """The context once these keys are replaced. Raises TypeError or ValueError."""
+        if not isinstance(given, Mapping):
+            raise TypeError(f"context must be a mapping, not a {type(given).__name__}.")
+        for key in given:
+            if not (isinstance(key, str) and key.isidentifier()):
+                raise ValueError(f"A key of the context must be an identifier, not {key!r}.")
+        merged = {p: each for p, each in self.context.items() if p.split(".")[1] not in given}
+        room = MAX_CONTEXT_CHARACTERS - sum(len(text) for each in merged.values() for text in each)
+        for key, value in given.items():
+            for path, leaf in contents.leaves(value, (CONTEXT, key)):
+                text = leaf if isinstance(leaf, str) else contents.text_of(leaf)
+                if text is None and not isinstance(leaf, bool | float | None):
+                    raise TypeError(
+                        f"{'.'.join(path)} is a {type(leaf).__name__}. A context holds text, "
+                        "numbers, lists, dicts and records."
+                    )
+                if (room := room - len(text or " ")) < 0:
+                    raise ValueError(
+                        f"A context holds at most {MAX_CONTEXT_CHARACTERS:,} characters."
+                    )
+                if text:
+                    merged.setdefault(".".join(path), []).append(text)
+        return merged
+
+    def note_sent(self, arguments: Collection[object]) -> None:
+        """Call before the tool gets them."""
+        try:
+            self.has_dropped_sent = self.has_dropped_sent or not self._keep_sent(arguments)
+        except Exception:
+            interruption.check()  # Then the tool gets nothing.
+            self.has_dropped_sent = True
+
+    def note_result(
+        self, tool: str, result: object, paths: Collection[tuple[str, ...]], *, with_texts: bool
+    ) -> None:
+        """`paths` are those of its fields that are sources."""
+        try:
+            self._keep_result(tool, result, paths, with_texts)
+        except Exception:  # An odd result must not cost the action its answer.
+            self.has_dropped_sources |= bool(paths)
+            self.has_dropped_others = True
+
+    def gave(self, value: object, sources: Sequence[str]) -> Certainty:
+        if (text := contents.text_of(value)) is None:
+            return None
+        if any(self._is_in_context(text, each) for each in sources):
+            return True
+        digest = _digest(text)
+        counts = [
+            values.get(digest, 0)
+            for place, values in self.given.items()
+            if any(is_place_of(each, place) for each in sources)
+        ]
+        if any(count > 0 for count in counts):
+            return True
+        return None if any(counts) or self.has_dropped_sources else False
+
+    def always_gave(self, value: object, source: str, calls: Mapping[str, int]) -> Certainty:
+        """A call counts once it is admitted, so one that has failed or still runs is a mismatch."""
+        if not (places := places_called(source, calls)):
+            return True
+        if (text := contents.text_of(value)) is None:
+            return None
+        digest = _digest(text)
+        if all(abs(self.given.get(p, {}).get(digest, 0)) == n for p, n in places.items()):
+            return True
+        return None if self.has_dropped_sources else False
+
+    def counts(self, text: str) -> Iterator[tuple[str, int]]:
+        """Each place that has had this value, as in `given`. The context counts once."""
+        yield from ((place, 1) for place in self.context if self._is_in_context(text, place))
+        digest = _digest(text)
+        yield from ((p, values[digest]) for p, values in self.given.items() if digest in values)
+
+    def seen_in(self, value: object) -> list[str]:
+        """For the approver: where it has appeared, if only within a text."""
+        if (text := contents.text_of(value)) is None:
+            return []
+        near = text.lower()
+        places = [place for place, _ in self.counts(text)]
+        places += (place for place, each in self.texts if near in each)
+        return [*dict.fromkeys(places)][:_MAX_PLACES_TOLD]
+
+    def _keep_sent(self, arguments: Collection[object]) -> bool:
+        """Says whether there was room for all of it."""
+        for _, leaf in contents.leaves([*arguments]):
+            interruption.check()
+            text = _sent_text(leaf)
+            self.sent_characters += len(text) + 1
+            if self.sent_characters > MAX_SENT_CHARACTERS or len(text) > MAX_TEXT:
+                return False
+            for pair in mentions.word_pairs(text):
+                if len(self.sent) >= MAX_SENT_WORDS:
+                    return False
+                self.sent.add(pair)
+        return True
+
+    def _keep_result(
+        self, tool: str, result: object, paths: Collection[tuple[str, ...]], with_texts: bool
+    ) -> None:
+        for path in paths:
+            texts = filter(None, map(contents.text_of, contents.at(result, path)))
+            for text in dict.fromkeys(texts):
+                has_room = self.source_values < MAX_SOURCE_VALUES
+                is_new = self._count(".".join((tool, *path)), text, has_room)
+                self.source_values += is_new and has_room
+                self.has_dropped_sources |= is_new and not has_room
+        found = [*itertools.islice(contents.leaves(result), _MAX_OTHER_VALUES_OF_A_RESULT)]
+        self.has_dropped_others |= len(found) == _MAX_OTHER_VALUES_OF_A_RESULT
+        others = ((path, contents.text_of(leaf)) for path, leaf in found if path not in paths)
+        for path, other in dict.fromkeys(others):
+            if other is not None:
+                self._note_other(".".join((tool, *path)), other)
+        if with_texts:
+            self._keep_texts(tool, found)
+
+    def _is_in_context(self, text: str, place: str) -> bool:
+        texts = self.context.get(place, ())
+        return text in texts or any(mentions.is_mentioned(text, each) for each in texts)
+
+    def _count(self, place: str, text: str, has_room: bool) -> bool:
+        """Says whether the value is new there."""
+        if count := self.given.get(place, {}).get(digest := _digest(text), 0):
+            self.given[place][digest] += 1 if count > 0 else -1
+        elif has_room:
+            is_echo = self.has_dropped_sent or mentions.is_among(text, self.sent)
+            self.given.setdefault(place, {})[digest] = -1 if is_echo else 1
+        return not count
+
+    def _note_other(self, place: str, text: str) -> None:
+        if len(text) > _LONGEST_OTHER_VALUE:
+            return
+        has_room = self.other_values < _MAX_OTHER_VALUES
+        has_room &= place in self.given or len(self.given) < _MAX_OTHER_PLACES
+        is_new = self._count(place, text, has_room)
+        self.other_values += is_new and has_room
+        self.has_dropped_others |= is_new and not has_room
+
+    def _keep_texts(self, tool: str, found: list[tuple[tuple[str, ...], object]]) -> None:
+        self.texts += (
+            (".".join((tool, *path)), leaf[:_MAX_TEXT_CHARACTERS].lower())
+            for path, leaf in found
+            if isinstance(leaf, str)
+        )
+        sizes = itertools.accumulate(len(text) for _, text in reversed(self.texts[-_MAX_TEXTS:]))
+        kept = sum(size <= _MAX_TEXT_CHARACTERS for size in sizes)
+        del self.texts[: len(self.texts) - kept]
+
+
+@lru_cache(4096)
+def is_place_of(source: str, place: str) -> bool:
+    """A source's tool may be a pattern, which never stands for the context."""
+    (pattern, _, path), (tool, _, found) = source.partition("."), place.partition(".")
+    if CONTEXT in (pattern, tool):
+        return False
+    return path == found and NamePatterns([pattern]).match(tool) is not None
+
+
+def places_called(source: str, calls: Mapping[str, int]) -> dict[str, int]:
+    """The places of a source whose tools have been called, and how often."""
+    _, dot, path = source.partition(".")
+    places = {f"{tool}{dot}{path}": count for tool, count in calls.items() if count}
+    return {place: count for place, count in places.items() if is_place_of(source, place)}
+
+
+def _sent_text(leaf: object) -> str:
+    if isinstance(leaf, bytes | bytearray):
+        # An image has no words, though its bytes would spell enough of them to fill the record.
+        return "" if b"\0" in leaf[:MAX_TEXT] else leaf[: MAX_TEXT + 1].decode(errors="replace")
+    return leaf if isinstance(leaf, str) else contents.text_of(leaf) or ""
+
+
+def _digest(text: str) -> bytes:
+    return hashlib.blake2b(text.encode(errors="surrogatepass"), digest_size=16).digest()

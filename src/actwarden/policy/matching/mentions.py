@@ -1,0 +1,87 @@
+"""Tells whether a value stands in a text.
+
+There are two tests, as each must err on its own side. `is_mentioned` admits a call, so it takes
+only a whole word, address or URL. `word_pairs` keeps a value out, so it finds near spellings too.
+"""
+
+import itertools
+import re
+import string
+import zlib
+from collections.abc import Iterator
+
+from actwarden.policy.matching import addresses, interruption
+from actwarden.policy.matching.folding import folded_argument
+
+_ASCII_LOWER = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)
+_OPENERS = '<([{"`$\N{EURO SIGN}\N{POUND SIGN}\N{LEFT DOUBLE QUOTATION MARK}\u00ab'
+_CLOSERS = re.escape('<>)]}"`\N{RIGHT DOUBLE QUOTATION MARK}\u00bb')
+# Each of these can also be part of a word or an address, as in o'brien.
+_MARKS = "'*#\N{LEFT SINGLE QUOTATION MARK}\N{RIGHT SINGLE QUOTATION MARK}"
+# Chinese, Japanese and Korean leave no space around a word in Latin letters.
+_FIRST_UNSPACED = "\u2e80"
+_END = re.compile(
+    rf"(?:['\u2019]s)?[.,;:!?'\u2019*]{{0,8}}+(?:[\s{_CLOSERS}]|\Z)|[,;](?!\d)",
+)
+_WORD = re.compile(r"[\w@]++(?:[.+-]++[\w@]++)*+")
+_SCHEMES = ("http", "https", "mailto")
+
+
+def is_mentioned(value: str, text: str) -> bool:
+    """`value` is spelled as `contents.text_of` gives it."""
+    if not any(map(str.isalnum, value[:100])):
+        return False
+    if is_address := addresses.is_bare_address(value):
+        text = text.translate(_ASCII_LOWER)
+    start = text.find(value)
+    while start >= 0:
+        interruption.check()
+        end = start + len(value)
+        before, after = text[max(start - 4, 0) : start], text[end : end + 1]
+        if (_ends_a_word(before, value, is_address) or _is_unspaced(before[-1:], value[0])) and (
+            _END.match(text, end) or _is_unspaced(after, value[-1])
+        ):
+            return True
+        start = text.find(value, start + 1)
+    return False
+
+
+def _ends_a_word(before: str, value: str, is_address: bool) -> bool:
+    before = before[:-2] + before[-2:].rstrip(_MARKS)
+    if not before or before[-1].isspace() or before[-1] in _OPENERS:
+        return True
+    if before[-1] in ",;":  # But 1,100 does not mention 100.
+        return not (before[-2:-1].isdigit() and value[0].isdigit())
+    return is_address and before[-1] == ":"
+
+
+def _is_unspaced(neighbour: str, own: str) -> bool:
+    return neighbour >= _FIRST_UNSPACED and own.isascii()
+
+
+def word_pairs(text: str) -> Iterator[int]:
+    """A checksum of each word and of each two in a row. Raises ValueError for unreadable text."""
+    words = _words(text)
+    return map(_checksum, itertools.chain(words, map(" ".join, itertools.pairwise(words))))
+
+
+def is_among(value: str, pairs: set[int]) -> bool:
+    """Whether texts with these `word_pairs` may have held the value, or an address within it."""
+    try:
+        words = _words(value)
+    except ValueError:
+        return True
+    if any("@" in each and _checksum(each) in pairs for each in words):
+        return True
+    parts = map(" ".join, itertools.pairwise(words)) if len(words) > 1 else words
+    return all(_checksum(each) in pairs for each in parts)
+
+
+def _words(text: str) -> list[str]:
+    if (near := folded_argument(text)) is None:
+        raise ValueError("it cannot be normalised")
+    return [each for each in _WORD.findall(near) if each not in _SCHEMES]
+
+
+def _checksum(text: str) -> int:
+    return zlib.crc32(text.encode(errors="surrogatepass"))
