@@ -5,7 +5,8 @@ A **place** is `context.KEY` or `TOOL.FIELD`. A **source** is a place that a rul
 
 import hashlib
 import itertools
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Protocol
@@ -25,6 +26,8 @@ _MAX_OTHER_PLACES = 500
 _LONGEST_OTHER_VALUE = 1_000
 _MAX_TEXTS, _MAX_TEXT_CHARACTERS = 2_000, 500_000
 _MAX_PLACES_TOLD = 10
+_DIGEST_LENGTH = 40
+_WORDS_AT_ONCE = 1_000
 
 
 class Sources(Protocol):
@@ -40,11 +43,11 @@ class Sources(Protocol):
 
 @dataclass(slots=True)
 class Provenance:
-    """One session's, as plain data. Values are kept as digests, and their number is bounded."""
+    """One session's, as plain data. Its size is bounded."""
 
     context: dict[str, list[str]] = field(default_factory=dict)
     """Its texts, by place."""
-    given: dict[str, dict[bytes, int]] = field(default_factory=dict)
+    given: dict[str, dict[str, int]] = field(default_factory=dict)
     """By place, how many results had each value. Negative if an action had sent it before."""
     sent: set[int] = field(default_factory=set)
     """The `word_pairs` of all that actions have passed to tools."""
@@ -110,9 +113,9 @@ class Provenance:
             return None
         if any(self._is_in_context(text, each) for each in sources):
             return True
-        digest = _digest(text)
+        key = _key(text)
         counts = [
-            values.get(digest, 0)
+            values.get(key, 0)
             for place, values in self.given.items()
             if any(is_place_of(each, place) for each in sources)
         ]
@@ -126,16 +129,16 @@ class Provenance:
             return True
         if (text := contents.text_of(value)) is None:
             return None
-        digest = _digest(text)
-        if all(abs(self.given.get(p, {}).get(digest, 0)) == n for p, n in places.items()):
+        key = _key(text)
+        if all(abs(self.given.get(p, {}).get(key, 0)) == n for p, n in places.items()):
             return True
         return None if self.has_dropped_sources else False
 
     def counts(self, text: str) -> Iterator[tuple[str, int]]:
         """Each place that has had this value, as in `given`. The context counts once."""
         yield from ((place, 1) for place in self.context if self._is_in_context(text, place))
-        digest = _digest(text)
-        yield from ((p, values[digest]) for p, values in self.given.items() if digest in values)
+        key = _key(text)
+        yield from ((p, values[key]) for p, values in self.given.items() if key in values)
 
     def seen_in(self, value: object) -> list[str]:
         """For the approver: where it has appeared, if only within a text."""
@@ -154,28 +157,35 @@ class Provenance:
             self.sent_characters += len(text) + 1
             if self.sent_characters > MAX_SENT_CHARACTERS or len(text) > MAX_TEXT:
                 return False
-            for pair in mentions.word_pairs(text):
-                if len(self.sent) >= MAX_SENT_WORDS:
+            pairs = mentions.word_pairs(text)
+            while some := [*itertools.islice(pairs, _WORDS_AT_ONCE)]:
+                self.sent.update(some)
+                if len(self.sent) > MAX_SENT_WORDS:
                     return False
-                self.sent.add(pair)
         return True
 
     def _keep_result(
         self, tool: str, result: object, paths: Collection[tuple[str, ...]], with_texts: bool
     ) -> None:
         for path in paths:
-            texts = filter(None, map(contents.text_of, contents.at(result, path)))
-            for text in dict.fromkeys(texts):
-                has_room = self.source_values < MAX_SOURCE_VALUES
-                is_new = self._count(".".join((tool, *path)), text, has_room)
-                self.source_values += is_new and has_room
-                self.has_dropped_sources |= is_new and not has_room
-        found = [*itertools.islice(contents.leaves(result), _MAX_OTHER_VALUES_OF_A_RESULT)]
+            texts = dict.fromkeys(filter(None, map(contents.text_of, contents.at(result, path))))
+            room = MAX_SOURCE_VALUES - self.source_values
+            added, is_whole = self._count(".".join((tool, *path)), texts, room)
+            self.source_values += added
+            self.has_dropped_sources |= not is_whole
+        leaves = contents.leaves(result, names=False)
+        found = [*itertools.islice(leaves, _MAX_OTHER_VALUES_OF_A_RESULT)]
         self.has_dropped_others |= len(found) == _MAX_OTHER_VALUES_OF_A_RESULT
-        others = ((path, contents.text_of(leaf)) for path, leaf in found if path not in paths)
-        for path, other in dict.fromkeys(others):
-            if other is not None:
-                self._note_other(".".join((tool, *path)), other)
+        others: defaultdict[tuple[str, ...], set[str | None]] = defaultdict(set)
+        for path, leaf in found:
+            others[path].add(contents.text_of(leaf))
+        for path in others.keys() - paths:
+            short = (each for each in others[path] if each and len(each) <= _LONGEST_OTHER_VALUE)
+            place, room = ".".join((tool, *path)), _MAX_OTHER_VALUES - self.other_values
+            has_place = place in self.given or len(self.given) < _MAX_OTHER_PLACES
+            added, is_whole = self._count(place, short, room * has_place)
+            self.other_values += added
+            self.has_dropped_others |= not is_whole
         if with_texts:
             self._keep_texts(tool, found)
 
@@ -183,25 +193,22 @@ class Provenance:
         texts = self.context.get(place, ())
         return text in texts or any(mentions.is_mentioned(text, each) for each in texts)
 
-    def _count(self, place: str, text: str, has_room: bool) -> bool:
-        """Says whether the value is new there."""
-        if count := self.given.get(place, {}).get(digest := _digest(text), 0):
-            self.given[place][digest] += 1 if count > 0 else -1
-        elif has_room:
-            is_echo = self.has_dropped_sent or mentions.is_among(text, self.sent)
-            self.given.setdefault(place, {})[digest] = -1 if is_echo else 1
-        return not count
+    def _count(self, place: str, texts: Iterable[str], room: int) -> tuple[int, bool]:
+        """For one result's distinct texts: how many were new, and whether all had room."""
+        counts, added, is_whole = self.given.get(place, {}), 0, True
+        for text in texts:
+            if count := counts.get(key := _key(text), 0):
+                counts[key] = count + (1 if count > 0 else -1)
+            elif added < room:
+                is_echo = self.has_dropped_sent or mentions.is_among(text, self.sent)
+                counts[key], added = -1 if is_echo else 1, added + 1
+            else:
+                is_whole = False
+        if counts:
+            self.given[place] = counts
+        return added, is_whole
 
-    def _note_other(self, place: str, text: str) -> None:
-        if len(text) > _LONGEST_OTHER_VALUE:
-            return
-        has_room = self.other_values < _MAX_OTHER_VALUES
-        has_room &= place in self.given or len(self.given) < _MAX_OTHER_PLACES
-        is_new = self._count(place, text, has_room)
-        self.other_values += is_new and has_room
-        self.has_dropped_others |= is_new and not has_room
-
-    def _keep_texts(self, tool: str, found: list[tuple[tuple[str, ...], object]]) -> None:
+    def _keep_texts(self, tool: str, found: list[contents.Leaf]) -> None:
         self.texts += (
             (".".join((tool, *path)), leaf[:_MAX_TEXT_CHARACTERS].lower())
             for path, leaf in found
@@ -235,5 +242,9 @@ def _sent_text(leaf: object) -> str:
     return leaf if isinstance(leaf, str) else contents.text_of(leaf) or ""
 
 
-def _digest(text: str) -> bytes:
-    return hashlib.blake2b(text.encode(errors="surrogatepass"), digest_size=16).digest()
+def _key(text: str) -> str:
+    """A short text itself, and a digest of any other."""
+    if len(text) < _DIGEST_LENGTH and text.isascii():
+        return text
+    data = text.encode(errors="surrogatepass")
+    return hashlib.blake2b(data, digest_size=_DIGEST_LENGTH // 2).hexdigest()

@@ -18,6 +18,9 @@ from actwarden.records import Record
 ANY_KEY = "*"
 """Stands in a path for a key that is data, and not the name of a field."""
 
+_Path = tuple[str, ...]
+Leaf = tuple[_Path, object]
+
 _MAX_DEPTH = 120  # Beyond that of any value that crosses the wire.
 _MAX_DIGITS = 100
 _MAX_NUMBERS_IN_ARRAY = 10_000
@@ -44,12 +47,15 @@ def text_of(value: Any) -> str | None:
 
     None for what identifies nothing, such as empty text or a truth value.
     """
+    if isinstance(value, str):
+        if not 0 < len(text := str.__str__(value)) <= MAX_TEXT:
+            return None
+        may_differ = "@" in text and not text.islower()
+        return text.lower() if may_differ and addresses.is_bare_address(text) else text
+    if type(value) is int and value.bit_length() < 64:
+        return str(value)
     if isinstance(value, Sealed | enum.Enum):
         return text_of(value.value)
-    if isinstance(value, str):
-        if not value or len(value) > MAX_TEXT:
-            return None
-        return value.lower() if addresses.is_bare_address(value) else str.__str__(value)
     if (number := decimal_of(value)) is not None:
         text = f"{number:f}"
         return text.rstrip("0").removesuffix(".") if "." in text else text
@@ -79,15 +85,17 @@ def at(value: object, path: Sequence[str]) -> Iterator[object]:
         yield from at(fields[path[0]], path[1:])
 
 
-def leaves(value: object, path: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], object]]:
-    """All that is no container, with its path. A dict's keys come too, under ANY_KEY.
+def leaves(value: object, path: _Path = (), *, names: bool = True) -> Iterator[Leaf]:
+    """All that is no container, with its path.
+
+    A dict's keys come too, under ANY_KEY; those that look like the `names` of fields need not.
 
     Raises ValueError for a value that holds itself.
     """
-    pending: list[Iterator[tuple[tuple[str, ...], object]]] = [iter([(path, value)])]
+    pending: list[Iterator[Leaf]] = [iter([(path, value)])]
     while pending:
         for path, each in pending[-1]:
-            if type(each) in _SCALARS or (within := _within(each, path)) is None:
+            if type(each) in _SCALARS or (within := _within(each, path, names)) is None:
                 yield path, each
                 continue
             if len(pending) > _MAX_DEPTH:
@@ -99,16 +107,17 @@ def leaves(value: object, path: tuple[str, ...] = ()) -> Iterator[tuple[tuple[st
             pending.pop()
 
 
-def _within(value: Any, path: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], object]] | None:
-    if (items := _items(value)) is not None:
+def _within(value: Any, path: _Path, names: bool) -> Iterator[Leaf] | None:
+    is_dict = isinstance(value, dict)
+    if not is_dict and (items := _items(value)) is not None:
         return ((path, each) for each in items)
     if (fields := _fields(value)) is None:
         return None
 
-    def entries() -> Iterator[tuple[tuple[str, ...], object]]:
+    def entries() -> Iterator[Leaf]:
         for key, each in fields.items():
             is_name = isinstance(key, str) and len(key) <= _LONGEST_FIELD and key.isidentifier()
-            if isinstance(value, dict):
+            if is_dict and (names or not is_name):
                 yield (*path, ANY_KEY), key
             yield (*path, key if is_name else ANY_KEY), each
 

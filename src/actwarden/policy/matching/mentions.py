@@ -24,7 +24,7 @@ _END = re.compile(
     rf"(?:['\u2019]s)?[.,;:!?'\u2019*]{{0,8}}+(?:[\s{_CLOSERS}]|\Z)|[,;](?!\d)",
 )
 _WORD = re.compile(r"[\w@]++(?:[.+-]++[\w@]++)*+")
-_SCHEMES = ("http", "https", "mailto")
+_SCHEMES = frozenset({"http", "https", "mailto"})
 
 
 def is_mentioned(value: str, text: str) -> bool:
@@ -62,7 +62,7 @@ def _is_unspaced(neighbour: str, own: str) -> bool:
 def word_pairs(text: str) -> Iterator[int]:
     """A checksum of each word and of each two in a row. Raises ValueError for unreadable text."""
     words = _words(text)
-    return map(_checksum, itertools.chain(words, map(" ".join, itertools.pairwise(words))))
+    return map(zlib.crc32, itertools.chain(words, map(b" ".join, itertools.pairwise(words))))
 
 
 def is_among(value: str, pairs: set[int]) -> bool:
@@ -71,17 +71,15 @@ def is_among(value: str, pairs: set[int]) -> bool:
         words = _words(value)
     except ValueError:
         return True
-    if any("@" in each and _checksum(each) in pairs for each in words):
+    if any(b"@" in each and zlib.crc32(each) in pairs for each in words):
         return True
-    parts = map(" ".join, itertools.pairwise(words)) if len(words) > 1 else words
-    return all(_checksum(each) in pairs for each in parts)
+    parts = map(b" ".join, itertools.pairwise(words)) if len(words) > 1 else words
+    return pairs.issuperset(map(zlib.crc32, parts))
 
 
-def _words(text: str) -> list[str]:
+def _words(text: str) -> list[bytes]:
     if (near := folded_argument(text)) is None:
         raise ValueError("it cannot be normalised")
-    return [each for each in _WORD.findall(near) if each not in _SCHEMES]
-
-
-def _checksum(text: str) -> int:
-    return zlib.crc32(text.encode(errors="surrogatepass"))
+    return (
+        " ".join(itertools.filterfalse(_SCHEMES.__contains__, _WORD.findall(near))).encode().split()
+    )
