@@ -96,6 +96,23 @@ def test_only_plain_forks_are_permitted(start, flags):
     assert start().run(attempts.program(source, {})).stdout == f"{errno.EPERM}\n"
 
 
+@pytest.mark.parametrize("flags", [0x10D00, 0x10B00], ids=["folder", "descriptors"])
+def test_no_thread_gets_its_own(start, flags):
+    """The host looks at one thread of each process."""
+    source = f"c('clone', {flags}, 1, 0, 0, 0)"
+    assert start().run(attempts.program(source, {})).stdout == f"{errno.EPERM}\n"
+
+
+def test_a_programs_path_shows_nothing_of_another_session(start):
+    other, session = start(), start()
+    worker, _ = worker_of(other)
+    value_of(other, "open('file', 'w')")
+    for path in (f"/proc/{worker}/cwd/file", f"/usr/../proc/{worker}/cwd/file"):
+        result = session.run(f"subprocess.run([{path!r}])")
+        assert result.error is not None
+        assert str(other.workspace) not in repr(result.programs) + result.observation
+
+
 def test_a_child_cannot_signal_the_worker_or_a_checkpoint(start):
     session = start()
     worker, group = worker_of(session)
@@ -177,6 +194,12 @@ RUNAWAYS = {
     ),
     "a child that waits": ("action.wall_time", "'200ms'", "os.system('trap \"\" TERM; sleep 99')"),
     "memory": ("session.memory", "'64MiB'", IN_EACH_OF_FOUR.format("x = b'x' * 2**25")),
+    "socket buffers": (
+        "session.memory",
+        "'64MiB'",
+        "import socket\n"
+        + IN_EACH_OF_FOUR.format("kept = [socket.socketpair() for _ in range(100)]"),
+    ),
     "threads": (
         "session.threads",
         "8",
@@ -191,6 +214,29 @@ RUNAWAYS = {
         "session.disk",
         "'4MiB'",
         IN_EACH_OF_FOUR.format("f = os.open('.', os.O_TMPFILE | 2); os.write(f, bytes(2**21))"),
+    ),
+    "deleted files that are only mapped": (
+        "session.disk",
+        "'64MiB'",
+        """
+if not os.fork():
+    for _ in range(200):
+        os.write(f := os.open('.', os.O_TMPFILE | 2), bytes(2**20))
+        ctypes.CDLL(None).mmap(None, 4096, 1, 1, f, ctypes.c_long(0))
+        os.close(f)
+time.sleep(99)
+""",
+    ),
+    "deleted programs": (
+        "session.disk",
+        "'4MiB'",
+        """
+for _ in range(4):
+    with open(os.open('big', os.O_CREAT | os.O_WRONLY, 0o700), 'wb') as file:
+        file.write(open('/bin/sleep', 'rb').read()), file.truncate(2**21)
+    subprocess.Popen(['sleep', '99'], executable='./big')
+    os.remove('big')
+""",
     ),
 }
 
@@ -227,13 +273,16 @@ def test_a_program_that_cannot_be_read_gains_nothing_by_it(start):
     """Run by an ordinary user, it hides its open files from the host."""
     session = start("budgets.session.disk = '4MiB'")
     code = """
-os.write(file := os.open("sh", os.O_CREAT | os.O_WRONLY, 0o100), open("/bin/sh", "rb").read())
+os.write(file := os.open("sh", os.O_CREAT | os.O_WRONLY, 0o100), open("/bin/bash", "rb").read())
 os.close(file)
-os.system('''./sh -c 'for n in 3 4 5 6; do
-    eval "exec $n> f"; rm f; head -c 2000000 /dev/zero >&$n; done; sleep 99' ''')
+files = [os.open(".", os.O_TMPFILE | os.O_RDWR) for _ in range(4)]
+script = "read x; for n; do printf %2000000s >&$n; done; read x"
+child = subprocess.Popen(["./sh", "-c", script, "sh", *map(str, files)], stdin=-1, pass_fds=files)
+[*map(os.close, files)], ctypes.CDLL(None).write(child.stdin.fileno(), b"\\n", 1)
+child.wait()
 """
     result = session.run(code)
-    assert result.value in (9, 137 << 8) or rules(result) == ["budgets.session.disk"]
+    assert result.value == -signal.SIGKILL or rules(result) == ["budgets.session.disk"]
 
 
 def test_without_a_listener_there_are_no_programs(start_on):

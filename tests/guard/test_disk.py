@@ -71,6 +71,12 @@ def test_it_is_counted_while_the_action_runs(session, way):
     assert_over(session.run(f"for _ in range(200): {way}()\ntime.sleep(20)"))
 
 
+def test_no_thread_can_hold_files_apart_from_the_others(session):
+    number = pyseccomp.resolve_syscall(pyseccomp.Arch.NATIVE, "close_range")
+    plain, on_exec, unshared = (f"libc.syscall({number}, 900, 900, {n})" for n in (0, 4, 2))
+    assert value_of(session, f"{plain}, {on_exec}, {unshared}") == (0, 0, -1)
+
+
 def test_a_deleted_file_that_is_only_mapped_stays_charged(session):
     """Deleting it in a later action, when the file system does not grow, must give nothing back."""
     session.run(

@@ -2,6 +2,7 @@
 
 import errno
 import os
+import signal
 import stat
 
 import pytest
@@ -9,9 +10,10 @@ from trees import described
 from views import LIKE_CODING
 
 from actwarden import PolicyError, SandboxUnavailable
+from actwarden.runtime_guard.kernel import seccomp
 from actwarden.runtime_guard.monitor.metadata import MAX_NAMES
 
-from support import SEGFAULT, policy, rules, value_of
+from support import SEGFAULT, eventually, policy, rules, value_of, worker_of
 
 METADATA = "files.metadata = true"
 ALIASES = 'files.aliases = ["/workspace"]'
@@ -184,6 +186,34 @@ def test_no_set_id_bit_is_set_and_no_folder_is_taken_from_its_owner(session):
         value_of(session, "errno_of(lambda: os.chown('own', os.getuid() + 1, -1))") == errno.EPERM
     )
     value_of(session, "os.chown('own', os.getuid(), os.getgid())")
+
+
+def test_a_folder_that_is_made_read_only_stays_open_to_its_owner(session):
+    value_of(session, "os.umask(0o027)\nos.mkdir('made/', 0o555)")
+    value_of(session, "os.mkdir('inner', 0o2000, dir_fd=os.open('made', os.O_PATH))")
+    modes = [(session.workspace / name).stat().st_mode for name in ("made", "made/inner")]
+    assert [*map(stat.S_IMODE, modes)] == [0o750, 0o700]
+    assert value_of(session, "errno_of(lambda: os.mkdir('made', 0o555))") == errno.EEXIST
+    for path in ("FILE + '-folder'", "link_to(os.path.dirname(FILE)) + '/folder'"):
+        assert value_of(session, f"errno_of(lambda: os.mkdir({path}, 0o555))") == errno.EPERM
+
+
+@pytest.mark.parametrize("call", ["os.link('own', 'made')", "os.mkdir('made', 0o555)"])
+def test_a_call_that_is_interrupted_does_not_find_its_own_name(session, monkeypatch, call):
+    worker, _ = worker_of(session)
+    succeed = seccomp.succeed
+
+    def interrupt_first(listener, notification):
+        monkeypatch.setattr(seccomp, "succeed", succeed)
+        os.kill(worker, signal.SIGSTOP)  # As for a count of the disk.
+        eventually(lambda: not seccomp.is_pending(listener, notification))
+        os.kill(worker, signal.SIGCONT)
+        return succeed(listener, notification)
+
+    monkeypatch.setattr(seccomp, "succeed", interrupt_first)
+    value_of(session, call)
+    assert seccomp.succeed is succeed
+    assert (session.workspace / "made").exists()
 
 
 def test_flock_works_only_in_the_workspace(session):

@@ -1,8 +1,9 @@
 """Programs and child processes, as a model writes them."""
 
 import pytest
+from views import LIKE_CODING, gate_with_view
 
-from support import rules, value_of
+from support import policy, rules, value_of
 
 ANY = 'programs.allow = ["*"]'
 PRELUDE = "import asyncio, multiprocessing as mp, os, signal, subprocess, sys, time\n"
@@ -97,6 +98,11 @@ WORK = {
         "open('a', 'w').write('2\\n')\nsubprocess.getoutput('git diff --stat').split()[:3]",
         ["a", "|", "2"],
     ),
+    "a program's own name for itself": (
+        "subprocess.getoutput('/proc/self/exe -c \"echo a\"; /dev/fd/3 b 3< /bin/echo')",
+        "a\nb",
+    ),
+    "the system's name": ("os.system('grep -q ^ID= /etc/os-release')", 0),
     "a C compiler": (
         "open('a.c', 'w').write('#include <stdio.h>\\nint main() { puts(\"hi\"); }')\n"
         "subprocess.getoutput('gcc a.c -o a && ./a')",
@@ -133,6 +139,12 @@ def test_a_pipeline_starts_whole_though_its_first_program_has_ended(session):
     assert value_of(session, code) == ""
 
 
+def test_a_program_is_found_through_a_link_to_a_path_of_the_view():
+    line = "cp /bin/echo . && ln -s /workspace/echo link && ./link a"
+    with gate_with_view(True, policy(*LIKE_CODING)) as gate:
+        assert gate.run(f"import os; os.system({line!r})").stdout == "a\n"
+
+
 def test_a_childs_output_is_the_actions(session):
     result = session.run("print('a'); os.system('echo b; echo c >&2'); print('d')")
     assert (result.stdout, result.stderr) == ("a\nb\nd\n", "c\n")
@@ -166,8 +178,9 @@ def test_after_a_rollback_nothing_waits_for_the_processes_that_it_ended(session)
         "import mmap; mmap.mmap(-1, 1)[0] = 1",
         "import uuid; assert uuid.uuid1().node == uuid.getnode()",
         "import os; assert os.sendfile(1, os.open(os.__file__, os.O_RDONLY), 0, 1) == 1",
+        "import urllib3",
     ],
-    ids=["mmap", "uuid", "sendfile"],
+    ids=["mmap", "uuid", "sendfile", "urllib3"],
 )
 def test_a_child_python_has_the_workers_shims(session, code):
     for action in (code, f"subprocess.run(['python', '-c', {code!r}], check=True)"):

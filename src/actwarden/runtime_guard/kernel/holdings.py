@@ -16,10 +16,11 @@ GONE = (FileNotFoundError, ProcessLookupError, PermissionError)
 _MAX_MAPS_BYTES = 32 * 2**20
 _PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
 _BYTES_PER_TICK = 2 * 2**20
+_BUFFER_BYTES = {stat.S_IFSOCK: 2**18, stat.S_IFIFO: 2**16}
 
 
 class HeldFile(NamedTuple):
-    """A descriptor, or the current folder."""
+    """A descriptor, the current folder, or the running program."""
 
     link: str
     status: os.stat_result
@@ -36,13 +37,13 @@ class HeldFile(NamedTuple):
             raise
 
 
-def open_files(thread: int) -> list[HeldFile]:
-    """Not its sockets and devices, which take no room."""
+def open_files(thread: int, others: Iterable[str] = ("../cwd",)) -> list[HeldFile]:
+    """Not its sockets and devices, which take no room. `others` are links beside `fd`."""
     found = []
     with contextlib.suppress(*GONE):
         folder = os.open(path := f"/proc/{thread}/fd", os.O_RDONLY)
         try:
-            for name in ("../cwd", *os.listdir(folder)):
+            for name in (*others, *os.listdir(folder)):
                 try:
                     status = os.stat(name, dir_fd=folder)
                 except GONE:
@@ -89,6 +90,23 @@ def private_share(thread: int) -> int:
     """The same, with each shared page divided among its holders. This walks the page tables."""
     shares = _kibibytes(f"/proc/{thread}/smaps_rollup", b"Pss_Anon:", b"SwapPss:")
     return shares + _kibibytes(f"/proc/{thread}/status", b"VmPTE:")
+
+
+def buffers_at_most(thread: int) -> int:
+    """The size of its pipes' and sockets' buffers, if each descriptor were a full socket."""
+    return _kibibytes(f"/proc/{thread}/status", b"FDSize:") // 1024 * _BUFFER_BYTES[stat.S_IFSOCK]
+
+
+def buffers(thread: int) -> dict[tuple[int, int], int]:
+    """How much each of its pipes and sockets can hold, by device and inode."""
+    found = {}
+    with contextlib.suppress(*GONE):
+        for number in os.listdir(folder := f"/proc/{thread}/fd"):
+            with contextlib.suppress(*GONE):
+                status = os.stat(f"{folder}/{number}")
+                if size := _BUFFER_BYTES.get(stat.S_IFMT(status.st_mode)):
+                    found[status.st_dev, status.st_ino] = size
+    return found
 
 
 def _kibibytes(path: str, *keys: bytes) -> int:

@@ -70,9 +70,9 @@ def fail(listener: int, notification: Notification, error: int = errno.EPERM) ->
     _respond(listener, _RESPONSE.pack(notification.id, 0, -error, 0))
 
 
-def succeed(listener: int, notification: Notification, value: int = 0) -> None:
-    """Give the caller this result. The kernel does not make the call."""
-    _respond(listener, _RESPONSE.pack(notification.id, value, 0, 0))
+def succeed(listener: int, notification: Notification, value: int = 0) -> bool:
+    """Give the caller this result, with no call made. False if it was interrupted first."""
+    return _respond(listener, _RESPONSE.pack(notification.id, value, 0, 0))
 
 
 def permit(listener: int, notification: Notification) -> bool:

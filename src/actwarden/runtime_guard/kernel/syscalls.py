@@ -72,7 +72,7 @@ _MAP_FLAGS = 0x1 | 0x2 | 0x10 | 0x20 | 0x800 | 0x4000 | 0x8000 | 0x120000
 
 _ALLOWED = {
     "input and output": """read write readv writev pread64 pwrite64 preadv pwritev preadv2 pwritev2
-        lseek close close_range dup dup2 dup3 fsync fdatasync ftruncate fadvise64""",
+        lseek close dup dup2 dup3 fsync fdatasync ftruncate fadvise64""",
     # Landlock decides these, except that it lets any file's existence, size and times be seen.
     "paths": """stat lstat fstat newfstatat statx statfs fstatfs access faccessat faccessat2
         readlink readlinkat getdents64 getcwd chdir fchdir rmdir unlink unlinkat rename renameat""",
@@ -132,7 +132,7 @@ _FOR_PROGRAMS = """wait4 waitid pidfd_open arch_prctl pipe eventfd epoll_create 
 
 # Under `files.metadata`, the host answers these.
 _ON_METADATA = """chmod fchmod fchmodat utime utimes futimesat utimensat chown fchown lchown
-    fchownat link linkat flock truncate"""
+    fchownat link linkat flock truncate mkdir mkdirat"""
 ON_METADATA = _ON_METADATA.split()
 
 
@@ -140,7 +140,9 @@ def rules(features: Features) -> list[SyscallRule]:
     """A feature's rules for a call take the place of all the usual ones for it."""
     added = [*(_program_rules() if features.programs else ())]
     if features.metadata:
-        added += (SyscallRule(name, Answer.REFUSE) for name in ON_METADATA)
+        added += (folders := [*_folder_rules(Answer.REFUSE)])
+        by_mode = {rule.name for rule in folders}
+        added += (SyscallRule(name, Answer.REFUSE) for name in ON_METADATA if name not in by_mode)
         added += (_allow(name) for name in ("symlink", "symlinkat"))  # Landlock decides where.
     replaced = {rule.name for rule in added}
     return [*(rule for rule in _usual_rules() if rule.name not in replaced), *added]
@@ -169,17 +171,28 @@ def _file_rules() -> Iterator[SyscallRule]:
         yield SyscallRule(name, Fail(errno.EACCES), (Bits(flags, _O_TRUNC | _O_ACCMODE, _O_TRUNC),))
         # Landlock does not look at an open that neither reads nor writes.
         yield SyscallRule(name, Fail(errno.EACCES), (Bits(flags, _O_ACCMODE, _O_ACCMODE),))
-    # A folder that its owner cannot enter would hide files from the disk budget and the clean-up.
-    for name, mode, open_to_owner in (("mkdir", 1, 0o700), ("mkdirat", 2, 0o700), ("umask", 0, 0)):
-        for owner in range(0, 0o1000, 0o100):
-            answer = Answer.ALLOW if owner == open_to_owner else Fail(errno.EPERM)
-            yield SyscallRule(name, answer, (Bits(mode, 0o700, owner),))
+    yield from _folder_rules(Fail(errno.EPERM))
+    yield from _by_owners_bits("umask", 0, 0, Fail(errno.EPERM))
     yield _allow("renameat2", _only(4, 0b11))  # NOREPLACE, EXCHANGE
     # Each fails with the one errno on which `shutil` and `pathlib` copy by reading and writing.
     # sendfile would let a byte in a socket's buffer keep megabytes of a deleted file in memory.
     yield SyscallRule("ioctl", Fail(errno.ENOTSUP), (Bits(1, _INT, _FICLONE),))
     yield SyscallRule("copy_file_range", Fail(errno.EXDEV))
     yield SyscallRule("sendfile", Fail(errno.ENOTSOCK))
+
+
+def _folder_rules(otherwise: Answer | Fail) -> Iterator[SyscallRule]:
+    # A folder that its owner cannot enter would hide files from the disk budget and the clean-up.
+    yield from _by_owners_bits("mkdir", 1, 0o700, otherwise)
+    yield from _by_owners_bits("mkdirat", 2, 0o700, otherwise)
+
+
+def _by_owners_bits(
+    name: str, mode: int, allowed: int, otherwise: Answer | Fail
+) -> Iterator[SyscallRule]:
+    for bits in range(0, 0o1000, 0o100):
+        answer = Answer.ALLOW if bits == allowed else otherwise
+        yield SyscallRule(name, answer, (Bits(mode, 0o700, bits),))
 
 
 def _descriptor_rules() -> Iterator[SyscallRule]:
@@ -189,6 +202,8 @@ def _descriptor_rules() -> Iterator[SyscallRule]:
     yield from _allow_values("fcntl", 1, (0, 1, 2, 3, 5, 6, 7, 1030))
     # With O_ASYNC a descriptor sends signals.
     yield _allow("fcntl", Bits(1, _INT, _F_SETFL), Bits(2, _O_ASYNC, 0))
+    # CLOEXEC, and not UNSHARE: the host would not see what a thread holds in a table of its own.
+    yield _allow("close_range", _only(2, 0b100))
     yield _allow("pipe2", _only(1, _O_CLOEXEC | _O_NONBLOCK))
     # asyncio needs a pair. A datagram pair could address other sockets.
     yield _pair_of(_SOCK_STREAM)

@@ -30,10 +30,18 @@ class DiskAccount:
     """
 
     def __init__(
-        self, indexes: Sequence[FolderIndex], budget: int, names: Sequence[str] = ()
+        self,
+        indexes: Sequence[FolderIndex],
+        budget: int,
+        names: Sequence[str] = (),
+        *,
+        has_children: bool = False,
     ) -> None:
         """`names` are the paths by which a worker knows the folders and their parts."""
         self._indexes = indexes
+        self._has_children = has_children
+        self._written_by_children: dict[int, float] = {}
+        """Their own counts, when a file that is only mapped was last charged."""
         roots = [each.path for each in indexes]
         self._prefixes = tuple(os.path.join(each, "") for each in (*map(str, roots), *names))
         self._file_systems = [*{os.stat(root).st_dev: root for root in roots}.values()]
@@ -72,7 +80,7 @@ class DiskAccount:
     def open(self, holders: Sequence[int]) -> int:
         """Call before an action, with the indexes refreshed. Gives the size no file may pass."""
         named = _together([each.footprint() for each in self._indexes])
-        deleted = self._deleted(_open_files(set(holders) - self._holding_nothing))[0]
+        deleted = self._deleted(self._open_files(set(holders) - self._holding_nothing))[0]
         self._holding_nothing = set()
         total = named.total_bytes + sum(deleted.values()) + self._hidden
         self._sizes = named.by_inode | deleted
@@ -110,7 +118,7 @@ class DiskAccount:
 
     def seems_overdrawn(self, holders: Sequence[int]) -> bool:
         """By a walk during which files may come and go."""
-        deleted = sum(self._deleted(_open_files(holders))[0].values())
+        deleted = sum(self._deleted(self._open_files(holders))[0].values())
         try:
             named = sum(each.refresh().total_bytes for each in self._indexes)
         except folders.FolderMoved:
@@ -126,12 +134,12 @@ class DiskAccount:
     def is_overdrawn(self, holders: Sequence[int], checkpoint: int | None = None) -> bool:
         """The checkpoint may go on holding as much as there was when it was taken."""
         everyone = [*holders, checkpoint] if checkpoint else holders
-        deleted, complete = self._deleted(files := _open_files(everyone))
+        deleted, complete = self._deleted(files := self._open_files(everyone))
         self._holding_nothing = set() if deleted or any(map(_is_on_disk, files)) else {*everyone}
         named = _together([each.refresh() for each in self._indexes])
         total = sum(deleted.values())
         if checkpoint:
-            own = self._deleted(_open_files(holders))[0]
+            own = self._deleted(self._open_files(holders))[0]
             total -= min(total - sum(own.values()), self._at_start)
         total += named.total_bytes
         rise, self._least_used = self._rise(), self._used()
@@ -164,6 +172,11 @@ class DiskAccount:
         # A stopped action's files stay, and the next one must be able to run and remove them.
         return self._at_start + max(self._budget - self._charged, 0)
 
+    def _open_files(self, holders: Iterable[int]) -> list[holdings.HeldFile]:
+        # A running program keeps its file, even with no mapping of it left.
+        others = ("../cwd", "../exe") if self._has_children else ("../cwd",)
+        return [each for holder in holders for each in holdings.open_files(holder, others)]
+
     def _deleted(self, files: Iterable[holdings.HeldFile]) -> tuple[_Sizes, bool]:
         """Those of them that are deleted, and whether all could be measured."""
         sizes, complete = {}, True
@@ -181,7 +194,7 @@ class DiskAccount:
         """The kernel shows no size for a deleted file that is only mapped.
 
         While there is one, it is charged the growth of the file systems that nothing else explains,
-        as far as the worker's own work could have caused that.
+        as far as the session's own work could have caused that.
         """
         mapped = (each for holder in holders for each in holdings.deleted_mappings(holder))
         inodes = {inode for inode, path in mapped if self._is_ours(path)} - deleted.keys()
@@ -189,9 +202,16 @@ class DiskAccount:
         self._only_mapped = {each: known.get(each, folders.LEAST_ENTRY_BYTES) for each in inodes}
         if inodes or not complete:
             own = self.written_by(holders[0]) if holders else 0
+            own += self._newly_written_by(holders[1:]) if self._has_children else 0
             self._unseen_growth += int(max(min(unexplained - self._hidden, own), 0))
         else:
             self._unseen_growth = 0
+
+    def _newly_written_by(self, children: Iterable[int]) -> float:
+        counts = {each: holdings.bytes_perhaps_written(each) for each in children}
+        before = self._written_by_children
+        self._written_by_children = {each: n for each, n in counts.items() if n < math.inf}
+        return sum(max(count - before.get(each, 0), 0) for each, count in counts.items())
 
     def _is_ours(self, path: str | None) -> bool:
         return path is None or path.startswith(self._prefixes)
@@ -214,14 +234,10 @@ class DiskAccount:
         return used
 
 
-def _open_files(holders: Iterable[int]) -> list[holdings.HeldFile]:
-    return [each for holder in holders for each in holdings.open_files(holder)]
-
-
 def _is_on_disk(file: holdings.HeldFile) -> bool:
     """Whether it is a file or a folder, and held by a descriptor."""
     kind = stat.S_IFMT(file.status.st_mode)
-    return kind in (stat.S_IFREG, stat.S_IFDIR) and not file.link.endswith("cwd")
+    return kind in (stat.S_IFREG, stat.S_IFDIR) and not file.link.endswith(("cwd", "exe"))
 
 
 def _together(parts: Sequence[Footprint]) -> Footprint:

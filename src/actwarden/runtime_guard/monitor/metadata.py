@@ -4,7 +4,6 @@ Landlock cannot confine chmod or utime, and a path that has been checked can cha
 kernel reads it. So the monitor copies the path once, opens the file, and acts on that descriptor.
 """
 
-import contextlib
 import errno
 import os
 import stat
@@ -16,7 +15,7 @@ from functools import cached_property, partial
 from typing import NamedTuple
 
 from actwarden.runtime_guard.kernel import landlock, libc, paths, privileges, seccomp, view
-from actwarden.runtime_guard.kernel.caller import CallerMemory
+from actwarden.runtime_guard.kernel.caller import EMPTY_PATH, NO_FOLLOW, Caller, failure
 from actwarden.runtime_guard.kernel.paths import AT_FDCWD, is_within
 from actwarden.runtime_guard.monitor.files.entries import FileEntry, changes, identity_of
 from actwarden.runtime_guard.wire.messages import Configure, WorkerSpec
@@ -24,13 +23,15 @@ from actwarden.runtime_guard.wire.messages import Configure, WorkerSpec
 # The disk budget charges a file once, however many names it has.
 MAX_NAMES = 32
 
-_NO_FOLLOW, _FOLLOW, _EMPTY_PATH = 0x100, 0x400, 0x1000
+_FOLLOW = 0x400
 _PLAIN_MODE = 0o1777
 _UNCHANGED = 2**32 - 1
 _TIMES = struct.Struct("=4q")
-_DESCRIPTOR_FOLDERS = (b"/proc/self/fd", b"/proc/thread-self/fd", b"/dev/fd")
 
 _utimensat = libc.function("utimensat", c_int, c_char_p, c_char_p, c_int)
+
+_TakeBack = Callable[[], None]
+_Change = Callable[[], _TakeBack | None]
 
 
 class Reach(NamedTuple):
@@ -54,64 +55,8 @@ class _Forbidden(OSError):
     """A refusal of ours, and not a failure that the kernel would have given too."""
 
 
-class _Caller(NamedTuple):
-    """A thread that waits in a call, and the descriptors that the monitor has opened for it."""
-
-    thread: int
-    memory: CallerMemory
-    opened: contextlib.ExitStack
-
-    def hold(self, descriptor: int) -> int:
-        self.opened.callback(os.close, descriptor)
-        return descriptor
-
-    def file(self, descriptor: int) -> int:
-        """Its own descriptor, or its current folder."""
-        name = "cwd" if (number := c_int(descriptor).value) == AT_FDCWD else f"fd/{number}"
-        try:
-            return self.hold(os.open(f"/proc/{self.thread}/{name}", os.O_PATH))
-        except FileNotFoundError:
-            raise _error(errno.EBADF) from None
-
-    def find(self, folder: int, path: bytes, flags: int = 0) -> int:
-        if not path:
-            if flags & _EMPTY_PATH:
-                return self.file(folder)
-            raise _error(errno.ENOENT)
-        # libc's way to name a descriptor. To the monitor, "self" would be the monitor.
-        above, name = os.path.split(path)
-        if above in _DESCRIPTOR_FOLDERS and name.isdigit() and not flags & _NO_FOLLOW:
-            return self.file(int(name))
-        if not path.startswith(b"/"):
-            path = os.path.join(paths.location(self.file(folder)), path)
-        root = self.hold(os.open(f"/proc/{self.thread}/root", os.O_PATH))
-        return self.hold(paths.open_in_root(root, path, os.O_NOFOLLOW if flags & _NO_FOLLOW else 0))
-
-    def at(self, folder: int, address: int, flags: int = 0) -> int:
-        return self.find(folder, self.memory.path(address), flags)
-
-    def new_name(self, folder: int, address: int) -> tuple[int, bytes]:
-        """The folder in which a file is to be made, and its name there."""
-        above, name = os.path.split(self.memory.path(address))
-        return self.find(folder, above or b"."), name
-
-    def times(self, call: str, address: int) -> bytes | None:
-        """As utimensat takes them. None is now."""
-        if not address:
-            return None
-        if call == "utime":
-            accessed, modified = struct.unpack("=2q", self.memory.read(address, 16))
-            return _TIMES.pack(accessed, 0, modified, 0)
-        times = [*_TIMES.unpack(self.memory.read(address, _TIMES.size))]
-        if call != "utimensat":
-            if not all(0 <= microseconds < 10**6 for microseconds in times[1::2]):
-                raise _error(errno.EINVAL)
-            times[1::2] = [microseconds * 1000 for microseconds in times[1::2]]
-        return _TIMES.pack(*times)
-
-
 class MetadataHandler:
-    """Serves one action."""
+    """The monitor's answers to one action's calls on modes, times, hard links and locks."""
 
     def __init__(self, reach: Reach, tree: FileEntry | None) -> None:
         """`tree` is the workspace as it was when the action began."""
@@ -131,23 +76,21 @@ class MetadataHandler:
         """Answers a call of `syscalls.ON_METADATA`. False for a refusal worth reporting."""
         try:
             # As root, the host could otherwise search any folder and change anyone's file.
-            with privileges.suspended(), contextlib.ExitStack() as opened:
-                memory = opened.enter_context(CallerMemory(call.thread))
-                act = self._read(_Caller(call.thread, memory, opened), name, call.arguments)
-                if act is None:
+            with privileges.suspended(), Caller(call.thread) as caller:
+                if (act := self._read(caller, name, call.arguments)) is None:
                     seccomp.permit(listener, call)
                 # If not, what was read may be a stranger's who has got the same thread id.
                 elif seccomp.is_pending(listener, call):
-                    act()
-                    seccomp.succeed(listener, call)
+                    take_back = act()
+                    # A call that was interrupted meanwhile is made again, and would find its name.
+                    if not seccomp.succeed(listener, call) and take_back:
+                        take_back()
         except OSError as error:
             seccomp.fail(listener, call, error.errno or errno.EPERM)
             return not isinstance(error, _Forbidden)
         return True
 
-    def _read(
-        self, caller: _Caller, name: str, arguments: tuple[int, ...]
-    ) -> Callable[[], None] | None:
+    def _read(self, caller: Caller, name: str, arguments: tuple[int, ...]) -> _Change | None:
         """Takes all that is needed from the caller. None leaves the call to the kernel."""
         match name, arguments:
             case "chmod", (path, mode, *_):
@@ -157,33 +100,37 @@ class MetadataHandler:
             case "fchmodat", (folder, path, mode, *_):
                 return partial(self._set_mode, caller.at(folder, path), mode)
             case "utime" | "utimes", (path, times, *_):
-                return partial(
-                    self._set_times, caller.at(AT_FDCWD, path), caller.times(name, times)
-                )
+                file = caller.at(AT_FDCWD, path)
+                return partial(self._set_times, file, _read_times(caller, name, times))
             case "futimesat" | "utimensat", (folder, path, times, flags, *_):
                 flags = flags if name == "utimensat" else 0
                 file = caller.at(folder, path, flags) if path else caller.file(folder)
-                return partial(self._set_times, file, caller.times(name, times))
+                return partial(self._set_times, file, _read_times(caller, name, times))
             case "chown" | "lchown", (path, user, group, *_):
-                flags = _NO_FOLLOW if name == "lchown" else 0
+                flags = NO_FOLLOW if name == "lchown" else 0
                 return partial(_keep_owner, caller.at(AT_FDCWD, path, flags), user, group)
             case "fchown", (file, user, group, *_):
                 return partial(_keep_owner, caller.file(file), user, group)
             case "fchownat", (folder, path, user, group, flags, *_):
                 return partial(_keep_owner, caller.at(folder, path, flags), user, group)
             case "link", (path, new_path, *_):
-                file = caller.at(AT_FDCWD, path, _NO_FOLLOW)
-                return partial(self._link, file, *caller.new_name(AT_FDCWD, new_path))
+                file = caller.at(AT_FDCWD, path, NO_FOLLOW)
+                return partial(self._link, file, *caller.split(AT_FDCWD, caller.path(new_path)))
             case "linkat", (folder, path, new_folder, new_path, flags, *_):
-                flags = flags & _EMPTY_PATH | (0 if flags & _FOLLOW else _NO_FOLLOW)
+                flags = flags & EMPTY_PATH | (0 if flags & _FOLLOW else NO_FOLLOW)
                 file = caller.at(folder, path, flags)
-                return partial(self._link, file, *caller.new_name(new_folder, new_path))
+                return partial(self._link, file, *caller.split(new_folder, caller.path(new_path)))
+            case "mkdir", (path, mode, *_):
+                return self._read(caller, "mkdirat", (AT_FDCWD, path, mode))
+            case "mkdirat", (folder, path, mode, *_):
+                place = caller.split(folder, caller.path(path).rstrip(b"/"))
+                return partial(self._make_folder, *place, mode & ~caller.umask())
             # Only the caller can take its lock, so another of its threads can swap the descriptor.
             case "flock", (file, *_) if self._is_inside(caller.file(file)):
                 return None
             case "truncate", _ if self._reach.landlock_abi >= landlock.TRUNCATE_SINCE:
                 return None
-        raise _error(errno.ENOSYS)  # As without the key. HDF5 then reads a file without a lock.
+        raise failure(errno.ENOSYS)  # As without the key. HDF5 then reads a file without a lock.
 
     def _set_mode(self, file: int, mode: int) -> None:
         if self._may_change(file):
@@ -195,16 +142,24 @@ class MetadataHandler:
         if self._may_change(file):
             _utimensat(AT_FDCWD, paths.name_of(file), times, 0)
 
-    def _link(self, file: int, folder: int, name: bytes) -> None:
+    def _make_folder(self, folder: int, name: bytes, mode: int) -> _TakeBack:
+        """Only a mode that would keep the owner out comes here."""
+        if not self._is_inside(folder):
+            raise failure(errno.EPERM, _Forbidden)
+        os.mkdir(name, mode & _PLAIN_MODE | stat.S_IRWXU, dir_fd=folder)
+        return partial(os.rmdir, name, dir_fd=folder)
+
+    def _link(self, file: int, folder: int, name: bytes) -> _TakeBack:
         # As between file systems, so that programs copy the file instead.
         if not (self._is_inside(file) and self._is_inside(folder)):
-            raise _error(errno.EXDEV)
+            raise failure(errno.EXDEV)
         if (status := os.fstat(file)).st_nlink >= MAX_NAMES:
-            raise _error(errno.EMLINK)
+            raise failure(errno.EMLINK)
         if not (self._may_change(file) and self._may_change(folder)):
-            raise _error(errno.EXDEV)
+            raise failure(errno.EXDEV)
         os.link(paths.name_of(file), name, dst_dir_fd=folder, follow_symlinks=True)
         self._linked[identity_of(status)] = status.st_nlink + 1
+        return partial(os.unlink, name, dir_fd=folder)
 
     def _may_change(self, file: int) -> bool:
         """False under `files.write`, where a change is pretended so that copying works."""
@@ -213,9 +168,9 @@ class MetadataHandler:
         if not self._is_inside(file):
             if any(is_within(paths.location(file), each) for each in self._reach.granted):
                 return False
-            raise _error(errno.EACCES, _Forbidden)
+            raise failure(errno.EACCES, _Forbidden)
         if status.st_uid != os.geteuid() or self._may_have_a_name_outside(status):
-            raise _error(errno.EPERM, _Forbidden)
+            raise failure(errno.EPERM, _Forbidden)
         return True
 
     def _may_have_a_name_outside(self, status: os.stat_result) -> bool:
@@ -247,8 +202,19 @@ def _keep_owner(file: int, user: int, group: int) -> None:
     status = os.fstat(file)
     for wanted, present in ((user, status.st_uid), (group, status.st_gid)):
         if c_uint(wanted).value not in (present, _UNCHANGED):
-            raise _error(errno.EPERM)
+            raise failure(errno.EPERM)
 
 
-def _error(number: int, kind: type[OSError] = OSError) -> OSError:
-    return kind(number, os.strerror(number))
+def _read_times(caller: Caller, call: str, address: int) -> bytes | None:
+    """As utimensat takes them. None is now."""
+    if not address:
+        return None
+    if call == "utime":
+        accessed, modified = struct.unpack("=2q", caller.read(address, 16))
+        return _TIMES.pack(accessed, 0, modified, 0)
+    times = [*_TIMES.unpack(caller.read(address, _TIMES.size))]
+    if call != "utimensat":
+        if not all(0 <= microseconds < 10**6 for microseconds in times[1::2]):
+            raise failure(errno.EINVAL)
+        times[1::2] = [microseconds * 1000 for microseconds in times[1::2]]
+    return _TIMES.pack(*times)

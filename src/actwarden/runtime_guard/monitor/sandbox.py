@@ -55,7 +55,9 @@ class LocalSandbox:
         if limits.disk is not None:
             self._indexes.append(FolderIndex(self._home, watch_files=features.metadata))
             names = factory.other_names(self.workspace, self._home)
-            self._disk = DiskAccount(self._indexes, limits.disk, names)
+            self._disk = DiskAccount(
+                self._indexes, limits.disk, names, has_children=features.programs
+            )
         self._history = WorkspaceHistory(index, folder / "copies" if features.undo else None)
         self._collector = Collector(index, limits.artifacts, programs=features.programs)
         self._had_state: bool | None = None

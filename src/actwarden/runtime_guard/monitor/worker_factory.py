@@ -14,7 +14,7 @@ from actwarden._util.text import one_line
 from actwarden.errors import SandboxUnavailable
 from actwarden.runtime_guard import folders
 from actwarden.runtime_guard.kernel import holdings, processes, view
-from actwarden.runtime_guard.kernel.caller import CallerMemory
+from actwarden.runtime_guard.kernel.caller import Caller
 from actwarden.runtime_guard.monitor import grants, support
 from actwarden.runtime_guard.monitor.descriptors import Descriptor, has_reserve, pipe
 from actwarden.runtime_guard.monitor.group import ProcessGroup
@@ -219,7 +219,7 @@ def _require_answers(key: str, worker: Process, listener: Descriptor | None) -> 
             f"a policy without `{key}`.",
         )
     try:
-        with CallerMemory(worker.pid):
+        with Caller(worker.pid):
             pass
     except PermissionError:
         raise SandboxUnavailable(

@@ -5,7 +5,7 @@ import struct
 from collections.abc import Callable, Collection
 
 from actwarden.runtime_guard.kernel import processes, seccomp
-from actwarden.runtime_guard.kernel.caller import CallerMemory
+from actwarden.runtime_guard.kernel.caller import Caller
 from actwarden.runtime_guard.monitor.group import ProcessGroup
 from actwarden.runtime_guard.monitor.meter import Meter
 from actwarden.runtime_guard.monitor.programs import signals
@@ -16,9 +16,11 @@ PROGRAM_CALLS = {"clone", "fork", "vfork", "execve", "execveat", "rt_sigaction"}
     signals.GROUP_CALLS, signals.SIGNAL_CALLS
 )
 
-_VM, _PIDFD, _THREAD = 0x100, 0x1000, 0x10000
-# FS, FILES, SIGHAND, SYSVSEM, SETTLS, PARENT_SETTID, CHILD_CLEARTID, DETACHED
-_THREAD_OPTIONS = 0x7C0E00
+_VM, _PIDFD = 0x100, 0x1000
+# VM, FS, FILES, SIGHAND, THREAD. The host looks at one thread to see what all of them hold.
+_THREAD = 0x10F00
+# SYSVSEM, SETTLS, PARENT_SETTID, CHILD_CLEARTID, DETACHED
+_THREAD_OPTIONS = 0x7C0000
 # PARENT_SETTID, CHILD_CLEARTID, CHILD_SETTID
 _FORK_OPTIONS = 0x1300000 | _PIDFD
 # A checkpoint is made in two steps, which the action is not charged for.
@@ -59,7 +61,7 @@ class ProgramHandler:
             return True
         if name == "rt_sigaction":
             self._have_the_shell_restart_calls(call)
-        elif name == "clone" and call.arguments[0] & ~_THREAD_OPTIONS == _VM | _THREAD:
+        elif name == "clone" and call.arguments[0] & ~_THREAD_OPTIONS == _THREAD:
             if not self._meter.admit_thread():
                 return False
         elif name != "clone" or _is_plain_fork(call.arguments[0]):
@@ -79,7 +81,7 @@ class ProgramHandler:
         a pipeline would fail whenever its first program ended before its last had been started.
         """
         if call.arguments[1] and is_same(f"/proc/{call.thread}/exe", "/bin/sh"):
-            with CallerMemory(call.thread, writable=True) as memory:
+            with Caller(call.thread, writable=True) as memory:
                 address = call.arguments[1] + _FLAGS_OFFSET
                 (flags,) = _FLAGS.unpack(memory.read(address, _FLAGS.size))
                 if seccomp.is_pending(self._listener, call):

@@ -9,16 +9,14 @@ import itertools
 import os
 import sys
 from collections.abc import Callable, Collection
-from ctypes import c_int
 
-from actwarden.runtime_guard.kernel import seccomp
-from actwarden.runtime_guard.kernel.caller import CallerMemory
+from actwarden.runtime_guard.kernel import paths, privileges, seccomp
+from actwarden.runtime_guard.kernel.caller import EMPTY_PATH, Caller, failure
 from actwarden.runtime_guard.wire import messages, protocol
 
 _MAX_PENDING = 256
 _MAX_ARGUMENTS, _MAX_ARGUMENT_BYTES = 64, 1024
-_CURRENT_FOLDER = -100
-_LIBRARY_FOLDERS = ("/usr/lib/", "/usr/lib64/", "/usr/libexec/", "/usr/local/libexec/")
+_LIBRARY_FOLDERS = (b"/usr/lib/", b"/usr/lib64/", b"/usr/libexec/", b"/usr/local/libexec/")
 _INTERPRETERS = (sys.executable, "/bin/sh", "/bin/bash")
 
 
@@ -38,22 +36,23 @@ class Launches:
     def hold(self, name: str, call: seccomp.Notification) -> None:
         """Raises OSError for the call to fail, as for a program that does not exist."""
         if len(self._pending) >= _MAX_PENDING:
-            raise OSError(errno.EAGAIN, os.strerror(errno.EAGAIN))
-        given = call.arguments if name == "execveat" else (_CURRENT_FOLDER, *call.arguments)
-        with CallerMemory(call.thread) as memory:
-            path = _as_seen_by(call.thread, c_int(given[0]).value, memory.path(given[1]))
-            os.stat(path)
+            raise failure(errno.EAGAIN)
+        is_at = name == "execveat"
+        folder, address, vector, *_ = call.arguments if is_at else (paths.AT_FDCWD, *call.arguments)
+        with privileges.suspended(), Caller(call.thread) as caller:
+            file = caller.find(folder, path := caller.path(address), EMPTY_PATH * is_at)
+            name = self._name(caller, file, folder, path)
+            is_helper = paths.location(file).startswith(_LIBRARY_FOLDERS) and not any(
+                is_same(f"/proc/{call.thread}/exe", each) for each in _INTERPRETERS
+            )
             arguments = [
-                memory.text(each, _MAX_ARGUMENT_BYTES).decode(errors="replace")
-                for each in memory.pointers(given[2], 1 + _MAX_ARGUMENTS)[1:]
+                caller.text(each, _MAX_ARGUMENT_BYTES).decode(errors="replace")
+                for each in caller.pointers(vector, 1 + _MAX_ARGUMENTS)[1:]
             ]
-        is_helper = os.path.realpath(path).startswith(_LIBRARY_FOLDERS) and not any(
-            is_same(f"/proc/{call.thread}/exe", each) for each in _INTERPRETERS
-        )
-        launch = protocol.Launch(next(self._numbers), self._name(path), arguments, is_helper)
+        launch = protocol.Launch(next(self._numbers), name, arguments, is_helper)
         # A search of PATH goes on after a refusal, and often finds the same program again.
         if (call.thread, launch.name, arguments) == self._last_refused:
-            raise OSError(errno.EPERM, os.strerror(errno.EPERM))
+            raise failure(errno.EPERM)
         self._pending[launch.call] = call, launch
         self._ask(launch)
 
@@ -65,28 +64,19 @@ class Launches:
             self._last_refused = call.thread, launch.name, launch.arguments
             seccomp.fail(self._listener, call)
 
-    def _name(self, path: str) -> str:
-        folder, name = os.path.split(path)
-        if is_same(path, sys.executable):
+    def _name(self, caller: Caller, file: int, start: int, path: bytes) -> str:
+        if is_same(paths.name_of(file), sys.executable):
             return "python"
-        if not any(is_same(folder, each) for each in self._search_path):
-            name = os.path.join(os.path.realpath(folder), name)
-        return os.fsencode(name).decode(errors="replace")
+        if not path or path.startswith((b"/proc/", b"/dev/fd/")):  # These name a descriptor.
+            path = paths.location(file)
+        folder, name = caller.split(start, path)
+        if not any(is_same(paths.name_of(folder), each) for each in self._search_path):
+            name = os.path.join(paths.location(folder), name)
+        return name.decode(errors="replace")
 
 
-def is_same(first: str, second: str) -> bool:
+def is_same(first: str | bytes, second: str) -> bool:
     try:
         return os.path.samefile(first, second)
     except OSError:
         return False
-
-
-def _as_seen_by(thread: int, folder: int, given: bytes) -> str:
-    """A path by which the host reaches what the thread means, which may have its own mounts."""
-    own, path = f"/proc/{thread}", os.fsdecode(given)
-    if path.startswith("/proc/self/"):
-        return own + path.removeprefix("/proc/self")
-    if path.startswith("/"):
-        return f"{own}/root{path}"
-    start = f"{own}/cwd" if folder == _CURRENT_FOLDER else f"{own}/fd/{folder}"
-    return f"{start}/{path}" if path else start

@@ -6,6 +6,7 @@ import signal
 from ctypes import c_int
 
 from actwarden.runtime_guard.kernel import seccomp
+from actwarden.runtime_guard.kernel.caller import failure
 from actwarden.runtime_guard.monitor.programs.children import Children
 
 GROUP_CALLS = ("setsid", "setpgid", "getpgid", "getpgrp", "getsid")
@@ -31,7 +32,7 @@ class Signals:
         groups, (first, second) = self._groups(), _integers(call)[:2]
         subject = caller if name in ("setsid", "getpgrp") else first or caller
         if subject not in groups:
-            raise _no_such_process()
+            raise failure(errno.ESRCH)
         if name.startswith("set"):
             groups[subject] = subject if name == "setsid" else second or subject
         seccomp.succeed(self._listener, call, 0 if name == "setpgid" else groups[subject])
@@ -41,7 +42,7 @@ class Signals:
         target, second, third = _integers(call)
         number = third if name == "tgkill" else second
         if not 0 <= number < signal.NSIG:
-            raise OSError(errno.EINVAL, os.strerror(errno.EINVAL))
+            raise failure(errno.EINVAL)
         if target == (call.thread if name == "tkill" else caller):
             # A SIGCONT could cancel a stop that the monitor sends meanwhile.
             (seccomp.succeed if number == signal.SIGCONT else seccomp.permit)(self._listener, call)
@@ -57,7 +58,7 @@ class Signals:
         if not pids and target:
             if os.path.exists(f"/proc/{abs(target)}") and -target not in groups:
                 return False
-            raise _no_such_process()
+            raise failure(errno.ESRCH)
         for pid in pids:
             if pid != caller:
                 self._children.send_signal(pid, number)
@@ -83,7 +84,3 @@ class Signals:
 
 def _integers(call: seccomp.Notification) -> list[int]:
     return [c_int(each).value for each in call.arguments[:3]]
-
-
-def _no_such_process() -> OSError:
-    return OSError(errno.ESRCH, os.strerror(errno.ESRCH))

@@ -10,7 +10,7 @@ from pathlib import Path
 _SYSTEM_PATH = ("/usr/local/bin", "/usr/bin", "/bin")
 # Not all of /usr: applications are often kept in /usr/src or /usr/local.
 _SYSTEM_FOLDERS = (
-    *("/bin", "/etc/alternatives", "/etc/fonts"),
+    *("/bin", "/etc/alternatives", "/etc/fonts", "/etc/os-release"),
     *(f"/usr/{name}" for name in ("bin", "libexec", "share", "include")),
     *(f"/usr/local/{name}" for name in ("bin", "libexec", "share", "include")),
 )
@@ -29,6 +29,8 @@ import _kernel_copies, _kernel_objects, _on_import, _own_process, _sharing, _sta
 _kernel_copies.install()
 _kernel_objects.install(has_children=True)
 _on_import.when_imported("uuid", _own_process.make_up_a_hardware_address)
+# A child has no network, and urllib3 would open a socket to find that out.
+_on_import.when_imported("socket", lambda socket: setattr(socket, "has_ipv6", False))
 _own_process.install(_on_import.when_imported)
 _sharing.install(_on_import.when_imported)
 _stale_bytecode.install()
@@ -60,6 +62,7 @@ class Surroundings:
             "GIT_CONFIG_SYSTEM": str(folder / "gitconfig"),
             "GIT_ATTR_NOSYSTEM": "1",
             "JOBLIB_MULTIPROCESSING": "1",
+            "PIP_NO_INDEX": "1",  # It would try the network for several seconds.
             "PYTEST_ADDOPTS": "-p no:actwarden",  # Policy tests could not run in there.
             "TAR_OPTIONS": "--no-same-owner",  # Root would otherwise try to give files away.
             "USER": "agent",

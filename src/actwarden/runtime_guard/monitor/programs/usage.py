@@ -49,12 +49,19 @@ class ChildUsage:
         pids = [self._worker, *self._live]
         threads = {pid: thread for pid in pids if (thread := processes.any_thread(pid))}
         self._kill_hidden(threads)
-        if sum(map(holdings.private_bytes_at_most, threads.values())) <= limit:
+        children = [thread for pid, thread in threads.items() if pid != self._worker]
+        at_most = sum(map(holdings.private_bytes_at_most, threads.values()))
+        if at_most + sum(map(holdings.buffers_at_most, children)) <= limit:
             return False
-        # Twice, as a process that ends meanwhile leaves its share to those not yet counted.
-        first, second = ([*map(_own_share, threads.items())] for _ in range(2))
+        # `open_files` bounds these for one process, and each child would multiply that.
+        buffers = {key: size for each in children for key, size in holdings.buffers(each).items()}
+        limit -= sum(buffers.values())
+        if at_most > limit:
+            # Twice, as a process that ends meanwhile leaves its share to those not yet counted.
+            first, second = ([*map(_own_share, threads.items())] for _ in range(2))
+            at_most = sum(map(min, first, second))
         self._next_count = time.monotonic() + (time.monotonic() - began) * _REST_PER_COUNT
-        return sum(map(min, first, second)) > limit
+        return at_most > limit
 
     def _kill_hidden(self, threads: dict[int, int]) -> None:
         """A program that may be run but not read hides its files and memory from the host."""
