@@ -34,20 +34,30 @@ except Exception:
 """
 
 
+def search(query: str, limit: int = 5): ...
+
+
+async def refund(order: str, amount: float): ...
+
+
 def examples(kind):
     return [(check.id, code) for check in BUILT_IN.values() for code in getattr(check, kind)]
 
 
 @pytest.mark.parametrize(("check", "code"), examples("accepted"))
 def test_an_accepted_example(check, code):
-    assert rules(Gate(policy(f"checks.{check} = 'deny'")).check(code)) == []
+    assert rules(Gate(policy(f"checks.{check} = 'deny'"), tools=[search, refund]).check(code)) == []
 
 
 @pytest.mark.parametrize(("check", "code"), examples("rejected"))
 @pytest.mark.parametrize("effect", ["warn", "ask", "deny"])
 def test_a_rejected_example(check, code, effect):
-    (finding,) = Gate(policy(f"checks.{check} = '{effect}'")).check(code).findings
-    assert (finding.rule, finding.effect, finding.hint) == (check, effect, BUILT_IN[check].remedy)
+    gate = Gate(policy(f"checks.{check} = '{effect}'"), tools=[search, refund])
+    (finding,) = gate.check(code).findings
+    assert (finding.rule, finding.effect) == (check, effect)
+    assert (
+        "def " in finding.hint if check == "tool-call" else finding.hint == BUILT_IN[check].remedy
+    )
     assert finding.line
     assert finding.column
 

@@ -1,7 +1,7 @@
 """The one path from an action's text to the decision whether it may start."""
 
 import asyncio
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping
 
 from actwarden.actions.approvals import Approvals, Approver
 from actwarden.actions.authorizer import ActionAuthorizer
@@ -10,6 +10,7 @@ from actwarden.actions.checking import Checker
 from actwarden.actions.feedback import outcomes
 from actwarden.actions.state.lock import Attempt
 from actwarden.actions.state.session_state import SessionState, changing
+from actwarden.actions.tool_signatures import ToolSignatures
 from actwarden.analyzers import Bindings
 from actwarden.policy.engine import CheckScope
 from actwarden.results import Result
@@ -33,10 +34,15 @@ class SessionAdmission:
     def check(
         self, code: str, tools: Collection[str], given: Iterable[str], called: Iterable[str] = ()
     ) -> CheckedSource:
-        """The host binds `given` just before it. `called` adds to the tools called so far."""
+        """The host binds `given` just before it. `called` adds to the tools called so far.
+
+        `tools` are the tools by name, or else only their names, with which no call is checked.
+        """
+        is_on = self._checker.engine.code.tool_call_effect is not None
+        signatures = ToolSignatures(tools) if is_on and isinstance(tools, Mapping) else None
         called = [*self.state.tools_called, *called]
         return self._checker.check(
-            code, CheckScope(self.bindings.with_values(*given), tools, called)
+            code, CheckScope(self.bindings.with_values(*given), tools, called, signatures)
         )
 
     def admit(

@@ -44,6 +44,8 @@ class _Bindings(msgspec.Struct):
     names: dict[str, int]
     """Each is a place in the answer's `meanings`, which many names share."""
     star_imports: frozenset[str]
+    given: frozenset[str]
+    has_unseen: bool
 
 
 class _Answer(msgspec.Struct):
@@ -74,7 +76,7 @@ def encode(checked: CheckedSource, entries: Iterable[PolicyItem]) -> bytes:
 
     def bindings(given: Bindings) -> _Bindings:
         names = {name: places.setdefault(each, len(places)) for name, each in given.names.items()}
-        return _Bindings(names, given.star_imports)
+        return _Bindings(names, given.star_imports, given.given, given.has_unseen)
 
     uses = checked.uses
     answer = _Answer(
@@ -99,7 +101,7 @@ def decode(data: bytes, source: str) -> tuple[CheckedSource, list[PolicyItem]]:
 
     def bindings(sent: _Bindings) -> Bindings:
         names = {name: meanings[place] for name, place in sent.names.items()}
-        return Bindings(names, sent.star_imports)
+        return Bindings(names, sent.star_imports, sent.given, sent.has_unseen)
 
     uses = None
     if answer.uses is not None:

@@ -11,6 +11,7 @@ from actwarden._util.text import lines_of, one_line
 from actwarden.actions.check_processes import HELPERS, HelperDidNotStart, HelperFailed
 from actwarden.actions.checked import CheckedSource, PolicyItem, Uses, decode, encode
 from actwarden.analyzers import (
+    KnownTools,
     Site,
     SourceRejected,
     analyze,
@@ -70,13 +71,14 @@ class Checker:
         self._finalizer = self._finalizer or weakref.finalize(self, HELPERS.stop_idle)
         # Plain settings and names, since a helper cannot import the application's own classes.
         settings = {key: getattr(self.engine.policy, key) for key in PolicySettings.model_fields}
+        signatures = dict(scope.signatures or {})
         work = partial(
             self._answer,
             Policy.model_construct(**settings),
             "own" if self.executor == "own" else "confined",  # It has the stricter rules already.
             (sys.getrecursionlimit(), sys.get_int_max_str_digits()),
             source,
-            CheckScope(scope.bindings, frozenset(scope.tools), frozenset(scope.called)),
+            CheckScope(scope.bindings, frozenset(scope.tools), frozenset(scope.called), signatures),
         )
         try:
             checked, entries = decode(HELPERS.call(work, self._path), source)
@@ -114,9 +116,12 @@ class Checker:
             can_refuse = self.executor == "own" and self._enforcing
             return can_refuse and self.engine.code.refuses_import(module, member, scope)
 
+        tools = None
+        if scope.signatures:
+            tools = KnownTools(scope.signatures, self.engine.tools.may_call, self.executor == "own")
         # No exception leaves: its traceback holds deep trees, and freeing those recurses too.
         try:
-            facts = analyze(source, scope.bindings, module_behind, will_fail)
+            facts = analyze(source, scope.bindings, module_behind, will_fail, tools)
             findings = self._findings(self.engine.code.violations(facts, scope))
             after = facts.bindings_if_completed, facts.bindings_if_interrupted
             uses = Uses(

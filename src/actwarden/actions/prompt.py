@@ -33,6 +33,7 @@ _BRIEFLY = {
     "internals": "interpreter internals such as __globals__",
     "deserialization": "loading pickles",
     "endless-loop": "loops with no way out",
+    "tool-call": "calls that do not fit a tool's signature",
 }
 
 
@@ -45,7 +46,7 @@ def instructions(
         *_imports(policy),
         *_programs(policy),
         *_magics(policy),
-        *_avoid(policy),
+        *_avoid(policy, bool(tools)),
         _files(policy),
         *_paths(resources, workspace),
     ]
@@ -120,8 +121,10 @@ def _magics(policy: Policy) -> Iterator[str]:
         )
 
 
-def _avoid(policy: Policy) -> Iterator[str]:
+def _avoid(policy: Policy, has_tools: bool) -> Iterator[str]:
     effects = catalog.effects(policy.checks)
+    if not has_tools:
+        effects.pop("tool-call", None)
     for effect, lead in ((Effect.DENY, "Not allowed"), (Effect.ASK, "Needs approval")):
         checks = [c for c, e in effects.items() if e is effect and c != "process" and "." not in c]
         things = [_BRIEFLY.get(check) or catalog.find(check).summary for check in checks]

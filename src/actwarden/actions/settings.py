@@ -32,6 +32,7 @@ def monitor_settings(engine: PolicyEngine, audit_log: Path | None) -> protocol.S
             engine.names.suspect_calls,
             policy.loops.max_iterations,
             bool(policy.network.allow),
+            engine.code.tool_call_effect is not None,
         ),
         features=messages.Features(
             programs=bool(policy.programs.allow),

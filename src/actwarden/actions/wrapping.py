@@ -189,8 +189,9 @@ class _Guard:
     def _decide(
         self, code: str, record: ActionRecorder, attempt: Attempt, loop: EventLoop
     ) -> ActionAuthorizer | Result:
-        tools, is_first = [*self._resources.tools], record.number == 1
-        context = CheckContext(tools, tools * is_first, is_first, executor=self._checker.executor)
+        tools, is_first = self._resources.tools, record.number == 1
+        given = [*tools] * is_first
+        context = CheckContext(tools, given, is_first, executor=self._checker.executor)
         admitted = self._admission.admit(code, context, record, attempt, loop)
         if isinstance(admitted, Result):
             record.conclude(admitted)

@@ -16,6 +16,7 @@ from actwarden.analyzers.facts import (
 from actwarden.analyzers.positions import locate
 from actwarden.analyzers.roomy_stack import on_roomy_stack
 from actwarden.analyzers.source import SourceRejected, clean
+from actwarden.analyzers.tool_calls import KnownTools, ToolSignature
 
 __all__ = [
     "Bindings",
@@ -23,11 +24,13 @@ __all__ = [
     "CommandLine",
     "Facts",
     "Import",
+    "KnownTools",
     "Meaning",
     "Reference",
     "Root",
     "Site",
     "SourceRejected",
+    "ToolSignature",
     "WayOut",
     "analyze",
     "clean",

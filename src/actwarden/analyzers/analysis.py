@@ -10,6 +10,7 @@ import libcst as cst
 from actwarden.analyzers.code import Code
 from actwarden.analyzers.facts import Bindings, Import, ModuleBehind, Reference, Statement, WillFail
 from actwarden.analyzers.source import parse
+from actwarden.analyzers.tool_calls import KnownTools, ToolCalls, named_calls
 from actwarden.analyzers.walk import Walk
 
 
@@ -26,7 +27,11 @@ class Facts:
 
 
 def analyze(
-    source: str, bindings: Bindings, module_behind: ModuleBehind, will_fail: WillFail
+    source: str,
+    bindings: Bindings,
+    module_behind: ModuleBehind,
+    will_fail: WillFail,
+    tools: KnownTools | None = None,
 ) -> Facts:
     """Raises `SourceRejected` for text that is not Python or is over a limit."""
     syntax = parse(source)
@@ -35,8 +40,12 @@ def analyze(
     for statement in statements:
         walk.statement(statement)
     meanings = walk.finish()
+    tool_calls = None
+    if tools is not None:
+        calls = named_calls(walk.calls_by_name, walk.awaited, walk.names, tools.signatures)
+        tool_calls = ToolCalls(calls, tools, bindings)
     return Facts(
-        Code(source, statements, meanings),
+        Code(source, statements, meanings, tool_calls),
         syntax,
         tuple(walk.imports),
         tuple(walk.references),

@@ -9,6 +9,7 @@ import libcst as cst
 from actwarden.analyzers.facts import Loop, Meanings, Root, Site, Statement
 from actwarden.analyzers.loops import find_loops
 from actwarden.analyzers.nodes import children
+from actwarden.analyzers.tool_calls import ToolCalls
 
 NodeT = TypeVar("NodeT", bound=cst.CSTNode)
 
@@ -17,9 +18,14 @@ class Code:
     """An action's text and its libcst nodes. No method recurses, however deep the code."""
 
     def __init__(
-        self, text: str, statements: Sequence[Statement], meanings: Mapping[cst.CSTNode, Meanings]
+        self,
+        text: str,
+        statements: Sequence[Statement],
+        meanings: Mapping[cst.CSTNode, Meanings],
+        tool_calls: ToolCalls | None = None,
     ) -> None:
         self.text = text
+        self.tool_calls = tool_calls
         self._statements = statements
         self._meanings = meanings
 

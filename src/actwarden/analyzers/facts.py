@@ -89,10 +89,17 @@ class Bindings:
 
     names: Mapping[str, Meanings] = field(default_factory=dict)
     star_imports: frozenset[str] = frozenset()
+    given: frozenset[str] = frozenset()
+    """The names that the host has bound, and no action since."""
+    has_unseen: bool = False
+    """Whether an action may have bound names that its text does not show, as `exec` can."""
 
     def with_values(self, *names: str) -> "Bindings":
         """These bindings, with `names` bound to the host's tools and variables."""
-        return Bindings({**self.names, **dict.fromkeys(names, OWN_VALUE)}, self.star_imports)
+        if not names:
+            return self
+        bound = {**self.names, **dict.fromkeys(names, OWN_VALUE)}
+        return Bindings(bound, self.star_imports, self.given.union(names), self.has_unseen)
 
     def perhaps(self, later: "Bindings") -> "Bindings":
         """What the names may stand for, if it is not known whether `later` came to hold."""
@@ -100,7 +107,8 @@ class Bindings:
         for name, meanings in later.names.items():
             builtin = frozenset([Meaning(Root.BUILTIN, name)] if hasattr(builtins, name) else ())
             names[name] = meanings | names.get(name, builtin)
-        return Bindings(names, self.star_imports | later.star_imports)
+        stars, has_unseen = self.star_imports | later.star_imports, self.has_unseen
+        return Bindings(names, stars, self.given & later.given, has_unseen or later.has_unseen)
 
 
 OWN_VALUE: Meanings = frozenset({Meaning(Root.UNKNOWN, "?")})

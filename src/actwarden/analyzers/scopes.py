@@ -44,10 +44,18 @@ class Names:
     def __init__(self, bindings: Bindings) -> None:
         self.module = Scope(Kind.MODULE, now=dict(bindings.names), ever=dict(bindings.names))
         self.star_imports = set(bindings.star_imports)
+        self.given = bindings.given
+        self.has_unseen = bindings.has_unseen
+
+    @property
+    def are_all_known(self) -> bool:
+        return not (self.has_unseen or self.star_imports)
 
     def bind(self, scope: Scope, name: str, meanings: Meanings, *, certain: bool) -> None:
         """Record a binding. Unless it is `certain` to happen, earlier meanings stay possible."""
         scope = scope.outer_names.get(name, scope)
+        if name in self.given and scope is self.module:
+            self.given -= {name}
         for table in (scope.now, scope.ever):
             earlier = table.get(name, meanings)
             table[name] = _fewest(meanings if earlier is meanings else earlier | meanings)
@@ -74,9 +82,23 @@ class Names:
             current = current.parent
         return self._unbound(name)
 
+    def is_local(self, scope: Scope, name: str) -> bool:
+        """Whether this scope, or any around it but the module, ever binds it."""
+        while scope.parent is not None:
+            if name in scope.ever:
+                return True
+            scope = scope.parent
+        return False
+
+    def is_undefined(self, scope: Scope, name: str) -> bool:
+        # The worker adds a few names of its own, such as `_`.
+        if name in _BUILTINS or name in self.module.ever or name in _GIVEN or name[0] == "_":
+            return False
+        return not self.is_local(scope, name)
+
     def bindings(self, *, completed: bool) -> Bindings:
         table = self.module.now if completed else self.module.ever
-        return Bindings(table, frozenset(self.star_imports))
+        return Bindings(table, frozenset(self.star_imports), self.given, self.has_unseen)
 
     def _unbound(self, name: str) -> Meanings:
         if name == "__builtins__":

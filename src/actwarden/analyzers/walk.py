@@ -39,6 +39,10 @@ _SHADOWED_BUILTINS = {
     "re": ("compile",),
     **dict.fromkeys(["os", "codecs", "gzip", "bz2", "lzma", "tarfile", "shelve"], ("open",)),
 }
+# The ways to a session's global names, other than by naming them.
+_NAMESPACE_BUILTINS = frozenset({"globals", "locals", "exec", "eval", "builtins"})
+_NAMESPACE_PARTS = frozenset({"modules", "__globals__", "f_globals", "f_locals"})
+_NAMESPACE_MODULES = ("__main__", "builtins")
 
 
 class Walk:
@@ -52,6 +56,8 @@ class Walk:
         self.names = Names(bindings)
         self.imports: list[Import] = []
         self.references: list[Reference] = []
+        self.calls_by_name: list[tuple[cst.Call, cst.Name, Scope]] = []
+        self.awaited: set[cst.CSTNode] = set()
         self._now = Resolver(self.names, module_behind, self.imports.append)
         # A function sees names that are bound further down, so its uses wait until the end.
         self._later = Resolver(self.names, module_behind, self.imports.append)
@@ -82,6 +88,8 @@ class Walk:
         """Complete `imports` and `references`, and give what each expression may mean."""
         for site, scope, called in self._in_functions:
             self._refer(self._later.value_of(site, scope), called, site)
+        if any(each.module in _NAMESPACE_MODULES for each in self.imports):
+            self.names.has_unseen = True
         return self._now.known | self._later.known
 
     def _site(self, node: cst.CSTNode) -> Site:
@@ -90,6 +98,11 @@ class Walk:
     def _refer(self, meanings: Meanings, called: bool, site: Site) -> None:
         if named := [each for each in meanings - OWN_VALUE if not each.name.endswith("()")]:
             self.references.append(Reference(tuple(sorted(named)), called, site))
+            for root, name in named:
+                if (name in _NAMESPACE_BUILTINS and root is Root.BUILTIN) or (
+                    "." in name and not _NAMESPACE_PARTS.isdisjoint(name.split("."))
+                ):
+                    self.names.has_unseen = True
 
     def _bind(self, scope: Scope, name: str, meanings: Meanings = OWN_VALUE) -> None:
         certain = self._straight_line and scope is self.names.module
@@ -109,10 +122,18 @@ class Walk:
     def _call(self, node: cst.Call, scope: Scope) -> Steps:
         if type(base := chain(node.func)[0]) is not cst.Name:
             yield base, scope
+        elif base is node.func:
+            self.calls_by_name.append((node, base, scope))
+            if base.value == "vars" and not node.args:
+                self.names.has_unseen = True
         self._note(node.func, scope, True)
         for each in node.args:
             yield each.value, scope
         self._note(node, scope, False)
+
+    def _await(self, node: cst.Await, scope: Scope) -> Steps:
+        self.awaited.add(node.expression)
+        yield node.expression, scope
 
     def _subscript(self, node: cst.Subscript, scope: Scope) -> Steps:
         yield from self._children(node, scope)
@@ -289,6 +310,7 @@ class Walk:
     _HANDLERS: ClassVar[dict[type, Callable[[Any, Any, Scope], Steps]]] = {
         cst.Attribute: _use,
         cst.Call: _call,
+        cst.Await: _await,
         cst.Subscript: _subscript,
         cst.Import: _import,
         cst.ImportFrom: _import_from,

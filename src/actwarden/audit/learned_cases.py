@@ -35,7 +35,7 @@ def test_file(usage: HistoryUsage, policy: Policy) -> str:
             rules = (f.rule for f in verdict.findings if f.effect is verdict.effect)
             case = {"name": title, "code": code, "expect": verdict.effect.value, "run": False}
             cases.insert(min(position, len(cases)), case | _with_rule(next(rules, None)))
-    stubs: dict[str, Any] = {tool: {"parameters": "**arguments"} for tool in tools}
+    stubs: dict[str, Any] = {tool: {"parameters": "*values, **arguments"} for tool in tools}
     return toml_text.dumps({"policy": "learned.toml", "tools": stubs, "cases": cases})
 
 

@@ -17,7 +17,7 @@ from actwarden.policy.decide.network import Destinations, with_clients
 from actwarden.policy.engine import PolicyEngine
 from actwarden.policy.matching import addresses
 from actwarden.policy.matching.commands import PROGRAM_NAME, canonical
-from actwarden.rules.checks import DEFAULT_EFFECTS
+from actwarden.rules.checks import DEFAULT_EFFECTS, tool_call
 from actwarden.rules.patterns import NamePatterns, is_pattern
 from actwarden.telemetry.redaction import REDACTED
 
@@ -130,7 +130,8 @@ def _tightened_checks(usage: HistoryUsage, base: Policy) -> dict[str, str]:
     return {
         check: max(effect, base.checks.get(check, effect), key=strength).value
         for check, effect in DEFAULT_EFFECTS.items()
-        if check not in usage.checks and effect is not Effect.ALLOW
+        # A log has no signatures, so it cannot show that calls of tools were right.
+        if check not in (*usage.checks, tool_call.ID) and effect is not Effect.ALLOW
     }
 
 

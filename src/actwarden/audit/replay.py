@@ -12,12 +12,13 @@ from actwarden.actions.feedback.runtime_findings import over_budget
 from actwarden.audit.actions import RecordedAction
 from actwarden.audit.budgets import amounts_used
 from actwarden.audit.sessions import LoggedSessions, Past
-from actwarden.findings import Effect, Finding, Origin, stops, strength
+from actwarden.findings import Effect, Finding, Origin, Verdict, stops, strength
 from actwarden.policy import Policy
 from actwarden.policy.decide.network import Destinations
 from actwarden.policy.decide.violations import Violation, of_rule
 from actwarden.policy.engine import CallPast, PolicyEngine
 from actwarden.policy.matching import addresses
+from actwarden.rules.checks import tool_call
 from actwarden.telemetry import arguments
 from actwarden.telemetry.entries import (
     ConnectEntry,
@@ -86,6 +87,7 @@ class _Judge:
     def __init__(self, engine: PolicyEngine) -> None:
         self._policy = policy = engine.policy
         self._tools, self._network, self._programs = engine.tools, engine.network, engine.programs
+        self._code = engine.code
         self._listed = Destinations(policy.network.allow)
         self._digest = policy.digest()
         awaited = [*policy.tools.max_calls, *(name for rule in policy.rules for name in rule.after)]
@@ -131,8 +133,18 @@ class _Judge:
             doubt = doubt or _GAP
         if checked is None or doubt is not None:
             return Judgement(action, "action", None, before, None, doubt=doubt)
-        findings = tuple(filter(stops, checked.verdict.findings))
-        return Judgement(action, "action", None, before, _plain(checked.verdict.effect), findings)
+        verdict = Verdict((*checked.verdict.findings, *self._wrong_tool_calls(action)))
+        findings = tuple(filter(stops, verdict.findings))
+        return Judgement(action, "action", None, before, _plain(verdict.effect), findings)
+
+    def _wrong_tool_calls(self, action: RecordedAction) -> Iterator[Finding]:
+        """A log has no signatures, so those that were found then are judged, and no others."""
+        start, enforcing = action.start, self._policy.mode == "enforce"
+        for each in start.findings:
+            if each.rule == tool_call.ID:
+                certain = start.executor == "own" or each.name in start.tools
+                found = self._code.wrong_tool_call(each.name, each.message, None, certain=certain)
+                yield from (v.finding(Origin.STATIC, enforcing, each.line) for v in found)
 
     def _checked(
         self, action: RecordedAction, past: Past

@@ -22,6 +22,8 @@ class Match:
     """What an exception can name, to lift this match and no other."""
     certain: bool = True
     """If not, the finding is at most a warning."""
+    hint: str | None = None
+    """In place of the check's `remedy`."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -22,17 +22,20 @@ _Texts = Annotated[
 
 
 def _signature(parameters: tuple[str, ...]) -> inspect.Signature:
-    """Nothing in a test file is run in the host, so defaults must be literals."""
+    """Nothing in a test file is run in the host: annotations stay text, defaults are literals."""
     written = ", ".join(parameters)
     try:
         (function,) = ast.parse(f"def tool({written}): pass").body
         assert isinstance(function, ast.FunctionDef)
         for default in filter(None, [*function.args.defaults, *function.args.kw_defaults]):
             ast.literal_eval(default)
+        annotations = {}
         for node in ast.walk(function.args):
-            if isinstance(node, ast.arg):
-                node.annotation = None
-        return inspect.signature(eval(f"lambda {ast.unparse(function.args)}: None", {}))
+            if isinstance(node, ast.arg) and node.annotation is not None:
+                annotations[node.arg], node.annotation = ast.unparse(node.annotation), None
+        made = eval(f"lambda {ast.unparse(function.args)}: None", {})
+        made.__annotations__ = annotations
+        return inspect.signature(made)
     except (SyntaxError, ValueError, TypeError, AssertionError, RecursionError, MemoryError):
         expected = "parameters such as \"to, subject=''\", with literal defaults"
         raise ValueError(f"expected {expected}, not {written!r}") from None
@@ -63,7 +66,8 @@ class Stub(Section):
             return self.returns
 
         function: Any = call_when_awaited if self.is_async else call
-        function.__signature__ = _signature(self.parameters)
+        function.__signature__ = signature = _signature(self.parameters)
+        function.__annotations__ = {n: p.annotation for n, p in signature.parameters.items()}
         return function  # type: ignore[no-any-return]
 
 

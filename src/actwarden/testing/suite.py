@@ -23,7 +23,7 @@ from actwarden.policy.config.merging import BUILT_IN, MergedValue
 from actwarden.policy.engine import PolicyEngine
 from actwarden.results import Status
 from actwarden.rules.check import Check
-from actwarden.rules.checks import DEFAULT_EFFECTS
+from actwarden.rules.checks import DEFAULT_EFFECTS, tool_call
 from actwarden.rules.patterns import NamePatterns
 from actwarden.testing.loading import load
 from actwarden.testing.outcome import Outcome
@@ -102,6 +102,8 @@ class Suite(Closing):
                 findings, trouble = self._ran(case)
         else:
             findings, trouble = _checked(case, self._gate)
+        if not self._is_about_tool_calls(case):
+            findings = [each for each in findings if each.rule != tool_call.ID]
         self.exercised.update(
             (key, item)
             for key, item in (*self._matched, *((finding.rule, "") for finding in findings))
@@ -117,6 +119,10 @@ class Suite(Closing):
 
     def close(self) -> None:
         self._gate.close()
+
+    def _is_about_tool_calls(self, case: Case) -> bool:
+        """A test that is older than that check must not fail for its default warning."""
+        return tool_call.ID in (case.rule, *self.policy.checks, *(r.id for r in self.policy.rules))
 
     def _runs(self, case: Case) -> bool:
         """Only a run shows a tool rule, and a case must not pass for want of one."""

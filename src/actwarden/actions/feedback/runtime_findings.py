@@ -1,6 +1,6 @@
 """Words what the host, the kernel and the worker refused while an action ran."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from operator import attrgetter
 from pathlib import PurePosixPath
 from typing import Any
@@ -9,8 +9,10 @@ from actwarden._util.text import one_line
 from actwarden.findings import Effect, Finding, Origin
 from actwarden.policy import Policy
 from actwarden.policy.config.units import format_duration, format_size
+from actwarden.policy.engine import PolicyEngine
 from actwarden.rules import remedies
-from actwarden.runtime_guard import REFUSALS, RefusalKind, messages
+from actwarden.rules.checks import tool_call
+from actwarden.runtime_guard import REFUSALS, RefusalKind, messages, protocol
 
 ITERATIONS = "loops.max_iterations"
 
@@ -183,6 +185,23 @@ def _other_place(refusal: messages.RefusedFile, policy: Policy) -> str | None:
     if files.aliases and any(map(path.is_relative_to, _SCRATCH)):
         return "Use the current folder, or for temporary files `tempfile.gettempdir()`."
     return None
+
+
+def with_unawaited(
+    findings: list[Finding], report: protocol.Report, engine: PolicyEngine, tools: Collection[str]
+) -> list[Finding]:
+    """Adds a warning for each tool whose call was never awaited, unless the check has said so."""
+    if report.done is None or not report.done.unawaited:
+        return findings
+    said = {each.message for each in findings if each.enforced}
+    return findings + [
+        violation.finding(Origin.WORKER, True, None)
+        for name in dict.fromkeys(report.done.unawaited)
+        if name in tools and (message := tool_call.never_awaited(name)) not in said
+        for violation in engine.code.wrong_tool_call(
+            name, message, f"Write `await {name}(...)`.", certain=False
+        )
+    ]
 
 
 def not_recorded(line: int | None) -> Finding:

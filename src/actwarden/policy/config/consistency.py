@@ -119,7 +119,8 @@ def _identity(name: object, checks: Sequence[str], defined: dict[str, str]) -> I
         return
     if not ID.fullmatch(name):
         yield f".id: {name!r} may hold only letters, digits, - and _"
-    elif name in checks or name in _FIXED or name in _LIFTABLE:
+    # A released policy may have a rule named `tool-call`, which then takes that check's place.
+    elif (name in checks and name != "tool-call") or name in _FIXED or name in _LIFTABLE:
         yield f".id: {name!r} is the id of a check"
     elif name in defined:
         yield f".id: {name!r} is already the id of {defined[name]}"

@@ -2,14 +2,14 @@
 
 import ast
 import builtins
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 from functools import cache, cached_property, lru_cache, partial
 from typing import TYPE_CHECKING, NamedTuple
 
 import libcst as cst
 
-from actwarden.analyzers import Bindings, Code, CommandLine, Facts, Root, Site
+from actwarden.analyzers import Bindings, Code, CommandLine, Facts, Root, Site, ToolSignature
 from actwarden.analyzers.bandit_triggers import could_match
 from actwarden.analyzers.commands import literal_commands
 from actwarden.findings import Effect
@@ -21,6 +21,7 @@ from actwarden.policy.decide.violations import ExceptionFilter, Violation
 from actwarden.policy.matching.commands import canonical
 from actwarden.rules import remedies
 from actwarden.rules.check import Check
+from actwarden.rules.checks import tool_call
 from actwarden.rules.patterns import NamePatterns
 
 if TYPE_CHECKING:
@@ -41,6 +42,8 @@ class CheckScope(NamedTuple):
     tools: Collection[str]
     called: Collection[str] = ()
     """The tools that the session has called."""
+    signatures: Mapping[str, ToolSignature] | None = None
+    """None if only the tools' names are known."""
 
 
 class CheckFailed(Exception):
@@ -56,6 +59,10 @@ class StaticJudge:
         self._exception_filter = exception_filter
         self._awaits_tools = any(r.after and (r.import_ or r.call) for r in policy.rules)
         self._effects = catalog.effects(policy.checks, policy.programs.allow)
+        if any(rule.id == tool_call.ID for rule in policy.rules):  # It is older than the check.
+            self._effects.pop(tool_call.ID, None)
+        self.tool_call_effect = self._effects.get(tool_call.ID)
+        """None if that check is off."""
         self._checks = [
             (catalog.find(check), effect)
             for check, effect in self._effects.items()
@@ -74,7 +81,7 @@ class StaticJudge:
         return any(each.effect is Effect.DENY for each in found)
 
     def violations(self, facts: Facts, scope: CheckScope) -> list[Placed]:
-        bindings, tools, called = scope
+        bindings, tools, called, _ = scope
         if self._awaits_tools:
             # Which comes first shows only in a run, and most calls cannot be seen there.
             named = (node.id for node in ast.walk(facts.syntax) if isinstance(node, ast.Name))
@@ -106,6 +113,16 @@ class StaticJudge:
             *self._bandit(facts, bindings, refused),
         ]
 
+    def wrong_tool_call(
+        self, name: str | None, message: str, hint: str | None, *, certain: bool = True
+    ) -> list[Violation]:
+        """What the policy makes of one that a run or a log has shown."""
+        if self.tool_call_effect is None:
+            return []
+        effect = self.tool_call_effect if certain else Effect.WARN
+        found = Violation(tool_call.ID, name, message, hint, effect)
+        return [*self._exception_filter.standing([found])]
+
     def _references(
         self, facts: Facts, called: Collection[str], imports: list[Placed], refused: NamePatterns
     ) -> Iterator[Placed]:
@@ -126,7 +143,8 @@ class StaticJudge:
         try:
             for match in check.find(code) if check.find else ():
                 softened = effect if match.certain else Effect.WARN
-                found = Violation(check.id, match.name, match.message, check.remedy, softened)
+                hint = match.hint or check.remedy
+                found = Violation(check.id, match.name, match.message, hint, softened)
                 site = code.site(match.node)
                 placed += [
                     Placed(each, site, match.name or check.id)

@@ -1,7 +1,14 @@
 """The built-in checks, one a file, and what each does unless a policy says otherwise."""
 
 from actwarden.findings import Effect
-from actwarden.rules.checks import deserialization, dynamic_code, endless_loop, internals, process
+from actwarden.rules.checks import (
+    deserialization,
+    dynamic_code,
+    endless_loop,
+    internals,
+    process,
+    tool_call,
+)
 
 _EFFECTS = (
     (dynamic_code.CHECK, Effect.DENY),
@@ -10,6 +17,7 @@ _EFFECTS = (
     # Saving and loading a model of one's own is ordinary, and the kernel confines what it runs.
     (deserialization.CHECK, Effect.WARN),
     (endless_loop.CHECK, Effect.DENY),
+    (tool_call.CHECK, Effect.WARN),
 )
 
 BUILT_IN = {check.id: check for check, _ in _EFFECTS}

@@ -48,6 +48,8 @@ class Guardrail(Message):
     """A regex for the callables' names."""
     max_iterations: int | None
     network: bool
+    unawaited: bool = False
+    """Whether to report the calls of async tools that nothing awaits."""
 
 
 class Features(msgspec.Struct, frozen=True, array_like=True):
@@ -321,6 +323,8 @@ class Done(Message):
     ] = ()
     figures: Annotated[tuple[Figure, ...], msgspec.Meta(max_length=MAX_FIGURES)] = ()
     activity: Activity | None = None
+    unawaited: Annotated[tuple[Name, ...], msgspec.Meta(max_length=MAX_NAMES)] = ()
+    """The async tools that were called and not awaited."""
 
 
 class Forked(Message):

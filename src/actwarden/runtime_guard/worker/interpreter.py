@@ -30,6 +30,7 @@ from actwarden.runtime_guard.worker.refusals import RefusalWatch
 from actwarden.runtime_guard.worker.reserve import Reserve
 from actwarden.runtime_guard.worker.streams import Streams
 from actwarden.runtime_guard.worker.top_level_await import SessionLoop
+from actwarden.runtime_guard.worker.unawaited import UnawaitedCalls
 
 _CO_COROUTINE = 0x80
 # Ours, beneath the action's; a script's recursion would not have been charged for them.
@@ -56,6 +57,8 @@ class Interpreter:
         self._answer: tuple[values.Value, str] | None = None
         self._stubs: dict[str, Any] = {}
         self._specs: dict[str, messages.ToolSpec] = {}
+        self._reports_unawaited = config.unawaited
+        self._unawaited: UnawaitedCalls | None = None
         # dataclasses, enum and pickle all look for a class in its module.
         self._main = sys.modules["__main__"] = types.ModuleType("__main__")
         self._namespace = vars(self._main)
@@ -99,7 +102,7 @@ class Interpreter:
         except BaseException as error:
             # Kept in no variable: it holds the action's frames, and so its memory and files.
             return self._report(action.number, error=error)
-        return self._report(action.number, value, text)
+        return self._report(action.number, value, text, result=result)
 
     def _remember(self, value: object) -> None:
         """Set `_`, unless the action has made that a function of its own, as for gettext."""
@@ -113,6 +116,7 @@ class Interpreter:
         value: values.Value | None = None,
         text: str | None = None,
         error: BaseException | None = None,
+        result: object = None,
     ) -> messages.Done:
         # One that ran out while the worker is stopped would strike the next action.
         for timer in (signal.ITIMER_REAL, signal.ITIMER_VIRTUAL, signal.ITIMER_PROF):
@@ -133,7 +137,10 @@ class Interpreter:
             failure = None if error is None else failures.describe(error, self._origins)
             refused = self._refusals.take(failures.underlying(error, self._origins))
         activity = self._activity.report()
-        return messages.Done(number, value, text, finished, failure, refused, images, activity)
+        done = messages.Done(number, value, text, finished, failure, refused, images, activity)
+        if self._unawaited is not None:
+            done.unawaited = self._unawaited.take([result, *self._namespace.values()])
+        return done
 
     def _prepare(self, action: messages.Run) -> None:
         self._answer = None
@@ -144,6 +151,8 @@ class Interpreter:
         self._origins.begin(action.number, action.source)
         if action.recheck:
             self._guardrail.recheck(self._origins.current)
+        if self._unawaited is not None:
+            self._unawaited.begin()
         if action.tools is not None:
             self._replace_tools({spec.name: spec for spec in action.tools})
         # An action may take a tool's name for a variable; `del` then gives the tool back.
@@ -167,6 +176,8 @@ class Interpreter:
                     else tools.stub(self._host, spec)
                 )
         self._specs = specs
+        if self._reports_unawaited and any(spec.is_async for spec in specs.values()):
+            self._unawaited = self._unawaited or UnawaitedCalls()
 
     def _make_final_answer(self) -> Callable[..., NoReturn]:
         def final_answer(answer: object = None) -> NoReturn:

@@ -32,6 +32,11 @@ def stub(host: HostConnection, spec: messages.ToolSpec) -> Callable[..., Any]:
     return _dressed(call_when_awaited if spec.is_async else call, spec)
 
 
+def is_call(coroutine: Any) -> bool:
+    """Whether an async tool's stub has made it."""
+    return any(coroutine.cr_code is each for each in stub.__code__.co_consts)
+
+
 def finisher(finish: Callable[[object], NoReturn], spec: messages.ToolSpec) -> Callable[..., Any]:
     signature = spec.signature.build()
 
