@@ -16,6 +16,7 @@ from actwarden.actions.admission import EventLoop, SessionAdmission
 from actwarden.actions.authorizer import ActionAuthorizer
 from actwarden.actions.checking import require_text
 from actwarden.actions.feedback import outcomes
+from actwarden.actions.feedback.runtime_findings import with_unawaited
 from actwarden.actions.prompt import instructions
 from actwarden.actions.resources import GateResources
 from actwarden.actions.state.inputs import SessionInputs
@@ -215,7 +216,7 @@ class Session(Closing):
                 earlier = self._claim_losses(attempt)
                 given = inputs.names_beyond(self._delivered)
                 fresh = self._admission.bindings == Bindings()
-                context = CheckContext([*inputs.tools], given, fresh, self._single_use)
+                context = CheckContext(inputs.tools, given, fresh, self._single_use)
                 admitted = self._admission.admit(code, context, record, attempt, loop)
                 if isinstance(admitted, Result):
                     result = admitted
@@ -270,7 +271,8 @@ class Session(Closing):
             self._before_last = self._admission.bindings, self._delivered
             self._delivered = inputs
             self._admission.has_run(checked, completed=report.ran_to_its_end)
-        served = outcomes.Served(tools.calls, network.events, authorizer.findings)
+        findings = with_unawaited(authorizer.findings, report, self._resources.engine, inputs.tools)
+        served = outcomes.Served(tools.calls, network.events, findings)
         result = outcomes.ran(report, value, served, policy, earlier, now)
         programs = authorizer.started.programs
         return replace(result, programs=tuple(programs)) if programs else result

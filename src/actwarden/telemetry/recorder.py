@@ -10,7 +10,7 @@ import itertools
 import logging
 import os
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -43,7 +43,7 @@ class Sinks(NamedTuple):
 class CheckContext(NamedTuple):
     """What a verdict depends on, besides the code and the session's earlier actions."""
 
-    tools: Sequence[str]
+    tools: Collection[str]
     given: Sequence[str]
     fresh: bool
     single_use: bool = False
