@@ -13,12 +13,14 @@ from pathlib import Path
 
 import conformance_cpython as cpython
 import conformance_programs as programs
+import conformance_tool_calls as tool_calls
 from conformance_runs import Runs
 
 PARTS = {
     **{policy: partial(programs.check_policy, policy) for policy in programs.CHECKED},
     **{policy: partial(programs.run_policy, policy) for policy in programs.MAX_REFUSED_WHEN_RUN},
     "bigcodebench": programs.run_coding,
+    "tool-call": tool_calls.measure,
     "cpython": cpython.measure,
 }
 
