@@ -28,6 +28,10 @@ _LOOKUPS = frozenset(
     | {"__getattribute__", "attrgetter", "methodcaller"}
 )
 _CLASSES_IN_LOWER_CASE = ("itertools.count", "itertools.cycle")
+# Any other expression, such as a literal or a sum, is a value of the action's own.
+_MAY_HAVE_MEANING = frozenset(
+    {cst.Attribute, cst.Call, cst.Subscript, cst.IfExp, cst.BooleanOperation, cst.NamedExpr}
+)
 
 
 class Resolver:
@@ -46,6 +50,8 @@ class Resolver:
             return result
         if type(site.node) is cst.Name:
             return self._name(site.node, site, scope)
+        if type(site.node) not in _MAY_HAVE_MEANING:
+            return OWN_VALUE
         stack = [(site.node, self._evaluate(site, scope))]
         while stack:
             node, evaluation = stack[-1]
@@ -62,6 +68,14 @@ class Resolver:
                     else:
                         stack.append((operand, self._evaluate(place, scope)))
         return self.known[site.node]
+
+    def is_plain_call(self, call: cst.Call) -> bool:
+        """Whether its value is the action's own, as most are. Its callee has been worked out."""
+        for callee in self.known.get(call.func, ()):
+            if callee.name.rpartition(".")[2] in _LOOKUPS or _made_by(callee) is not OWN_VALUE:
+                return False
+        self.known[call] = OWN_VALUE
+        return True
 
     def member(self, owners: Meanings, name: str, site: Site) -> Meanings:
         """The meanings of `owner.name`."""

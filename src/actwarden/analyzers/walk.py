@@ -129,7 +129,8 @@ class Walk:
         self._note(node.func, scope, True)
         for each in node.args:
             yield each.value, scope
-        self._note(node, scope, False)
+        if scope.runs_later or not self._now.is_plain_call(node):
+            self._note(node, scope, False)
 
     def _await(self, node: cst.Await, scope: Scope) -> Steps:
         self.awaited.add(node.expression)
@@ -148,6 +149,15 @@ class Walk:
 
     def _value_of(self, node: cst.BaseExpression, scope: Scope) -> Meanings:
         return self._now.value_of(self._site(node), scope)
+
+    def _line(self, node: cst.SimpleStatementLine | cst.IndentedBlock, scope: Scope) -> Steps:
+        return zip(node.body, repeat(scope))
+
+    def _operation(self, node: cst.BinaryOperation, scope: Scope) -> Steps:
+        return iter(((node.left, scope), (node.right, scope)))
+
+    def _holder(self, node: cst.Expr | cst.Element, scope: Scope) -> Steps:
+        return iter(((node.value, scope),))
 
     def _keyword(self, node: cst.Arg | cst.MatchKeywordElement, scope: Scope) -> Steps:
         return self._children(node, scope, skip=["keyword", "key"])
@@ -211,6 +221,9 @@ class Walk:
 
     def _assign(self, node: cst.Assign, scope: Scope) -> Steps:
         yield node.value, scope
+        if len(node.targets) == 1 and type(name := node.targets[0].target) is cst.Name:
+            self._bind(scope, identifier(name), storable(self._value_of(node.value, scope)))
+            return
         pairs = [pair for each in node.targets for pair in _paired(each.target, node.value)]
         # All values come first, as `a, b = b, a` needs.
         values = [storable(self._value_of(value, scope)) for _, value in pairs]
@@ -323,6 +336,10 @@ class Walk:
         cst.Del: _delete,
         cst.ClassDef: _class,
         cst.Decorator: _decorator,
+        # These three are only quicker than `_children`, for the commonest nodes.
+        cst.BinaryOperation: _operation,
+        **dict.fromkeys([cst.SimpleStatementLine, cst.IndentedBlock], _line),
+        **dict.fromkeys([cst.Expr, cst.Element], _holder),
         **dict.fromkeys([cst.Arg, cst.MatchKeywordElement], _keyword),
         **dict.fromkeys([cst.Try, cst.With], _catching),
         **dict.fromkeys([cst.ExceptHandler, cst.ExceptStarHandler], _handler),
