@@ -14,6 +14,7 @@ from actwarden._util.text import one_line
 Tools = Mapping[str, Callable[..., object]]
 
 POLICY = Policy.loads('extends = "kernel-only"\nchecks.tool-call = "warn"')
+COUNTED = ("tool-call", "analyzer")  # A check that fails must not pass for a quiet one.
 
 
 def by_text(query: str, /) -> str: ...
@@ -51,7 +52,7 @@ def alarms(case: dict, tools: Tools) -> list[list[Finding]]:
     """For each turn."""
     with Gate(POLICY, tools=tools) as gate:
         verdicts = gate.check_each(turns_of(case))
-        return [[f for f in each.findings if f.rule == "tool-call"] for each in verdicts]
+        return [[f for f in each.findings if f.rule in COUNTED] for each in verdicts]
 
 
 def report(label: str, cases: Iterable[dict], tools_for: Callable[[dict], Tools]) -> int:

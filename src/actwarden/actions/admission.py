@@ -1,7 +1,7 @@
 """The one path from an action's text to the decision whether it may start."""
 
 import asyncio
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable
 
 from actwarden.actions.approvals import Approvals, Approver
 from actwarden.actions.authorizer import ActionAuthorizer
@@ -26,21 +26,33 @@ class SessionAdmission:
     """
 
     def __init__(self, checker: Checker, approver: Approver | None = None) -> None:
-        self.state = SessionState()
+        self._state: SessionState | None = None
         self.bindings = Bindings()
         self._checker = checker
         self._approver = approver
+
+    @property
+    def state(self) -> SessionState:
+        """Made on first use, as a check alone needs none."""
+        if self._state is None:
+            with changing.held():
+                self._state = self._state or SessionState()
+        return self._state
+
+    @state.setter
+    def state(self, state: SessionState) -> None:
+        self._state = state
 
     def check(
         self, code: str, tools: Collection[str], given: Iterable[str], called: Iterable[str] = ()
     ) -> CheckedSource:
         """The host binds `given` just before it. `called` adds to the tools called so far.
 
-        `tools` are the tools by name, or else only their names, with which no call is checked.
+        `tools` is a dict of the tools, or else only their names, with which no call is checked.
         """
         is_on = self._checker.engine.code.tool_call_effect is not None
-        signatures = ToolSignatures(tools) if is_on and isinstance(tools, Mapping) else None
-        called = [*self.state.tools_called, *called]
+        signatures = ToolSignatures(tools) if is_on and isinstance(tools, dict) else None
+        called = [*(self._state.tools_called if self._state else ()), *called]
         return self._checker.check(
             code, CheckScope(self.bindings.with_values(*given), tools, called, signatures)
         )

@@ -39,6 +39,8 @@ def _describe(tool: tooling.Tool) -> ToolSignature:
         inspect.Parameter(p.name, p.kind, default=p.empty if p.default is p.empty else None)
         for p in offered.values()
     ]
+    required = sum(p.default is p.empty for p in bare)
+    is_plain = all(p.kind < p.VAR_POSITIONAL for p in bare)
     annotations = {} if spec.finishes else _annotations(tool.function)
     accepted = {
         name: each
@@ -49,6 +51,7 @@ def _describe(tool: tooling.Tool) -> ToolSignature:
     return ToolSignature(
         f"{'async ' * spec.is_async}def {spec.name}{spec.signature.build()}",
         inspect.Signature(bare),
+        range(required, len(bare) + 1) if is_plain else range(0),
         accepted,
         frozenset() if spec.finishes else frozenset(tool.binding.fixed.keys() - offered.keys()),
         spec.is_async,

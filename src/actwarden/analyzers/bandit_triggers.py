@@ -12,6 +12,6 @@ def could_match(tests: Collection[str], source: str, bindings: Bindings) -> bool
     # Beyond ASCII, a name has other spellings.
     if not source.isascii() or any(test not in _NEEDED_WORDS for test in tests):
         return bool(tests)
-    earlier = (meaning.name for meanings in bindings.names.values() for meaning in meanings)
+    earlier = (meaning.name for meanings in {*bindings.names.values()} for meaning in meanings)
     text = " ".join([source, *earlier])
     return any(word in text for test in tests if (word := _NEEDED_WORDS[test]))

@@ -19,6 +19,8 @@ class ToolSignature(NamedTuple):
     """Its `def` line, as the model is told it."""
     parameters: inspect.Signature
     """Without annotations, and with None for each default."""
+    counts: range
+    """Numbers of positional arguments that are sure to fit, in a call with no others."""
     accepted: Mapping[str, Accepted]
     """For each parameter of which that is known."""
     fixed: frozenset[str]

@@ -76,13 +76,16 @@ def _misfit(call: NamedCall, tool: ToolSignature) -> tuple[str, tuple[str, ...]]
             positional.append(each.value if is_whole else None)
     if keywords and (taken := tool.fixed.intersection(keywords)):
         return f"{call.name}(): {min(taken)!r} is set by the application, so leave it out.", _UNFIT
-    bind = tool.parameters.bind if is_whole else tool.parameters.bind_partial
-    try:
-        bound = bind(*positional, **keywords).arguments
-    except TypeError as error:
-        # A wrong keyword leaves an argument missing too, and is the better thing to say.
-        reason = _complaint(tool.parameters, positional, keywords) or error
-        return f"This call does not fit {call.name}(): {reason}.", _UNFIT
+    if is_whole and not keywords and len(positional) in tool.counts:  # As most calls are.
+        bound = dict(zip(tool.parameters.parameters, positional, strict=False))
+    else:
+        bind = tool.parameters.bind if is_whole else tool.parameters.bind_partial
+        try:
+            bound = bind(*positional, **keywords).arguments
+        except TypeError as error:
+            # A wrong keyword leaves an argument missing too, and is the better thing to say.
+            reason = _complaint(tool.parameters, positional, keywords) or error
+            return f"This call does not fit {call.name}(): {reason}.", _UNFIT
     for parameter, accepted in tool.accepted.items():
         if (value := bound.get(parameter)) is not None and accepted.rules_out(value):
             kind = literal_type(value)
