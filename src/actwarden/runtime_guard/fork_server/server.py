@@ -16,6 +16,8 @@ _PATIENCE_SECONDS = 10
 
 
 class Server:
+    """The fork server's loop, which serves one host until that host has gone."""
+
     def __init__(
         self, control: Channel[messages.ToForkServer], host_pidfd: int, config: messages.Configure
     ) -> None:

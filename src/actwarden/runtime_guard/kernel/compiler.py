@@ -19,6 +19,8 @@ class LibraryError(Exception):
 
 
 class Compiled(NamedTuple):
+    """The filters as BPF: for a host with a listener, for one without, and the second filter."""
+
     notifying: bytes
     silent: bytes
     seal: bytes

@@ -22,6 +22,8 @@ _set_time = libc.function("timerfd_settime", c_int, c_int, c_char_p, c_char_p)
 
 
 class Snapshot(NamedTuple):
+    """The state of a process or a thread at one moment, from /proc."""
+
     stopped: bool
     is_blocked: bool
     """Asleep in the kernel, where no signal reaches it."""

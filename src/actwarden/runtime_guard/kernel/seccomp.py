@@ -20,6 +20,8 @@ _CONTINUE = 1
 
 
 class Notification(NamedTuple):
+    """A system call that waits for the host's answer."""
+
     id: int
     thread: int
     number: int

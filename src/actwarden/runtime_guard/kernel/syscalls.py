@@ -14,6 +14,8 @@ from actwarden.runtime_guard.wire.messages import Features
 
 
 class Answer(Enum):
+    """What the filter does with a call that it does not fail by itself."""
+
     ALLOW = auto()
     REFUSE = auto()
     """The host is told, and answers EPERM. Without a listener, just EPERM."""
@@ -44,6 +46,8 @@ class Differs(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class SyscallRule:
+    """The answer to a call whose arguments meet all of these conditions."""
+
     name: str
     answer: Answer | Fail
     conditions: tuple[Bits | Differs, ...] = ()

@@ -38,7 +38,7 @@ _MEDIA_TYPES = {
 
 
 class Collector:
-    """Serves one session. Which files changed is the host's own finding."""
+    """The gatherer of one session's artifacts. Which files changed is the host's own finding."""
 
     def __init__(self, index: FolderIndex, most_bytes: int | None, *, programs: bool) -> None:
         self._index = index

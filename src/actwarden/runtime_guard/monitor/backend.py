@@ -21,7 +21,10 @@ _Identities = list[tuple[int, int] | None]
 
 
 class LocalBackend:
-    """Thread-safe. A spare is confined like any worker, and has never been given an action."""
+    """The source of sandboxes on this machine.
+
+    Thread-safe. A spare is confined like any worker, and has never been given an action.
+    """
 
     def __init__(self, factory: WorkerFactory, granted: Grants) -> None:
         self._factory = factory

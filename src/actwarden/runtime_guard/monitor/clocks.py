@@ -16,7 +16,10 @@ _PRECISION_SECONDS = 0.001
 
 
 class Clocks:
-    """Thread-safe. It keeps `timer` at the next deadline, when the fork server kills the worker."""
+    """The time that one action has used, and has left.
+
+    Thread-safe. It keeps `timer` at the next deadline, when the fork server kills the worker.
+    """
 
     def __init__(
         self,

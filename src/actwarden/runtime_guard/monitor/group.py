@@ -21,7 +21,7 @@ from actwarden.runtime_guard.monitor.programs.children import Children
 
 
 class ProcessGroup:
-    """Between actions, every process in it is stopped."""
+    """One session's processes. Between actions, every one of them is stopped."""
 
     def __init__(
         self,

@@ -14,7 +14,7 @@ _CPU_SECONDS_BETWEEN_LOCK_COUNTS = 1.0
 
 
 class KernelMemory:
-    """Serves one worker, and the checkpoints that take its place."""
+    """The bounds on that memory for one worker, and for the checkpoints that take its place."""
 
     def __init__(self, budget: int, at_start: Snapshot) -> None:
         allowance = _LEAST_PAGE_TABLE_BYTES + budget // _PAGE_TABLE_SHARE

@@ -29,6 +29,8 @@ class Stream:
 
 
 class Capture:
+    """What has been read from one of a worker's output pipes."""
+
     def __init__(
         self, descriptor: int, limit: int | None, forward: Callable[[bytes], None] | None = None
     ) -> None:

@@ -16,6 +16,8 @@ EXIT_SECONDS = 10.0
 
 
 class Process:
+    """A worker or a checkpoint: its pidfd and its channel."""
+
     def __init__(self, pid: int, pidfd: Descriptor, link: WorkerConnection) -> None:
         self.pid = pid
         self.pidfd = pidfd

@@ -16,7 +16,7 @@ _MAX_OTHERS_AT_ONCE = 32
 
 
 class QuestionQueue:
-    """Serves one action. Each kind of question has its own cap and its own order."""
+    """One action's waiting requests. Each kind of question has its own cap and its own order."""
 
     def __init__(self, max_tool_calls: int | None) -> None:
         self.with_broker = 0

@@ -52,7 +52,10 @@ _ENVIRONMENT = {
 
 
 class ServerClient:
-    """Not thread-safe. After any exception from it, `kill` it: a reply may be outstanding."""
+    """The host's end of a fork server.
+
+    Not thread-safe. After any exception from it, `kill` it: a reply may be outstanding.
+    """
 
     def __init__(self, config: messages.Configure, environment: dict[str, str]) -> None:
         home = Path(os.fsdecode(config.root), "fork-server")

@@ -23,7 +23,10 @@ _TRIED_BY_PROGRAMS = (syscalls.RefusalKind.LIMITS, syscalls.RefusalKind.SPECIAL_
 
 
 class SyscallHandler:
-    """Refuses all but the worker's threads and watches, and one fork for each checkpoint."""
+    """The monitor's answers to one action's system calls.
+
+    By itself it permits only the worker's threads and watches, and one fork for each checkpoint.
+    """
 
     def __init__(
         self,

@@ -6,7 +6,9 @@ from collections.abc import Callable, Sequence
 
 
 class Ticker:
-    """Each tick wakes the `followers`, so an action that ends sooner costs them nothing.
+    """A thread that calls each of `functions` at an interval.
+
+    Each tick wakes the `followers`, so an action that ends sooner costs them nothing.
 
     A function must not raise, and may still be running just after it has been taken out.
     """

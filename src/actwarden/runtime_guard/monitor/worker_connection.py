@@ -14,6 +14,8 @@ _NOTHING = memoryview(b"")
 
 
 class WorkerConnection:
+    """A socket to one worker, with what is still to be sent and what has been received."""
+
     def __init__(self) -> None:
         self.socket, far = socket.socketpair()
         far.setblocking(True)

@@ -46,7 +46,10 @@ def starting() -> Iterator[None]:
 
 
 class WorkerFactory:
-    """Thread-safe. It belongs to the process that made it; a forked host makes its own."""
+    """The maker of a gate's workers.
+
+    Thread-safe. It belongs to the process that made it; a forked host makes its own.
+    """
 
     @starting()
     def __init__(self, settings: protocol.Settings, granted: grants.Grants) -> None:

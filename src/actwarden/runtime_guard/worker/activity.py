@@ -9,6 +9,8 @@ T = TypeVar("T")
 
 
 class ActivityRecorder:
+    """The imports and files of the running action."""
+
     def __init__(self) -> None:
         self.begin(False)
 

@@ -12,6 +12,8 @@ Handler = Callable[[str, tuple[Any, ...], FrameType | None], None]
 
 
 class AuditHook:
+    """The function that `sys.addaudithook` gets, with the handlers of each event."""
+
     def __init__(self) -> None:
         self._inside = threading.local()
         self._handlers: dict[str, list[Handler]] = {}

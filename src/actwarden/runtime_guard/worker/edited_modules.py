@@ -18,7 +18,9 @@ _TICK_SECONDS = 0.02
 
 
 class EditedModules:
-    """Once one module from these folders has changed, the next import forgets them all.
+    """The modules that were loaded from the workspace, and the version of each one's file.
+
+    Once one module from these folders has changed, the next import forgets them all.
 
     All, because each holds on to what it has imported from the others.
     """

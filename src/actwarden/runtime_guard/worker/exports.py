@@ -22,6 +22,8 @@ _MAX_CHARACTERS = MAX_TEXT - 100
 
 
 class _WorkerHooks(CodecHooks):
+    """What the codec does, in a worker, with objects that are not plain data."""
+
     def stand_in(self, value: object) -> object:
         return ObjectRepr(type(value).__name__, text_of(value))
 

@@ -32,6 +32,8 @@ _NEW_MAP = CountedMap.__new__.__code__
 
 
 class GuardrailHooks:
+    """The hooks by which the worker sees an action's imports and calls."""
+
     def __init__(
         self,
         config: messages.Guardrail,

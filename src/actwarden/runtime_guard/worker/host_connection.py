@@ -30,6 +30,8 @@ class Refusal(Exception):
 
 
 class CallRefused(Refusal, PermissionError):
+    """The error for a call that the host has refused."""
+
     __module__ = "actwarden"
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -41,6 +43,8 @@ CallRefused.__name__ = CallRefused.__qualname__ = "Refused"
 
 
 class ImportRefused(Refusal, ModuleNotFoundError):
+    """The error for an import that the host has refused."""
+
     __module__ = "actwarden"
 
 
@@ -62,10 +66,14 @@ _BUSY = "the host cannot be reached from a signal handler or a finalizer just no
 
 
 class _Inside(threading.local):
+    """Whether this thread is using the connection already."""
+
     line = False
 
 
 class HostConnection:
+    """The worker's end of its channel, with the requests that wait for an answer."""
+
     def __init__(self, channel: Channel[messages.ToWorker]) -> None:
         self.channel = channel
         self.tool_calls = 0

@@ -18,6 +18,8 @@ _PYDANTICS_OWN = ("by_alias", "exclude_unset", "exclude_defaults", "round_trip",
 
 
 class _Imported(Record):
+    """The base of the classes that stand for the host's records."""
+
     __slots__ = ()
     _shape: Shape
 

@@ -42,6 +42,8 @@ class _FinalAnswer(BaseException):
 
 
 class Interpreter:
+    """A session's namespace, and all that is done around each action that runs in it."""
+
     def __init__(
         self, host: HostConnection, spec: messages.WorkerSpec, configure: messages.Configure
     ) -> None:

@@ -11,6 +11,8 @@ _TICK = "<iteration>"
 
 
 class IterationCounter:
+    """The count of iterations that the running action has made."""
+
     def __init__(self, most: int, host: HostConnection) -> None:
         self._most = most
         self._host = host

@@ -33,6 +33,8 @@ _MAX_DESCRIPTORS_SEARCHED = 1024
 
 
 class BrokeredSockets:
+    """The stand-ins for `socket`'s functions, which ask the host for each connection."""
+
     def __init__(self, host: HostConnection) -> None:
         self._host = host
         self._made_up: dict[str, str] = {}

@@ -13,6 +13,8 @@ _WITH_POSITIONS = (stat.S_IFREG, stat.S_IFDIR)
 
 
 class OpenFile(NamedTuple):
+    """A descriptor, and its position at a checkpoint."""
+
     descriptor: int
     offset: int
     version: tuple[int, int] | None
@@ -26,6 +28,8 @@ class OpenFile(NamedTuple):
 
 
 class OpenFiles:
+    """The files and folders that the worker has open."""
+
     def __init__(self) -> None:
         self._limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
         self._searched: set[int] = set()

@@ -8,6 +8,8 @@ _ACTION_PREFIX = "<action "
 
 
 class Origins:
+    """The names of the files whose code counts as the action's own."""
+
     def __init__(self, workspace: str, aliases: tuple[str, ...] = ()) -> None:
         self.workspace = workspace
         self._own_prefixes = (_ACTION_PREFIX, *(f"{n.rstrip('/')}/" for n in (workspace, *aliases)))

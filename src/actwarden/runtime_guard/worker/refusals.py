@@ -36,6 +36,8 @@ _HIDDEN = ("/etc/", "/home/", "/opt/", "/root/", "/run/", "/srv/", "/sys/", "/us
 
 
 class RefusalWatch:
+    """An audit handler that compares each path with the worker's grants."""
+
     def __init__(
         self,
         spec: WorkerSpec,

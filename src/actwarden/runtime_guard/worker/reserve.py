@@ -13,6 +13,8 @@ _LEAST_BYTES = 2**18
 
 
 class Reserve:
+    """What the worker needs to report on an action that has used up its budget."""
+
     def __init__(self) -> None:
         self._memory: mmap.mmap | None = None
         self._descriptor: int | None = None

@@ -10,6 +10,8 @@ _builtin_input = input
 
 
 class Streams:
+    """The worker's standard streams, with a spare descriptor for each."""
+
     def __init__(self) -> None:
         self._spares = {number: os.dup(number) for number in _DESCRIPTORS.values()}
         self._ours: dict[str, io.TextIOWrapper] = {}

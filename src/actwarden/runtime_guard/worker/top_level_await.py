@@ -11,6 +11,8 @@ _THREAD_EXIT_SECONDS = 0.02
 
 
 class SessionLoop:
+    """The session's event loop, made when an action first awaits."""
+
     def __init__(self) -> None:
         self._loop: asyncio.AbstractEventLoop | None = None
 

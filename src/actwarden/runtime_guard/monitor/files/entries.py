@@ -15,7 +15,7 @@ from actwarden.runtime_guard import folders
 
 
 class Version(msgspec.Struct, frozen=True, gc=False):
-    """Differs once a file has changed, as nobody can set its `changed_ns`."""
+    """A file's state, which differs once it has changed, as nobody can set its `changed_ns`."""
 
     identity: int
     mode: int

@@ -22,7 +22,10 @@ _MAX_TICK_MILLISECONDS = 12
 
 
 class WorkspaceHistory:
-    """`holders` are the pids of the session's processes, which must be stopped."""
+    """The workspace's tree before and after the last action, with the copies that undo needs.
+
+    `holders` are the pids of the session's processes, which must be stopped.
+    """
 
     def __init__(self, index: FolderIndex, copies_folder: Path | None) -> None:
         """With no folder for copies, nothing can be taken back."""

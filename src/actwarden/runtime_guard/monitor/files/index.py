@@ -34,6 +34,8 @@ _MAX_WALKS = 5
 
 
 class Footprint(NamedTuple):
+    """The room that a folder takes on disk."""
+
     total_bytes: int
     largest_file_bytes: int
     by_inode: dict[int, int]
@@ -41,6 +43,8 @@ class Footprint(NamedTuple):
 
 
 class _Inode(msgspec.Struct, gc=False):
+    """A file or a folder of the tree, with all of its names."""
+
     entry: FileEntry
     names: dict[tuple[int, str], int]
     """Each with the identity of its folder, and how often it is in the tree.
@@ -50,6 +54,8 @@ class _Inode(msgspec.Struct, gc=False):
 
 
 class _Level(NamedTuple):
+    """A folder that a walk has entered and not yet left."""
+
     location: folders.Location
     old: FileEntry | None
     new: FileEntry
@@ -57,6 +63,8 @@ class _Level(NamedTuple):
 
 
 class _Walk(NamedTuple):
+    """The state of one walk."""
+
     cursor: folders.Cursor
     to_visit: dict[int, set[str]]
     new_entries: dict[int, FileEntry]
@@ -68,7 +76,9 @@ class _StartOver(Exception):
 
 
 class FolderIndex:
-    """`watch_files` gives each file a watch of its own, besides each folder.
+    """A folder's tree, which `refresh` brings up to date.
+
+    `watch_files` gives each file a watch of its own, besides each folder.
 
     That is needed where hard links can be made: a file's folder hears nothing of a new link to it,
     nor of what is written through that link.

@@ -34,6 +34,8 @@ _in_use: dict[int, dict[int, int]] = {}
 
 
 class Notice(NamedTuple):
+    """The kernel's word that something has changed at a watched file or folder."""
+
     identity: int
     name: str
     """Of an entry of that folder. Empty if it is about the watched file or folder itself."""
@@ -42,7 +44,10 @@ class Notice(NamedTuple):
 
 
 class Watcher:
-    """Raises OSError rather than take over half of what the kernel allows this user."""
+    """An inotify instance and its watches.
+
+    Raises OSError rather than take over half of what the kernel allows this user.
+    """
 
     def __init__(self) -> None:
         if len(_in_use) >= _half_of("max_user_instances"):

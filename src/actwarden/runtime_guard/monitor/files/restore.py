@@ -40,6 +40,8 @@ def restore(
 
 
 class _Restorer:
+    """The steps of one restore, and what has become of each path."""
+
     def __init__(self, root: Path, cursor: folders.Cursor, copies: Copies) -> None:
         self._root = root
         self._cursor = cursor

@@ -29,7 +29,10 @@ _RESTART, _FLAGS_OFFSET, _FLAGS = 0x10000000, 8, struct.Struct("=Q")
 
 
 class ProgramHandler:
-    """Serves one action. `answer` raises OSError for a call to fail, or returns False to refuse."""
+    """The monitor's answers to one action's forks, execs and signals.
+
+    `answer` raises OSError for a call to fail, or returns False to refuse it.
+    """
 
     def __init__(
         self,

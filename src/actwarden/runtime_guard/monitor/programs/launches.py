@@ -21,7 +21,7 @@ _INTERPRETERS = (sys.executable, "/bin/sh", "/bin/bash")
 
 
 class Launches:
-    """Serves one action. A call that is still held at its end is made again in the next."""
+    """One action's execs that wait for a ruling. One that outlasts it is made again in the next."""
 
     def __init__(
         self, listener: int, search_path: Collection[str], ask: Callable[[protocol.Launch], object]

@@ -14,9 +14,10 @@ SIGNAL_CALLS = ("kill", "tkill", "tgkill")
 
 
 class Signals:
-    """Serves one action. A session is taken to be the same as a group.
+    """The monitor's answers to one action's calls on signals and process groups.
 
-    Each method answers the call, raises OSError for it to fail, or returns False to refuse it.
+    A session is taken to be the same as a group. Each method answers the call, raises OSError for
+    it to fail, or returns False to refuse it.
     """
 
     def __init__(self, children: Children, listener: int, worker: int, group: int) -> None:

@@ -43,7 +43,7 @@ _WRITTEN = {
 
 
 class Surroundings:
-    """Made once for a gate. `folder` is new, and actions may only read it."""
+    """The files and variables for a gate's programs. `folder` is new, and actions only read it."""
 
     def __init__(self, folder: Path, given: Mapping[str, str]) -> None:
         folder.mkdir()

@@ -15,7 +15,7 @@ _REST_PER_COUNT = 4
 
 
 class ChildUsage:
-    """Serves one action. Thread-safe."""
+    """What the children have used during one action. Thread-safe."""
 
     def __init__(self, children: Children, worker: int) -> None:
         self._children = children

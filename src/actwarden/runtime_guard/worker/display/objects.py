@@ -57,45 +57,61 @@ class DisplayObject:
 
 
 class HTML(DisplayObject):
-    pass
+    """A piece of HTML."""
 
 
 class Markdown(DisplayObject):
+    """Text in Markdown."""
+
     media_type = "text/markdown"
 
 
 class Pretty(DisplayObject):
+    """Plain text."""
+
     media_type = "text/plain"
 
 
 class Code(Pretty):
-    pass
+    """Source code, shown as plain text."""
 
 
 class Latex(DisplayObject):
+    """Text in LaTeX."""
+
     media_type = "text/latex"
 
 
 class Math(Latex):
+    """A formula in LaTeX."""
+
     def _forms(self) -> dict[str, object]:
         return {self.media_type: rf"$\displaystyle {str(self.data).strip('$')}$"}
 
 
 class JSON(DisplayObject):
+    """Data that is shown as JSON."""
+
     media_type = "application/json"
 
 
 class Javascript(DisplayObject):
+    """A script."""
+
     media_type = "application/javascript"
 
 
 class SVG(DisplayObject):
+    """A drawing."""
+
     media_type = "image/svg+xml"
     _tag = '<img src="{}">'
     __repr__ = DisplayObject._label  # noqa: SLF001 (of its own base class)
 
 
 class _Binary(DisplayObject):
+    """The base of the classes whose data is bytes."""
+
     __repr__ = DisplayObject._label  # noqa: SLF001 (of its own base class)
 
     def _is_path(self, data: object) -> bool:
@@ -106,6 +122,8 @@ class _Binary(DisplayObject):
 
 
 class Image(_Binary):
+    """A picture."""
+
     _tag = '<img src="{}">'
 
     def _forms(self) -> dict[str, object]:
@@ -116,6 +134,8 @@ class Image(_Binary):
 
 
 class Video(_Binary):
+    """A film."""
+
     _tag = '<video controls src="{}"></video>'
     _usual_type = "video/mp4"
 
@@ -125,6 +145,8 @@ class Video(_Binary):
 
 
 class Audio(Video):
+    """A sound."""
+
     _tag = '<audio controls src="{}"></audio>'
     _usual_type = "audio/wav"  # A browser goes by the contents.
 
@@ -139,11 +161,15 @@ class Audio(Video):
 
 
 class IFrame(DisplayObject):
+    """A frame that shows an address."""
+
     def __init__(self, src: str, width: object = None, height: object = None, **_: object) -> None:
         super().__init__(url=src)
 
 
 class FileLink(DisplayObject):
+    """A link to a file."""
+
     _tag = '<a href="{0}">{0}</a>'
 
     def __init__(self, path: Any, **_: object) -> None:

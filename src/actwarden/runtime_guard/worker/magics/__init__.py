@@ -10,6 +10,8 @@ from actwarden.runtime_guard.worker.magics import commands, packages, timing
 
 
 class Magics:
+    """The functions behind the magics, and what they keep from one action to the next."""
+
     ended = staticmethod(commands.ended)
     lines = staticmethod(commands.lines)
     script_ended = staticmethod(commands.script_ended)

@@ -16,6 +16,8 @@ _USUAL_REPEAT = 7
 
 
 class Times(NamedTuple):
+    """A reading of the CPU and wall clocks, in seconds."""
+
     user: float
     system: float
     wall: float
