@@ -162,6 +162,13 @@ def test_installing_anything_else_says_what_is_there_and_goes_on(notebook, wante
     assert re.search(says, result.stderr)
 
 
+def test_packages_are_listed_with_no_program(notebook):
+    result = notebook.run("%config InlineBackend.figure_format = 'retina'\n%pip list\n!pip freeze")
+    version = metadata.version("msgspec")
+    assert {f"msgspec {version}", f"msgspec=={version}"} <= {*result.stdout.splitlines()}
+    assert (result.findings, result.programs) == ((), ())
+
+
 def test_without_the_key_nothing_is_translated(session):
     assert rules(session.run("%time 1")) == ["syntax"]
     value_of(session, "1")

@@ -33,6 +33,8 @@ _INSTALL = re.compile(
     (?:(?:&&|;)\s*+(?P<next>[^\#].*)|[;&]?\s*+(?:\#.*)?)""",
     re.VERBOSE,
 )
+_LIST = re.compile(rf"(?:python[\d.]*+\s++-m\s++)?pip[\d.]*+\s++(list|freeze){_COMMENT}")
+_FIGURE_SETTING = re.compile(r"InlineBackend\.figure_formats?\s*+=.*")
 _RUN = "__import__('subprocess').run"
 _OS = "__import__('os')"
 
@@ -109,11 +111,15 @@ def _magic(text: str, index: int, variables: Container[str], assigned: bool) -> 
             hint = f"Give it one statement, or begin the action with %{name} to time all of it."
             raise _refusal(index, f"{name} {error}.", hint) from None
     text, rest = (each.replace("\\\n", " ").strip() for each in (text, rest))
+    if not assigned and (listing := _LIST.fullmatch(text[1:])):
+        return f"__notebook__.list_packages({'==' if listing[1] == 'freeze' else ' '!r})"
     if not name or _INSTALL.fullmatch(text[1:]):
         captured = assigned or text.startswith("!!")
         return _command(text.lstrip("!%").lstrip(), variables, captured=captured)
     if name == "%matplotlib" and _BACKEND.fullmatch(rest):
         return "None"  # Figures come back in any case.
+    if name == "%config" and _FIGURE_SETTING.fullmatch(rest):
+        return "None"
     if name == "%cd":
         return f"__notebook__.cd({_OS}.chdir, {expanded(rest, variables)})"
     if name == "%pwd" and re.fullmatch(_COMMENT, rest):

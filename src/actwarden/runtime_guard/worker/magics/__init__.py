@@ -16,6 +16,7 @@ class Magics:
     lines = staticmethod(commands.lines)
     script_ended = staticmethod(commands.script_ended)
     install = staticmethod(packages.install)
+    list_packages = staticmethod(packages.list_packages)
     clock = staticmethod(timing.clock)
     timed = staticmethod(timing.timed)
     timed_once = staticmethod(timing.timed_once)

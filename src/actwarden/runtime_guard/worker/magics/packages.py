@@ -1,4 +1,4 @@
-"""Answers `%pip install`, which installs nothing and never fails."""
+"""Answers `%pip install`, which installs nothing and never fails, and `%pip list`."""
 
 import re
 import shlex
@@ -31,6 +31,14 @@ def install(arguments: str) -> None:
         there = [*there, *installed.other_packages()][:_MAX_LISTED]
         listed = ", ".join(["the standard library", *there])
         print(f"Nothing can be installed here. What is there: {listed}.", file=sys.stderr)
+
+
+def list_packages(separator: str) -> None:
+    from importlib import metadata
+
+    headers = (each.metadata for each in metadata.distributions())
+    lines = {f"{each['Name']}{separator}{each['Version']}" for each in headers if "Name" in each}
+    print(*sorted(lines, key=str.casefold), sep="\n")
 
 
 def _wanted(words: list[str]) -> Iterator[str]:
