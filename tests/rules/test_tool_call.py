@@ -9,7 +9,7 @@ import pytest
 
 from actwarden import FinalAnswer, Gate, Refused
 from actwarden.analyzers import is_quick
-from actwarden.audit import History, replay
+from actwarden.audit import History, learn, replay
 from actwarden.integrations.common import function_from_schema
 from actwarden.testing import Suite
 
@@ -274,6 +274,7 @@ def test_a_wrapped_executor_may_have_names_of_its_own():
         ("f = refund; f('o7', 40); f('o8', 1); 1", "worker"),
         ("f = refund; r = f('o7', 40)", "worker"),
         ("f = refund; f('o7', 40)", "worker"),
+        ("def g(f):\n    r = f('o7', 40)\n    final_answer('Refunded')\ng(refund)", "worker"),
         ("r = []; r.append(refund('o7', 40)); 1 / 0", "worker"),
     ],
 )
@@ -332,6 +333,18 @@ def test_a_policy_test_sees_it_only_if_it_or_its_policy_names_it(tmp_path, setti
     )
     with Suite(tmp_path / "p.test.toml") as suite:
         assert suite.run(suite.cases[0]).passed
+
+
+def test_the_cases_that_are_learned_hold_where_the_check_denies(tmp_path):
+    with Gate(policy(DENY), tools=TOOLS, audit_log=tmp_path / "log") as gate:
+        next(gate.run_many([["search('a')", "def search2(): ...", "search2()", "search()"]]))
+    learned = learn(History(tmp_path / "log"))
+    (tmp_path / "learned.toml").write_text(learned.policy)
+    (tmp_path / "learned.test.toml").write_text(learned.tests)
+    with Suite(tmp_path / "learned.test.toml") as suite:
+        assert suite.policy.checks["tool-call"] == "deny"
+        assert "search('a')" in [case.code for case in suite.cases]
+        assert all(suite.run(case).passed for case in suite.cases)
 
 
 def test_a_released_policy_may_have_a_rule_of_that_name():

@@ -11,6 +11,8 @@ from actwarden.audit.usage import HistoryUsage
 from actwarden.findings import Effect, strength
 from actwarden.policy import Policy
 from actwarden.policy.engine import CallPast, PolicyEngine
+from actwarden.rules.checks import tool_call
+from actwarden.runtime_guard import tools as tooling
 from actwarden.telemetry import arguments
 from actwarden.telemetry.entries import ToolEntry
 
@@ -29,14 +31,28 @@ def test_file(usage: HistoryUsage, policy: Policy) -> str:
             cases += _call_cases(title, example, checker.engine)
         else:
             codes[title] = example
+    # The tests will count the `tool-call` check only if the policy names it.
+    is_named = tool_call.ID in policy.checks
+    known = tooling.index(dict.fromkeys(filter(_is_tool_name, tools), _stub)) if is_named else tools
     for position, (title, code) in enumerate(codes.items()):
-        verdict = SessionAdmission(checker).check(code, tools, tools).verdict
+        verdict = SessionAdmission(checker).check(code, known, tools).verdict
         if verdict.effect is Effect.ASK or verdict.allowed == title.startswith("admitted"):
             rules = (f.rule for f in verdict.findings if f.effect is verdict.effect)
             case = {"name": title, "code": code, "expect": verdict.effect.value, "run": False}
             cases.insert(min(position, len(cases)), case | _with_rule(next(rules, None)))
     stubs: dict[str, Any] = {tool: {"parameters": "*values, **arguments"} for tool in tools}
     return toml_text.dumps({"policy": "learned.toml", "tools": stubs, "cases": cases})
+
+
+def _stub(*values: object, **arguments: object) -> None: ...
+
+
+def _is_tool_name(name: str) -> bool:
+    try:
+        tooling.require_identifier(name, "tool")
+    except ValueError:  # A policy may name anything.
+        return False
+    return True
 
 
 def _call_cases(title: str, call: ToolEntry, engine: PolicyEngine) -> Iterator[_Case]:

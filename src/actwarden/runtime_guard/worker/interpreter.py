@@ -129,6 +129,9 @@ class Interpreter:
         self._streams.flush()
         if self._network is not None:
             self._network.report_closed()
+        unawaited: tuple[str, ...] = ()
+        if self._unawaited is not None:
+            unawaited = self._unawaited.take([result, *self._namespace.values()], error)
         # The answer stands even if the action caught the unwinding.
         finished = self._answer is not None
         if self._answer is not None:
@@ -139,10 +142,9 @@ class Interpreter:
             failure = None if error is None else failures.describe(error, self._origins)
             refused = self._refusals.take(failures.underlying(error, self._origins))
         activity = self._activity.report()
-        done = messages.Done(number, value, text, finished, failure, refused, images, activity)
-        if self._unawaited is not None:
-            done.unawaited = self._unawaited.take([result, *self._namespace.values()])
-        return done
+        return messages.Done(
+            number, value, text, finished, failure, refused, images, activity, unawaited
+        )
 
     def _prepare(self, action: messages.Run) -> None:
         self._answer = None

@@ -2,6 +2,7 @@
 
 import inspect
 import itertools
+import traceback
 import warnings
 from collections.abc import Iterable
 from types import CoroutineType
@@ -28,8 +29,14 @@ class UnawaitedCalls:
     def begin(self) -> None:
         self._names = {}
 
-    def take(self, values: Iterable[object]) -> tuple[str, ...]:
-        """The tools whose calls were dropped, or lie unstarted in or just inside `values`."""
+    def take(self, values: list[object], ending: BaseException | None) -> tuple[str, ...]:
+        """The tools whose calls were dropped, or lie unstarted in or just inside `values`.
+
+        The variables of the functions that `ending` has unwound count too.
+        """
+        for frame, _ in traceback.walk_tb(None if ending is None else ending.__traceback__):
+            if frame.f_code.co_flags & inspect.CO_OPTIMIZED:
+                values += frame.f_locals.values()
         held: dict[int, object] = {}
         for value in values:
             for each in _with_items(value):
