@@ -19,6 +19,12 @@ from actwarden.policy.matching import contents, mentions
         ("City Hub", "Book the 'City Hub', please"),
         (7, "order 7"),
         (100.0, "Pay $100."),
+        (10.0, "Refund that 10.00, please"),
+        (10, "Refund 10.0"),
+        (98.7, "Pay $98.70."),
+        (10, "Send 10\N{EURO SIGN}"),
+        ("b@example.com", "Ask Bo\N{EM DASH}b@example.com\N{EM DASH}today"),
+        ("b@example.com", "Try b@example.com\N{HORIZONTAL ELLIPSIS}"),
     ],
 )
 def test_a_whole_word_address_or_url_is_mentioned(value, text):
@@ -38,6 +44,9 @@ def test_a_whole_word_address_or_url_is_mentioned(value, text):
         ("https://example.com", "https://example.com/a or https://example.com:81"),
         ("ann", "Ann"),
         (100, "1,100 or 100,000 or 100.5 or -100 or 10:100"),
+        (10, "10.05 or 10.001 or 110.00 or 10.000 or 10.0.0.7"),
+        (98.7, "98.75 or 98.701 or 987.0"),
+        (1200, "1,200"),
         (".", "a . b"),
     ],
 )

@@ -14,8 +14,9 @@ from actwarden.policy.matching import addresses, interruption
 from actwarden.policy.matching.folding import folded_argument
 
 _ASCII_LOWER = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)
-_OPENERS = '<([{"`$\N{EURO SIGN}\N{POUND SIGN}\N{LEFT DOUBLE QUOTATION MARK}\u00ab'
-_CLOSERS = re.escape('<>)]}"`\N{RIGHT DOUBLE QUOTATION MARK}\u00bb')
+_EITHER_SIDE = '"`\N{EURO SIGN}\N{POUND SIGN}\N{EM DASH}\N{HORIZONTAL ELLIPSIS}'
+_OPENERS = "<([{$\N{LEFT DOUBLE QUOTATION MARK}\u00ab" + _EITHER_SIDE
+_CLOSERS = re.escape("<>)]}\N{RIGHT DOUBLE QUOTATION MARK}\u00bb" + _EITHER_SIDE)
 # Each of these can also be part of a word or an address, as in o'brien.
 _MARKS = "'*#\N{LEFT SINGLE QUOTATION MARK}\N{RIGHT SINGLE QUOTATION MARK}"
 # Chinese, Japanese and Korean leave no space around a word in Latin letters.
@@ -24,11 +25,23 @@ _END = re.compile(
     rf"(?:['\u2019]s)?[.,;:!?'\u2019*]{{0,8}}+(?:[\s{_CLOSERS}]|\Z)|[,;](?!\d)",
 )
 _WORD = re.compile(r"[\w@]++(?:[.+-]++[\w@]++)*+")
+_AMOUNT = re.compile(r"-?(?:0|[1-9][0-9]*+)(\.[1-9])?")
 _SCHEMES = frozenset({"http", "https", "mailto"})
 
 
 def is_mentioned(value: str, text: str) -> bool:
     """`value` is spelled as `contents.text_of` gives it."""
+    return any(_stands_in(each, text) for each in _spellings(value))
+
+
+def _spellings(value: str) -> tuple[str, ...]:
+    """An amount is also written with its cents. Not with three places: 1.000 may be a thousand."""
+    if (amount := _AMOUNT.fullmatch(value)) is None:
+        return (value,)
+    return (value, f"{value}0") if amount[1] else (value, f"{value}.0", f"{value}.00")
+
+
+def _stands_in(value: str, text: str) -> bool:
     if not any(map(str.isalnum, value[:100])):
         return False
     if is_address := addresses.is_bare_address(value):
