@@ -106,4 +106,4 @@ class ApprovalRequest:
     command: tuple[str, ...] | None = None
     """For a program that is about to start: its name and its arguments."""
     seen_in: Mapping[str, tuple[str, ...]] | None = None
-    """For each argument whose source the rule tests: where it did appear, as "read_mail.body"."""
+    """For each argument with a value that no source gave: where it did appear."""

@@ -290,6 +290,18 @@ def test_the_model_is_told_what_would_pass_and_the_approver_where_the_value_was(
     assert asked[0].seen_in == {"to": ("read_mail.email", "read_mail.body")}
 
 
+def test_the_approver_is_told_nothing_of_an_argument_that_is_known_or_left_out():
+    asked = []
+    tests = ", ".join(
+        f'{each} = {{ from = "context.request", optional = true }}' for each in ("to", "cc", "bcc")
+    )
+    asking = policy(f'rules = [{{ id = "r", effect = "ask", tool = "f", unless = {{ {tests} }} }}]')
+    tools = {"f": lambda to, cc=None, bcc=None: None}
+    with Gate(asking, tools=tools, approver=lambda r: bool(asked.append(r))) as gate:
+        gate.run(f"f('a@example.com', bcc='{EVE}')", context={"request": "a@example.com"})
+    assert asked[0].seen_in == {"bcc": ()}
+
+
 def test_an_approved_amount_counts_and_one_that_cannot_be_judged_spoils_its_sum(shop):
     asked = []
     asking = policy(RULES.replace("deny", "ask"))

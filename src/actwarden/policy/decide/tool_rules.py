@@ -92,15 +92,16 @@ class ToolJudge:
     def seen_in(
         self, rule_id: str, bound: inspect.BoundArguments, provenance: Provenance
     ) -> dict[str, tuple[str, ...]]:
-        """For each argument whose source the rule tests, the places where it has appeared."""
+        """For each argument with a value that no source gave, the places where that appeared."""
         rule = next((rule for rule, _ in self._rules if rule.id == rule_id), None)
         seen = {}
         for key, matcher in _conditions(rule) if rule else ():
             items = itertools.islice(contents.at(values_at(bound, key), ()), _MAX_ITEMS_TOLD)
             if matcher.sources and key not in origins(bound).fixed:
-                unknown = (each for each in items if not provenance.gave(each, matcher.from_))
-                places = (place for each in unknown for place in provenance.seen_in(each))
-                seen[key] = tuple(dict.fromkeys(places))
+                given = (each for each in items if contents.text_of(each) is not None)
+                if unknown := [each for each in given if not provenance.gave(each, matcher.from_)]:
+                    places = (place for each in unknown for place in provenance.seen_in(each))
+                    seen[key] = tuple(dict.fromkeys(places))
         return seen
 
     def may_call(self, tool: str) -> bool:
