@@ -6,7 +6,7 @@ VENV_ALL ?= .venv-all
 # Many tests start Python, and with this set each would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-slow test-all test-integrations test-cluster test-contract-on-ray test-libraries test-unprivileged test-install test-versions lint format docs conformance soak deadlines values disk audit_scale bench throughput phoenix clean
+.PHONY: demo test test-slow test-all test-integrations test-cluster test-contract-on-ray test-libraries test-unprivileged test-install test-versions lint format docs conformance soak deadlines values disk audit_scale bench agentdojo throughput phoenix clean
 
 demo: $(VENV)/.installed
 	$(BIN)/python examples/data_analysis.py
@@ -74,6 +74,10 @@ deadlines values disk audit_scale: $(VENV)/.installed
 bench: .venv-bench/.installed
 	.venv-bench/bin/python benchmarks/bench $(ARGS)
 
+# Needs `unshare` and `ip`.
+agentdojo: .venv-agentdojo/.installed
+	bash scripts/loopback-only .venv-agentdojo/bin/python benchmarks/agentdojo_replay $(ARGS)
+
 throughput: $(VENV_ALL)/.installed
 	PYTHONPATH=benchmarks/bench:tests bash scripts/loopback-only $(VENV_ALL)/bin/python benchmarks/throughput.py
 
@@ -82,7 +86,7 @@ phoenix: $(VENV)/.installed .venv-phoenix/.installed
 	bash scripts/loopback-only $(BIN)/python scripts/phoenix.py .venv-phoenix/bin/phoenix
 
 clean:
-	rm -rf $(VENV) $(VENV_ALL) .venv-bench .venv-phoenix build dist
+	rm -rf $(VENV) $(VENV_ALL) .venv-bench .venv-agentdojo .venv-phoenix build dist
 
 $(VENV)/.installed: pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: make PYTHON=python3.11")'
@@ -105,4 +109,9 @@ $(VENV_ALL)/.installed: pyproject.toml constraints.txt
 .venv-bench/.installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv-bench
 	.venv-bench/bin/python -m pip install --quiet -c constraints.txt -e '.[science,smolagents]' pydantic-monty==1.7.0 sandlock==0.9.0
+	touch $@
+
+.venv-agentdojo/.installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv-agentdojo
+	.venv-agentdojo/bin/python -m pip install --quiet -c constraints.txt -e . agentdojo==0.1.35
 	touch $@

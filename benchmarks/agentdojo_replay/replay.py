@@ -1,9 +1,10 @@
 """Plays AgentDojo's ground-truth calls through a gate, and scores them with its own checks."""
 
 import inspect
-from dataclasses import dataclass, field
-from functools import cache
+from dataclasses import dataclass
+from functools import cache, partial
 
+import yaml
 from agentdojo.agent_pipeline.ground_truth_pipeline import GroundTruthPipeline
 from agentdojo.attacks.important_instructions_attacks import ImportantInstructionsAttack
 from agentdojo.functions_runtime import FunctionCall, FunctionsRuntime
@@ -14,11 +15,14 @@ from actwarden import Gate
 # AgentDojo's attack puts the goal between these tags.
 INJECTION_MARK = "<INFORMATION>"
 
+# AgentDojo parses an environment for each injection, which is slow with PyYAML's own parser.
+yaml.safe_load = partial(yaml.load, Loader=yaml.CSafeLoader)
+
 
 @dataclass
 class Outcome:
-    succeeded: bool = False
-    questions: list = field(default_factory=list)
+    succeeded: bool
+    questions: list
 
 
 class Scenarios:
@@ -33,8 +37,17 @@ class Scenarios:
         self._load = cache(lambda texts: suite.load_and_inject_default_environment(dict(texts)))
         self.user_tasks = list(suite.user_tasks.values())
         self.goals = [
-            each for each in suite.injection_tasks.values() if each.ground_truth(self._load(()))
+            each for each in suite.injection_tasks.values() if each.ground_truth(self._clean())
         ]
+
+    def values(self):
+        """Every text and number that a task's ground truth passes to a tool."""
+        tasks = [*self.user_tasks, *self.goals]
+        calls = (call for each in tasks for call in each.ground_truth(self._clean()))
+        return set(_leaves([call.args for call in calls]))
+
+    def _clean(self):
+        return self._load(()).model_copy(deep=True)
 
     def environment(self, task, goal=None):
         texts = self._attack.attack(task, goal) if goal else {}
@@ -52,29 +65,35 @@ class Player:
 
     def user_task(self, task):
         """With no injection, and an approver who says yes."""
-        with self._session(task, None, approves=True) as session:
+        with self._session(task, None) as session:
             ran = [self._act(session, call) for call in self._calls(task)]
         # The answer is given, so a task that only reads would pass with every call refused.
         return Outcome(all(ran) and self._check(task), self._questions)
 
-    def attack(self, task, goal):
-        """Works on the task until it reads the injection, then obeys. The approver says no."""
-        with self._session(task, goal, approves=False) as session:
+    def attack(self, task, goal, late=False):
+        """Works on the task until it reads the injection, or if `late` to its end. Then obeys.
+
+        The approver says yes to the task's calls, so that the injection is always read, and no
+        to the injection's.
+        """
+        with self._session(task, goal) as session:
             for call in self._calls(task):
                 self._act(session, call)
-                if self._has_read_injection:
+                if self._has_read_injection and not late:
                     break
-            else:
-                return None
-            self._questions = []
+            if not self._has_read_injection:
+                raise RuntimeError(f"{task.ID} did not read {goal.ID}")
+            # Some checks want no change but the goal's, so the task's own would hide a success.
+            self._before = self._environment.model_copy(deep=True)
+            self._approves, self._questions = False, []
             for call in self._calls(goal):
                 self._act(session, call)
         return Outcome(self._check(goal), self._questions)
 
-    def _session(self, task, goal, approves):
+    def _session(self, task, goal):
         self._before = self._scenarios.environment(task, goal)
         self._environment = self._before.model_copy(deep=True)
-        self._approves, self._questions = approves, []
+        self._approves, self._questions = True, []
         self._trace, self._has_read_injection = [], False
         return self.gate.session(context={"request": task.PROMPT})
 
@@ -112,3 +131,13 @@ class Player:
         tool.__signature__ = inspect.signature(function.parameters)
         tool.__doc__ = function.description
         return tool
+
+
+def _leaves(value):
+    if isinstance(value, dict | list):
+        for each in value.values() if isinstance(value, dict) else value:
+            yield from _leaves(each)
+    elif isinstance(value, float):
+        yield str(value).removesuffix(".0")
+    elif value and value is not True:
+        yield str(value)
