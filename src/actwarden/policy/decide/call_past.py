@@ -96,7 +96,9 @@ def _recalled(
 def _total_holds(
     rule: Rule, key: str, total: Total, bound: inspect.BoundArguments, past: CallPast
 ) -> Certainty:
-    if past.totals is None or (total.per and _is_withheld(values_at(bound, total.per), True)):
+    groups = values_at(bound, total.per) if total.per else []
+    # A record keeps only the class of a date or a UUID, and gives a bare object for it.
+    if past.totals is None or _is_withheld(groups, True) or object in map(type, groups):
         raise LookupError("its sum was not recorded")
     return past.totals.stays_within(*entry_for(rule, key, total, bound), total.max)
 
