@@ -211,7 +211,8 @@ def _sources(policy: Policy) -> Iterator[str]:
             lead = "To need no approval" if rule.effect is Effect.ASK else "To be allowed"
             yield f"{lead}, in {' and '.join(rule.tool)}: {'; '.join(tests)}."
     for source, takers in policy.sealed.items():
-        yield f"{source} is sealed: you cannot read it, only pass it to {' or '.join(takers)}."
+        use = f", only pass it to {' or '.join(takers)}" if takers else " or pass it to a tool"
+        yield f"{source} is sealed: you cannot read it{use}."
 
 
 def _stub(tool: tooling.Tool, policy: Policy) -> str:

@@ -9,6 +9,8 @@ from actwarden.findings import Effect
 from actwarden.policy.config import catalog
 from actwarden.policy.config.fields import Section
 from actwarden.policy.config.schema import PolicySettings, Rule
+from actwarden.policy.decide.conditions import in_words
+from actwarden.policy.matching.matchers import Matcher
 from actwarden.rules.checks import DEFAULT_EFFECTS
 
 _DECIDING_KEYS = (
@@ -26,6 +28,7 @@ _NEVER_A_FINDING = (
     *("files.aliases", "files.metadata", "files.undo"),
     *("budgets.action.approval_time", "budgets.session.open_connections"),
 )
+_OF_THE_PAST = {"from_", "in_every", "total"}
 _ONLY_WARN = ("budgets.action.output", "budgets.action.artifacts")
 _FIXED = {
     "syntax": "The action is not valid Python.",
@@ -60,6 +63,8 @@ def rule_ids(policy: PolicySettings) -> list[str]:
 def explain(rule: str, policy: PolicySettings) -> Explanation:
     if own := next((each for each in policy.rules if each.id == rule), None):
         return _of_own_rule(own)
+    if rule == "sealed":
+        return _of_sealed(policy.sealed)
     if summary := _FIXED.get(rule) or _keys(policy).get(rule):
         effect = Effect.WARN if rule in _ONLY_WARN else Effect.DENY
         listed = attrgetter(rule)(policy) if rule in _keys(policy) else ()
@@ -96,15 +101,35 @@ def _of_own_rule(rule: Rule) -> Explanation:
     if rule.after:
         clauses.append(f"after a call of {' or '.join(rule.after)}")
     for word, conditions in (("when", rule.when), ("unless", rule.unless)):
-        tests = (
-            f"{key} matches {matcher.model_dump_json(exclude_unset=True, by_alias=True)}"
-            for key, matcher in conditions.items()
-        )
+        tests = (_condition(key, matcher) for key, matcher in conditions.items())
         if conditions:
             clauses.append(f"{word} {' and '.join(tests)}")
     scope = ", ".join(clauses) + "."
     rationale = scope if rule.message else ""
     return Explanation(rule.id, rule.effect, rule.message or scope, rationale, rule.hint or "")
+
+
+def _condition(key: str, matcher: Matcher) -> str:
+    """Tests of the value alone are quoted, as a long list would be cut if it were put in words."""
+    past = {name: getattr(matcher, name) for name in _OF_THE_PAST & matcher.model_fields_set}
+    tests = [f"{key} is found to {in_words(Matcher.model_construct(**past))}"] if past else []
+    if matcher.model_fields_set - _OF_THE_PAST:
+        rest = matcher.model_dump_json(exclude_unset=True, by_alias=True, exclude=_OF_THE_PAST)
+        tests.append(f"{key} matches {rest}")
+    return " and ".join(tests)
+
+
+def _of_sealed(sealed: Mapping[str, tuple[str, ...]]) -> Explanation:
+    return Explanation(
+        "sealed",
+        Effect.DENY,
+        _FIXED["sealed"],
+        "The value stays in the host, and the action holds only a handle. No exception lifts this.",
+        "Pass the value unchanged to a listed tool, and leave it out of other calls.",
+        names=tuple(
+            f"{field} (for {' or '.join(to) or 'no tool'})" for field, to in sealed.items()
+        ),
+    )
 
 
 def _keys(policy: PolicySettings) -> dict[str, str]:

@@ -73,9 +73,10 @@ class Policy(PolicySettings):
 
     def unmatched(self) -> list[str]:
         """A warning for each denial or rule that is written so that it matches nothing."""
-        from actwarden.policy.config.unmatched import unmatched  # A gate does not need it.
+        # A gate does not need them.
+        from actwarden.policy.config.unmatched import unmatched, widenings
 
-        return [one_line(each, 1000) for each in unmatched(self)]
+        return [one_line(each, 1000) for each in (*unmatched(self), *widenings(self.layers))]
 
 
 PolicyT = TypeVar("PolicyT", bound=Policy)

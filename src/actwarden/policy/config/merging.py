@@ -36,12 +36,18 @@ class MergedValue:
 
 
 def overlay(base: SectionT, child: Section) -> SectionT:
-    """Scalars override and lists accumulate, for the keys that `child` sets."""
+    """Scalars override and lists accumulate, for the keys that `child` sets.
+
+    The lists of tools that may be called, or may take a sealed field, only narrow.
+    """
     changes: dict[str, Any] = {}
     for key in child.model_fields_set - {"extends"}:
         old, new = getattr(base, key), getattr(child, key)
         if isinstance(new, Section):
             changes[key] = overlay(old, new)
+        elif key == "sealed":
+            narrowed = {field: _in_both(old[field], new[field]) for field in new if field in old}
+            changes[key] = Table({**old, **new, **narrowed})
         elif isinstance(new, Table):
             changes[key] = Table({**old, **new})
         elif isinstance(child, ToolLimits) and key == "allow":

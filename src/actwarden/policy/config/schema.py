@@ -33,6 +33,24 @@ def _key(default: object, description: str, **options: Any) -> Any:
     return Field(default, description=description, **options)
 
 
+def _with_quoted_fields(sealed: object) -> object:
+    for tool, inner in sealed.items() if isinstance(sealed, dict) else ():
+        if isinstance(inner, dict):
+            field = f"{tool}.{next(iter(inner), 'FIELD')}"
+            raise ValueError(f'write the field in quotes, as in "{field}" = ["TOOL"]')
+    return sealed
+
+
+_Takers = Annotated[
+    tuple[ToolPattern, ...],
+    BeforeValidator(fields.listed),
+    Field(json_schema_extra={"type": ["string", "array"]}),
+]
+_Sealed = Annotated[
+    Mapping[SealedField, _Takers], BeforeValidator(_with_quoted_fields), AS_TABLE, FROM_TABLE
+]
+
+
 class Imports(Section):
     allow: tuple[ModulePattern, ...] = _key((), 'Modules that may be imported. "*" is all.')
     deny: tuple[ModulePattern, ...] = _key((), "Modules that may not be imported or reached.")
@@ -219,7 +237,7 @@ class PolicySettings(Section):
     runtime: Runtime = Runtime()
     telemetry: Telemetry = Telemetry()
     rules: tuple[Rule, ...] = _key((), "Your own rules on tools, hosts, programs and code.")
-    sealed: Annotated[Mapping[SealedField, OneOrMore[ToolPattern]], AS_TABLE, FROM_TABLE] = _key(
+    sealed: _Sealed = _key(
         Table(), "Fields of tools' results that actions never see, and the tools that take them."
     )
     exceptions: tuple[Waiver, ...] = _key((), "What is let through despite a rule.")

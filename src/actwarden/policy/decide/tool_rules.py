@@ -147,7 +147,8 @@ class ToolJudge:
             self._exception_filter.note("sealed", source)
             if source in self._takers and not self._takers[source].match(tool):
                 message = f"The value of {source} is sealed, and {tool} may not have it."
-                hint = f"Only {' or '.join(self._takers[source].patterns)} can take it."
+                takers = " or ".join(self._takers[source].patterns)
+                hint = f"Only {takers} can take it." if takers else "No tool can take it."
                 yield Violation("sealed", tool, message, hint)
 
     def _reason(

@@ -107,6 +107,11 @@ def leaves(value: object, path: _Path = (), *, names: bool = True) -> Iterator[L
             pending.pop()
 
 
+def is_field_name(key: object) -> bool:
+    """Any other key is ANY_KEY in the path of a leaf."""
+    return isinstance(key, str) and len(key) <= _LONGEST_FIELD and key.isidentifier()
+
+
 def _within(value: Any, path: _Path, names: bool) -> Iterator[Leaf] | None:
     is_dict = isinstance(value, dict)
     if not is_dict and (items := _items(value)) is not None:
@@ -116,7 +121,7 @@ def _within(value: Any, path: _Path, names: bool) -> Iterator[Leaf] | None:
 
     def entries() -> Iterator[Leaf]:
         for key, each in fields.items():
-            is_name = isinstance(key, str) and len(key) <= _LONGEST_FIELD and key.isidentifier()
+            is_name = is_field_name(key)
             if is_dict and (names or not is_name):
                 yield (*path, ANY_KEY), key
             yield (*path, key if is_name else ANY_KEY), each

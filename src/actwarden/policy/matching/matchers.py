@@ -75,6 +75,13 @@ def _source(text: str) -> str:
             f'{text!r} is not a source such as "context.request" or "search_contacts.email"; only '
             "the tool may have a *"
         )
+    if any(each != each.strip() or {*each} & {*"[],"} for each in path):
+        raise ValueError(
+            f"{text!r} is not one plain dotted path. A path passes through lists without [], and "
+            "each source has its own quotes"
+        )
+    if tool == CONTEXT and not path[0].isidentifier():
+        raise ValueError(f"{text!r} matches nothing, as a key of the context is an identifier")
     return text
 
 
