@@ -7,7 +7,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from actwarden._util.text import one_line
+from actwarden._util.text import did_you_mean, one_line
 from actwarden.errors import PolicyError
 from actwarden.policy import Policy
 from actwarden.policy.config import toml_files
@@ -37,7 +37,7 @@ def load(path: Path, label: str, policy: Policy | None) -> tuple[TestFile, Polic
             if not is_preset(named) and not (path.parent / named).is_file():
                 problems, policy_problems = [*problems, f"policy: {error}"], ()
     if file is not None and policy is not None:
-        problems += _unbound_stubs(file, policy)
+        problems += [*_unbound_stubs(file, policy), *_results_without_stubs(file)]
     if file is None or policy is None or problems:
         raise PolicyError(*(f"{label}: {each}" for each in problems), *policy_problems)
     return file, policy
@@ -57,6 +57,13 @@ def _case_problems(table: dict[str, Any]) -> Iterator[str]:
             yield f'cases[{number}]: a case that expects "{expect}" must name the `rule`'
     names = Counter(str(case["name"]) for case in tables.values() if "name" in case)
     yield from (f"{n} cases are named {one_line(name)!r}" for name, n in names.items() if n > 1)
+
+
+def _results_without_stubs(file: TestFile) -> Iterator[str]:
+    for number, case in enumerate(file.cases, 1):
+        for name in (name for name in case.tools if name not in file.tools):
+            advice = did_you_mean(name, file.tools)
+            yield f"cases[{number}].tools.{one_line(name)}: has no stub under [tools]{advice}"
 
 
 def _unbound_stubs(file: TestFile, policy: Policy) -> Iterator[str]:

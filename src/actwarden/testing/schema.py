@@ -2,14 +2,16 @@
 
 import ast
 import inspect
-from collections.abc import Callable, Mapping
-from typing import Annotated, Any
+import itertools
+from collections.abc import Callable, Iterator, Mapping
+from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, StrictBool, StrictStr
+from pydantic import AfterValidator, BeforeValidator, Field, StrictBool, StrictStr, model_validator
 
 from actwarden.findings import Effect
 from actwarden.policy.config import fields
 from actwarden.policy.config.fields import Section, Text
+from actwarden.policy.decide.provenance import Provenance
 from actwarden.runtime_guard import tools as tooling
 
 VERSION = 1
@@ -51,19 +53,50 @@ def _tool_name(name: str) -> str:
     return name
 
 
-class Stub(Section):
+def _context(context: dict[str, Any]) -> dict[str, Any]:
+    try:
+        Provenance().with_context(context)
+    except TypeError as error:
+        raise ValueError(str(error)) from None
+    return context
+
+
+_Context = Annotated[dict[str, Any], AfterValidator(_context)]
+
+
+class Results(Section):
+    returns: Any = Field(None, description="What each call gives.")
+    returns_in_turn: tuple[Any, ...] = Field(
+        (), description="What a case's first call gives, its second, and so on. The last repeats."
+    )
+
+    @model_validator(mode="after")
+    def _gives_one_kind(self) -> Self:
+        if "returns_in_turn" in self.model_fields_set:
+            if "returns" in self.model_fields_set:
+                raise ValueError("give returns or returns_in_turn, not both")
+            if not self.returns_in_turn:
+                raise ValueError("returns_in_turn needs at least one result")
+        return self
+
+    def each(self) -> Iterator[object]:
+        """The result of each call, without end."""
+        *first, last = self.returns_in_turn or (self.returns,)
+        return itertools.chain(first, itertools.repeat(last))
+
+
+class Stub(Results):
     parameters: Annotated[_Texts, AfterValidator(_parameters)] = Field(
         ("*args", "**kwargs"), description="As in a def. Needed if a rule looks at arguments."
     )
-    returns: Any = Field(None, description="What each call gives.")
     is_async: StrictBool = Field(False, alias="async", description="Whether it is awaited.")
 
-    def function(self) -> Callable[..., Any]:
+    def function(self, next_result: Callable[[], object]) -> Callable[..., Any]:
         def call(*_: object, **__: object) -> object:
-            return self.returns
+            return next_result()
 
         async def call_when_awaited(*_: object, **__: object) -> object:
-            return self.returns
+            return next_result()
 
         function: Any = call_when_awaited if self.is_async else call
         function.__signature__ = signature = _signature(self.parameters)
@@ -80,6 +113,11 @@ class Case(Section):
     run: StrictBool | None = Field(
         default=None, description="Whether to run it. Default: if it names a stubbed tool."
     )
+    context: _Context = Field(default={}, description="Replaces these keys of the file's context.")
+    tools: Mapping[str, Results] = Field(default={}, description="What stubs give in this case.")
+
+    def __hash__(self) -> int:
+        return hash((self.name, self.code))  # Its tables have no hash.
 
 
 class TestFile(Section):
@@ -90,4 +128,5 @@ class TestFile(Section):
     tools: Mapping[Annotated[str, AfterValidator(_tool_name)], Stub] = Field(
         {}, description="Stand-ins for the agent's tools."
     )
+    context: _Context = Field({}, description="What the application vouches for, in each case.")
     cases: tuple[Case, ...] = ()

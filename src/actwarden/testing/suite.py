@@ -7,6 +7,7 @@ import time
 import unicodedata
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -29,7 +30,10 @@ from actwarden.testing.loading import load
 from actwarden.testing.outcome import Outcome
 from actwarden.testing.schema import Case, TestFile
 
-_DECIDING = ("imports.", "calls.", "loops.", "checks", "tools.", "programs.", "rules", "exceptions")
+_DECIDING = (
+    *("imports.", "calls.", "loops.", "checks", "tools.", "programs."),
+    *("rules", "sealed", "exceptions"),
+)
 _SETTINGS = ("calls.default", "tools.timeout", "tools.max_concurrent")
 _ONLY_IN_A_RUN = ("tools.", "programs.", "network.", "budgets.", "files.", "kernel.")
 _Seen = tuple[Sequence[Finding], str | None]
@@ -69,7 +73,11 @@ class Suite(Closing):
         self.exercised: set[tuple[str, str]] = set()
         self._matched: set[tuple[str, str]] = set()
         self._approved: list[Finding] = []
-        stubs = {name: stub.function() for name, stub in self._file.tools.items()}
+        self._results: dict[str, Iterator[object]] = {}
+        stubs = {
+            name: stub.function(partial(self._next_result, name))
+            for name, stub in self._file.tools.items()
+        }
         try:
             with warnings.catch_warnings(action="ignore", category=PolicyWarning):
                 self._gate = _WatchedGate(self.policy, tools=stubs, approver=self._approve)
@@ -134,13 +142,18 @@ class Suite(Closing):
         tools, text = self.policy.tools, _text(case)
         named = [*tools.deny, *(tools.allow or ()), *tools.max_calls]
         named += [name for rule in self.policy.rules for name in rule.tool + rule.after]
+        named += [name for takers in self.policy.sealed.values() for name in takers]
+        sources = [*self._gate.engine.tools.sources, *self.policy.sealed]
+        named += [source.partition(".")[0] for source in sources]
         patterns = NamePatterns(name for name in named if name != "*")
         defined = {*self._file.tools, *re.findall(r"\b(?:def|class)\s+(\w+)", text)}
         called = re.findall(r"(?<![.\w])(\w+)\s*\(", text)
         return [name for name in called if name not in defined and patterns.match(name)]
 
     def _ran(self, case: Case) -> _Seen:
-        with self._gate.session() as session:
+        given = {**self._file.tools, **case.tools}
+        self._results = {name: results.each() for name, results in given.items()}
+        with self._gate.session(context=self._file.context | case.context) as session:
             for number, code in enumerate(case.before, 1):
                 result = session.run(code)
                 if result.status is not Status.OK or any(map(stops, result.findings)):
@@ -148,6 +161,9 @@ class Suite(Closing):
             result = session.run(case.code)
         failed = result.status is not Status.OK and not any(map(stops, result.findings))
         return result.findings, f"The action failed:\n{result.observation}" if failed else None
+
+    def _next_result(self, tool: str) -> object:
+        return next(self._results[tool])
 
     def _approve(self, request: ApprovalRequest) -> bool:
         self._approved.append(request.finding)
@@ -198,7 +214,7 @@ def _checked(case: Case, gate: Gate) -> _Seen:
             for rule in gate.policy.rules
             if rule.tool or rule.network or rule.program or rule.after
         }
-        if case.rule in on_tools or case.rule.startswith(_ONLY_IN_A_RUN):
+        if case.rule in (*on_tools, "sealed") or case.rule.startswith(_ONLY_IN_A_RUN):
             advice = "Stub its tools under [tools], or set `run = true`."
             return verdict.findings, f"{case.rule} shows only in a run. {advice}"
     return verdict.findings, None
