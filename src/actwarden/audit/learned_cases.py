@@ -6,11 +6,12 @@ from typing import Any
 
 from actwarden.actions.admission import SessionAdmission
 from actwarden.actions.checking import Checker
+from actwarden.actions.state.session_state import SessionState
 from actwarden.audit import toml_text
 from actwarden.audit.usage import HistoryUsage
 from actwarden.findings import Effect, strength
 from actwarden.policy import Policy
-from actwarden.policy.engine import CallPast, PolicyEngine
+from actwarden.policy.engine import PolicyEngine
 from actwarden.rules.checks import tool_call
 from actwarden.runtime_guard import tools as tooling
 from actwarden.telemetry import arguments
@@ -22,7 +23,9 @@ _Case = dict[str, Any]
 def test_file(usage: HistoryUsage, policy: Policy) -> str:
     checker = Checker(PolicyEngine(policy))
     calls = [each for each in usage.refused_examples.values() if isinstance(each, ToolEntry)]
-    tools = sorted({*usage.calls_in_a_session, *(call.tool for call in calls), *_named_in(policy)})
+    tools = sorted(
+        {*usage.calls_in_a_session, *(call.tool for call in calls), *_named_in(checker.engine)}
+    )
     codes = {f"admitted {n}": code for n, code in enumerate(usage.allowed_examples, 1)}
     cases: list[_Case] = []
     for (rule, name), example in usage.refused_examples.items():
@@ -41,6 +44,7 @@ def test_file(usage: HistoryUsage, policy: Policy) -> str:
             case = {"name": title, "code": code, "expect": verdict.effect.value, "run": False}
             cases.insert(min(position, len(cases)), case | _with_rule(next(rules, None)))
     stubs: dict[str, Any] = {tool: {"parameters": "*values, **arguments"} for tool in tools}
+    cases += _source_cases(checker.engine)
     return toml_text.dumps({"policy": "learned.toml", "tools": stubs, "cases": cases})
 
 
@@ -63,12 +67,31 @@ def _call_cases(title: str, call: ToolEntry, engine: PolicyEngine) -> Iterator[_
     given = {
         name: value
         for name, value in given.items()
-        if name.isidentifier() and not keyword.iskeyword(name) and _is_literal(value)
+        if _is_keyword_argument(name) and _is_literal(value)
     }
-    violations = engine.tools.violations(call.tool, arguments.decode(given), CallPast({}))
+    yield from _refusal_cases(title, call.tool, given, engine)
+
+
+def _source_cases(engine: PolicyEngine) -> Iterator[_Case]:
+    """For each rule with `from`, a call whose value no source has given."""
+    for rule in engine.policy.rules:
+        keys = [key for key, matcher in rule.unless.items() if matcher.from_]
+        given = {key: "unknown" for key in keys if _is_keyword_argument(key)}
+        tool = next((each for each in rule.tool if "*" not in each), None)
+        title = f"{rule.id} applies to a value from elsewhere"
+        if tool and given:
+            yield from _refusal_cases(title, tool, given, engine, rule.id)
+
+
+def _refusal_cases(
+    title: str, tool: str, given: dict[str, Any], engine: PolicyEngine, rule: str | None = None
+) -> Iterator[_Case]:
+    """The call is a session's first. With `rule`, there is a case only if that decides it."""
+    violations = engine.tools.violations(tool, arguments.decode(given), SessionState().past)
+    violations.sort(key=lambda each: each.rule != rule)
     strongest = max(violations, key=lambda each: strength(each.effect), default=None)
-    if strongest is not None and strongest.effect is not Effect.WARN:
-        code = f"{call.tool}({', '.join(f'{name}={value!r}' for name, value in given.items())})"
+    if strongest and strongest.effect is not Effect.WARN and rule in (None, strongest.rule):
+        code = f"{tool}({', '.join(f'{name}={value!r}' for name, value in given.items())})"
         yield {
             "name": title,
             "code": code,
@@ -77,17 +100,23 @@ def _call_cases(title: str, call: ToolEntry, engine: PolicyEngine) -> Iterator[_
         }
 
 
+def _is_keyword_argument(name: str) -> bool:
+    return name.isidentifier() and not keyword.iskeyword(name)
+
+
 def _is_literal(value: object) -> bool:
     if isinstance(value, dict):
         return "$" not in value and all(map(_is_literal, value.values()))
     return not isinstance(value, list) or all(map(_is_literal, value))
 
 
-def _named_in(policy: Policy) -> Iterator[str]:
-    in_rules = (name for rule in policy.rules for name in rule.tool + rule.after)
-    return (
-        name for name in (*policy.tools.deny, *policy.tools.max_calls, *in_rules) if "*" not in name
-    )
+def _named_in(engine: PolicyEngine) -> Iterator[str]:
+    policy = engine.policy
+    named = [*policy.tools.deny, *policy.tools.max_calls]
+    named += (name for rule in policy.rules for name in rule.tool + rule.after)
+    named += (source.partition(".")[0] for source in (*engine.tools.sources, *policy.sealed))
+    named += (name for takers in policy.sealed.values() for name in takers)
+    return (name for name in named if "*" not in name)
 
 
 def _with_rule(rule: str | None) -> _Case:

@@ -57,6 +57,8 @@ def learn(
         if calls or base.calls.default == "deny":
             table["calls"] |= {"default": "deny", "allow": _calls(usage, base)}
     _narrow_tools(table["tools"], usage, base, headroom)
+    proposed = [*usage.sources.rules(base, NamePatterns(table["tools"]["allow"]))]
+    table["rules"] += proposed
     table["network"]["allow"] = _destinations(usage, base)
     for key, peak in usage.peaks.items():
         scope, name = key.split(".")
@@ -65,7 +67,7 @@ def learn(
             table["budgets"][scope][name] = f"{wanted}s" if key in _LEAST_SECONDS else wanted
     text = toml_text.dumps(_without_defaults(table, Policy().as_table()) | {"version": 1})
     learned = Policy.loads(text)
-    notes = toml_text.comment(_notes(usage, learned))
+    notes = toml_text.comment(_notes(usage, learned, [rule["id"] for rule in proposed]))
     return Learned(f"{notes}\n{text}", learned_cases.test_file(usage, learned))
 
 
@@ -186,7 +188,7 @@ def _without_defaults(table: dict[str, Any], defaults: dict[str, Any]) -> dict[s
     }
 
 
-def _notes(usage: HistoryUsage, learned: Policy) -> Iterator[str]:
+def _notes(usage: HistoryUsage, learned: Policy, proposed: list[str]) -> Iterator[str]:
     yield (
         f"Learned from the {usage.admitted:,} of {usage.actions:,} actions that were admitted. "
         "Read it before you use it: it admits what was seen, wise or not. Files and memory are as "
@@ -196,6 +198,11 @@ def _notes(usage: HistoryUsage, learned: Policy) -> Iterator[str]:
         yield (
             f"The code of {usage.unreadable:,} is not known, so imports, calls and checks are as "
             "they were too."
+        )
+    if proposed:
+        yield (
+            f"Proposed, as every admitted call fits them: {', '.join(proposed[:40])}. Keep only "
+            "those whose sources no action and no stranger can write."
         )
     importable = NamePatterns(with_clients(learned))
     written = {module for module, _ in usage.imports}

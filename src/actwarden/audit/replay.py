@@ -1,6 +1,7 @@
 """Judges recorded actions, tool calls, connections and programs again. Nothing is run."""
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
+import inspect
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
 from operator import attrgetter
@@ -11,6 +12,7 @@ from actwarden.actions.feedback.outcomes import is_refusal
 from actwarden.actions.feedback.runtime_findings import over_budget
 from actwarden.audit.actions import RecordedAction
 from actwarden.audit.budgets import amounts_used
+from actwarden.audit.recorded_values import CallOrigins, given_in, holds_sealed, lacks_part
 from actwarden.audit.sessions import LoggedSessions, Past
 from actwarden.findings import Effect, Finding, Origin, Verdict, stops, strength
 from actwarden.policy import Policy
@@ -19,6 +21,7 @@ from actwarden.policy.decide.violations import Violation, of_rule
 from actwarden.policy.engine import CallPast, PolicyEngine
 from actwarden.policy.matching import addresses
 from actwarden.rules.checks import tool_call
+from actwarden.rules.patterns import NamePatterns
 from actwarden.telemetry import arguments
 from actwarden.telemetry.entries import (
     ConnectEntry,
@@ -99,9 +102,11 @@ class _Judge:
             unseen = {*action.start.tools, *self._awaited_tools}
             past.possible_calls.update(dict.fromkeys(unseen, _ANY_NUMBER))
         judged = [self._action(action, past)]
+        # A call that waited for approval was decided after some that were made later.
+        as_decided = iter(action.calls)
         for request in action.requests:
             if isinstance(request, ToolEntry):
-                judged.append(self._tool_call(action, request, past))
+                judged.append(self._tool_call(action, next(as_decided), past))
             elif isinstance(request, ProgramEntry):
                 judged.append(self._program(action, request, past))
             else:
@@ -173,23 +178,57 @@ class _Judge:
 
     def _tool_call(self, action: RecordedAction, call: ToolEntry, past: Past) -> Judgement:
         bound = None if call.arguments is None else arguments.decode(call.arguments)
-        found = _Range(
-            self._tools.violations(call.tool, bound, CallPast(past.calls), certain=True),
-            self._tools.violations(call.tool, bound, CallPast(past.possible_calls)),
-        )
+        is_own = action.start.policy == self._digest
+        origins = CallOrigins(call, self._tools.sources if is_own else (), past.values)
+
+        def violations(calls: Mapping[str, int], certain: bool = False) -> list[Violation]:
+            known = CallPast(calls, origins, past.values)
+            return self._tools.violations(call.tool, bound, known, certain=certain)
+
+        least, most = violations(past.calls, certain=True), violations(past.possible_calls)
         doubt = "a rule needs an argument that was masked, redacted, cut or not recorded"
-        if _effect(self._tools.violations(call.tool, bound, CallPast(past.calls))) is _effect(
-            found.least
-        ):
-            doubt = "it depends on earlier calls, which may or may not have been admitted"
-        judgement = _judgement(action, call, found, doubt)
+        if _effect(least) is not _effect(most):
+            if _effect(violations(past.calls)) is _effect(least):
+                doubt = "it depends on earlier calls, which may or may not have been admitted"
+            elif self._recalls(most) and not lacks_part(given_in(bound)):
+                doubt = "a rule needs more of the session's earlier values than the record shows"
+        if is_own:
+            # A sealed value is in no record, but what this very policy made of it is.
+            then = [Violation(f.rule, f.name, f.message, None, f.effect) for f in call.findings]
+            is_sealed = any(each.rule == "sealed" for each in then)
+            if is_sealed or (past.values.is_as_recorded and holds_sealed(bound)):
+                least = most = then
+        elif _effect(most) is not Effect.DENY and self._may_unseal(call, bound, origins):
+            most.append(Violation("sealed", call.tool, "", None))
+            doubt = "an argument may hold a value that this policy seals"
+        judgement = _judgement(action, call, _Range(least, most), doubt)
         asked_again = judgement.after is judgement.before is Effect.ASK
+        is_admitted: bool | None = False
         if judgement.after is Effect.ALLOW or (asked_again and call.admitted):
+            is_admitted = True
             past.state.count_call(call.tool)
+        elif _effect(least) is not Effect.DENY and not asked_again:
+            is_admitted = None
+        if is_admitted is not False:
             past.possible_calls[call.tool] += 1
-        elif _effect(found.least) is not Effect.DENY and not asked_again:
-            past.possible_calls[call.tool] += 1
+        past.values.note(self._tools, call, bound, is_admitted)
         return judgement
+
+    def _recalls(self, violations: Iterable[Violation]) -> bool:
+        """Whether the rule of any of them has `from`, `in_every` or `total`."""
+        ids = {each.rule for each in violations}
+        rules = (rule for rule in self._policy.rules if rule.id in ids)
+        return any(
+            m.sources or m.total for r in rules for m in (*r.when.values(), *r.unless.values())
+        )
+
+    def _may_unseal(
+        self, call: ToolEntry, bound: inspect.BoundArguments | None, origins: CallOrigins
+    ) -> bool:
+        return any(
+            origins.may_hold(source, bound) and not NamePatterns(takers).match(call.tool)
+            for source, takers in self._policy.sealed.items()
+        )
 
     def _program(self, action: RecordedAction, entry: ProgramEntry, past: Past) -> Judgement:
         found = _Range(

@@ -8,6 +8,7 @@ from actwarden.actions.checked import CheckedSource
 from actwarden.actions.checking import Checker
 from actwarden.analyzers import Bindings
 from actwarden.audit.actions import RecordedAction
+from actwarden.audit.recorded_values import SessionValues
 from actwarden.policy.engine import PolicyEngine
 from actwarden.telemetry.entries import Executor
 
@@ -28,6 +29,7 @@ class Past(SessionAdmission):
         self.calls = self.state.tools_called
         self.possible_calls: Counter[str] = Counter()
         """`calls`, and those that may or may not have been admitted."""
+        self.values = SessionValues()
 
     def go_on(self, action: RecordedAction, checked: CheckedSource | None) -> None:
         """Names follow what really ran, whatever another policy would say of it."""
@@ -56,6 +58,7 @@ class LoggedSessions:
         past = self._pasts.pop(start.session, None) or Past(self._checkers[start.executor])
         has_gap = start.action != past.state.attempts + 1 or action.began_elsewhere
         past.complete &= not (has_gap or action.lacks_requests)
+        past.values.has_gap = not past.complete
         if action.follows_undo:
             past.knows_names, past.bindings = past.before_last
         if has_gap or start.fresh:

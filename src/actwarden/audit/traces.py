@@ -1,6 +1,7 @@
 """Reads actions back from spans in OTLP JSON lines."""
 
 import contextlib
+import itertools
 import json
 from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
@@ -38,7 +39,7 @@ def steps(lines: Iterable[FileLine], label: str) -> Iterator[entries.StepEntry]:
                     "time": _time(span["startTimeUnixNano"]),
                 }
                 if "actwarden.admitted" in own:
-                    awaiting.setdefault(key, []).extend(_tool_call(own, place))
+                    awaiting.setdefault(key, []).extend(_tool_call(span, own, place))
                     if len(awaiting) > _MAX_AWAITED:
                         del awaiting[next(iter(awaiting))]
                 elif "actwarden.undo.state" in own:
@@ -109,7 +110,9 @@ def _action(
             **_under(each, "actwarden.", "helper", "admitted"),
         }
         requests.append(msgspec.convert(place | program, entries.ProgramEntry))
-    yield from sorted(requests, key=lambda each: getattr(each, "call", 0))
+    requests.sort(key=lambda each: getattr(each, "call", 0))
+    _forget_overtaken([each for each in requests if isinstance(each, entries.ToolEntry)])
+    yield from requests
     claimed = {
         "findings": [each for each in findings if each["origin"] == "worker"],
         "finished": own["actwarden.finished"],
@@ -131,10 +134,13 @@ def _action(
     yield msgspec.convert(place | result, entries.ResultEntry)
 
 
-def _tool_call(own: _Fields, place: _Fields) -> Iterator[entries.StepEntry]:
+def _tool_call(span: _Fields, own: _Fields, place: _Fields) -> Iterator[entries.StepEntry]:
     call = place | {"call": own["actwarden.call.number"]}
     asked = {"tool": own["gen_ai.tool.name"], "admitted": own["actwarden.admitted"]}
     asked["findings"] = _verdict_as_findings(own)
+    if own.get("actwarden.verdict") == "ask":  # It was decided once the approver had answered.
+        running = round(own.get("actwarden.seconds", 0) * 1e9)
+        asked["time"] = _time(int(span["endTimeUnixNano"]) - running)
     # An exporter may have cut them short.
     with contextlib.suppress(KeyError, ValueError):
         asked["arguments"] = json.loads(own["gen_ai.tool.call.arguments"])
@@ -142,6 +148,13 @@ def _tool_call(own: _Fields, place: _Fields) -> Iterator[entries.StepEntry]:
     if asked["admitted"]:
         ended = {"outcome": own["actwarden.outcome"], **_under(own, "actwarden.", "seconds")}
         yield msgspec.convert(call | ended, entries.ToolResultEntry)
+
+
+def _forget_overtaken(calls: list[entries.ToolEntry]) -> None:
+    """Spans do not say whether a call that awaited approval counted before those made meanwhile."""
+    for call, following in itertools.pairwise(calls):
+        if entries.effect_of(call.findings) == "ask" and following.time < call.time:
+            call.arguments = None
 
 
 def _verdict_as_findings(own: _Fields) -> list[_Fields]:

@@ -9,6 +9,7 @@ from actwarden.actions.checked import CheckedSource
 from actwarden.analyzers import CommandLine, Root
 from actwarden.audit.actions import RecordedAction
 from actwarden.audit.budgets import amounts_used
+from actwarden.audit.learned_sources import ArgumentSources
 from actwarden.audit.sessions import LoggedSessions, Past
 from actwarden.findings import Effect, Origin
 from actwarden.policy import Policy
@@ -55,6 +56,7 @@ class HistoryUsage:
     has_started_any: bool = False
     destinations: set[tuple[str, int]] = field(default_factory=set)
     calls_in_a_session: Counter[str] = field(default_factory=Counter)
+    sources: ArgumentSources = field(default_factory=ArgumentSources)
     peaks: dict[str, float] = field(default_factory=dict)
     """By the key of the budget."""
     claimed_imports: set[str] = field(default_factory=set)
@@ -73,6 +75,8 @@ def usage_of(actions: Iterable[RecordedAction]) -> HistoryUsage:
         _add(usage.policies, [action.start.policy])
         past, code = sessions.before(action), action.start.code
         _note_refusals(usage, action)
+        for call in (call for call in action.calls if call.admitted):
+            usage.sources.note(call)
         checked = None
         if action.ran and code is not None:
             checked = past.check(code, action.start.tools, action.start.given)
