@@ -40,6 +40,13 @@ def raylet_of(session):
     return pid
 
 
+def test_a_session_takes_a_context(open_ray_gate):
+    known = 'rules = [{ id = "r", effect = "deny", tool = "send", unless.to.from = "context.to" }]'
+    gate = open_ray_gate(known, tools={"send": lambda to: None})
+    with gate.session(context={"to": "ann"}) as session:
+        assert [session.run(f"send({to!r})").status for to in ("ann", "eve")] == ["ok", "denied"]
+
+
 def test_sessions_are_spread_and_a_closed_one_frees_its_place(open_ray_gate):
     gate = open_ray_gate(sessions_per_actor=1)
     first, second = gate.session(), gate.session()

@@ -82,7 +82,8 @@ def agent(
             ) as gate,
             signals_as_interrupts(),
         ):
-            loop = Agent(open_session(gate, workspace), chat, max_turns=max_turns)
+            session = open_session(gate, workspace, {"request": task})
+            loop = Agent(session, chat, max_turns=max_turns)
             with saving(loop, save):
                 end = _work(loop, task, approver, artifacts)
                 display.show_totals(loop, end.headline)

@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from actwarden.cli.context_file import ContextOption, read_context
 from actwarden.cli.inputs import PolicyOption, find_policy
 from actwarden.cli.recording import AuditLogOption, TraceFileOption, open_session, recording_gate
 from actwarden.cli.run import WorkspaceOption
@@ -25,6 +26,7 @@ def mcp(
     workspace: WorkspaceOption = None,
     audit_log: AuditLogOption = None,
     trace_file: TraceFileOption = None,
+    context: ContextOption = None,
 ) -> None:
     """Offer a confined Python tool to an MCP client, over standard input and output."""
     with as_usage_error(ImportError):
@@ -33,6 +35,7 @@ def mcp(
     stdio = integration.Stdio()
     warnings.showwarning = lambda message, *_: complain(f"Warning: {message}")
     loaded, folders = find_policy(policy), {"--workspace": workspace}
+    vouched = read_context(context)
 
     async def main() -> None:
         entries = integration.read_servers(servers, complain) if servers else {}
@@ -42,7 +45,8 @@ def mcp(
             with recording_gate(
                 loaded, audit_log, trace_file, folders=folders, tools=tools
             ) as gate:
-                await stdio.serve(integration.create_server(open_session(gate, workspace)))
+                session = open_session(gate, workspace, vouched)
+                await stdio.serve(integration.create_server(session))
 
     with as_usage_error(integration.ServersError):
         integration.run_until_signalled(main)

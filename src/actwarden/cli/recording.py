@@ -68,9 +68,14 @@ def recording_gate(
         yield stack.enter_context((kind or actwarden.Gate)(policy, **options))
 
 
-def open_session(gate: "actwarden.Gate", workspace: Path | None) -> "actwarden.Session":
+def open_session(
+    gate: "actwarden.Gate", workspace: Path | None, context: Mapping[str, object] | None
+) -> "actwarden.Session":
     with as_usage_error(OSError, ValueError, prefix="--workspace: "):
-        return gate.session(workspace=workspace)
+        session = gate.session(workspace=workspace)
+    with as_usage_error(ValueError, prefix="--context: "):
+        session.update(context=context)
+    return session
 
 
 def _providers(trace_file: Path | None, stack: contextlib.ExitStack) -> dict[str, Any]:

@@ -16,6 +16,7 @@ from actwarden._util.text import one_line
 from actwarden.cli.action_files import read_conversations
 from actwarden.cli.action_lines import holds_lines
 from actwarden.cli.check import LinesOption
+from actwarden.cli.context_file import ContextOption, read_context
 from actwarden.cli.inputs import FilesArgument, PolicyOption, StoredAction, find_policy
 from actwarden.cli.ray_cluster import gate_class
 from actwarden.cli.recording import AuditLogOption, TraceFileOption, open_session, recording_gate
@@ -51,19 +52,19 @@ def run(
     ray: RayOption = None,
     audit_log: AuditLogOption = None,
     trace_file: TraceFileOption = None,
+    context: ContextOption = None,
 ) -> None:
     """Run the scripts and cells in order, in one confined session, until one fails.
 
     With JSON Lines, each record is a program with a session of its own, and all are run.
     """
     is_batch = jsonl or any(map(holds_lines, files))
-    if is_batch and workspace is not None:
-        raise UsageError(
-            "--workspace is for one session, and each record of JSON Lines has its own."
-        )
+    if is_batch and (workspace or context):
+        option = "--workspace" if workspace else "--context"
+        raise UsageError(f"{option} is for one session, and each record of JSON Lines has its own.")
     if concurrency is not None and not is_batch:
         raise UsageError("--concurrency is for JSON Lines; files run in one session, in order.")
-    loaded = find_policy(policy)
+    loaded, vouched = find_policy(policy), read_context(context)
     programs = read_conversations(files, jsonl)
     folders = {"--workspace": workspace, "--artifacts": artifacts}
     with (
@@ -72,7 +73,7 @@ def run(
     ):
         if is_batch:
             raise typer.Exit(_run_batch(gate, programs, concurrency, artifacts, output))
-        session = open_session(gate, workspace)
+        session = open_session(gate, workspace, vouched)
         actions = [action for program in programs for action in program]
         for position, action in enumerate(actions, 1):
             _show(action, result := session.run(action.code), artifacts, output)

@@ -32,6 +32,11 @@ class GateCodeExecutor(CodeExecutor):
         self._instructions = common.fenced_code_instructions(gate, self._tools)
         self._session: Session | None = None
 
+    @property
+    def session(self) -> Session:
+        """The current conversation's session."""
+        return self._opened()
+
     def instructions(self) -> str:
         """A system message for a model that writes code in its replies."""
         return self._instructions

@@ -4,7 +4,7 @@ import asyncio
 import contextvars
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -23,14 +23,19 @@ _BRIDGE = "__dspy"
 """How the names begin with which DSPy would load itself into an interpreter."""
 
 
-def interpreter_factory(gate: Gate) -> Callable[[], Any]:
-    """Makes a `dspy.CodeInterpreter` with a session of its own for each call of a module."""
+def interpreter_factory(
+    gate: Gate, *, context: Callable[[], Mapping[str, object]] | None = None
+) -> Callable[[], Any]:
+    """Makes a `dspy.CodeInterpreter` with a session of its own for each call of a module.
+
+    `context` is asked for each session's context.
+    """
     if not isinstance(gate, Gate):
         raise TypeError(f"interpreter_factory needs a Gate, not a {type(gate).__name__}.")
 
     # A function, which an optimizer's deep copy of the module leaves as it is.
     def make() -> GateInterpreter:
-        return GateInterpreter(gate)
+        return GateInterpreter(gate, context() if context else None)
 
     submit = {"SUBMIT": FinalAnswer(_submit([]))}
     vars(make)["execution_instructions"] = instructions_with(gate, submit)
@@ -40,10 +45,10 @@ def interpreter_factory(gate: Gate) -> Callable[[], Any]:
 class GateInterpreter:
     """DSPy fills in `tools` and `output_fields`, and calls `shutdown`."""
 
-    def __init__(self, gate: Gate) -> None:
+    def __init__(self, gate: Gate, context: Mapping[str, object] | None = None) -> None:
         self.tools: dict[str, Function] = {}
         self.output_fields: list[dict[str, str]] = []
-        self._session = gate.session()
+        self._session = gate.session(context=context)
 
     def start(self) -> None:
         """There is nothing to do: the first action starts the worker."""

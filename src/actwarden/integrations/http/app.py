@@ -106,9 +106,10 @@ def _action_routes(gate: actwarden.Gate, sessions: Sessions) -> APIRouter:
     router, instructions = APIRouter(), gate.instructions()
 
     @router.post("/sessions", status_code=201, response_model=bodies.Opened)
-    async def create_session(options: bodies.NoOptions | None = None) -> Response:
+    async def create_session(options: bodies.SessionOptions | None = None) -> Response:
         """Open a session, under the server's policy."""
-        return bodies.answer({"id": sessions.create(), "instructions": instructions}, 201)
+        session_id = await sessions.create(options.context if options else None)
+        return bodies.answer({"id": session_id, "instructions": instructions}, 201)
 
     @router.delete("/sessions/{session_id}", status_code=204)
     async def close_session(session_id: str) -> None:
@@ -116,9 +117,9 @@ def _action_routes(gate: actwarden.Gate, sessions: Sessions) -> APIRouter:
         await sessions.close(session_id)
 
     @router.post("/sessions/{session_id}/run", response_model=bodies.Ran)
-    async def run(session_id: str, action: bodies.Action) -> Response:
+    async def run(session_id: str, action: bodies.Run) -> Response:
         """Run an action. One that fails or is refused is still a 200: see its `status`."""
-        return await sessions.run(session_id, action.code, bodies.ran)
+        return await sessions.run(session_id, action.code, action.context, bodies.ran)
 
     @router.post("/sessions/{session_id}/check", response_model=bodies.Checked)
     async def check_in_session(session_id: str, action: bodies.Action) -> Response:
@@ -133,7 +134,9 @@ def _action_routes(gate: actwarden.Gate, sessions: Sessions) -> APIRouter:
     @router.post("/execute", response_model=bodies.Executed)
     async def execute(execution: bodies.Execution) -> Response:
         """Run an action as CodeAct's execution server does, in one session for each `convid`."""
-        return await sessions.converse(execution.convid, execution.code, executed)
+        return await sessions.converse(
+            execution.convid, execution.code, execution.context, executed
+        )
 
     def executed(result: actwarden.Result, is_new: bool) -> Response:
         text = codeact.result_text(result, gate.policy)

@@ -32,13 +32,29 @@ class Action(BaseModel):
     code: str
 
 
-class NoOptions(BaseModel):
+_Context = Annotated[
+    dict[str, Any] | None,
+    Field(
+        description="What the application vouches for, such as the user's request. Rules can name "
+        "it, and actions cannot read it. Its keys replace those that the session has."
+    ),
+]
+
+
+class Run(Action):
+    context: _Context = None
+
+
+class SessionOptions(BaseModel):
     model_config = ConfigDict(extra="forbid")
+
+    context: _Context = None
 
 
 class Execution(BaseModel):
     convid: Annotated[str, Field(max_length=256)] | Annotated[StrictInt, Field(ge=0, lt=2**128)]
     code: str
+    context: _Context = None
 
 
 class Executed(BaseModel):

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import secrets
-from collections.abc import AsyncIterator, Callable, Hashable
+from collections.abc import AsyncIterator, Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import TypeVar
 
@@ -11,11 +11,13 @@ from fastapi import HTTPException
 from fastapi.concurrency import run_in_threadpool
 
 from actwarden import Gate, Result, Session, SessionPool, Verdict
+from actwarden._util.text import one_line
 from actwarden.integrations.http.files import SessionFiles
 from actwarden.integrations.http.limits import Limits
 from actwarden.integrations.http.queueing import RequestQueue
 
 T = TypeVar("T")
+Context = Mapping[str, object] | None
 
 
 @dataclass(eq=False, slots=True)
@@ -38,23 +40,37 @@ class Sessions:
         self._seats: dict[Hashable, _Seat] = {}
         self._stopping = False
 
-    def create(self) -> str:
+    async def create(self, context: Context) -> str:
+        await self._require_valid(context)
         self._open(session_id := secrets.token_hex(16))
+        if context:
+            with self._pool.use(session_id) as session:
+                await run_in_threadpool(session.update, context=context)
         return session_id
 
-    async def run(self, key: Hashable, code: str, render: Callable[[Result], T]) -> T:
+    async def run(
+        self, key: Hashable, code: str, context: Context, render: Callable[[Result], T]
+    ) -> T:
         """Renders within the turn, so that only `max_running` results are in memory at once."""
         async with self._turn(key) as (session, _):
+            if context:
+                with _as_bad_context():
+                    await run_in_threadpool(session.update, context=context)
             return await run_in_threadpool(render, await session.arun(code))
 
     async def converse(
-        self, conversation: Hashable, code: str, render: Callable[[Result, bool], T]
+        self,
+        conversation: Hashable,
+        code: str,
+        context: Context,
+        render: Callable[[Result, bool], T],
     ) -> T:
         """`render` is also told whether the conversation had no session until now."""
+        await self._require_valid(context)
         key = ("conversation", conversation)
         if is_new := not self._pool.is_open(key):
             self._open(key)
-        return await self.run(key, code, lambda result: render(result, is_new))
+        return await self.run(key, code, context, lambda result: render(result, is_new))
 
     async def check(self, session_id: str | None, code: str) -> Verdict:
         if session_id is None:
@@ -85,6 +101,12 @@ class Sessions:
         """Ends every action, so that each waiting request gets its answer."""
         self._stopping = True
         await run_in_threadpool(self._pool.close)
+
+    async def _require_valid(self, context: Context) -> None:
+        """On a session that starts no worker, so that a bad request takes no place."""
+        if context:
+            with _as_bad_context():
+                await run_in_threadpool(lambda: self._gate.session(context=context).close())
 
     def _open(self, key: Hashable) -> None:
         self._require_serving()
@@ -121,3 +143,11 @@ class Sessions:
                 except RuntimeError:
                     self._seat(key)  # Or just after.
                     raise
+
+
+@contextlib.contextmanager
+def _as_bad_context() -> Iterator[None]:
+    try:
+        yield
+    except (TypeError, ValueError) as error:
+        raise HTTPException(422, f"body.context: {one_line(str(error), 400)}") from None
