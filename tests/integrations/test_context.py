@@ -240,7 +240,7 @@ def test_http_takes_a_context_and_gives_no_sealed_value(client):
     assert_held(executed.json()["result"])
     schemas = client.get("/openapi.json").json()["components"]["schemas"]
     assert all(
-        "context" in schemas[n]["properties"] for n in ("SessionOptions", "Run", "Execution")
+        "context" in schemas[n]["properties"] for n in ("SessionOptions", "RunRequest", "Execution")
     )
 
 

@@ -117,7 +117,7 @@ def _action_routes(gate: actwarden.Gate, sessions: Sessions) -> APIRouter:
         await sessions.close(session_id)
 
     @router.post("/sessions/{session_id}/run", response_model=bodies.Ran)
-    async def run(session_id: str, action: bodies.Run) -> Response:
+    async def run(session_id: str, action: bodies.RunRequest) -> Response:
         """Run an action. One that fails or is refused is still a 200: see its `status`."""
         return await sessions.run(session_id, action.code, action.context, bodies.ran)
 

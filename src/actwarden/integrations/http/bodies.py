@@ -41,7 +41,7 @@ _Context = Annotated[
 ]
 
 
-class Run(Action):
+class RunRequest(Action):
     context: _Context = None
 
 
