@@ -96,6 +96,12 @@ def gate(shared_gate):
     return shared_gate(POLICY)
 
 
+@pytest.fixture
+def pool(gate):
+    with SessionPool(gate, context=lambda key: CONTEXT) as opened:
+        yield opened
+
+
 def test_smolagents(gate):
     from smolagents import ChatMessage, CodeAgent, LogLevel, Model, tool
 
@@ -133,7 +139,7 @@ def test_langchain(gate):
     assert_held(state["messages"][2].content)
 
 
-def test_pydantic_ai(gate):
+def test_pydantic_ai(pool):
     from pydantic_ai import Agent, ModelResponse, TextPart, ToolCallPart
     from pydantic_ai.models.function import FunctionModel
 
@@ -144,9 +150,90 @@ def test_pydantic_ai(gate):
             return ModelResponse([ToolCallPart("run_code", {"code": ASYNC})])
         return ModelResponse([TextPart(messages[-1].parts[0].content)])
 
-    with SessionPool(gate, context=lambda key: CONTEXT) as pool:
-        agent = Agent(FunctionModel(scripted), tools=TOOLS, capabilities=[GateCodeMode(pool)])
-        assert_held(asyncio.run(agent.run("Go.")).output)
+    agent = Agent(FunctionModel(scripted), tools=TOOLS, capabilities=[GateCodeMode(pool)])
+    assert_held(asyncio.run(agent.run("Go.")).output)
+
+
+def test_openai_agents(pool):
+    from agents import Agent, RunConfig, Runner
+    from agents.testing import ScriptedModel, assistant_message, function_call
+
+    from actwarden.integrations.openai_agents import code_tool
+
+    call = function_call("run_code", {"code": ASYNC}, call_id="1")
+    model = ScriptedModel([[call], [assistant_message("Done.")]])
+    tool = code_tool(pool, tools=TOOLS, conversation=lambda _: "c")
+    agent = Agent("coder", model=model, tools=[tool])
+    result = asyncio.run(Runner.run(agent, "Go.", run_config=RunConfig(tracing_disabled=True)))
+    assert_held(result.new_items[1].output)
+
+
+def test_agent_framework(pool):
+    import agent_framework as af
+
+    from actwarden.integrations.agent_framework import GateCodeProvider
+
+    class Scripted(af.FunctionInvocationLayer, af.BaseChatClient):
+        async def _inner_get_response(self, *, messages, **_):
+            reply = af.Content.from_function_call("1", "execute_code", arguments={"code": ASYNC})
+            if any(message.role == "assistant" for message in messages):
+                reply = af.Content.from_text(messages[-1].contents[0].result)
+            return af.ChatResponse(messages=[af.Message("assistant", [reply])])
+
+    agent = af.Agent(Scripted(), context_providers=[GateCodeProvider(pool, tools=TOOLS)])
+    assert_held(asyncio.run(agent.run("Go.", session=agent.create_session())).text)
+
+
+def test_adk(pool):
+    from google.adk.agents import LlmAgent
+    from google.adk.models import BaseLlm, LlmResponse
+    from google.adk.runners import InMemoryRunner
+    from google.genai import types
+
+    from actwarden.integrations.adk import GateCodeExecutor
+
+    seen = []
+
+    class Scripted(BaseLlm):
+        async def generate_content_async(self, llm_request, stream=False):
+            seen.append(llm_request.contents[-1].parts[-1].text)
+            text = f"```python\n{ASYNC}\n```" if len(seen) == 1 else "Done."
+            yield LlmResponse(content=types.ModelContent(text))
+
+    executor = GateCodeExecutor(pool, tools=TOOLS)
+    agent = LlmAgent(name="coder", model=Scripted(model="scripted"), code_executor=executor)
+    asyncio.run(InMemoryRunner(agent).run_debug("Go.", quiet=True))
+    assert_held(seen[1])
+
+
+def test_llama_index(pool):
+    from llama_index.core.agent.workflow import ToolCallResult
+    from llama_index.core.llms import ChatMessage
+    from llama_index.core.llms.mock import MockFunctionCallingLLM
+
+    from actwarden.integrations.llama_index import code_act_agent
+
+    replies = (ChatMessage(t, role="assistant") for t in (f"<execute>{SYNC}</execute>", "Done."))
+
+    async def outputs():
+        llm = MockFunctionCallingLLM(response_generator=lambda *_, **__: next(replies))
+        run = code_act_agent(pool, tools=TOOLS, llm=llm, streaming=False).run(user_msg="Go.")
+        events = [each async for each in run.stream_events()]
+        await run
+        return [each.tool_output.content for each in events if isinstance(each, ToolCallResult)]
+
+    assert_held(*asyncio.run(outputs()))
+
+
+def test_langgraph_codeact(pool):
+    from langchain_core.language_models.fake_chat_models import GenericFakeChatModel
+    from langgraph_codeact import create_codeact
+
+    from actwarden.integrations.langgraph_codeact import eval_fn
+
+    model = GenericFakeChatModel(messages=iter([f"```python\n{SYNC}\n```", "Done."]))
+    agent = create_codeact(model, TOOLS, eval_fn(pool)).compile()
+    assert_held(agent.invoke({"messages": [("user", "Go.")]})["messages"][2].content)
 
 
 def test_autogen(gate):
