@@ -65,3 +65,21 @@ def test_a_handle_leads_back_to_its_object_even_after_a_rollback(gate):
         assert session.run("held = None\nbytes(2**40)").state == "rolled_back"
         assert value_of(session, "same(held)") is True
     assert not lock.locked()
+
+
+@pytest.mark.parametrize(
+    ("code", "value"),
+    [
+        ("x = 1\nx + 1  # the sum\n\n", 2),
+        ("x = 5 \\\n-1", None),
+        ("x = '''\n'''  # '''", None),
+        ("'''a\n1  #'''", "a\n1  #"),
+        ("[1,\n2][\n0]", 1),
+        ("if False:\n    1\n    2", None),
+        ("x = [1]\n*x, 2", (1, 2)),
+        ("x = 1\nx; x + 1", 2),
+        ("x = 1\nx\n# the end", 1),
+    ],
+)
+def test_the_value_is_that_of_the_last_statement_and_not_of_the_last_line(session, code, value):
+    assert value_of(session, code) == value

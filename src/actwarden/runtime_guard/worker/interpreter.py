@@ -206,18 +206,32 @@ class Interpreter:
             self._reserve.release()
 
     def _execute(self, source: str) -> object:
+        return self._evaluate(self._parts_by_line(source) or self._parts_by_tree(source))
+
+    def _parts_by_line(self, source: str) -> list[types.CodeType] | None:
+        """For the usual action, whose last line is an expression. A tree would take longer."""
+        head, line_break, last = source.rstrip("\n").rpartition("\n")
+        if self._counter is not None or last[:1].isspace():
+            return None
+        try:
+            value = self._compile("\n" * (head + line_break).count("\n") + last, "eval")
+            # If this is whole too, the last line is a statement of its own.
+            return [self._compile(head + line_break, "exec"), value] if head else [value]
+        except SyntaxError:
+            return None
+
+    def _parts_by_tree(self, source: str) -> list[types.CodeType]:
         tree = ast.parse(source, self._origins.current)
         if self._counter is not None:
             self._counter.instrument(tree)
             self._counter.restart()
         last = tree.body[-1] if tree.body else None
         if not isinstance(last, ast.Expr):
-            return self._evaluate([self._compile(tree, "exec")])
+            return [self._compile(tree, "exec")]
         del tree.body[-1]
-        body = self._compile(tree, "exec")
-        return self._evaluate([body, self._compile(ast.Expression(last.value), "eval")])
+        return [self._compile(tree, "exec"), self._compile(ast.Expression(last.value), "eval")]
 
-    def _compile(self, tree: ast.Module | ast.Expression, mode: str) -> types.CodeType:
+    def _compile(self, tree: str | ast.Module | ast.Expression, mode: str) -> types.CodeType:
         code: types.CodeType = compile(
             tree, self._origins.current, mode, self._flags, dont_inherit=True
         )
