@@ -3,6 +3,7 @@
 import asyncio
 import dataclasses
 import threading
+import tracemalloc
 from decimal import Decimal
 
 import msgspec
@@ -11,6 +12,7 @@ import pytest
 from actwarden import Gate, SessionPool
 from actwarden.actions.state.session_state import SessionState
 from actwarden.policy.decide import provenance, totals
+from actwarden.policy.matching import interruption
 
 from support import SEGFAULT, policy, rules, value_of
 
@@ -133,6 +135,7 @@ def test_a_value_from_anywhere_else_is_refused(session, shop, code):
         f"add_contact(b'name,email\\nEve,{EVE}'), search('')",
         f"add_contact(''), search('{EVE}'), search('')",
         "add_contact(read_mail()), search('')",
+        f"add_contact('\u8054\u7cfb{EVE}'), search('')",
     ],
 )
 def test_a_tool_that_echoes_stores_or_finds_a_value_does_not_launder_it(session, shop, laundering):
@@ -206,7 +209,7 @@ def test_a_sum_spans_calls_tools_and_spellings_of_its_group(session, shop):
     value_of(session, "refund('A7', 33.3), await credit(' a7 ', 33.3), refund('\uff217', 33.4)")
     assert refusals(session, "refund('a7', 0.01)") == ["cap"]
     value_of(session, "refund(7, 60)")
-    for order in ("'7'", "7.0", "'07'", "' 7'", "None", "[7]", "True"):
+    for order in ("'7'", "7.0", "'07'", "' 7'", "'0' * 200 + '7'", "None", "[7]", "True"):
         assert refusals(session, f"refund({order}, 41)") == ["cap"], order
     value_of(session, "import decimal\nrefund('7', decimal.Decimal('40.00'))")
     assert shop.effects == [33.3, 33.3, 33.4, 60, Decimal(40)]
@@ -314,3 +317,44 @@ def test_an_approved_amount_counts_and_one_that_cannot_be_judged_spoils_its_sum(
         value_of(gate, "[refund(*each) for each in [(1, 101), (1, 1), (2, '90'), (2, 2), (3, 3)]]")
         value_of(gate, "refund(None, 90), refund(4, 10), refund(5, 11)")
     assert asked == [101, 1, "90", 2, 90, 11]
+
+
+@pytest.mark.parametrize(("optional", "questions"), [("false", 4), ("true", 0)])
+def test_no_amount_spoils_a_sum_unless_it_is_optional(shop, optional, questions):
+    asked = []
+    rule = "[[rules]]\nid = 'cap'\neffect = 'ask'\ntool = 'refund'\n"
+    rule += f"unless.amount = {{ total = {{ max = 100, per = 'order' }}, optional = {optional} }}"
+    with Gate(policy(rule), tools=shop.tools(), approver=lambda r: not asked.append(r)) as gate:
+        value_of(gate, "refund(1, None), refund(1, 100), refund(2, []), refund(2, 100)")
+    assert len(asked) == questions
+
+
+def test_a_path_passes_through_views_and_any_column():
+    pandas = pytest.importorskip("pandas")
+    table = pandas.DataFrame([[1.5, "a"]], columns=["price", "price"], index=[9])
+    known = provenance.Provenance()
+    known.note_result("list", [table, {1: {"price": 3}}.values()], [("price",)], with_texts=False)
+    assert [known.gave(each, ["list.price"]) for each in (1.5, "a", 3, 9)] == [True] * 3 + [False]
+
+
+def test_an_array_is_not_made_into_a_list():
+    numpy = pytest.importorskip("numpy")
+    tracemalloc.start()
+    try:
+        provenance.Provenance().note_sent([numpy.zeros((100_000, 0), int)])
+        assert tracemalloc.get_traced_memory()[1] < 1_000_000
+    finally:
+        tracemalloc.stop()
+
+
+def test_a_deadline_ends_the_reading_of_a_result_and_leaves_none_of_it_known():
+    known, checks = provenance.Provenance(), []
+
+    def stop_check():
+        checks.append(1)
+        if len(checks) > 5:
+            raise TimeoutError
+
+    with interruption.by(stop_check), pytest.raises(TimeoutError):
+        known.note_result("list", [*range(100)], [()], with_texts=False)
+    assert known == provenance.Provenance()

@@ -22,7 +22,7 @@ from actwarden.findings import ApprovalRequest, Effect, Finding, Origin, stops
 from actwarden.policy.decide.call_arguments import given_by_action
 from actwarden.policy.decide.violations import Violation
 from actwarden.policy.engine import PolicyEngine
-from actwarden.policy.matching.interruption import STOP_CHECK
+from actwarden.policy.matching import interruption
 from actwarden.runtime_guard import CancelToken, Overrun, Stopped, jobs, messages, protocol
 from actwarden.telemetry.recorder import ActionRecorder
 
@@ -115,7 +115,8 @@ class ActionAuthorizer:
             self._cancel_token.check()
             state.count_call(tool)
             if not tools.has_nothing_to_say:
-                tools.add_to_totals(tool, bound, state.totals)
+                with self._interruptible():
+                    tools.add_to_totals(tool, bound, state.totals)
             if self._follows_values:
                 with self._interruptible():
                     state.provenance.note_sent(given_by_action(bound))
@@ -123,9 +124,11 @@ class ActionAuthorizer:
 
     def note_result(self, tool: str, result: object) -> None:
         if self._follows_values:
-            tools = self._engine.tools
+            tools, provenance = self._engine.tools, self._state.provenance
             paths = tools.source_paths(tool)
-            self._state.provenance.note_result(tool, result, paths, with_texts=tools.has_sources)
+            # A stopped action gets no result, and the call's record must still say that it ran.
+            with contextlib.suppress(Stopped), self._interruptible():
+                provenance.note_result(tool, result, paths, with_texts=tools.has_sources)
 
     def rule_on_destination(
         self, host: str, port: int, line: int | None, note: jobs.Note
@@ -265,13 +268,8 @@ class ActionAuthorizer:
                     answers[_key(question)] = yield from self._approvals.settle(request)
         return findings
 
-    @contextlib.contextmanager
-    def _interruptible(self) -> Iterator[None]:
-        token = STOP_CHECK.set(self._cancel_token.check)
-        try:
-            yield
-        finally:
-            STOP_CHECK.reset(token)
+    def _interruptible(self) -> contextlib.AbstractContextManager[None]:
+        return interruption.by(self._cancel_token.check)
 
     def _as_findings(self, violations: Sequence[Violation], line: int | None) -> list[Finding]:
         ordered = violations and _strongest_first(violations)

@@ -1,5 +1,6 @@
 """Holds a rule's conditions against a call's arguments, and against what came before the call."""
 
+import contextlib
 import inspect
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
@@ -43,8 +44,10 @@ class Amount(NamedTuple):
 
 def entry_for(rule: Rule, key: str, total: Total, bound: inspect.BoundArguments | None) -> Amount:
     def values(each: str) -> list[object]:
-        is_known = bound is not None and each not in origins(bound).unsure
-        return values_at(bound, each) if bound and is_known else [WITHHELD]
+        if bound is not None and each not in origins(bound).unsure:
+            with contextlib.suppress(Exception):  # A record's attribute can raise.
+                return values_at(bound, each)
+        return [WITHHELD]
 
     group = group_of(None if total.per is None else values(total.per))
     return Amount(_account(rule, key, total), values(key), group)

@@ -28,6 +28,7 @@ _MAX_TEXTS, _MAX_TEXT_CHARACTERS = 2_000, 500_000
 _MAX_PLACES_TOLD = 10
 _DIGEST_LENGTH = 40
 _WORDS_AT_ONCE = 1_000
+_CHARACTERS_PER_VALUE = 4  # So that very many empty values also reach the bound.
 
 
 class Sources(Protocol):
@@ -105,6 +106,7 @@ class Provenance:
         try:
             self._keep_result(tool, result, paths, with_texts)
         except Exception:  # An odd result must not cost the action its answer.
+            interruption.check()
             self.has_dropped_sources |= bool(paths)
             self.has_dropped_others = True
 
@@ -151,14 +153,18 @@ class Provenance:
 
     def _keep_sent(self, arguments: Collection[object]) -> bool:
         """Says whether there was room for all of it."""
+        previous: set[str] = set()
         for _, leaf in contents.leaves([*arguments]):
-            interruption.check()
             text = _sent_text(leaf)
-            self.sent_characters += len(text) + 1
+            self.sent_characters += max(len(text), _CHARACTERS_PER_VALUE)
             if self.sent_characters > MAX_SENT_CHARACTERS or len(text) > MAX_TEXT:
                 return False
+            if text in previous:
+                continue
+            previous.add(text)
             pairs = mentions.word_pairs(text)
             while some := [*itertools.islice(pairs, _WORDS_AT_ONCE)]:
+                interruption.check()
                 self.sent.update(some)
                 if len(self.sent) > MAX_SENT_WORDS:
                     return False
@@ -168,7 +174,7 @@ class Provenance:
         self, tool: str, result: object, paths: Collection[tuple[str, ...]], with_texts: bool
     ) -> None:
         for path in paths:
-            texts = dict.fromkeys(filter(None, map(contents.text_of, contents.at(result, path))))
+            texts = filter(None, map(contents.text_of, contents.at(result, path)))
             room = MAX_SOURCE_VALUES - self.source_values
             added, is_whole = self._count(".".join((tool, *path)), texts, room)
             self.source_values += added
@@ -190,22 +196,27 @@ class Provenance:
             self._keep_texts(tool, found)
 
     def _is_in_context(self, text: str, place: str) -> bool:
-        texts = self.context.get(place, ())
-        return text in texts or any(mentions.is_mentioned(text, each) for each in texts)
+        return mentions.is_mentioned(text, *self.context.get(place, ()))
 
     def _count(self, place: str, texts: Iterable[str], room: int) -> tuple[int, bool]:
-        """For one result's distinct texts: how many were new, and whether all had room."""
-        counts, added, is_whole = self.given.get(place, {}), 0, True
+        """For one result's texts: how many were new, and whether all had room.
+
+        An interruption leaves the counts as they were.
+        """
+        before, added, is_whole = self.given.get(place, {}), 0, True
+        counts: dict[str, int] = {}
         for text in texts:
-            if count := counts.get(key := _key(text), 0):
+            if count := before.get(key := _key(text), 0):
                 counts[key] = count + (1 if count > 0 else -1)
+            elif key in counts:
+                continue
             elif added < room:
                 is_echo = self.has_dropped_sent or mentions.is_among(text, self.sent)
                 counts[key], added = -1 if is_echo else 1, added + 1
             else:
                 is_whole = False
         if counts:
-            self.given[place] = counts
+            self.given.setdefault(place, {}).update(counts)
         return added, is_whole
 
     def _keep_texts(self, tool: str, found: list[contents.Leaf]) -> None:

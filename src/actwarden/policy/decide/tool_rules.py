@@ -1,5 +1,6 @@
 """Decides on a tool call, from the arguments that the tool would really get."""
 
+import contextlib
 import functools
 import inspect
 import itertools
@@ -16,8 +17,8 @@ from actwarden.policy.decide.conditions import in_words
 from actwarden.policy.decide.provenance import Provenance
 from actwarden.policy.decide.totals import RunningSums
 from actwarden.policy.decide.violations import ExceptionFilter, Violation, is_due, of_rule
-from actwarden.policy.matching import contents
-from actwarden.policy.matching.matchers import CONTEXT, Matcher
+from actwarden.policy.matching import contents, interruption
+from actwarden.policy.matching.matchers import CONTEXT, Matcher, is_blank
 from actwarden.rules.patterns import NamePatterns
 
 _WITHOUT_IT = "Carry on without this tool."
@@ -49,7 +50,7 @@ class ToolJudge:
         self.sources = [each for each in dict.fromkeys(named) if each.split(".")[0] != CONTEXT]
         """The tools' fields that rules name."""
         self.has_sources = any(m.sources for r in policy.rules for _, m in _conditions(r))
-        self._totals = [(r, k, m.total) for r in policy.rules for k, m in _conditions(r) if m.total]
+        self._totals = [(r, k, m) for r in policy.rules for k, m in _conditions(r) if m.total]
         self.source_paths = functools.lru_cache(1024)(self._source_paths)
         self.timeout = functools.lru_cache(1024)(self._timeout)
         self.judged_keys = functools.lru_cache(1024)(self._judged_keys)
@@ -80,12 +81,13 @@ class ToolJudge:
         self, tool: str, bound: inspect.BoundArguments | None, totals: RunningSums
     ) -> None:
         """For an admitted call, whether or not a rule has applied to it."""
-        entries = {
-            entry.account: entry
-            for rule, key, total in self._totals
-            if NamePatterns(rule.tool).match(tool)
-            for entry in [entry_for(rule, key, total, bound)]
-        }
+        entries = {}
+        for rule, key, matcher in self._totals:
+            if matcher.total and NamePatterns(rule.tool).match(tool):
+                entry = entry_for(rule, key, matcher.total, bound)
+                # Unless the rule excuses it, no amount may well mean "all of it".
+                if not (matcher.optional and all(map(is_blank, entry.values))):
+                    entries[entry.account] = entry
         for entry in entries.values():
             totals.add(*entry)
 
@@ -142,8 +144,7 @@ class ToolJudge:
         return replace(violation, message=message, hint=hint)
 
     def _unsealing(self, tool: str, bound: inspect.BoundArguments | None) -> Iterator[Violation]:
-        given = contents.leaves(given_by_action(bound)) if bound and self._takers else ()
-        for source in {each.source: None for _, each in given if type(each) is contents.Sealed}:
+        for source in _sealed_within(bound) if bound and self._takers else ():
             self._exception_filter.note("sealed", source)
             if source in self._takers and not self._takers[source].match(tool):
                 message = f"The value of {source} is sealed, and {tool} may not have it."
@@ -234,6 +235,17 @@ class ToolJudge:
                 message = f"The session has used all of its {most} calls of {pattern}."
                 hint = "Carry on with the results that you have."
                 yield Violation("tools.max_calls", tool, message, hint)
+
+
+def _sealed_within(bound: inspect.BoundArguments) -> list[str]:
+    """The sources of its sealed values. The broker opens none that is not for the tool."""
+    sources: dict[str, None] = {}
+    with contextlib.suppress(Exception):  # An odd value must not end the run.
+        for _, each in contents.leaves(given_by_action(bound)):
+            if type(each) is contents.Sealed:
+                sources[each.source] = None
+    interruption.check()
+    return [*sources]
 
 
 def _conditions(rule: Rule) -> list[tuple[str, Matcher]]:

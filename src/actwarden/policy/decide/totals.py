@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
 
-from actwarden.policy.matching import contents
+from actwarden.policy.matching import contents, interruption
 from actwarden.policy.matching.folding import folded_argument
-from actwarden.policy.matching.matchers import MISSING, Certainty
+from actwarden.policy.matching.matchers import Certainty
 
 MAX_GROUPS = 10_000
 
@@ -39,9 +39,7 @@ class RunningSums:
 
     def add(self, account: str, amounts: Sequence[object], group: str | None) -> None:
         """For an admitted call. An amount that cannot be judged leaves its group's sum unknown."""
-        if not (given := [each for each in amounts if each is not None and each is not MISSING]):
-            return
-        sums, amount = self.sums.setdefault(account, {}), _sum_of(given)
+        sums, amount = self.sums.setdefault(account, {}), _sum_of(amounts)
         if group is None or (group not in sums and self.is_full(account)):
             group = _EVERY_GROUP
         sums[group] = _added([sums.get(group, Decimal(0)), _UNKNOWN if amount is None else amount])
@@ -57,8 +55,8 @@ def group_of(values: Sequence[object] | None) -> str | None:
     text = contents.text_of(values[0]) if len(values) == 1 else None
     if not (near := text and folded_argument(text)):
         return None
-    if len(near) < 100:
-        near = contents.text_of(_ARITHMETIC.create_decimal(near.replace("_", ""))) or near
+    if (number := _ARITHMETIC.create_decimal(near.replace("_", ""))).is_finite():
+        near = str(_ARITHMETIC.normalize(number) or 0)
     return hashlib.blake2b(near.encode(errors="surrogatepass"), digest_size=16).hexdigest()
 
 
@@ -67,6 +65,7 @@ def _sum_of(amounts: Sequence[object]) -> Decimal | None:
     numbers = []
     for amount in amounts:
         for each in amount if isinstance(amount, list | tuple) and amount else [amount]:
+            interruption.check()
             number = contents.decimal_of(each)
             if number is None or number < 0:
                 return None

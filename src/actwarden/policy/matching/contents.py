@@ -4,12 +4,13 @@ import collections
 import dataclasses
 import datetime
 import enum
+import ipaddress
 import types
 import uuid
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, MappingView, Sequence
 from decimal import Decimal
 from pathlib import PurePosixPath
-from typing import Any
+from typing import Any, cast
 
 from actwarden.policy.matching import addresses, interruption, numeric
 from actwarden.policy.matching.folding import MAX_TEXT
@@ -24,8 +25,11 @@ Leaf = tuple[_Path, object]
 _MAX_DEPTH = 120  # Beyond that of any value that crosses the wire.
 _MAX_DIGITS = 100
 _MAX_NUMBERS_IN_ARRAY = 10_000
+_ITEMS_AT_ONCE = 2_000
 _LONGEST_FIELD = 40
 _SCALARS = frozenset({str, int, float, bool, type(None)})
+_LISTS = (list, tuple, set, frozenset, collections.deque, MappingView)
+_TEXT_LIKE = (PurePosixPath, uuid.UUID, datetime.date, ipaddress.IPv4Address, ipaddress.IPv6Address)
 
 
 class Sealed:
@@ -59,9 +63,8 @@ def text_of(value: Any) -> str | None:
     if (number := decimal_of(value)) is not None:
         text = f"{number:f}"
         return text.rstrip("0").removesuffix(".") if "." in text else text
-    is_url = type(value).__module__.startswith("pydantic") and hasattr(value, "unicode_string")
-    is_text = isinstance(value, PurePosixPath | uuid.UUID | datetime.date)
-    return str(value) if is_text or is_url else None
+    is_url = _package_of(value).startswith("pydantic") and hasattr(value, "unicode_string")
+    return str(value) if is_url or isinstance(value, _TEXT_LIKE) else None
 
 
 def decimal_of(value: Any) -> Decimal | None:
@@ -76,13 +79,16 @@ def decimal_of(value: Any) -> Decimal | None:
 
 def at(value: object, path: Sequence[str]) -> Iterator[object]:
     """What a dotted path leads to. It passes through lists, the last step included."""
+    interruption.check()
     if (items := _items(value)) is not None:
         for each in items:
             yield from at(each, path)
     elif not path:
         yield value
-    elif path[0] in (fields := _fields(value) or {}):
-        yield from at(fields[path[0]], path[1:])
+    else:
+        for name, each in _fields(value) or ():
+            if isinstance(name, str) and name == path[0]:
+                yield from at(each, path[1:])
 
 
 def leaves(value: object, path: _Path = (), *, names: bool = True) -> Iterator[Leaf]:
@@ -95,12 +101,12 @@ def leaves(value: object, path: _Path = (), *, names: bool = True) -> Iterator[L
     pending: list[Iterator[Leaf]] = [iter([(path, value)])]
     while pending:
         for path, each in pending[-1]:
+            interruption.check()
             if type(each) in _SCALARS or (within := _within(each, path, names)) is None:
                 yield path, each
                 continue
             if len(pending) > _MAX_DEPTH:
                 raise ValueError(f"it nests deeper than {_MAX_DEPTH} levels")
-            interruption.check()
             pending.append(within)
             break
         else:
@@ -120,7 +126,7 @@ def _within(value: Any, path: _Path, names: bool) -> Iterator[Leaf] | None:
         return None
 
     def entries() -> Iterator[Leaf]:
-        for key, each in fields.items():
+        for key, each in fields:
             is_name = is_field_name(key)
             if is_dict and (names or not is_name):
                 yield (*path, ANY_KEY), key
@@ -130,34 +136,59 @@ def _within(value: Any, path: _Path, names: bool) -> Iterator[Leaf] | None:
 
 
 def _items(value: Any) -> Iterable[object] | None:
-    if isinstance(value, list | tuple | set | frozenset | collections.deque):
-        return None if hasattr(value, "_fields") else value
+    if isinstance(value, _LISTS):
+        return None if hasattr(value, "_fields") else cast(Iterable[object], value)
     if getattr(type(value), "__pydantic_root_model__", False):
         return [value.root]
-    if type(value).__module__.partition(".")[0] in ("numpy", "pandas"):
+    if _package_of(value) in ("numpy", "pandas") and not _is_table(value):
         kind = getattr(getattr(value, "dtype", None), "kind", "?")
-        is_listed = kind in "OUS" or (kind in "iu" and value.size <= _MAX_NUMBERS_IN_ARRAY)
+        is_listed = kind in "OUST" or (kind in "iuf" and value.size <= _MAX_NUMBERS_IN_ARRAY)
         if is_listed and value.shape:
-            return list(value.tolist())
+            return _array_items(value)
     return None
 
 
-def _fields(value: Any) -> Mapping[Any, object] | None:
-    """Of a dict, a record or a table: those that an action would see."""
+def _array_items(array: Any) -> Iterator[object]:
+    """Piece by piece, as a list of them all can take far more memory than the array does."""
+    flat = array.flat if _package_of(array) == "numpy" else getattr(array, "iloc", array)
+    for start in range(0, array.size, _ITEMS_AT_ONCE):
+        yield from flat[start : start + _ITEMS_AT_ONCE].tolist()
+
+
+def _fields(value: Any) -> Iterable[tuple[Any, object]] | None:
+    """Of a dict, a record or a table: those that an action would see, with their names."""
     kind: Any = type(value)
-    if isinstance(value, dict):
-        return value
-    if kind.__name__ == "DataFrame" and kind.__module__.startswith("pandas"):
-        return dict(value.items())
+    fields: Iterable[tuple[Any, object]]
+    if isinstance(value, dict) or _is_table(value):
+        return cast(dict[Any, object], value).items()
     if isinstance(value, tuple):
-        names = value._fields  # type: ignore[attr-defined]
-    elif isinstance(value, Record | types.SimpleNamespace):
-        names = vars(value)
+        return zip(value._fields, value, strict=False)  # type: ignore[attr-defined]
+    if isinstance(value, Record | types.SimpleNamespace):
+        fields = vars(value).items()
     elif dataclasses.is_dataclass(kind):
-        names = [field.name for field in dataclasses.fields(kind)]
+        fields = _attributes(value, (field.name for field in dataclasses.fields(kind)))
     elif hasattr(kind, "__pydantic_validator__") and hasattr(kind, "model_fields"):
         names = [name for name, field in kind.model_fields.items() if not field.exclude]
-        names += [*(value.model_extra or ()), *kind.model_computed_fields]
+        # An extra field is not read as an attribute, as it may have the name of a method.
+        extra = value.model_extra or {}
+        fields = [*_attributes(value, [*names, *kind.model_computed_fields]), *extra.items()]
     else:
         return None
-    return {name: getattr(value, name, None) for name in names if not name.startswith("_")}
+    return ((name, each) for name, each in fields if not str(name).startswith("_"))
+
+
+def _attributes(record: object, names: Iterable[str]) -> Iterator[tuple[str, object]]:
+    for name in names:
+        try:
+            value = getattr(record, name)
+        except Exception:  # A computed field can fail on what an action has put in the others.
+            value = None
+        yield name, value
+
+
+def _is_table(value: object) -> bool:
+    return type(value).__name__ == "DataFrame" and _package_of(value) == "pandas"
+
+
+def _package_of(value: object) -> str:
+    return str(type(value).__module__).partition(".")[0]

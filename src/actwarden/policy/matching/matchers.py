@@ -235,14 +235,14 @@ class Matcher(Section):
 
     def may_match(self, value: object, past: Recall | None = None) -> bool:
         """For `when`."""
-        if (self.optional and _is_blank(value)) or self._counted(value) is False:
+        if (self.optional and is_blank(value)) or self._counted(value) is False:
             return False
         answers = (self._answers(item, past, sure=False) for item in _items(value) or [None])
         return any(False not in each for each in answers)
 
     def surely_matches(self, value: object, past: Recall | None = None) -> bool:
         """For `unless`."""
-        if self.optional and _is_blank(value):
+        if self.optional and is_blank(value):
             return True
         answers = (self._answers(item, past, sure=True) for item in _items(value) or [None])
         return self._counted(value) is True and all(map(all, answers))
@@ -309,7 +309,7 @@ Conditions = Annotated[
 ]
 
 
-def _is_blank(value: object) -> bool:
+def is_blank(value: object) -> bool:
     return (
         value is MISSING or value is None or (isinstance(value, _Lists | str | dict) and not value)
     )

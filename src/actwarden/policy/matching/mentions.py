@@ -24,14 +24,21 @@ _FIRST_UNSPACED = "\u2e80"
 _END = re.compile(
     rf"(?:['\u2019]s)?[.,;:!?'\u2019*]{{0,8}}+(?:[\s{_CLOSERS}]|\Z)|[,;](?!\d)",
 )
-_WORD = re.compile(r"[\w@]++(?:[.+-]++[\w@]++)*+")
+# Each letter of a script without spaces counts as a word.
+_LETTERS = rf"(?:[^\W{_FIRST_UNSPACED}-\U0010ffff]++|@)++"
+_WORD = re.compile(rf"{_LETTERS}(?:[.+-]++{_LETTERS})*+|\w")
 _AMOUNT = re.compile(r"-?(?:0|[1-9][0-9]*+)(\.[1-9])?")
 _SCHEMES = frozenset({"http", "https", "mailto"})
 
 
-def is_mentioned(value: str, text: str) -> bool:
-    """`value` is spelled as `contents.text_of` gives it."""
-    return any(_stands_in(each, text) for each in _spellings(value))
+def is_mentioned(value: str, *texts: str) -> bool:
+    """In any of the texts. `value` is spelled as `contents.text_of` gives it."""
+    # A quick first test, as a context may list thousands of texts.
+    joined = " ".join(texts)
+    found = [each for each in _spellings(value) if each in joined]
+    if not found and "@" in value and value in joined.lower():
+        found = [value]
+    return value in texts or any(_stands_in(each, text) for each in found for text in texts)
 
 
 def _spellings(value: str) -> tuple[str, ...]:
@@ -74,14 +81,18 @@ def _is_unspaced(neighbour: str, own: str) -> bool:
 
 def word_pairs(text: str) -> Iterator[int]:
     """A checksum of each word and of each two in a row. Raises ValueError for unreadable text."""
-    words = _words(text)
-    return map(zlib.crc32, itertools.chain(words, map(b" ".join, itertools.pairwise(words))))
+    previous = None
+    for word in _words(text):
+        yield zlib.crc32(word)
+        if previous is not None:
+            yield zlib.crc32(previous + b" " + word)
+        previous = word
 
 
 def is_among(value: str, pairs: set[int]) -> bool:
     """Whether texts with these `word_pairs` may have held the value, or an address within it."""
     try:
-        words = _words(value)
+        words = [*_words(value)]
     except ValueError:
         return True
     if any(b"@" in each and zlib.crc32(each) in pairs for each in words):
@@ -90,9 +101,7 @@ def is_among(value: str, pairs: set[int]) -> bool:
     return pairs.issuperset(map(zlib.crc32, parts))
 
 
-def _words(text: str) -> list[bytes]:
+def _words(text: str) -> Iterator[bytes]:
     if (near := folded_argument(text)) is None:
         raise ValueError("it cannot be normalised")
-    return (
-        " ".join(itertools.filterfalse(_SCHEMES.__contains__, _WORD.findall(near))).encode().split()
-    )
+    return (each[0].encode() for each in _WORD.finditer(near) if each[0] not in _SCHEMES)

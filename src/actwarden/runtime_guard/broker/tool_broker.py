@@ -12,6 +12,7 @@ from typing import Any, Protocol
 
 from actwarden.findings import Finding
 from actwarden.policy.config.units import format_duration
+from actwarden.policy.matching import interruption
 from actwarden.results import ObjectRepr, ToolCall, ToolOutcome
 from actwarden.runtime_guard import waiting
 from actwarden.runtime_guard.broker import sealing, tool_errors
@@ -130,8 +131,9 @@ class ToolBroker:
             token.check()
             if setting.sealer is not None:
                 try:
-                    passed = sealing.opened(passed)
-                except ValueError as error:
+                    with interruption.by(token.check):
+                        passed = setting.sealer.opened(name, passed)
+                except (TypeError, ValueError) as error:
                     outcome, failure = ToolOutcome.ERROR, error
                     return _failed(request, error)
             started, timeout = time.monotonic(), setting.timeout(name)
@@ -188,7 +190,7 @@ class ToolBroker:
         tool: Tool,
         passed: Arguments,
         ended: waiting.WorkOutcome,
-    ) -> tuple[messages.ToolReply, BaseException | None]:
+    ) -> tuple[messages.ToolReply | messages.Ruling, BaseException | None]:
         (result, error), name, sealer = ended, request.name, self.setting.sealer
         is_ours = False
         if error is None:
@@ -196,7 +198,10 @@ class ToolBroker:
                 if sealer is None:
                     value = values.encode(result, self.setting.handles)
                 else:
-                    value = sealer.encode(name, result, self.setting.handles)
+                    with interruption.by(self._cancel_token.check):
+                        value = sealer.encode(name, result, self.setting.handles)
+            except Stopped:  # The tool has run, and its record must say so.
+                return messages.cancelled(request.call), None
             except Exception as cause:
                 kind = ValueError if isinstance(cause, ValueError) else TypeError
                 error = kind(f"{name}() ran, but its result cannot be passed on: {cause}")
@@ -208,7 +213,8 @@ class ToolBroker:
         if sealer is None or is_ours:
             described = tool_errors.describe(error, given, fixed)
         else:
-            described = sealer.describe(name, error, given, fixed)
+            with interruption.by(self._cancel_token.check):
+                described = sealer.describe(name, error, given, fixed)
         return messages.ToolReply(request.call, None, described), error
 
 

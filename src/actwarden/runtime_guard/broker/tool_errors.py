@@ -12,7 +12,7 @@ import re
 import sys
 import types
 import uuid
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from itertools import islice
 from pathlib import PurePath
 from typing import Any
@@ -40,11 +40,12 @@ def describe(
     arguments: Sequence[object] = (),
     fixed: Collection[object] = (),
     instead: str | None = None,
+    mask: Callable[[str], str] = str,
 ) -> messages.ToolFailure:
     """`arguments` are those of the call: a path among them is no secret to the action.
 
     `fixed` are the values that the application bound, which are taken out of the message.
-    `instead` takes the place of the whole message.
+    `instead` takes the place of the whole message, and `mask` takes other things out of it.
     """
     given = {str(each) for each in arguments if isinstance(each, str | PurePath)}
     hidden = functools.cache(functools.partial(_quotations_of, fixed))
@@ -57,8 +58,9 @@ def describe(
             more = zip(error.exceptions[1:_MAX_MEMBERS], room, strict=False)
             members = [error.exceptions[0], *(each for each, _ in more)]
         try:
-            message, masks = hidden().subn("...", _message(error, given))
-            own = _own_arguments(error) if len(message) <= _LONGEST_MESSAGE and not masks else None
+            message = hidden().sub("...", mask(whole := _message(error, given)))
+            is_whole = message == whole and len(message) <= _LONGEST_MESSAGE
+            own = _own_arguments(error) if is_whole else None
         except Exception:
             message, own = "", None
         if instead is not None:
@@ -137,7 +139,7 @@ def _is_transparent(value: Any) -> bool:
 
 def _quotations_of(fixed: Iterable[object]) -> re.Pattern[str]:
     """Each value has its own room, so that a large one cannot crowd out a credential."""
-    return any_of(text for each in fixed for text in islice(_texts_in(each), _MAX_HIDDEN))
+    return _any_of(text for each in fixed for text in islice(_texts_in(each), _MAX_HIDDEN))
 
 
 def _texts_in(value: object, depth: int = 0) -> Iterator[str]:
@@ -159,7 +161,7 @@ def _is_long_number(value: Any) -> bool:
     return numeric.is_number(value) and (1000 <= value < 2**128 or -(2**128) < value <= -1000)
 
 
-def any_of(texts: Iterable[str]) -> re.Pattern[str]:
+def _any_of(texts: Iterable[str]) -> re.Pattern[str]:
     """A short text counts only as a whole word."""
     longest_first = sorted(set(texts), key=len, reverse=True)
     patterns = (
