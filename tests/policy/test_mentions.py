@@ -67,3 +67,14 @@ def test_a_part_of_one_is_not(value, text):
 )
 def test_what_an_action_sent_is_found_in_near_spellings(value, sent, found):
     assert mentions.is_among(value, {*mentions.word_pairs(sent)}) is found
+
+
+def test_a_number_of_a_subclass_is_spelled_as_its_base():
+    numbers = [type("Long", (int,), {})(7), type("Money", (float,), {})(7.5), True]
+    assert [*map(contents.text_of, numbers)] == ["7", "7.5", None]
+
+
+def test_what_only_looks_like_a_numpy_scalar_has_no_spelling():
+    numpy = pytest.importorskip("numpy")
+    odd = [numpy.dtype("i8"), numpy.dtype([("a", "i8")]), numpy.True_, numpy.int8(7)]
+    assert [*map(contents.text_of, odd)] == [None, None, None, "7"]

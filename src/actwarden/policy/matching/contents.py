@@ -69,8 +69,11 @@ def text_of(value: Any) -> str | None:
 
 def decimal_of(value: Any) -> Decimal | None:
     """A number as it is written. None for anything else, and beyond a hundred digits."""
-    if type(value).__module__ == "numpy" and getattr(value, "shape", None) == ():
-        value = value.item() if value.dtype.kind in "iuf" else None
+    if _package_of(value) == "numpy" and _kind_of(value) in "iuf" and value.shape == ():
+        value = value.item()
+    elif isinstance(value, int | float) and not isinstance(value, bool):
+        # A subclass, such as a database driver's, crosses the wire as its base.
+        value = int.__index__(value) if isinstance(value, int) else float.__float__(value)
     if not numeric.is_number(value) or (type(value) is int and value.bit_length() > 1000):
         return None
     number = Decimal(str(value))
@@ -141,7 +144,7 @@ def _items(value: Any) -> Iterable[object] | None:
     if getattr(type(value), "__pydantic_root_model__", False):
         return [value.root]
     if _package_of(value) in ("numpy", "pandas") and not _is_table(value):
-        kind = getattr(getattr(value, "dtype", None), "kind", "?")
+        kind = _kind_of(value)
         is_listed = kind in "OUST" or (kind in "iuf" and value.size <= _MAX_NUMBERS_IN_ARRAY)
         if is_listed and value.shape:
             return _array_items(value)
@@ -188,6 +191,10 @@ def _attributes(record: object, names: Iterable[str]) -> Iterator[tuple[str, obj
 
 def _is_table(value: object) -> bool:
     return type(value).__name__ == "DataFrame" and _package_of(value) == "pandas"
+
+
+def _kind_of(array: object) -> str:
+    return getattr(getattr(array, "dtype", None), "kind", "?")
 
 
 def _package_of(value: object) -> str:
