@@ -16,6 +16,7 @@ from actwarden.actions.state.session_state import SessionState
 from actwarden.errors import PoolFull
 from actwarden.gate import Gate
 from actwarden.policy import Policy
+from actwarden.policy.matching.matchers import Matcher
 from actwarden.runtime_guard import StateLoss
 from actwarden.session import Session
 
@@ -141,6 +142,8 @@ class SessionPool(Closing):
     def _evict(self, key: Hashable) -> Session:
         session = self._open.pop(key).session
         self._evicted[key] = session.state
+        has_sources = any(each.sources for each in _matchers(self.gate.policy))
+        session.state.provenance.shrink(for_rules=has_sources)
         if len(self._evicted) > _MAX_REMEMBERED and not _depends_on_history(self.gate.policy):
             del self._evicted[next(iter(self._evicted))]
         return session
@@ -174,13 +177,16 @@ def _depends_on_history(policy: Policy) -> bool:
         budgets.denials,
         *policy.tools.max_calls.values(),
     )
-    matchers = (m for rule in policy.rules for m in (*rule.when.values(), *rule.unless.values()))
     return (
         any(each is not None for each in limits)
         or any(rule.after for rule in policy.rules)
-        or any(each.sources or each.total for each in matchers)
+        or any(each.sources or each.total for each in _matchers(policy))
         or bool(policy.sealed)
     )
+
+
+def _matchers(policy: Policy) -> Iterator[Matcher]:
+    return (each for rule in policy.rules for each in (*rule.when.values(), *rule.unless.values()))
 
 
 def _sweep(

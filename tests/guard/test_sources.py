@@ -11,6 +11,7 @@ import pytest
 
 from actwarden import Gate, SessionPool
 from actwarden.actions.state.session_state import SessionState
+from actwarden.audit import History
 from actwarden.policy.decide import provenance, totals
 from actwarden.policy.matching import interruption
 
@@ -341,7 +342,7 @@ def test_an_array_is_not_made_into_a_list():
     numpy = pytest.importorskip("numpy")
     tracemalloc.start()
     try:
-        provenance.Provenance().note_sent([numpy.zeros((100_000, 0), int)])
+        provenance.Provenance().note_sent([numpy.zeros((100_000, 0), int)], for_rules=True)
         assert tracemalloc.get_traced_memory()[1] < 1_000_000
     finally:
         tracemalloc.stop()
@@ -358,3 +359,40 @@ def test_a_deadline_ends_the_reading_of_a_result_and_leaves_none_of_it_known():
     with interruption.by(stop_check), pytest.raises(TimeoutError):
         known.note_result("list", [*range(100)], [()], with_texts=False)
     assert known == provenance.Provenance()
+
+
+def test_a_tables_index_does_not_launder_a_value(session):
+    code = f"import pandas\nadd_contact(pandas.DataFrame({{'n': [1]}}, ['{EVE}'])), search('')"
+    value_of(session, code)
+    assert refusals(session, f"send('{EVE}')") == ["known"]
+
+
+def test_the_sources_of_a_credential_are_told_and_its_other_tests_are_not(open_session):
+    test = "unless.password = { from = 'context.request', regex = 'swordfish' }"
+    rule = f"rules = [{{ id = 'own', effect = 'deny', tool = 'put', {test} }}]"
+    told = open_session(rule, tools={"put": lambda password: None}).run("put('x')").observation
+    assert "must come from context.request" in told
+    assert "swordfish" not in told
+
+
+@pytest.mark.parametrize("cause", ["size", "eviction"])
+def test_what_only_the_log_needs_is_let_go_and_the_log_says_so(shop, tmp_path, cause):
+    log = tmp_path / "log"
+    with (
+        Gate(policy(), tools=shop.tools(), audit_log=log) as gate,
+        SessionPool(gate, max_sessions=1) as pool,
+    ):
+        with pool.use("a") as session:
+            value_of(session, "send(search('ann')[0].email)")
+            if cause == "size":
+                value_of(session, "send('word ' * 200_001)")
+        if cause == "eviction":
+            with pool.use("b"):
+                pass
+        with pool.use("a") as session:
+            value_of(session, "send(search('ann')[0].email)")
+            assert not session.state.provenance.given
+            assert not session.state.provenance.sent
+    calls = [each.calls[-1] for each in History(log)]
+    assert calls[0].origins["ann.lee@example.com"].given == ("search.email",)
+    assert (calls[-1].origins, calls[-1].origins_cover) == ({}, "nothing")

@@ -58,7 +58,6 @@ class ActionAuthorizer:
         self._tools = tools
         self._approvals = approvals
         self._cancel_token = cancel_token
-        self._follows_values = engine.tools.has_sources or record.is_logged
         self._enforcing = engine.policy.mode == "enforce"
         self._settled: dict[_Key, Finding] = {}
         """What has been decided about a name, for the whole action."""
@@ -119,7 +118,7 @@ class ActionAuthorizer:
                     tools.add_to_totals(tool, bound, state.totals)
             if self._follows_values:
                 with self._interruptible():
-                    state.provenance.note_sent(given_by_action(bound))
+                    state.provenance.note_sent(given_by_action(bound), for_rules=tools.has_sources)
         return refusal
 
     def note_result(self, tool: str, result: object) -> None:
@@ -270,6 +269,11 @@ class ActionAuthorizer:
 
     def _interruptible(self) -> contextlib.AbstractContextManager[None]:
         return interruption.by(self._cancel_token.check)
+
+    @property
+    def _follows_values(self) -> bool:
+        is_for_log = self._record.is_logged and not self._state.provenance.is_full
+        return is_for_log or self._engine.tools.has_sources
 
     def _as_findings(self, violations: Sequence[Violation], line: int | None) -> list[Finding]:
         ordered = violations and _strongest_first(violations)

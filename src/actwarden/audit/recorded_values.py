@@ -65,7 +65,7 @@ class SessionValues(RunningSums):
             judge.add_to_totals(call.tool, bound, self)
             if judge.sources:
                 given = given_in(bound)
-                self.sent.note_sent(given)
+                self.sent.note_sent(given, for_rules=True)
                 self.sent.has_dropped_sent |= lacks_part(given)
 
     def stays_within(

@@ -20,6 +20,7 @@ MAX_CONTEXT_CHARACTERS = 1_000_000
 MAX_SOURCE_VALUES = 100_000
 MAX_SENT_WORDS = 200_000
 MAX_SENT_CHARACTERS = 16_000_000
+MAX_SENT_CHARACTERS_FOR_LOG = 1_000_000
 # The rest is only for the approver and the log, and never admits a call.
 _MAX_OTHER_VALUES, _MAX_OTHER_VALUES_OF_A_RESULT = 20_000, 2_000
 _MAX_OTHER_PLACES = 500
@@ -91,13 +92,23 @@ class Provenance:
                     merged.setdefault(".".join(path), []).append(text)
         return merged
 
-    def note_sent(self, arguments: Collection[object]) -> None:
-        """Call before the tool gets them."""
+    def note_sent(self, arguments: Collection[object], *, for_rules: bool) -> None:
+        """Call before the tool gets them. Far less is spent if only the log needs it."""
+        room = MAX_SENT_CHARACTERS if for_rules else MAX_SENT_CHARACTERS_FOR_LOG
         try:
-            self.has_dropped_sent = self.has_dropped_sent or not self._keep_sent(arguments)
+            self.has_dropped_sent = self.has_dropped_sent or not self._keep_sent(arguments, room)
         except Exception:
             interruption.check()  # Then the tool gets nothing.
             self.has_dropped_sent = True
+        if self.has_dropped_sent and not for_rules:
+            self.shrink(for_rules=False)
+
+    def shrink(self, *, for_rules: bool) -> None:
+        """Let go of what no rule needs. If there is none, no origin is known from here on."""
+        self.texts = []
+        if not for_rules and (self.given or self.sent or self.has_dropped_sent):
+            self.given, self.sent = {}, set()
+            self.has_dropped_sources = self.has_dropped_sent = True
 
     def note_result(
         self, tool: str, result: object, paths: Collection[tuple[str, ...]], *, with_texts: bool
@@ -151,13 +162,13 @@ class Provenance:
         places += (place for place, each in self.texts if near in each)
         return [*dict.fromkeys(places)][:_MAX_PLACES_TOLD]
 
-    def _keep_sent(self, arguments: Collection[object]) -> bool:
+    def _keep_sent(self, arguments: Collection[object], room: int) -> bool:
         """Says whether there was room for all of it."""
         previous: set[str] = set()
         for _, leaf in contents.leaves([*arguments]):
             text = _sent_text(leaf)
             self.sent_characters += max(len(text), _CHARACTERS_PER_VALUE)
-            if self.sent_characters > MAX_SENT_CHARACTERS or len(text) > MAX_TEXT:
+            if self.sent_characters > room or len(text) > MAX_TEXT:
                 return False
             if text in previous:
                 continue

@@ -13,7 +13,7 @@ from actwarden.findings import Effect
 from actwarden.policy.config.schema import PolicySettings, Rule
 from actwarden.policy.decide.call_arguments import given_by_action, origins, values_at
 from actwarden.policy.decide.call_past import CallPast, causes_of, entry_for
-from actwarden.policy.decide.conditions import in_words
+from actwarden.policy.decide.conditions import in_words, sources_in_words
 from actwarden.policy.decide.provenance import Provenance
 from actwarden.policy.decide.totals import RunningSums
 from actwarden.policy.decide.violations import ExceptionFilter, Violation, is_due, of_rule
@@ -168,7 +168,8 @@ class ToolJudge:
         routes = [key, *(f"{p.name}.{key}" for p in parameters if p.kind is _VARIADIC)]
         routes.append(key.partition(".")[2] or key)
         if _SECRET_NAME.search(key) or any(self._mask.match(f"{tool}.{r}") for r in routes):
-            return f"the rule tests the argument {key}"
+            sources = "" if in_when else sources_in_words(rule.unless[key])
+            return f"the rule tests the argument {key}{sources and ', which must '}{sources}"
         if not in_when:
             return f"the argument {key} must {in_words(rule.unless[key])}"
         if rule.effect is Effect.DENY and len(rule.when) == 1 and not rule.unless:

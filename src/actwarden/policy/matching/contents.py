@@ -162,6 +162,8 @@ def _fields(value: Any) -> Iterable[tuple[Any, object]] | None:
     """Of a dict, a record or a table: those that an action would see, with their names."""
     kind: Any = type(value)
     fields: Iterable[tuple[Any, object]]
+    if _is_table(value) and _kind_of(value.index) not in "iuf":
+        return [*value.items(), (None, value.index)]
     if isinstance(value, dict) or _is_table(value):
         return cast(dict[Any, object], value).items()
     if isinstance(value, tuple):
