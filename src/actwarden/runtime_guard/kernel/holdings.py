@@ -6,6 +6,7 @@ Each function takes the id of any live thread, and finds nothing once the proces
 import contextlib
 import errno
 import math
+import operator
 import os
 import stat
 from collections.abc import Iterable
@@ -68,17 +69,32 @@ def deleted_mappings(thread: int) -> list[tuple[int, str | None]]:
     return [(int(row[4]), os.fsdecode(row[5].replace(rb"\012", b"\n"))) for row in rows]
 
 
-def bytes_perhaps_written(pid: int) -> float:
-    """A generous guess at what a process has added to file systems so far, from its own work."""
+class Written(NamedTuple):
+    """A generous guess at the bytes that a process has added to file systems, from its own work."""
+
+    in_files: float
+    in_all: float
+    """With the files and folders themselves."""
+
+    def since(self, before: "Written") -> "Written":
+        return UNKNOWN if before == UNKNOWN else Written(*map(operator.sub, self, before))
+
+
+UNKNOWN = Written(math.inf, math.inf)
+
+
+def perhaps_written(pid: int) -> Written:
+    """So far."""
     try:
         with open(f"/proc/{pid}/stat", "rb") as times, open(f"/proc/{pid}/io", "rb") as io:
             fields, counts = times.read().rpartition(b")")[2].split(), io.read().split()
     except GONE:  # Also where the kernel keeps no such counts.
-        return math.inf
+        return UNKNOWN
     written, dirtied = (int(counts[counts.index(key) + 1]) for key in (b"wchar:", b"write_bytes:"))
     # A write through a mapping shows as a page fault, and a new empty file as time in the kernel.
     faults, ticks = int(fields[7]) + int(fields[9]), int(fields[12])
-    return written + dirtied + faults * _PAGE_BYTES + ticks * _BYTES_PER_TICK
+    in_files = written + dirtied + faults * _PAGE_BYTES
+    return Written(in_files, in_files + ticks * _BYTES_PER_TICK)
 
 
 def private_bytes_at_most(thread: int) -> int:

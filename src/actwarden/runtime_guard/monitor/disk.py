@@ -59,9 +59,9 @@ class DiskAccount:
         """What those are taken to have grown by."""
         self._excused = 0, 0
         """The range of that guess which is charged, and does not stop what is running."""
-        self._written = 0, 0.0
+        self._written = 0, holdings.UNKNOWN
         """The worker, and its own count at the last exact measurement."""
-        self._written_ahead: tuple[int, float] | None = None
+        self._written_ahead: tuple[int, holdings.Written] | None = None
         """What the next action's count starts from."""
         self._least_used = 0
         """Of the file systems, since the last exact measurement."""
@@ -75,7 +75,7 @@ class DiskAccount:
 
     def read_count_ahead(self, worker: int) -> None:
         """For a moment when the host has time. What the worker then writes is counted twice."""
-        self._written_ahead = worker, holdings.bytes_perhaps_written(worker)
+        self._written_ahead = worker, holdings.perhaps_written(worker)
 
     def open(self, holders: Sequence[int]) -> int:
         """Call before an action, with the indexes refreshed. Gives the size no file may pass."""
@@ -85,7 +85,7 @@ class DiskAccount:
         total = named.total_bytes + sum(deleted.values()) + self._hidden
         self._sizes = named.by_inode | deleted
         ahead, self._written_ahead = self._written_ahead, None
-        if ahead and ahead[0] in holders[:1]:
+        if ahead and ahead[0] in holders[:1] and not self._hidden:
             self._written = ahead
         elif holders:
             self.restart_count_of(holders[0])
@@ -111,10 +111,7 @@ class DiskAccount:
 
     def written_by(self, worker: int) -> float:
         """At most this much of that growth is the worker's."""
-        counted, before = self._written
-        if worker != counted or before == math.inf:  # As when it has been killed.
-            return math.inf
-        return holdings.bytes_perhaps_written(worker) - before
+        return self._own_writing(worker).in_all
 
     def seems_overdrawn(self, holders: Sequence[int]) -> bool:
         """By a walk during which files may come and go."""
@@ -154,7 +151,7 @@ class DiskAccount:
         self._excused = self._unseen_growth, self._unseen_growth + FORK_BYTES
 
     def restart_count_of(self, worker: int) -> None:
-        self._written = worker, holdings.bytes_perhaps_written(worker)
+        self._written = worker, holdings.perhaps_written(worker)
 
     def close(self, holders: Sequence[int]) -> bool:
         """Call after an action. Returns whether it went over."""
@@ -201,14 +198,24 @@ class DiskAccount:
         known = self._only_mapped | self._sizes
         self._only_mapped = {each: known.get(each, folders.LEAST_ENTRY_BYTES) for each in inodes}
         if inodes or not complete:
-            own = self.written_by(holders[0]) if holders else 0
+            written = self._own_writing(holders[0]) if holders else holdings.Written(0, 0)
+            own = written.in_files if complete else written.in_all
             own += self._newly_written_by(holders[1:]) if self._has_children else 0
             self._unseen_growth += int(max(min(unexplained - self._hidden, own), 0))
         else:
             self._unseen_growth = 0
 
+    def _own_writing(self, worker: int) -> holdings.Written:
+        counted, before = self._written
+        # Another is counted once the worker has been killed.
+        return (
+            holdings.perhaps_written(worker).since(before)
+            if worker == counted
+            else holdings.UNKNOWN
+        )
+
     def _newly_written_by(self, children: Iterable[int]) -> float:
-        counts = {each: holdings.bytes_perhaps_written(each) for each in children}
+        counts = {each: holdings.perhaps_written(each).in_all for each in children}
         before = self._written_by_children
         self._written_by_children = {each: n for each, n in counts.items() if n < math.inf}
         return sum(max(count - before.get(each, 0), 0) for each, count in counts.items())

@@ -44,7 +44,7 @@ class DiskWatch:
             step = self._account.step
             # A checkpoint in the making runs too. One that writes is not kept.
             for pid, pidfd in self._group.unclaimed_forks():
-                if holdings.bytes_perhaps_written(pid) > max(step, FORK_BYTES):
+                if holdings.perhaps_written(pid).in_all > max(step, FORK_BYTES):
                     processes.send_signal(pidfd.number, signal.SIGKILL)
             # Another's writing must not keep this worker suspended. What a child wrote before it
             # ended cannot be told from that.
