@@ -13,7 +13,7 @@ _LAYOUT_FIELDS = frozenset(
 )
 # libcst's classes are abstract base classes, for which `isinstance` is slow to say no.
 _NODES = frozenset(
-    each for each in vars(cst).values() if isinstance(each, type) and issubclass(each, cst.CSTNode)
+    each for each in vars(cst).values() if isinstance(each, type) and cst.CSTNode in each.__mro__
 )
 
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from functools import cached_property
 
 # From Python 3.14, each of these can also be imported from the package `compression`.
 _ALSO_IN_COMPRESSION = ("bz2", "gzip", "lzma", "zlib")
@@ -16,13 +17,16 @@ class NamePatterns:
 
     def __init__(self, patterns: Iterable[str]) -> None:
         self.patterns = tuple(patterns)
-        alternatives = map(_as_regex, self.patterns)
-        self.regex = re.compile(rf"{_OTHER_NAME}(?:{'|'.join(alternatives) or '(?!)'})(?=\.|\Z)")
         self._ancestors = {
             pattern[: dot.start()]
             for pattern in self.patterns
             for dot in re.finditer(r"\.", pattern)
         }
+
+    @cached_property
+    def regex(self) -> re.Pattern[str]:
+        alternatives = map(_as_regex, self.patterns)
+        return re.compile(rf"{_OTHER_NAME}(?:{'|'.join(alternatives) or '(?!)'})(?=\.|\Z)")
 
     def match(self, name: str) -> str | None:
         """The leading part of `name` that a pattern covers."""

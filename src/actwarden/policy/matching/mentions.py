@@ -26,7 +26,8 @@ _END = re.compile(
 )
 # Each letter of a script without spaces counts as a word.
 _LETTERS = rf"(?:[^\W{_FIRST_UNSPACED}-\U0010ffff]++|@)++"
-_WORD = re.compile(rf"{_LETTERS}(?:[.+-]++{_LETTERS})*+|\w")
+# Slow to compile, so that is left to its first use.
+_WORD = rf"{_LETTERS}(?:[.+-]++{_LETTERS})*+|\w"
 _AMOUNT = re.compile(r"-?(?:0|[1-9][0-9]*+)(\.[1-9])?")
 _SCHEMES = frozenset({"http", "https", "mailto"})
 
@@ -104,4 +105,4 @@ def is_among(value: str, pairs: set[int]) -> bool:
 def _words(text: str) -> Iterator[bytes]:
     if (near := folded_argument(text)) is None:
         raise ValueError("it cannot be normalised")
-    return (each[0].encode() for each in _WORD.finditer(near) if each[0] not in _SCHEMES)
+    return (each[0].encode() for each in re.finditer(_WORD, near) if each[0] not in _SCHEMES)
