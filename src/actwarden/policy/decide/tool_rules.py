@@ -184,8 +184,15 @@ class ToolJudge:
 
     def unknown_tools(self, known: Collection[str]) -> Iterator[tuple[str, str]]:
         """Each entry that names none of these tools, with any "did you mean"."""
+        for place, pattern in self._named_tools:
+            if pattern != "*" and not any(map(NamePatterns([pattern]).match, known)):
+                advice = did_you_mean(pattern, known)
+                yield f"{place} names {pattern!r}, and there is no such tool", advice
+
+    @functools.cached_property
+    def _named_tools(self) -> list[tuple[str, str]]:
         tools = self._policy.tools
-        named = [
+        return [
             *(("tools.allow", name) for name in tools.allow or ()),
             *(("tools.deny", name) for name in tools.deny),
             *(("tools.max_calls", name) for name in tools.max_calls),
@@ -196,10 +203,6 @@ class ToolJudge:
             *(("sealed", each.partition(".")[0]) for each in self._takers),
             *(("sealed", name) for each in self._takers.values() for name in each.patterns),
         ]
-        for place, pattern in named:
-            if pattern != "*" and not any(map(NamePatterns([pattern]).match, known)):
-                advice = did_you_mean(pattern, known)
-                yield f"{place} names {pattern!r}, and there is no such tool", advice
 
     def unknown_arguments(self, known: Mapping[str, inspect.Signature]) -> Iterator[str]:
         """Each condition or mask on an argument that none of its tools takes."""

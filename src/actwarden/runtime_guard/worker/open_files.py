@@ -32,6 +32,7 @@ class OpenFiles:
 
     def __init__(self) -> None:
         self._limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+        self._open: set[int] = set()
         self._searched: set[int] = set()
         # One poll tells which descriptors are open.
         self._poll = select.poll()
@@ -50,6 +51,20 @@ class OpenFiles:
         return files
 
     def descriptors(self) -> set[int]:
+        if not self._are_as_before():
+            self._open = self._find_open()
+        return self._open
+
+    def _are_as_before(self) -> bool:
+        """Far quicker than a search. The folder's size is their number, from Linux 6.2 on."""
+        try:
+            for descriptor in self._open:
+                os.get_inheritable(descriptor)
+            return 0 < os.stat("/proc/self/fd").st_size == len(self._open)
+        except OSError:
+            return False
+
+    def _find_open(self) -> set[int]:
         while True:
             closed = [each for each, events in self._poll.poll(0) if events & select.POLLNVAL]
             found, count = self._searched.difference(closed), len(self._searched)

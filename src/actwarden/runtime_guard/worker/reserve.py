@@ -4,8 +4,8 @@ An action may use up the rest and carry on. The worker must still be able to rep
 """
 
 import contextlib
-import mmap
 import os
+from mmap import MAP_PRIVATE, mmap  # The native class, which is quicker than its shim.
 
 from actwarden.runtime_guard.kernel.confinement import RESERVED_BYTES
 
@@ -16,7 +16,7 @@ class Reserve:
     """What the worker needs to report on an action that has used up its budget."""
 
     def __init__(self) -> None:
-        self._memory: mmap.mmap | None = None
+        self._memory: mmap | None = None
         self._descriptor: int | None = None
 
     def hold(self) -> None:
@@ -26,7 +26,7 @@ class Reserve:
         size = RESERVED_BYTES
         while self._memory is None and size >= _LEAST_BYTES:
             try:
-                self._memory = mmap.mmap(-1, size, mmap.MAP_PRIVATE)
+                self._memory = mmap(-1, size, MAP_PRIVATE)
             except OSError:
                 size //= 2
 
