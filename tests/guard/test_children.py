@@ -1,6 +1,7 @@
 """A child is held like the worker, counts against its budgets, and ends with it."""
 
 import errno
+import itertools
 import os
 import signal
 import subprocess
@@ -250,6 +251,18 @@ def test_children_count_against_the_budgets(start, name):
     assert (result.status, result.state) == ("over_budget", "rolled_back"), result.observation
     assert f"budgets.{budget}" in rules(result)
     assert len(members(group)) == 2
+
+
+@pytest.mark.parametrize("purpose", ["a pause", "a count of the disk"])
+def test_a_child_that_has_missed_a_stop_is_stopped_again(start, monkeypatch, purpose):
+    """The kernel does that to a fork whose parent has a stop pending already."""
+    session = start("budgets.session.disk = '4MiB'", "budgets.action.total_time = '20s'")
+    _, group = worker_of(session)
+    signal_group, stops = os.killpg, itertools.count()
+    monkeypatch.setattr(os, "killpg", lambda *given: next(stops) and signal_group(*given))
+    code = RUNAWAYS["deleted files"][2] if "disk" in purpose else "os.fork() or time.sleep(99)"
+    assert rules(session.run(code)) == ["budgets.session.disk"] * ("disk" in purpose)
+    assert {*members(group).values()} == {"T"}
 
 
 def test_what_children_share_counts_once(start):

@@ -191,7 +191,7 @@ class ActionMonitor:
             raise EOFError
         if (children := self._group.children) is not None:
             children.pause()
-            self._await(lambda: not self._group.running_threads())
+            self._await(lambda: not self._group.not_yet_stopped())
             children.may_exist = bool(children.find())
         if self._group.candidate is None:
             self._group.kill_unclaimed_fork()

@@ -94,7 +94,7 @@ class DiskWatch:
 
     def _is_overdrawn(self) -> bool:
         # A thread stops only once its write is complete, and one write can be large.
-        while running := self._group.running_threads():
+        while running := self._group.not_yet_stopped():
             if self._account.is_overdrawn_by_open_files(running[0]):
                 return True
             self._cancel_token.check()

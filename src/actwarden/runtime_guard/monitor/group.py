@@ -78,6 +78,12 @@ class ProcessGroup:
         states = (each for pid in self.live_pids() for each in processes.live_threads(pid).items())
         return [thread for thread, stopped in states if not stopped]
 
+    def not_yet_stopped(self) -> list[int]:
+        """The running threads, for one who waits for a pause or a suspension to take hold."""
+        if (running := self.running_threads()) and self.children is not None:
+            self.children.stop_again()
+        return running
+
     def limit_file_size(self, most: int) -> None:
         self.worker.limit_file_size(most)
         for pid in self.child_pids():
@@ -92,7 +98,7 @@ class ProcessGroup:
     def suspended(self) -> Iterator[None]:
         """Stops them for a while, from any thread."""
         children = self.children.suspended() if self.children else contextlib.nullcontext()
-        with self.worker.suspended(), children:
+        with children, self.worker.suspended():
             yield
 
     def halt(self) -> None:

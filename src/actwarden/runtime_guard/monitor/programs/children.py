@@ -14,7 +14,7 @@ from actwarden.runtime_guard.monitor.process import EXIT_SECONDS, has_exited
 class Children:
     """Every process of the worker's group but the worker and its checkpoints. Thread-safe.
 
-    None can leave the group, and the kernel signals a group as a whole, forks under way included.
+    None can leave the group, and the kernel signals a group as a whole.
     """
 
     def __init__(self, lifeline: Lifeline, own_pids: Callable[[], Collection[int]]) -> None:
@@ -72,6 +72,12 @@ class Children:
             with self._lock:
                 self._is_suspended = False
                 self._wake()
+
+    def stop_again(self) -> None:
+        """A new child misses the group's stop if its parent had one pending during the fork."""
+        with self._lock:
+            if self._is_suspended or not self._should_run:
+                self._signal_group(signal.SIGSTOP)
 
     def kill(self) -> int:
         """The worker must be stopped or dead. Returns how many there were, or raises OSError."""
