@@ -186,7 +186,7 @@ def _depends_on_history(policy: Policy) -> bool:
 
 
 def _matchers(policy: Policy) -> Iterator[Matcher]:
-    return (each for rule in policy.rules for each in (*rule.when.values(), *rule.unless.values()))
+    return (each for rule in policy.rules for _, each in rule.conditions)
 
 
 def _sweep(

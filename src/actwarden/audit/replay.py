@@ -218,9 +218,7 @@ class _Judge:
         """Whether the rule of any of them has `from`, `in_every` or `total`."""
         ids = {each.rule for each in violations}
         rules = (rule for rule in self._policy.rules if rule.id in ids)
-        return any(
-            m.sources or m.total for r in rules for m in (*r.when.values(), *r.unless.values())
-        )
+        return any(m.sources or m.total for r in rules for _, m in r.conditions)
 
     def _may_unseal(
         self, call: ToolEntry, bound: inspect.BoundArguments | None, origins: CallOrigins

@@ -24,7 +24,7 @@ from actwarden.policy.config.fields import (
     ToolPattern,
     one_of,
 )
-from actwarden.policy.matching.matchers import Conditions, SealedField
+from actwarden.policy.matching.matchers import Conditions, Matcher, SealedField
 
 VERSION = 1
 
@@ -162,6 +162,11 @@ class Rule(Section):
     after: OneOrMore[ToolPattern] = _key((), "It applies once one of these tools has been called.")
     message: Text | None = _key(None, "Why, for the model and the approver.")
     hint: Text | None = _key(None, "What the model can do instead.")
+
+    @property
+    def conditions(self) -> list[tuple[str, Matcher]]:
+        """Those of `when` and then those of `unless`, each with its argument."""
+        return [*self.when.items(), *self.unless.items()]
 
 
 def _day(value: object) -> datetime.date:

@@ -29,7 +29,7 @@ def unmatched(policy: PolicySettings) -> Iterator[str]:
         if rule.program:
             yield f"the rule {rule.id} matches nothing: without programs.allow, no program starts"
     for rule in policy.rules:
-        for key, matcher in (*rule.when.items(), *rule.unless.items()):
+        for key, matcher in rule.conditions:
             for text in (matcher.equals, *matcher.one_of):
                 if isinstance(text, str) and text.startswith("context."):
                     yield (

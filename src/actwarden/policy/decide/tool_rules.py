@@ -18,7 +18,7 @@ from actwarden.policy.decide.provenance import Provenance
 from actwarden.policy.decide.totals import RunningSums
 from actwarden.policy.decide.violations import ExceptionFilter, Violation, is_due, of_rule
 from actwarden.policy.matching import contents, interruption
-from actwarden.policy.matching.matchers import CONTEXT, Matcher, is_blank
+from actwarden.policy.matching.matchers import CONTEXT, is_blank
 from actwarden.rules.patterns import NamePatterns
 
 _WITHOUT_IT = "Carry on without this tool."
@@ -46,11 +46,11 @@ class ToolJudge:
         self.has_nothing_to_say = not (
             self._allowed or tools.deny or self._limits or self._rules or self._takers
         )
-        named = (s for rule in policy.rules for _, each in _conditions(rule) for s in each.sources)
+        named = (s for rule in policy.rules for _, each in rule.conditions for s in each.sources)
         self.sources = [each for each in dict.fromkeys(named) if each.split(".")[0] != CONTEXT]
         """The tools' fields that rules name."""
-        self.has_sources = any(m.sources for r in policy.rules for _, m in _conditions(r))
-        self._totals = [(r, k, m) for r in policy.rules for k, m in _conditions(r) if m.total]
+        self.has_sources = any(m.sources for r in policy.rules for _, m in r.conditions)
+        self._totals = [(r, k, m) for r in policy.rules for k, m in r.conditions if m.total]
         self.source_paths = functools.lru_cache(1024)(self._source_paths)
         self.timeout = functools.lru_cache(1024)(self._timeout)
         self.judged_keys = functools.lru_cache(1024)(self._judged_keys)
@@ -97,7 +97,7 @@ class ToolJudge:
         """For each argument with a value that no source gave, the places where that appeared."""
         rule = next((rule for rule, _ in self._rules if rule.id == rule_id), None)
         seen = {}
-        for key, matcher in _conditions(rule) if rule else ():
+        for key, matcher in rule.conditions if rule else ():
             items = itertools.islice(contents.at(values_at(bound, key), ()), _MAX_ITEMS_TOLD)
             if matcher.sources and key not in origins(bound).fixed:
                 given = (each for each in items if contents.text_of(each) is not None)
@@ -138,7 +138,7 @@ class ToolJudge:
         why = "; ".join(self._reason(rule, tool, bound, *cause) for cause in told)
         violation = of_rule(rule, tool, tool, "this call of", why and f": {why}")
         message = violation.message + (f" T{why[1:]}." if rule.message and why else "")
-        if any(past.is_full_for(rule, key, each) for key, each in _conditions(rule)):
+        if any(past.is_full_for(rule, key, each) for key, each in rule.conditions):
             message += " The session has more values than the gate can remember for this rule."
         hint = rule.hint or (_FROM_A_SOURCE if any(each.from_ for _, each in failed) else None)
         return replace(violation, message=message, hint=hint)
@@ -252,11 +252,7 @@ def _sealed_within(bound: inspect.BoundArguments) -> list[str]:
     return [*sources]
 
 
-def _conditions(rule: Rule) -> list[tuple[str, Matcher]]:
-    return [*rule.when.items(), *rule.unless.items()]
-
-
 def _keys(rule: Rule) -> list[str]:
     """The arguments that it looks at."""
-    grouping = (each.total.per for _, each in _conditions(rule) if each.total and each.total.per)
+    grouping = (each.total.per for _, each in rule.conditions if each.total and each.total.per)
     return [*rule.when, *rule.unless, *grouping]
