@@ -12,7 +12,7 @@ import threading
 from pathlib import Path
 
 import pytest
-from trees import described
+from trees import change_something, described
 
 from actwarden.runtime_guard import folders
 from actwarden.runtime_guard.monitor.files import index as index_module
@@ -20,8 +20,6 @@ from actwarden.runtime_guard.monitor.files import notifications
 from actwarden.runtime_guard.monitor.files.entries import changes
 from actwarden.runtime_guard.monitor.files.history import WorkspaceHistory
 from actwarden.runtime_guard.monitor.files.index import FolderIndex
-
-NAMES = "abcd"
 
 
 @pytest.fixture
@@ -58,32 +56,6 @@ def listed(index):
     found = {location.path: new for location, _, new in changes(None, index.root)}
     # A further name for a symbolic link changes its count, of which nothing is told.
     return {path: each.kind == stat.S_IFLNK or each.version for path, each in found.items()}
-
-
-def change_something(root, chance, *, links):
-    def path():
-        return root.joinpath(*chance.choices(NAMES, k=chance.choice([1, 1, 2, 2, 3])))
-
-    def append():
-        with open(path(), "ab") as file:
-            file.write(b"x" * 5000)
-
-    steps = [
-        *[lambda: path().write_bytes(chance.randbytes(chance.choice([0, 3, 9000])))] * 3,
-        *[lambda: path().mkdir(parents=True), lambda: path().rename(path())] * 3,
-        append,
-        lambda: path().unlink(),
-        lambda: shutil.rmtree(path()),
-        lambda: path().chmod(chance.choice([0o700, 0o755, 0o750])),
-        lambda: os.utime(path(), ns=(5, chance.randrange(10**12)), follow_symlinks=False),
-    ]
-    if links:
-        steps += [
-            lambda: os.link(path(), path(), follow_symlinks=False),
-            lambda: path().symlink_to(chance.choice(NAMES)),
-        ] * 2
-    with contextlib.suppress(OSError):
-        chance.choice(steps)()
 
 
 @pytest.mark.parametrize("links", [False, True])

@@ -6,6 +6,7 @@ import stat
 from collections import Counter
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import BinaryIO
 
 from actwarden.runtime_guard import folders
 from actwarden.runtime_guard.monitor.files.entries import FileChange, FileEntry
@@ -44,10 +45,13 @@ class Copies:
     def target_of(self, link: FileEntry) -> str:
         return self._targets[link]
 
+    def open(self, entry: FileEntry) -> BinaryIO:
+        return open(self._path(self._files[entry]), "rb")
+
     def write_back(self, entry: FileEntry, file: int) -> bool:
         """Make an open file like the copy, writing only what differs. Says whether anything did."""
         has_differed, offset = False, 0
-        with open(self._path(self._files[entry]), "rb") as copy:
+        with self.open(entry) as copy:
             size = os.fstat(copy.fileno()).st_size
             if os.fstat(file).st_size != size:
                 has_differed = True

@@ -130,3 +130,15 @@ def is_same_file(one: FileEntry | None, other: FileEntry | None) -> bool:
 
 def children_of(entry: FileEntry | None) -> dict[str, FileEntry]:
     return (entry and entry.children) or {}
+
+
+def is_folder(entry: FileEntry | None) -> bool:
+    return entry is not None and entry.kind == stat.S_IFDIR
+
+
+def is_unread(entry: FileEntry) -> bool:
+    return is_folder(entry) and entry.children is None
+
+
+def key_of(entry: FileEntry) -> tuple[int, int]:
+    return entry.version.identity, entry.kind

@@ -18,7 +18,10 @@ from actwarden.runtime_guard.monitor.files.entries import (
     FileChange,
     FileEntry,
     children_of,
+    is_folder,
     is_same_file,
+    is_unread,
+    key_of,
     version_of,
 )
 from actwarden.runtime_guard.wire.state_loss import Restoration
@@ -59,7 +62,7 @@ class _Restorer:
 
     def run(self, changed: Sequence[FileChange], now: FileEntry | None) -> Restoration:
         ours = self._select(changed, now)
-        self._wanted = {_key(each.old) for each in ours if each.old and not _is_folder(each.old)}
+        self._wanted = {key_of(each.old) for each in ours if each.old and not is_folder(each.old)}
         self._each(ours, self._open_folder)
         self._each(reversed(ours), self._remove)
         self._each(ours, self._put_back)
@@ -72,7 +75,7 @@ class _Restorer:
 
     def _select(self, changed: Sequence[FileChange], now: FileEntry | None) -> list[FileChange]:
         """The changes that can be taken back without losing what others did, or what is unknown."""
-        unread = {_key(old) for _, old, _ in changed if old and _is_unread(old)}
+        unread = {key_of(old) for _, old, _ in changed if old and is_unread(old)}
         selected = []
         for change in changed:
             location, old, new = change
@@ -82,11 +85,11 @@ class _Restorer:
             found = siblings.get(location.name)
             if not _is_as_left(new, found):
                 self._left_alone.add(location)
-            elif (new and _key(new) in unread) or not (location.depth or (old and new)):
+            elif (new and key_of(new) in unread) or not (location.depth or (old and new)):
                 self._failed.add(location)
             else:
                 selected.append(change)
-                if new and _is_unread(new):
+                if new and is_unread(new):
                     self._failed.add(location)
                 else:
                     self._now[location] = found
@@ -105,16 +108,16 @@ class _Restorer:
 
     def _open_folder(self, change: FileChange) -> None:
         location, old, new = change
-        if new and _is_folder(new) and not (old and old.version == new.version):
+        if new and is_folder(new) and not (old and old.version == new.version):
             with contextlib.suppress(PermissionError):  # It may be open to us all the same.
                 folders.give_to_owner(location.name or ".", self._cursor.at(location.parent))
 
     def _remove(self, change: FileChange) -> None:
         location, old, new = change
-        if new is None or (_is_folder(new) and _is_folder(old)):
+        if new is None or (is_folder(new) and is_folder(old)):
             return
         folder = self._cursor.at(location.parent)
-        if _is_folder(new):
+        if is_folder(new):
             os.rmdir(location.name, dir_fd=folder)
         elif old and is_same_file(old, new) and old.kind == stat.S_IFREG:
             if old.version.links > 1:
@@ -126,12 +129,12 @@ class _Restorer:
 
     def _put_back(self, change: FileChange) -> None:
         location, old, new = change
-        if old is None or (_is_folder(old) and _is_folder(new)):
+        if old is None or (is_folder(old) and is_folder(new)):
             return
         if location.parent in self._failed:
             raise FileNotFoundError("its folder is missing")
         folder = self._cursor.at(location.parent)
-        if _is_folder(old):
+        if is_folder(old):
             os.mkdir(location.name, 0o700, dir_fd=folder)
         elif old.kind == stat.S_IFLNK and old in self._copies:
             os.symlink(self._copies.target_of(old), location.name, dir_fd=folder)
@@ -139,9 +142,9 @@ class _Restorer:
         elif old.kind == stat.S_IFREG and is_same_file(old, new):
             self._rewrite(location, folder, old)
             return
-        elif _key(old) in self._spares:
+        elif key_of(old) in self._spares:
             move = _link if old.version.links > 1 else _rename
-            move(self._spares[_key(old)], location.name, self._spare_folder, folder)
+            move(self._spares[key_of(old)], location.name, self._spare_folder, folder)
             self._rewrite(location, folder, old)
         elif old in self._copies:
             flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
@@ -169,11 +172,11 @@ class _Restorer:
 
     def _finish_folder(self, change: FileChange) -> None:
         location, old, new = change
-        if old is None or not _is_folder(old):
+        if old is None or not is_folder(old):
             return
         name, found = location.name or ".", self._now[location]
         folder = self._cursor.at(location.parent)
-        if not (new and found and _is_folder(new)):
+        if not (new and found and is_folder(new)):
             _set_metadata(name, folder, old)
             return
         present = version_of(os.lstat(name, dir_fd=folder))
@@ -194,7 +197,7 @@ class _Restorer:
         self, move: Callable[..., None], entry: FileEntry, name: str, folder: int
     ) -> bool:
         """Give a file a name in the spare folder, if it is wanted and can have one."""
-        if _key(entry) not in self._wanted or _key(entry) in self._spares:
+        if key_of(entry) not in self._wanted or key_of(entry) in self._spares:
             return False
         try:
             if self._spare_folder is None:
@@ -204,7 +207,7 @@ class _Restorer:
             move(name, spare, folder, self._spare_folder)
         except OSError:  # As across a mount. The copy serves instead.
             return False
-        self._spares[_key(entry)] = spare
+        self._spares[key_of(entry)] = spare
         return True
 
 
@@ -237,19 +240,7 @@ def _rename(source: str, name: str, source_folder: int | None, folder: int | Non
 def _is_as_left(left: FileEntry | None, found: FileEntry | None) -> bool:
     if left is None or found is None:
         return left is found
-    return is_same_file(left, found) and (_is_folder(left) or left.version == found.version)
-
-
-def _is_folder(entry: FileEntry | None) -> bool:
-    return entry is not None and entry.kind == stat.S_IFDIR
-
-
-def _is_unread(entry: FileEntry) -> bool:
-    return _is_folder(entry) and entry.children is None
-
-
-def _key(entry: FileEntry) -> tuple[int, int]:
-    return entry.version.identity, entry.kind
+    return is_same_file(left, found) and (is_folder(left) or left.version == found.version)
 
 
 def _paths(locations: Iterable[folders.Location]) -> tuple[str, ...]:
