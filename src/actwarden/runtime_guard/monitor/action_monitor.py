@@ -76,8 +76,7 @@ class ActionMonitor:
         self._disk = None if disk is None else DiskWatch(disk, group, meter, cancel_token)
         programs = None
         if factory.surroundings is not None:
-            search_path = factory.surroundings.search_path
-            programs = ProgramHandler(group, meter, search_path, self._events.append)
+            programs = ProgramHandler(group, meter, factory.surroundings, self._events.append)
         self._syscalls = SyscallHandler(factory.syscall_names, group, meter, programs)
         on_output = self._events.append if streamed else None
         self._io = WorkerIO(

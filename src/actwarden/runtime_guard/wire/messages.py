@@ -60,6 +60,7 @@ class Features(msgspec.Struct, frozen=True, array_like=True):
     undo: bool = False
     notebook: bool = False
     aliases: tuple[str, ...] = ()
+    http: bool = False
 
 
 NO_FEATURES = Features()

@@ -2,7 +2,7 @@
 
 import signal
 import struct
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 
 from actwarden.runtime_guard.kernel import processes, seccomp
 from actwarden.runtime_guard.kernel.caller import Caller
@@ -10,6 +10,7 @@ from actwarden.runtime_guard.monitor.group import ProcessGroup
 from actwarden.runtime_guard.monitor.meter import Meter
 from actwarden.runtime_guard.monitor.programs import signals
 from actwarden.runtime_guard.monitor.programs.launches import Launches, is_same
+from actwarden.runtime_guard.monitor.programs.surroundings import Surroundings
 from actwarden.runtime_guard.wire import protocol
 
 PROGRAM_CALLS = {"clone", "fork", "vfork", "execve", "execveat", "rt_sigaction"}.union(
@@ -38,7 +39,7 @@ class ProgramHandler:
         self,
         group: ProcessGroup,
         meter: Meter,
-        search_path: Collection[str],
+        surroundings: Surroundings,
         ask: Callable[[protocol.Launch], object],
     ) -> None:
         assert group.children is not None
@@ -46,7 +47,7 @@ class ProgramHandler:
         self._group, self._children, self._listener = group, group.children, group.listener.number
         self._meter = meter
         self._signals = signals.Signals(group.children, self._listener, group.worker.pid, group.id)
-        self.launches = Launches(self._listener, search_path, ask)
+        self.launches = Launches(self._listener, surroundings.search_path, ask)
 
     def answer(self, name: str, call: seccomp.Notification, *, is_checkpointing: bool) -> bool:
         caller = processes.snapshot(call.thread).process
