@@ -107,3 +107,6 @@ class ApprovalRequest:
     """For a program that is about to start: its name and its arguments."""
     seen_in: Mapping[str, tuple[str, ...]] | None = None
     """For each argument with a value that no source gave: where it did appear."""
+    method: str | None = None
+    url: str | None = None
+    """With `method`, for an HTTP request that is about to be sent. Its body is not known yet."""

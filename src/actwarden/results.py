@@ -42,6 +42,15 @@ class ConnectionOutcome(StrEnum):
     DENIED = "denied"
 
 
+class RequestOutcome(StrEnum):
+    """How an HTTP request ended."""
+
+    COMPLETED = "completed"
+    """The server's whole response was passed on, whatever its status."""
+    FAILED = "failed"
+    DENIED = "denied"
+
+
 class Output(str):
     """A piece of what an action is printing."""
 
@@ -108,6 +117,20 @@ class Connection:
 
 
 @dataclass(frozen=True, slots=True)
+class HttpRequest:
+    """One request under `network.http`, as the host saw it."""
+
+    method: str
+    url: str
+    status: int | None
+    """The server's. None if it gave none."""
+    outcome: RequestOutcome
+    sent_bytes: int = 0
+    """Of the request's body, as `received_bytes` is of the response's."""
+    received_bytes: int = 0
+
+
+@dataclass(frozen=True, slots=True)
 class Program:
     """One attempt to start a program, by the action or by another program."""
 
@@ -146,6 +169,7 @@ class Result:
     tool_calls: tuple[ToolCall, ...] = ()
     artifacts: tuple[Artifact, ...] = ()
     connections: tuple[Connection, ...] = ()
+    requests: tuple[HttpRequest, ...] = ()
     programs: tuple[Program, ...] = ()
     """In order: the first 1,000 that were allowed, and the first 1,000 that were not."""
     usage: Usage = field(default_factory=Usage)

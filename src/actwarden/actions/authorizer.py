@@ -3,8 +3,16 @@
 import contextlib
 import inspect
 import logging
-from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections import ChainMap, Counter
+from collections.abc import (
+    Callable,
+    Collection,
+    Iterable,
+    Iterator,
+    Mapping,
+    MutableMapping,
+    Sequence,
+)
 from dataclasses import replace
 from functools import cached_property, partial
 from types import MappingProxyType
@@ -18,11 +26,13 @@ from actwarden.actions.programs import ProgramList
 from actwarden.actions.state.session_state import SessionState, changing
 from actwarden.analyzers import CommandLine, Meaning, Root
 from actwarden.errors import AuditError
-from actwarden.findings import ApprovalRequest, Effect, Finding, Origin, stops
+from actwarden.findings import ApprovalRequest, Effect, Finding, Origin, describe, stops
 from actwarden.policy.decide.call_arguments import given_by_action
+from actwarden.policy.decide.requests import unsendable
 from actwarden.policy.decide.violations import Violation
 from actwarden.policy.engine import PolicyEngine
 from actwarden.policy.matching import interruption
+from actwarden.policy.matching.urls import Url
 from actwarden.runtime_guard import CancelToken, Overrun, Stopped, jobs, messages, protocol
 from actwarden.telemetry.recorder import ActionRecorder
 
@@ -130,26 +140,77 @@ class ActionAuthorizer:
                 provenance.note_result(tool, result, paths, with_texts=tools.has_sources)
 
     def rule_on_destination(
-        self, host: str, port: int, line: int | None, note: jobs.Note
+        self, host: str, port: int, line: int | None, note: jobs.Note, *, proxied: bool = False
     ) -> jobs.Steps[str | None]:
         def judge() -> list[Finding]:
-            found = self._engine.network.destination(host, port, self._state.tools_called)
+            called = self._state.tools_called
+            found = self._engine.network.destination(host, port, called, proxied=proxied)
             return self._as_findings(found, line)
 
         # An answer covers the action, as a client may make many connections for one request.
         return self._conclude((yield from self._answered(judge, self._settled)), line, note)
 
+    def is_proxied(self, host: str, port: int) -> bool:
+        return self._engine.network.is_proxied(host, port)
+
+    @property
+    def secret_values(self) -> tuple[str, ...]:
+        return self._engine.secrets.values
+
+    def rule_on_request(
+        self,
+        method: str,
+        url: Url,
+        line: int | None,
+        note: jobs.Note,
+        header_names: Iterable[str] = (),
+    ) -> jobs.Steps[str | jobs.Forwarding]:
+        requests, names = self._engine.requests, [*header_names]
+
+        def judge() -> list[Finding]:
+            with self._interruptible():
+                found = requests.violations(method, url, self._state.tools_called, names)
+            return self._as_findings(found, line)
+
+        def about(question: Finding) -> Mapping[str, Any]:
+            is_on_request = question.rule in requests.rules_on_requests
+            return {"method": method, "url": str(url)} if is_on_request else {}
+
+        # An answer about a request covers that one, and one about its host covers the action.
+        answers: dict[_Key, Finding] = {}
+        findings = yield from self._answered(judge, ChainMap(answers, self._settled), about)
+        self._settled |= {k: f for k, f in answers.items() if not about(f)}
+        if self._conclude(findings, line, note) is not None:
+            return _as_body(findings)
+        entries = requests.entries(method, url)
+        headers = {n.lower(): (n, text) for each in entries for n, text in each.headers.items()}
+        return jobs.Forwarding(
+            {name: self._engine.secrets.filled_in(text) for name, text in headers.values()},
+            has_secret=any(each.secret_names for each in entries),
+        )
+
+    def refuse_request(
+        self, where: str, reason: str, line: int | None, note: jobs.Note | None = None
+    ) -> str:
+        findings = self._as_findings([unsendable(where, reason)], line)
+        self._conclude(findings, line, note)
+        return _as_body(findings)
+
     def rule_on_addresses(
-        self, host: str, port: int, addresses: list[str], line: int | None
+        self, host: str, port: int, addresses: list[str], line: int | None, *, proxied: bool = False
     ) -> str | None:
-        violations = self._engine.network.resolution(host, port, addresses)
+        violations = self._engine.network.resolution(host, port, addresses, proxied=proxied)
         return self._conclude(self._as_findings(violations, line), line)
 
-    def names_to_resolve(self, host: str, port: int, usable: Sequence[str]) -> list[str]:
-        return self._engine.network.names_to_resolve(host, port, usable)
+    def names_to_resolve(
+        self, host: str, port: int, usable: Sequence[str], *, proxied: bool = False
+    ) -> list[str]:
+        return self._engine.network.names_to_resolve(host, port, usable, proxied=proxied)
 
     def rule_on_aliases(self, route: jobs.Route, line: int | None) -> jobs.Steps[str | None]:
-        found = self._engine.network.aliases(route.host, route.port, route.aliases, route.since)
+        found = self._engine.network.aliases(
+            route.host, route.port, route.aliases, route.since, proxied=route.proxied
+        )
         judge = partial(self._as_findings, found, line)
         return self._conclude((yield from self._answered(judge, self._settled)), line)
 
@@ -231,10 +292,14 @@ class ActionAuthorizer:
         """What tool calls have brought to bear on it since it was allowed, other than warnings."""
         if route.since == (called := self.tools_called()):
             return []
-        judge = self._engine.network
+        judge, requests = self._engine.network, self._engine.requests
         before, now = (
-            judge.destination(route.host, route.port, each)
-            + judge.aliases(route.host, route.port, route.aliases, each)
+            (
+                judge.destination(route.host, route.port, each)
+                if route.request is None
+                else requests.violations(*route.request, each)
+            )
+            + judge.aliases(route.host, route.port, route.aliases, each, proxied=route.proxied)
             for each in (route.since, called)
         )
         passed = {each.rule for each in before}
@@ -243,7 +308,7 @@ class ActionAuthorizer:
     def _answered(
         self,
         judge: Callable[[], list[Finding]],
-        answers: dict[_Key, Finding],
+        answers: MutableMapping[_Key, Finding],
         about: Callable[[Finding], Mapping[str, Any]] = lambda _: {},
         judged: list[Finding] | None = None,
     ) -> jobs.Steps[list[Finding]]:
@@ -348,6 +413,12 @@ class ActionAuthorizer:
 
 def _is_question(finding: Finding) -> bool:
     return finding.effect is Effect.ASK and finding.enforced
+
+
+def _as_body(findings: Iterable[Finding]) -> str:
+    """All that the model may see of a refused request is its response."""
+    refusal = next(filter(stops, findings))
+    return f"{describe(refusal)} {refusal.hint or ''}".rstrip()
 
 
 def _unasked(question: Finding) -> Finding:

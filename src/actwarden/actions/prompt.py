@@ -90,9 +90,14 @@ def _imports(policy: Policy) -> Iterator[str]:
             else "the standard library"
         ]
     if everything := [*standard, *packages]:
-        yield f"You can import {', '.join(everything)}. Nothing can be installed."
+        others_too = "" if _may_install(policy) else " Nothing can be installed."
+        yield f"You can import {', '.join(everything)}.{others_too}"
     else:
         yield "You cannot import anything."
+
+
+def _may_install(policy: Policy) -> bool:
+    return bool(policy.network.http and {"*", "python", "pip"} & {*policy.programs.allow})
 
 
 def _is_installed(name: str) -> bool:
@@ -114,10 +119,12 @@ def _magics(policy: Policy) -> Iterator[str]:
             magics = [each for each in magics if "!" not in each]
         if not {"*", "bash", "sh"} & {*policy.programs.allow}:
             magics = [each for each in magics if each not in ("%%bash", "%%sh")]
+        pip = "only checks that a package is there"
+        if _may_install(policy):
+            pip = "works from a package index among the allowed HTTP requests"
         yield (
             f"These notebook habits work: {', '.join(magics)}, and _ for the last value. "
-            "%pip install only checks that a package is there. What you show or display goes to "
-            "the user."
+            f"%pip install {pip}. What you show or display goes to the user."
         )
 
 
@@ -184,7 +191,16 @@ def _workspace_files(workspace: Path) -> list[str]:
 
 def _network(policy: Policy) -> str:
     hosts = ", ".join("any public host" if each == "*" else each for each in policy.network.allow)
-    return f"The network reaches only: {hosts}." if hosts else "There is no network."
+    if not policy.network.http:
+        return f"The network reaches only: {hosts}." if hosts else "There is no network."
+    requests = "; ".join(
+        f"{entry} (with {' and '.join(entry.headers)} added for you)"
+        if entry.headers
+        else f"{entry}"
+        for entry in policy.network.http
+    )
+    others = f"Other connections reach only: {hosts}" if hosts else "There is no other network"
+    return f"You can make these HTTP requests, with any usual client: {requests}. {others}."
 
 
 def _limits(policy: Policy) -> str:

@@ -9,6 +9,7 @@ NO_PROCESSES = "Programs and processes cannot be started here; do the work in Py
 NO_NETWORK = "There is no network here; use one of the tools, or the data that you already have."
 FEWER_ITERATIONS = "Loop less: use a formula, a smaller range, or a library function for the bulk."
 FEWER_CONNECTIONS = "Close those that you are done with, or use one client for all requests."
+PLAIN_REQUEST = "Send a plain request without that, or use one of the tools."
 DO_WITHOUT = "Reach the result without it, or use one of the tools."
 _NO_NATIVE_CALLS = "Native calls are not available; use Python or an installed library."
 NO_DYNAMIC_CODE = "Write the code out directly; to read a literal, use ast.literal_eval or json."
@@ -56,25 +57,25 @@ _FOR_BANDIT = {
 }
 
 
-def for_module(name: str, network: Sequence[str]) -> str | None:
-    """`network` is the policy's `network.allow`."""
+def for_module(name: str, network: str) -> str | None:
+    """`network` is what `for_network` gives for the policy."""
     hint = next((hint for patterns, hint in _FOR_MODULES if patterns.match(name)), None)
-    return for_network(network) if hint == NO_NETWORK else hint
+    return network if hint == NO_NETWORK else hint
 
 
-def for_call(name: str, network: Sequence[str]) -> str:
+def for_call(name: str, network: str) -> str:
     hint = next((hint for patterns, hint in _FOR_CALLS if patterns.match(name)), DO_WITHOUT)
-    return for_network(network) if hint == NO_NETWORK else hint
+    return network if hint == NO_NETWORK else hint
 
 
 def for_bandit(test: str) -> str:
     return _FOR_BANDIT.get(test, "Write this part in another way.")
 
 
-def for_network(allowed: Sequence[str]) -> str:
-    if not allowed:
-        return NO_NETWORK
-    return f"TCP connections can be made to: {', '.join(allowed[:_LISTED_AT_MOST])}."
+def for_network(allowed: Sequence[str], requests: Sequence[str] = ()) -> str:
+    ways = {"These HTTP requests can be made": requests, "TCP connections can be made to": allowed}
+    said = (f"{way}: {', '.join(each[:_LISTED_AT_MOST])}." for way, each in ways.items() if each)
+    return " ".join(said) or NO_NETWORK
 
 
 def for_programs(allowed: Sequence[str]) -> str:

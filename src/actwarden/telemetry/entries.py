@@ -164,6 +164,28 @@ class ConnectResultEntry(StepEntry, kw_only=True, tag="connect_result"):
     refused_addresses: tuple[str, ...] = ()
 
 
+class HttpEntry(StepEntry, kw_only=True, tag="http"):
+    call: int
+    method: str
+    url: str
+    ambiguous: bool = False
+    """Whether it was refused for its form, which no policy allows."""
+    admitted: bool
+    findings: tuple[Noted, ...] = ()
+
+    def __str__(self) -> str:
+        return f"{self.method} {self.url}"
+
+
+class HttpResultEntry(StepEntry, kw_only=True, tag="http_result"):
+    call: int
+    outcome: str
+    status: int | None = None
+    sent_bytes: int = 0
+    received_bytes: int = 0
+    seconds: float = 0.0
+
+
 class ProgramEntry(StepEntry, kw_only=True, tag="program"):
     call: int
     program: str
@@ -198,7 +220,7 @@ class ResultEntry(StepEntry, kw_only=True, tag="result"):
     tool_attempts: int = 0
     """As the budgets count them, with the calls that did not fit the signature."""
     requests: int = 0
-    """How many `tool` and `connect` records it has."""
+    """How many `tool`, `connect` and `http` records it has."""
     programs: int = 0
     """How many `program` records it has."""
     findings: tuple[Noted, ...] = ()
@@ -214,7 +236,7 @@ class UndoEntry(StepEntry, kw_only=True, tag="undo"):
     failed: int = 0
 
 
-RequestEntry = ToolEntry | ConnectEntry | ProgramEntry
+RequestEntry = ToolEntry | ConnectEntry | HttpEntry | ProgramEntry
 AnyEntry = (
     PolicyEntry
     | TornEntry
@@ -224,6 +246,8 @@ AnyEntry = (
     | ToolResultEntry
     | ConnectEntry
     | ConnectResultEntry
+    | HttpEntry
+    | HttpResultEntry
     | ProgramEntry
     | ResultEntry
     | UndoEntry

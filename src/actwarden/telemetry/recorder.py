@@ -22,8 +22,18 @@ from actwarden.analyzers import CommandLine
 from actwarden.errors import AuditError
 from actwarden.findings import Finding, Origin, Verdict, is_overrun, stops
 from actwarden.policy import Policy
+from actwarden.policy.decide.requests import is_ambiguous
 from actwarden.policy.engine import CallPast
-from actwarden.results import Connection, Result, Status, ToolCall, ToolOutcome, UndoReport
+from actwarden.policy.matching.urls import Url
+from actwarden.results import (
+    Connection,
+    HttpRequest,
+    Result,
+    Status,
+    ToolCall,
+    ToolOutcome,
+    UndoReport,
+)
 from actwarden.telemetry import entries, origins, sanitizer
 from actwarden.telemetry.audit_log import AuditLog
 from actwarden.telemetry.metrics import Metrics
@@ -155,6 +165,9 @@ class ActionRecorder:
 
     def connection(self, host: str, port: int) -> "ConnectionRecorder":
         return ConnectionRecorder(self, next(self._calls), sanitizer.name(host), port)
+
+    def request(self, method: str, url: Url) -> "RequestRecorder":
+        return RequestRecorder(self, next(self._calls), method, url)
 
     def program(self, command: CommandLine, findings: Sequence[Finding], admitted: bool) -> None:
         if not self.observed:
@@ -324,6 +337,44 @@ class ConnectionRecorder:
         if self._entry.admitted:
             self._action.write_outcome(result)
         self._action.trace.connection(self._entry, result)
+
+
+class RequestRecorder:
+    """Records the decision on one HTTP request, and then its outcome."""
+
+    def __init__(self, action: ActionRecorder, number: int, method: str, url: Url) -> None:
+        self._action = action
+        self._url = url
+        self._started = time.monotonic()
+        self._entry = entries.HttpEntry(
+            **action.place(),
+            call=number,
+            method=sanitizer.name(method),
+            url=action.sanitizer.url(url) if action.observed else "",
+            admitted=False,
+        )
+
+    def decided(self, findings: Sequence[Finding], admitted: bool) -> None:
+        self._action.requests += 1
+        self._entry.findings = self._action.sanitizer.findings(findings)
+        self._entry.ambiguous = any(map(is_ambiguous, findings))
+        self._action.write(replace(self._entry, time=entries.now(), admitted=admitted))
+        self._entry.admitted = admitted
+        self._started = time.monotonic()
+
+    def end(self, event: HttpRequest) -> None:
+        result = entries.HttpResultEntry(
+            **self._action.place(),
+            call=self._entry.call,
+            outcome=event.outcome.value,
+            status=event.status,
+            sent_bytes=event.sent_bytes,
+            received_bytes=event.received_bytes,
+            seconds=round(time.monotonic() - self._started, 6),
+        )
+        if self._entry.admitted:
+            self._action.write_outcome(result)
+        self._action.trace.request(self._entry, result, self._url.host, self._url.port)
 
 
 def _rests_on_worker(result: Result) -> bool:

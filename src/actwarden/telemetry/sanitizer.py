@@ -2,12 +2,16 @@
 
 import hashlib
 import itertools
+import re
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import Any, Protocol
+from urllib.parse import unquote_plus
 
 from actwarden.findings import Finding, Origin
 from actwarden.policy import Policy
+from actwarden.policy.decide.requests import MASK_PREFIX, WITHHELD_TEXT, loose_name
+from actwarden.policy.matching.urls import Url
 from actwarden.results import Result
 from actwarden.rules.patterns import NamePatterns
 from actwarden.telemetry.arguments import ArgumentEncoder
@@ -18,6 +22,8 @@ from actwarden.telemetry.redaction import REDACTED, names_a_secret, redact, shor
 _LONGEST_CODE = 300_000
 _LONGEST_NAME = 1024
 _LONGEST_COMMAND = 4096
+_LONGEST_QUERY = 4096
+_SIGNING_PARAMETER = re.compile(r"key|sig|auth|jwt|.*signature")
 
 
 class ReportedActivity(Protocol):
@@ -39,6 +45,7 @@ class Sanitizer:
         self.arguments = ArgumentEncoder(policy.telemetry.mask)
         self.hidden_places = NamePatterns([*policy.telemetry.mask, *policy.sealed])
         self._policy = policy
+        self._query_mask = NamePatterns(each.lower() for each in policy.telemetry.mask)
         self._keeps_code = policy.telemetry.code == "full"
 
     @cached_property
@@ -51,6 +58,11 @@ class Sanitizer:
             name: REDACTED if names_a_secret(name) and name != "PWD" else redact(value)
             for name, value in self._policy.runtime.env.items()
         }
+        for entry in settings["network"]["http"]:
+            for header, text in entry.get("headers", {}).items():
+                # Without a variable, a credential was written into the policy itself.
+                is_secret = names_a_secret(header) and "${" not in text
+                entry["headers"][header] = REDACTED if is_secret else redact(text)
         name = self._policy.layers[-1].label if self._policy.layers else ""
         return PolicyEntry(time=now(), sha256=self.policy_digest, name=name, settings=settings)
 
@@ -76,6 +88,37 @@ class Sanitizer:
             room -= len(argument) + 1
         pairs = enumerate(itertools.zip_longest(kept, given))
         return tuple(kept), next((place for place, (one, other) in pairs if one != other), None)
+
+    def url(self, url: Url) -> str:
+        kept = redact(url.origin + url.path)
+        if url.query is None:
+            return kept
+        parameters = url.query[:_LONGEST_QUERY].split("&")
+        cut = [WITHHELD_TEXT] * (len(url.query) > _LONGEST_QUERY)
+        whole = parameters[:-1] if cut else parameters
+        return f"{kept}?{'&'.join([*map(self._parameter, whole), *cut])}"
+
+    def _parameter(self, text: str) -> str:
+        # Some servers split at a semicolon too, and to others it is a part of the value.
+        for found in re.finditer(r"(?:^|;)([^=;]*)=", text):
+            given = unquote_plus(found[1])
+            names = (
+                given.lower(),
+                loose_name(given),
+                re.sub(r"\]?\[", ".", given.lower()).strip("]"),
+            )
+            if any(map(self._hides, names)):
+                return redact(text[: found.end()]) + WITHHELD_TEXT
+        name, equals, value = text.partition("=")
+        is_plain = redact(decoded := unquote_plus(text)) == decoded
+        return text if is_plain else redact(name) + (equals + WITHHELD_TEXT) * bool(value)
+
+    def _hides(self, parameter: str) -> bool:
+        return bool(
+            names_a_secret(parameter)
+            or _SIGNING_PARAMETER.fullmatch(parameter)
+            or self._query_mask.match(f"{MASK_PREFIX}.{parameter}")
+        )
 
     def findings(self, findings: Iterable[Finding]) -> tuple[Noted, ...]:
         return tuple(

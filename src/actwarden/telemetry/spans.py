@@ -12,10 +12,13 @@ from opentelemetry import trace
 from opentelemetry.trace import Span, StatusCode, Tracer, TracerProvider
 
 from actwarden.findings import Effect, Origin
+from actwarden.policy.decide.requests import WITHHELD_TEXT
 from actwarden.telemetry.entries import (
     ActionEntry,
     ConnectEntry,
     ConnectResultEntry,
+    HttpEntry,
+    HttpResultEntry,
     Noted,
     ProgramEntry,
     ResultEntry,
@@ -33,6 +36,7 @@ _BY_WEIGHT = (
     "file_open",
     "program",
     "connection",
+    "request",
     "warning",
     "approval",
     "refusal",
@@ -140,6 +144,25 @@ class ActionTrace:
         }
         self.event("connection", attributes | _judged(effect_of(entry.findings), entry.findings))
 
+    def request(self, entry: HttpEntry, result: HttpResultEntry, host: str, port: int) -> None:
+        bare, mark, _ = entry.url.partition("?")
+        attributes = {
+            "http.request.method": entry.method,
+            # A query is content, as a tool's arguments are.
+            "url.full": entry.url if self.has_content else bare + f"?{WITHHELD_TEXT}" * bool(mark),
+            "server.address": host,
+            "server.port": port,
+            "http.response.status_code": result.status,
+            "http.request.body.size": result.sent_bytes,
+            "http.response.body.size": result.received_bytes,
+            "actwarden.call.number": entry.call,
+            "actwarden.ambiguous": entry.ambiguous or None,
+            "actwarden.admitted": entry.admitted,
+            "actwarden.outcome": result.outcome,
+            "actwarden.seconds": result.seconds,
+        }
+        self.event("request", attributes | _judged(effect_of(entry.findings), entry.findings))
+
     def program(self, entry: ProgramEntry) -> None:
         self._programs += 1
         attributes = {
@@ -200,7 +223,7 @@ class ActionTrace:
     def _step(self, name: str, kind: str) -> contextlib.AbstractContextManager[Span]:
         if not self.recording:
             return contextlib.nullcontext(trace.INVALID_SPAN)
-        return _span(self._tracer, name, self._span, {_KIND: kind})
+        return _span(self._tracer, name, self._span, {_KIND: kind, **self._ids})
 
     def _was_asked(self, finding: Noted) -> bool:
         approvals = (each for kind, each, _ in self._events if kind == "approval")

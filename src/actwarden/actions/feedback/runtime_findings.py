@@ -9,6 +9,7 @@ from actwarden._util.text import one_line
 from actwarden.findings import Effect, Finding, Origin
 from actwarden.policy import Policy
 from actwarden.policy.config.units import format_duration, format_size
+from actwarden.policy.decide.network import network_hint
 from actwarden.policy.engine import PolicyEngine
 from actwarden.rules import remedies
 from actwarden.rules.checks import tool_call
@@ -137,8 +138,8 @@ def refused_syscall(name: str, policy: Policy) -> Finding:
     attempt, hint = _SYSCALLS[kind := REFUSALS.get(name, RefusalKind.SYSTEM)]
     if policy.files.metadata and any(word in name for word in ("chmod", "utime", "link")):
         attempt, hint = _METADATA
-    if kind is RefusalKind.NETWORK and policy.network.allow:
-        attempt, hint = "This use of a socket", remedies.for_network(policy.network.allow)
+    if kind is RefusalKind.NETWORK and policy.network.is_on:
+        attempt, hint = "This use of a socket", network_hint(policy.network)
     message = f"{attempt} is not allowed."
     return Finding(
         rule=f"kernel.{name}", name=name, origin=Origin.KERNEL, message=message, hint=hint

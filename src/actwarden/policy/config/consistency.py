@@ -5,12 +5,14 @@ They are looked for in the raw tables, so that they are reported along with all 
 
 import contextlib
 import itertools
+import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from actwarden._util.text import did_you_mean, one_line
 from actwarden.policy.config import catalog
-from actwarden.policy.config.schema import PolicySettings
+from actwarden.policy.config.schema import PolicySettings, Rule
+from actwarden.policy.decide.network import Destinations, proxied_destinations
 from actwarden.policy.matching import addresses
 from actwarden.policy.matching.commands import CommandPattern
 from actwarden.rules.check import ID
@@ -28,6 +30,7 @@ _FIXED = (
     *("source.", "loops.", "budgets.", "files.", "network.", "kernel."),
 )
 _SUBJECTS = ("tool", "network", "program", "import", "call")
+_REQUEST_PARTS = ("method", "path", "query")
 
 
 def problems(tables: _Tables, incomplete: bool) -> Iterator[str]:
@@ -61,6 +64,29 @@ def contradictions(policy: PolicySettings) -> Iterator[str]:
     for outer, inner in itertools.permutations(policy.sealed, 2):
         if inner.startswith(f"{outer}."):
             yield f"sealed: {inner!r} lies within {outer!r}, which is sealed as a whole"
+    for name in filter(policy.runtime.env.__contains__, policy.network.secret_names):
+        yield f"runtime.env.{name}: network.http keeps this variable secret from actions"
+    for rule in (each for each in policy.rules if each.network and each.conditions):
+        yield from (f"the rule {rule.id}: {each}" for each in _unseen_by(rule, policy))
+
+
+def _unseen_by(rule: Rule, policy: PolicySettings) -> Iterator[str]:
+    """The conditions of a rule on hosts that no request could answer."""
+    for key, matcher in rule.conditions:
+        if key not in _REQUEST_PARTS and not re.fullmatch(r"query\..+", key):
+            advice = did_you_mean(key, _REQUEST_PARTS)
+            yield f'a request has method, path, query and "query.NAME", not {key!r}{advice}'
+        elif matcher.sources or matcher.total:
+            yield "only a rule on a tool can use from, in_every and total"
+        elif key == "path" and matcher.path_under:
+            yield 'path_under is for files; use glob, as in path = { glob = "/admin/*" }'
+    hosts = Destinations(rule.network, any_port=True)
+    is_plain = hosts.overlap(Destinations(policy.network.allow))
+    if is_plain and not hosts.overlap(proxied_destinations(policy.network)):
+        yield (
+            "`when` and `unless` cannot see into the plain connections of network.allow; list its "
+            "hosts under [[network.http]] instead"
+        )
 
 
 def _misfit(name: str, on_network: bool, on_programs: bool) -> str | None:
@@ -109,9 +135,10 @@ def _shape(rule: dict[str, Any]) -> Iterator[str]:
     subjects = [key for key in _SUBJECTS if key in rule]
     if len(subjects) != 1:
         yield ": needs exactly one of tool, network, program, import and call"
-    elif subjects != ["tool"]:
+    elif subjects not in (["tool"], ["network"]):
         misplaced = (key for key in ("when", "unless") if key in rule)
-        yield from (f".{key}: only a rule on a tool can see arguments" for key in misplaced)
+        reason = "only a rule on a tool can see arguments, and one on a network requests"
+        yield from (f".{key}: {reason}" for key in misplaced)
 
 
 def _identity(name: object, checks: Sequence[str], defined: dict[str, str]) -> Iterator[str]:

@@ -29,6 +29,7 @@ class Policy(PolicySettings):
     sources: tuple[Path, ...] = ()
     """The files that it was read from, parents included."""
     layers: tuple[merging.Layer, ...] = Field(default=(), repr=False, exclude=True)
+    needs_secrets: bool = Field(default=True, repr=False, exclude=True)
 
     @classmethod
     def load(cls, preset_or_path: str | os.PathLike[str]) -> Self:
@@ -50,6 +51,10 @@ class Policy(PolicySettings):
     def json_schema() -> dict[str, Any]:
         """The JSON Schema of a policy file, for editors."""
         return json_schema(Document)
+
+    def with_optional_secrets(self) -> Self:
+        """For checks and tests: a gate takes a placeholder for each secret that is not set."""
+        return self.model_copy(update={"needs_secrets": False})
 
     def entries(self) -> list[merging.MergedValue]:
         """Each value of the merged policy, with the file or preset that it came from."""

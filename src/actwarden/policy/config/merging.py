@@ -79,6 +79,7 @@ def as_table(policy: PolicySettings) -> dict[str, Any]:
     table["checks"] = {check: effect.value for check, effect in DEFAULT_EFFECTS.items()} | table[
         "checks"
     ]
+    table["network"]["http"] = [*map(_as_written, policy.network.http)]
     if policy.tools.allow is None:
         del table["tools"]["allow"]
     return table | {name: [*map(_as_written, getattr(policy, name))] for name in sorted(_LISTED)}
@@ -104,6 +105,8 @@ def _values(section: Section, prefix: str, *, written_only: bool) -> Iterator[tu
             yield from _values(value, f"{key}.", written_only=written_only)
         elif name in _LISTED:
             yield from ((key, _label(each), _as_written(each)) for each in value)
+        elif key == "network.http":
+            yield from ((key, str(each), _as_written(each)) for each in value)
         elif (written := section.model_dump(mode="json", include={name})[name]) is None:
             continue
         elif isinstance(written, dict):

@@ -24,6 +24,7 @@ from actwarden.policy.config.fields import (
     ToolPattern,
     one_of,
 )
+from actwarden.policy.config.http_grants import HttpGrant
 from actwarden.policy.matching.matchers import Conditions, Matcher, SealedField
 
 VERSION = 1
@@ -88,6 +89,15 @@ class Network(Section):
     allow: tuple[fields.Destination, ...] = _key(
         (), "Hosts that actions may connect to. Without a port: 80 and 443."
     )
+    http: tuple[HttpGrant, ...] = _key((), "The HTTP requests that the host makes for actions.")
+
+    @property
+    def is_on(self) -> bool:
+        return bool(self.allow or self.http)
+
+    @property
+    def secret_names(self) -> list[str]:
+        return [*dict.fromkeys(name for entry in self.http for name in entry.secret_names)]
 
 
 class ToolLimits(Section):

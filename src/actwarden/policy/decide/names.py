@@ -6,7 +6,7 @@ from dataclasses import replace
 from actwarden.analyzers import Meaning, Root
 from actwarden.findings import Effect
 from actwarden.policy.config.schema import PolicySettings
-from actwarden.policy.decide.network import with_clients
+from actwarden.policy.decide.network import network_hint, with_clients
 from actwarden.policy.decide.violations import ExceptionFilter, Violation, is_due, of_rule
 from actwarden.rules import remedies
 from actwarden.rules.check import Check
@@ -23,7 +23,7 @@ class NameRules:
         exception_filter: ExceptionFilter,
     ) -> None:
         self._exception_filter = exception_filter
-        self._network = policy.network.allow
+        self._network = network_hint(policy.network)
         self._importable = NamePatterns(with_clients(policy))
         self._not_importable = NamePatterns(policy.imports.deny)
         self._import_rules = [(r, NamePatterns(r.import_)) for r in policy.rules if r.import_]

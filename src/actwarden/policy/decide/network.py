@@ -3,12 +3,13 @@
 import ipaddress
 from collections.abc import Collection, Iterable, Iterator, Sequence
 
-from actwarden.policy.config.schema import PolicySettings, Rule
+from actwarden.policy.config.schema import Network, PolicySettings, Rule
 from actwarden.policy.decide.violations import ExceptionFilter, Violation, is_due, of_rule
 from actwarden.policy.matching import addresses
 from actwarden.rules import remedies
 
 _WEB_PORTS = (80, 443)
+_UNSEEN = ", as it cannot see the requests on a plain connection"
 # Special ranges that some supported Pythons call global, or that lead to an IPv4 address.
 _NOT_PUBLIC = [
     ipaddress.ip_network(network)
@@ -24,8 +25,12 @@ _STARTERS = ("subprocess", "multiprocessing", "shlex")
 
 def with_clients(policy: PolicySettings) -> tuple[str, ...]:
     """What may be imported: `imports.allow`, and the usual ways to any network or programs."""
-    clients = _CLIENTS if policy.network.allow else ()
+    clients = _CLIENTS if policy.network.is_on else ()
     return (*policy.imports.allow, *clients, *(_STARTERS if policy.programs.allow else ()))
+
+
+def network_hint(network: Network) -> str:
+    return remedies.for_network(network.allow, [*map(str, network.http)])
 
 
 class Destinations:
@@ -34,6 +39,9 @@ class Destinations:
     def __init__(self, entries: Iterable[str], *, any_port: bool = False) -> None:
         self._entries = {entry: addresses.destination(entry) for entry in entries}
         self._any_port = any_port
+
+    def __iter__(self) -> Iterator[tuple[str, int | None]]:
+        return iter(self._entries.values())
 
     def covering(self, host: str, port: int) -> list[str]:
         return [
@@ -46,6 +54,15 @@ class Destinations:
         """Whether they cover it in any spelling. That is for rules: a grant is read as written."""
         machines = map(addresses.machine, self._at(port).values())
         return bool(self.covering(host, port)) or addresses.machine(host) in machines
+
+    def overlap(self, other: "Destinations") -> bool:
+        """Whether some host and port is under both."""
+        entries = [*self, *other]
+        return any(
+            self.concern(pattern, port) and other.concern(pattern, port)
+            for port in {*_WEB_PORTS, *(port for _, port in entries if port)}
+            for pattern, _ in entries
+        )
 
     def names(self, port: int) -> list[str]:
         """Those that can be resolved: no wildcards and no addresses."""
@@ -72,6 +89,28 @@ class Destinations:
         }
 
 
+def proxied_destinations(network: Network) -> Destinations:
+    """Those under `network.http`. Ask with `concern`.
+
+    A server answers alike at 80 and 443, so an entry for either keeps plain connections from both.
+    """
+    return Destinations(
+        addresses.spelled(pattern.host, port)
+        for pattern in (entry.pattern for entry in network.http)
+        for port in (_WEB_PORTS if pattern.port in _WEB_PORTS else [pattern.port])
+    )
+
+
+def reachable(network: Network, *, proxied: bool) -> Destinations:
+    """What decides which of a name's addresses are `usable`."""
+    if not proxied:
+        return Destinations(network.allow)
+    patterns = [entry.pattern for entry in network.http]
+    local = (each.port for each in patterns if each.host == "localhost")
+    loopback = (f"{address}:{port}" for port in local for address in ("127.0.0.1", "[::1]"))
+    return Destinations([*network.allow, *(each.destination for each in patterns), *loopback])
+
+
 def is_public(text: str | None) -> bool:
     if (address := addresses.ip_address(text)) is None:
         return False
@@ -89,53 +128,91 @@ class NetworkJudge:
 
     def __init__(self, policy: PolicySettings, exception_filter: ExceptionFilter) -> None:
         self._exception_filter = exception_filter
-        self._allow = policy.network.allow
-        self._listed = Destinations(self._allow)
+        self._network = policy.network
+        self._listed = {each: reachable(policy.network, proxied=each) for each in (False, True)}
+        self._proxied = proxied_destinations(policy.network)
         self._rules = [
             (r, Destinations(r.network, any_port=True)) for r in policy.rules if r.network
         ]
 
-    def destination(self, host: str, port: int, called: Collection[str]) -> list[Violation]:
-        """Before the name is resolved, as even the question would carry it out."""
-        where = addresses.spelled(host, port)
-        if addresses.host_name(host) != host or not self._listed.covering(host, port):
-            message = f"The policy does not allow connecting to {where}."
-            return [Violation("network.allow", where, message, remedies.for_network(self._allow))]
-        due = (r for r, covered in self._rules if covered.concern(host, port) and is_due(r, called))
-        return [
-            *self._exception_filter.standing(of_rule(r, where, host, "connecting to") for r in due)
-        ]
+    def is_proxied(self, host: str, port: int) -> bool:
+        """Whether it is under `network.http`, and so gets no plain connection."""
+        return self._proxied.concern(addresses.host_name(host) or "", port)
 
-    def resolution(self, host: str, port: int, resolved: Sequence[str]) -> list[Violation]:
-        if self._listed.usable(resolved, port):
+    def destination(
+        self, host: str, port: int, called: Collection[str], *, proxied: bool = False
+    ) -> list[Violation]:
+        """Before the name is resolved, as even the question would carry it out.
+
+        A `proxied` connection is the host's own, and each request on it is judged by itself.
+        """
+        where = addresses.spelled(host, port)
+        if not proxied and self.is_proxied(host, port):
+            return [self._only_by_proxy(where, where)]
+        listed = self._proxied if proxied else self._listed[False]
+        if addresses.host_name(host) != host or not listed.covering(host, port):
+            message = f"The policy does not allow connecting to {where}."
+            key = (
+                "network.allow" if self._network.allow or not self._network.http else "network.http"
+            )
+            return [Violation(key, where, message, network_hint(self._network))]
+        found = (
+            of_rule(rule, where, host, "connecting to", _UNSEEN * bool(rule.conditions))
+            for rule, covered in self._rules
+            if covered.concern(host, port) and is_due(rule, called)
+            if not (proxied and rule.conditions)
+        )
+        return [*self._exception_filter.standing(found)]
+
+    def resolution(
+        self, host: str, port: int, resolved: Sequence[str], *, proxied: bool = False
+    ) -> list[Violation]:
+        if self._listed[proxied].usable(resolved, port):
             return []
         where = addresses.spelled(host, port)
         # Which address, the action need not learn.
         message = f"{where} leads to a private or local address, which the policy does not list."
         return [Violation("network.allow", where, message, remedies.DO_WITHOUT)]
 
-    def names_to_resolve(self, host: str, port: int, usable: Sequence[str]) -> list[str]:
-        """The allowed names that a rule covers, and that `host` could be standing in for.
+    def names_to_resolve(
+        self, host: str, port: int, usable: Sequence[str], *, proxied: bool = False
+    ) -> list[str]:
+        """The names under a rule or `network.http` that `host` could be standing in for.
 
-        Public names are taken to be different hosts, since a CDN serves many at one address.
+        For rules, public names are taken to be different hosts, since a CDN serves many at one
+        address. But a plain connection to that address could send anything to any of them.
         """
-        rules = [*self._other_rules(host, port)]
-        if not rules or (not addresses.ip_address(host) and all(map(is_public, usable))):
-            return []
-        named = [self._listed, *(covered for _, covered in rules)]
-        return [
-            name
-            for name in dict.fromkeys(name for each in named for name in each.names(port))
-            if self._listed.covering(name, port)
-            if any(covered.concern(name, port) for _, covered in rules)
-            if addresses.machine(name) != "localhost"  # Its addresses are known.
-        ]
+        names = [] if proxied else self._proxied.names(port)
+        rules, listed = [*self._other_rules(host, port)], self._listed[proxied]
+        if addresses.ip_address(host) or not all(map(is_public, usable)):
+            names += [
+                name
+                for each in (listed, *(covered for _, covered in rules))
+                for name in each.names(port)
+                if listed.covering(name, port)
+                if any(covered.concern(name, port) for _, covered in rules)
+            ]
+        # The addresses of localhost are known.
+        return [name for name in dict.fromkeys(names) if addresses.machine(name) != "localhost"]
 
     def aliases(
-        self, host: str, port: int, aliases: Sequence[str], called: Collection[str]
+        self,
+        host: str,
+        port: int,
+        aliases: Sequence[str],
+        called: Collection[str],
+        *,
+        proxied: bool = False,
     ) -> list[Violation]:
-        """For the rules that cover only an address of `host`, or another name for one."""
+        """For what covers only an address of `host`, or another name for one.
+
+        A rule with conditions then applies whatever is sent, as it has seen no request.
+        """
         where, found = addresses.spelled(host, port), []
+        for alias in () if proxied else aliases:
+            if self.is_proxied(alias, port):
+                other = addresses.spelled(alias, port)
+                return [self._only_by_proxy(where, f"{where} may lead to {other}, which")]
         for rule, covered in self._other_rules(host, port):
             for alias in aliases if is_due(rule, called) else ():
                 # An exception may name either of the two.
@@ -146,6 +223,10 @@ class NetworkJudge:
                     found.append(of_rule(rule, where, host, doing))
                     break
         return [*self._exception_filter.standing(found)]
+
+    def _only_by_proxy(self, where: str, subject: str) -> Violation:
+        message = f"{subject} takes only the HTTP requests that the policy lists."
+        return Violation("network.http", where, message, network_hint(self._network))
 
     def _other_rules(self, host: str, port: int) -> Iterator[tuple[Rule, Destinations]]:
         """Those that `destination` does not judge."""

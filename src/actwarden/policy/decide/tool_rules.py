@@ -15,6 +15,7 @@ from actwarden.policy.decide.call_arguments import given_by_action, origins, val
 from actwarden.policy.decide.call_past import CallPast, causes_of, entry_for
 from actwarden.policy.decide.conditions import in_words, sources_in_words
 from actwarden.policy.decide.provenance import Provenance
+from actwarden.policy.decide.requests import MASK_PREFIX
 from actwarden.policy.decide.totals import RunningSums
 from actwarden.policy.decide.violations import ExceptionFilter, Violation, is_due, of_rule
 from actwarden.policy.matching import contents, interruption
@@ -192,12 +193,13 @@ class ToolJudge:
     @functools.cached_property
     def _named_tools(self) -> list[tuple[str, str]]:
         tools = self._policy.tools
+        masks = (each for each in self._policy.telemetry.mask if not each.startswith(MASK_PREFIX))
         return [
             *(("tools.allow", name) for name in tools.allow or ()),
             *(("tools.deny", name) for name in tools.deny),
             *(("tools.max_calls", name) for name in tools.max_calls),
             *(("tools.timeout", name) for name in tools.timeout),
-            *(("telemetry.mask", each.partition(".")[0]) for each in self._policy.telemetry.mask),
+            *(("telemetry.mask", each.partition(".")[0]) for each in masks),
             *((f"the rule {r.id}", name) for r in self._policy.rules for name in r.tool + r.after),
             *(("a rule's source", each.partition(".")[0]) for each in self.sources),
             *(("sealed", each.partition(".")[0]) for each in self._takers),

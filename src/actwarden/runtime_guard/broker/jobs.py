@@ -9,11 +9,12 @@ import contextlib
 import inspect
 import math
 import time
-from collections.abc import Callable, Generator, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 from actwarden.findings import Finding
+from actwarden.policy.matching.urls import Url
 from actwarden.runtime_guard import waiting
 from actwarden.runtime_guard.wire import messages, protocol
 from actwarden.runtime_guard.wire.cancellation import CancelToken
@@ -59,6 +60,21 @@ class Route:
     """The tools that had been called when it was allowed."""
     aliases: tuple[str, ...] = ()
     """The addresses of `host`, and the other names for them that a rule covers."""
+    request: tuple[str, Url] | None = None
+    """For one of the proxy's own: the method and URL of its last request, which `since` is of."""
+
+    @property
+    def proxied(self) -> bool:
+        return self.request is not None
+
+
+@dataclass(frozen=True, slots=True)
+class Forwarding:
+    """How an allowed request is to be sent."""
+
+    headers: Mapping[str, str] = field(repr=False)
+    """Each takes the place of any that the action gave under its name, in whatever case."""
+    has_secret: bool
 
 
 class CpuAccount:
@@ -121,14 +137,33 @@ class Authorizer(Protocol):
     def rule_on_program(self, launch: protocol.Launch) -> Steps[str | None]: ...
 
     def rule_on_destination(
-        self, host: str, port: int, line: int | None, note: Note
+        self, host: str, port: int, line: int | None, note: Note, *, proxied: bool = False
     ) -> Steps[str | None]: ...
 
+    def is_proxied(self, host: str, port: int) -> bool:
+        """Whether it is under `network.http`."""
+
+    def rule_on_request(
+        self, method: str, url: Url, line: int | None, note: Note, header_names: Iterable[str] = ()
+    ) -> Steps[str | Forwarding]:
+        """A refusal's text is for the body of a 403."""
+
+    def refuse_request(
+        self, where: str, reason: str, line: int | None, note: Note | None = None
+    ) -> str:
+        """For a fault that the proxy finds. `reason` is a sentence, without a query or a secret."""
+
+    @property
+    def secret_values(self) -> tuple[str, ...]:
+        """All of the gate's, longest first, for masking."""
+
     def rule_on_addresses(
-        self, host: str, port: int, addresses: list[str], line: int | None
+        self, host: str, port: int, addresses: list[str], line: int | None, *, proxied: bool = False
     ) -> str | None: ...
 
-    def names_to_resolve(self, host: str, port: int, usable: Sequence[str]) -> list[str]:
+    def names_to_resolve(
+        self, host: str, port: int, usable: Sequence[str], *, proxied: bool = False
+    ) -> list[str]:
         """Those that a rule covers, and that may lead where `host` does."""
 
     def rule_on_aliases(self, route: Route, line: int | None) -> Steps[str | None]: ...
