@@ -251,7 +251,15 @@ class Session(Closing):
             Sealer(policy.sealed, self.state.sealed) if policy.sealed else None,
         )
         tools = ToolBroker(setting, authorizer, cancel_token)
-        network = NetworkBroker(policy, self._routes, authorizer, cancel_token, record.connection)
+        network = NetworkBroker(
+            policy,
+            self._routes,
+            authorizer,
+            cancel_token,
+            record.connection,
+            self._resources.proxy(),
+            record.request,
+        )
         action = inputs.action(self.state.actions, checked.source, self._delivered)
         action.observed, action.recheck = record.observed, checked.leaves_imports_to_worker
         try:
@@ -272,7 +280,7 @@ class Session(Closing):
             self._delivered = inputs
             self._admission.has_run(checked, completed=report.ran_to_its_end)
         findings = with_unawaited(authorizer.findings, report, self._resources.engine, inputs.tools)
-        served = outcomes.Served(tools.calls, network.events, findings)
+        served = outcomes.Served(tools.calls, network.events, findings, network.request_events)
         result = outcomes.ran(report, value, served, policy, earlier, now)
         programs = authorizer.started.programs
         return replace(result, programs=tuple(programs)) if programs else result

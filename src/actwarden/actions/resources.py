@@ -6,6 +6,8 @@ import contextvars
 import sys
 import threading
 from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from actwarden._util import forking
 from actwarden.actions.approvals import Approver
@@ -15,9 +17,13 @@ from actwarden.actions.tool_names import ToolNames
 from actwarden.errors import SandboxUnavailable
 from actwarden.policy import Policy
 from actwarden.policy.engine import PolicyEngine
+from actwarden.policy.secrets import Secrets
 from actwarden.runtime_guard import Backend, BackgroundLoop, Grants, protocol
 from actwarden.runtime_guard import tools as tooling
 from actwarden.telemetry.recorder import Recorder, Sinks
+
+if TYPE_CHECKING:
+    from actwarden.runtime_guard import GateProxy
 
 MakeBackend = Callable[[protocol.Settings, Grants], Backend]
 
@@ -38,7 +44,8 @@ class GateResources:
         self.policy = policy
         self.tools = tools
         self.approver = approver
-        self.engine = PolicyEngine(policy)
+        self.engine = PolicyEngine(policy, Secrets.read(policy))
+        self._proxy: GateProxy | None = None
         self.checker = Checker(self.engine)
         self._settings = monitor_settings(self.engine, sinks.audit_log)
         self.grants = Grants(self._settings.paths, links=policy.files.metadata)
@@ -51,13 +58,23 @@ class GateResources:
         self._backend: Backend | None = None
         self._backgrounds: list[BackgroundLoop] = []
         forking.in_forked_child(self._after_fork)
+        if policy.needs_secrets:  # Otherwise it may only check, which needs no proxy.
+            self.proxy()
+
+    def proxy(self) -> "GateProxy | None":
+        if self._proxy is None and self.policy.network.http:
+            with self._lock:
+                self._proxy = self._proxy or _make_proxy(self.engine)
+        return self._proxy
 
     def backend(self) -> Backend:
         require_linux()
+        proxy = self.proxy()
         with self._lock:
             self.require_open()
             if self._backend is None:
-                self._backend = self._make_backend(self._settings, self.grants)
+                settings = replace(self._settings, authority=proxy.certificate if proxy else b"")
+                self._backend = self._make_backend(settings, self.grants)
             return self._backend
 
     @contextlib.contextmanager
@@ -101,6 +118,17 @@ class GateResources:
         for background in self._backgrounds:
             background.close.detach()
         self._lock, self._backend, self._backgrounds = threading.Lock(), None, []
+
+
+def _make_proxy(engine: PolicyEngine) -> "GateProxy":
+    try:
+        from actwarden.runtime_guard import GateProxy
+    except ImportError as error:
+        raise SandboxUnavailable(
+            f"`network.http` needs the package {error.name}.",
+            "Install it with `pip install 'actwarden[http]'`.",
+        ) from None
+    return GateProxy(engine.secrets.values)
 
 
 def require_linux() -> None:

@@ -31,7 +31,7 @@ def monitor_settings(engine: PolicyEngine, audit_log: Path | None) -> protocol.S
             recheck,
             engine.names.suspect_calls,
             policy.loops.max_iterations,
-            bool(policy.network.allow),
+            policy.network.is_on,
             engine.code.tool_call_effect is not None,
         ),
         features=messages.Features(
@@ -40,6 +40,7 @@ def monitor_settings(engine: PolicyEngine, audit_log: Path | None) -> protocol.S
             undo=policy.files.undo,
             notebook=policy.runtime.notebook,
             aliases=policy.files.aliases,
+            http=bool(policy.network.http),
         ),
     )
 

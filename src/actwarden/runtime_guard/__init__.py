@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from actwarden.runtime_guard.broker.dispatcher import Dispatcher
     from actwarden.runtime_guard.broker.handles import Handles
     from actwarden.runtime_guard.broker.network_broker import NetworkBroker
+    from actwarden.runtime_guard.broker.proxy.gate_proxy import GateProxy
     from actwarden.runtime_guard.broker.routes import Routes
     from actwarden.runtime_guard.broker.sealing import Sealer
     from actwarden.runtime_guard.broker.tool_broker import Allowance, ToolBroker, ToolSetting
@@ -36,10 +37,10 @@ if TYPE_CHECKING:
 
 __all__ = [
     "REFUSALS", "Allowance", "Backend", "BackgroundLoop", "CancelToken", "Cancellation",
-    "Dispatcher", "Fault", "Grants", "Handles", "NetworkBroker", "Overrun", "Reason",
-    "RefusalKind", "Routes", "Sandbox", "Sealer", "StateLoss", "Stopped", "ToolBroker",
-    "ToolSetting", "frame", "jobs", "local_backend", "messages", "protocol", "support", "tools",
-    "unframed", "values", "waiting",
+    "Dispatcher", "Fault", "GateProxy", "Grants", "Handles", "NetworkBroker", "Overrun", "Reason",
+    "RefusalKind", "Routes", "Sandbox", "Sealer", "StateLoss", "Stopped",
+    "ToolBroker", "ToolSetting", "frame", "jobs", "local_backend", "messages", "protocol",
+    "support", "tools", "unframed", "values", "waiting",
 ]  # fmt: skip
 
 # On demand, as a worker imports this package too. `support` loads on Linux only.
@@ -49,6 +50,7 @@ _HOMES = {
     "broker.dispatcher": "Dispatcher",
     "broker.handles": "Handles",
     "broker.network_broker": "NetworkBroker",
+    "broker.proxy.gate_proxy": "GateProxy",
     "broker.routes": "Routes",
     "broker.sealing": "Sealer",
     "broker.tool_broker": "Allowance ToolBroker ToolSetting",

@@ -13,6 +13,7 @@ from actwarden.policy import Policy
 from actwarden.results import (
     ActionError,
     Connection,
+    HttpRequest,
     Result,
     State,
     Status,
@@ -56,6 +57,7 @@ class Served(NamedTuple):
     calls: Sequence[ToolCall]
     connections: Sequence[Connection]
     findings: Sequence[Finding]
+    requests: Sequence[HttpRequest] = ()
 
 
 def ran(
@@ -84,7 +86,7 @@ def ran(
         state = State.LOST if now.state else _state(earlier, State.ROLLED_BACK)
         status = Status.OVER_BUDGET if isinstance(stop_reason, Overrun) else Status.CRASHED
         notes += _rollback_notes(now, served.calls)
-        if policy.network.allow:
+        if policy.network.is_on:
             notes.append(_CONNECTIONS_CLOSED)
     error = ActionError(failure.type, failure.message, failure.traceback) if failure else None
     if status is Status.CRASHED:
@@ -108,6 +110,7 @@ def ran(
         tool_calls=tuple(served.calls),
         artifacts=report.made.artifacts,
         connections=tuple(served.connections),
+        requests=tuple(served.requests),
         usage=report.usage,
     )
     value_text = completed.value_text if completed else None
@@ -116,7 +119,7 @@ def ran(
 
 def undone(losses: StateLoss, policy: Policy) -> UndoReport:
     assert losses.files is not None
-    notes = [*_earlier_losses(losses), *[_CONNECTIONS_CLOSED] * bool(policy.network.allow)]
+    notes = [*_earlier_losses(losses), *[_CONNECTIONS_CLOSED] * policy.network.is_on]
     return UndoReport(
         state=_state(losses, State.ROLLED_BACK),
         restored=losses.files.restored,

@@ -31,6 +31,9 @@ from actwarden.runtime_guard.wire.codec import Unreadable
 from actwarden.runtime_guard.wire.frames import ProtocolError
 from actwarden.runtime_guard.wire.sandbox import RunningAction, Sandbox
 
+_AnyJob = Steps[messages.Response | None]
+"""An HTTP request's job answers the proxy, and has nothing for the monitor."""
+
 
 class Dispatcher:
     """Serves one action. One thread uses it at a time."""
@@ -53,7 +56,7 @@ class Dispatcher:
         self._cancel_token = cancel_token
         self._on_output = on_output
         self._cpu = CpuAccount()
-        self._jobs: dict[int, tuple[Job, JobStep]] = {}
+        self._jobs: dict[int, tuple[_AnyJob, JobStep]] = {}
         """By call, with what each is waiting for."""
         self._cancelled: set[int] = set()
         self._finished: protocol.Finished | None = None
@@ -65,6 +68,8 @@ class Dispatcher:
         try:
             start = protocol.Start(action, self._on_output is not None, last)
             self._action = self._sandbox.start(start, self._cancel_token)
+            if self._network.requests is not None:
+                self._network.routes.wake = self._action.waker()
             while self._finished is None:
                 self._turn()
             if self._finished.value is not None:
@@ -83,6 +88,8 @@ class Dispatcher:
                 self._end_jobs()
             finally:
                 report = self._sandbox.end(protocol.End(self._cpu.take()))
+        if report.stop_reason is not None:
+            self._network.routes.keep_only(())
         for each in report.not_yet_streamed:
             self._take(each)
         if not is_readable and report.done is not None:
@@ -90,6 +97,9 @@ class Dispatcher:
         return report, value
 
     def _turn(self) -> None:
+        if self._network.requests is not None:
+            for call, job in self._network.requests.new_jobs():
+                self._resume(call, job)
         deadline = self._resume_due_jobs() if self._jobs else math.inf
         if (event := self._action.receive(deadline)) is not None:
             self._take(event)
@@ -121,6 +131,8 @@ class Dispatcher:
             self._resume(event.call, _ruling(event.call, self._authorizer.rule_on_query(event)))
         elif isinstance(event, messages.Connect):
             self._resume(event.call, self._network.serve(event))
+        elif isinstance(event, protocol.WantLine):
+            self._resume(event.call, self._network.serve_program(event))
         elif isinstance(event, messages.Disconnect):
             self._network.routes.forget([event.connection])
         elif isinstance(event, protocol.Launch):
@@ -134,7 +146,7 @@ class Dispatcher:
             elif isinstance(step, protocol.NetworkCommand):
                 self._resume(event.call, job, event)
 
-    def _resume(self, call: int, job: Job, given: object = None) -> None:
+    def _resume(self, call: int, job: _AnyJob, given: object = None) -> None:
         """Run a job until it has to wait or has its answer."""
         while True:
             try:
@@ -146,7 +158,7 @@ class Dispatcher:
                 given = self._call_here(step)
             elif call in self._cancelled and _is_cancellable(step):
                 given = None
-            elif isinstance(step, protocol.AwaitApproval):
+            elif isinstance(step, protocol.Notice):
                 self._action.send(step)
                 given = None
             elif isinstance(step, Wait):
@@ -154,10 +166,11 @@ class Dispatcher:
             else:
                 return self._action.send(step)
 
-    def _respond(self, call: int, answer: messages.Response) -> None:
+    def _respond(self, call: int, answer: messages.Response | None) -> None:
         self._jobs.pop(call, None)
         self._cancelled.discard(call)
-        self._action.send(protocol.Respond(answer, self._cpu.take()))
+        if answer is not None:
+            self._action.send(protocol.Respond(answer, self._cpu.take()))
 
     def _call_here(self, step: CallHere) -> WorkOutcome | None:
         if step.alone and len(self._jobs) == 1:

@@ -17,6 +17,8 @@ _RECEIVE, _NOTIFICATION = 0xC0502100, struct.Struct("=QIIiIQ6Q")
 _SEND, _RESPONSE = 0xC0182101, struct.Struct("=QqiI")
 _IS_VALID = 0x40082102
 _CONTINUE = 1
+_ADD_DESCRIPTOR, _ADDITION = 0x40182103, struct.Struct("=QIIII")
+_AS_RESULT = 2
 
 
 class Notification(NamedTuple):
@@ -80,6 +82,12 @@ def succeed(listener: int, notification: Notification, value: int = 0) -> bool:
 def permit(listener: int, notification: Notification) -> bool:
     """False if the call was interrupted first, and so did not happen."""
     return _respond(listener, _RESPONSE.pack(notification.id, 0, 0, _CONTINUE))
+
+
+def give(listener: int, notification: Notification, descriptor: int, flags: int) -> None:
+    """Make a copy of `descriptor` the call's result. Needs Linux 5.14. Raises OSError."""
+    addition = _ADDITION.pack(notification.id, _AS_RESULT, descriptor, 0, flags)
+    fcntl.ioctl(listener, _ADD_DESCRIPTOR, addition)
 
 
 def _respond(listener: int, response: bytes) -> bool:

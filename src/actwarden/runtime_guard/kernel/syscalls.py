@@ -143,6 +143,9 @@ ON_METADATA = _ON_METADATA.split()
 def rules(features: Features) -> list[SyscallRule]:
     """A feature's rules for a call take the place of all the usual ones for it."""
     added = [*(_program_rules() if features.programs else ())]
+    if features.programs and features.http:
+        # A program's socket is a line to the proxy from the start, and can lead nowhere else.
+        added += (SyscallRule(name, Fail(0)) for name in ("connect", "setsockopt"))
     if features.metadata:
         added += (folders := [*_folder_rules(Answer.REFUSE)])
         by_mode = {rule.name for rule in folders}

@@ -2,9 +2,10 @@
 
 import contextlib
 import os
+import select
 import socket
-import time
 
+from actwarden._util import sockets
 from actwarden.runtime_guard.monitor.descriptors import Descriptor
 
 
@@ -13,32 +14,29 @@ class Connections:
 
     def __init__(self) -> None:
         self._open: dict[int, Descriptor] = {}
+        self._lines: set[int] = set()
 
     @property
     def numbers(self) -> list[int]:
         return [*self._open]
 
     def resolve(self, host: str, port: int) -> list[str]:
-        found = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
-        return list(dict.fromkeys(str(address[0]) for *_, address in found))
+        return sockets.resolve(host, port)
 
     def connect(self, candidates: list[str], port: int, deadline: float) -> tuple[Descriptor, str]:
-        """`candidates` are IP addresses, so nothing is resolved a second time."""
-        failure: OSError = TimeoutError()
-        for position, address in enumerate(candidates):
-            family = socket.AF_INET6 if ":" in address else socket.AF_INET
-            # One address that drops packets must leave time for the others.
-            if (seconds := (deadline - time.monotonic()) / (len(candidates) - position)) <= 0:
-                break
-            try:
-                with socket.socket(family, socket.SOCK_STREAM) as connection:
-                    connection.settimeout(seconds)
-                    connection.connect((address, port))
-                    connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-                    return Descriptor(connection.detach()), address
-            except OSError as error:
-                failure = error
-        raise failure
+        connection, address = sockets.connect(candidates, port, deadline)
+        return Descriptor(connection.detach()), address
+
+    def keep_line(self, number: int, proxy_end: Descriptor) -> None:
+        """Not the worker's end, or the proxy would not see a program close it."""
+        poll = select.poll()
+        for each in self._lines:
+            poll.register(self._open[each].number, 0)
+        ended = dict(poll.poll(0))
+        for each in [each for each in self._lines if self._open[each].number in ended]:
+            self.shut(each)
+        self._open[number] = proxy_end
+        self._lines.add(number)
 
     def keep(self, number: int, descriptor: Descriptor) -> Descriptor:
         """Gives a copy for the worker."""
@@ -47,6 +45,7 @@ class Connections:
 
     def shut(self, number: int) -> bool:
         """Ends the connection itself, whatever copies of it the worker has. False if it is none."""
+        self._lines.discard(number)
         if (descriptor := self._open.pop(number, None)) is None:
             return False
         with contextlib.closing(descriptor), contextlib.suppress(OSError, ValueError):

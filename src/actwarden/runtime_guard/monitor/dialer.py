@@ -1,9 +1,7 @@
 """Carries out the broker's network commands for one action, each on a thread of its own."""
 
-import errno
 import math
 import os
-import socket
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -22,6 +20,7 @@ class Dialer:
         """By call, with its deadline."""
         self._connections = connections
         self._made: dict[int, Descriptor] = {}
+        self._lent: dict[int, Descriptor] = {}
 
     @property
     def deadline(self) -> float:
@@ -38,6 +37,10 @@ class Dialer:
         self.under_way[command.call] = pending, deadline
         pending.add_done_callback(wake)
 
+    def lend(self, command: protocol.Lend) -> None:
+        self._connections.keep_line(command.connection, Descriptor(os.dup(command.proxy_end)))
+        self._lent[command.call] = Descriptor(os.dup(command.worker_end))
+
     def outcomes(self) -> Iterator[protocol.Succeeded | protocol.Failed]:
         for call, (pending, deadline) in list(self.under_way.items()):
             if not pending.done() and time.monotonic() < deadline:
@@ -45,7 +48,7 @@ class Dialer:
             del self.under_way[call]
             result, error = (None, TimeoutError()) if pending.cancel() else pending.result()
             if error is not None:
-                yield _failure(call, error)
+                yield protocol.failed(call, error)
             elif isinstance(result, tuple):
                 self._made[call], address = result
                 yield protocol.Succeeded(call, [address])
@@ -55,18 +58,12 @@ class Dialer:
     def settle(self, answer: messages.Response) -> Descriptor | None:
         """The socket to pass with it. Whatever else was begun for its call is dropped."""
         self.under_way.pop(answer.call, None)
-        made = self._made.pop(answer.call, None)
-        if made is not None and isinstance(answer, messages.Connected):
-            return self._connections.keep(answer.connection, made)
-        return None
+        made, lent = self._made.pop(answer.call, None), self._lent.pop(answer.call, None)
+        if not isinstance(answer, messages.Connected):
+            return None
+        return lent if made is None else self._connections.keep(answer.connection, made)
 
     def close(self) -> None:
         self.under_way.clear()
         self._made.clear()
-
-
-def _failure(call: int, error: BaseException) -> protocol.Failed:
-    error = error if isinstance(error, OSError) else OSError(errno.EINVAL, "")
-    number = error.errno or errno.ETIMEDOUT
-    reason = error.strerror or os.strerror(number)
-    return protocol.Failed(call, isinstance(error, socket.gaierror), number, reason)
+        self._lent.clear()

@@ -29,7 +29,8 @@ class Exchange:
         programs: ProgramHandler | None,
     ) -> None:
         self._programs = programs
-        self._launches_with_approver: set[int] = set()
+        self._with_approver: set[int] = set()
+        """The programs and HTTP requests that wait for the approver."""
         self._link = link
         self._io = io
         self._clocks = clocks
@@ -45,8 +46,8 @@ class Exchange:
     def send(self, command: protocol.Command) -> None:
         if isinstance(command, protocol.Respond) and command.answer.call < 0:
             assert self._programs is not None
-            self._launches_with_approver.discard(command.answer.call)
-            self._programs.launches.settle(command.answer)
+            self._with_approver.discard(command.answer.call)
+            self._programs.settle(command.answer, self._dialer.settle(command.answer))
         elif isinstance(command, protocol.Respond):
             self._requests.answered(command.answer.call)
             self._timed_queries.discard(command.answer.call)
@@ -57,7 +58,11 @@ class Exchange:
         elif isinstance(command, protocol.AwaitApproval):
             self._timed_queries.discard(command.call)
             if command.call < 0:
-                self._launches_with_approver.add(command.call)
+                self._with_approver.add(command.call)
+        elif isinstance(command, protocol.EndApproval):
+            self._with_approver.discard(command.call)
+        elif isinstance(command, protocol.Lend):
+            self._dialer.lend(command)
         elif isinstance(command, protocol.Shut):
             for number in command.connections:
                 self._connections.shut(number)
@@ -100,8 +105,8 @@ class Exchange:
                 return None
 
     def end_approvals(self) -> None:
-        """The action has ended without waiting for these programs."""
-        self._launches_with_approver.clear()
+        """The action has ended without waiting for these programs and requests."""
+        self._with_approver.clear()
         self._set_clock()
 
     def close(self) -> None:
@@ -137,7 +142,7 @@ class Exchange:
     def _set_clock(self) -> None:
         # The network's time is the action's own.
         timed = len(self._dialer.under_way) + len(self._timed_queries)
-        should_stop = self._requests.with_broker > timed or bool(self._launches_with_approver)
+        should_stop = self._requests.with_broker > timed or bool(self._with_approver)
         was_stopped, self._is_clock_stopped = self._is_clock_stopped, should_stop
         if should_stop and not was_stopped:
             self._clocks.excuse_delays(0)

@@ -72,8 +72,13 @@ class WorkerFactory:
         )
         system = [*grants.system_readable(), *(grants.certificates() if guardrail.network else ())]
         self._environment, self.surroundings = settings.environment, None
+        if has_proxy := settings.features.http:
+            (authority := self.root / "authority.pem").write_bytes(settings.authority)
+            self._environment = {**self._environment, "ACTWARDEN_AUTHORITY": str(authority)}
+            system.append(authority)
         if settings.features.programs:
-            self.surroundings = Surroundings(self.root / "programs", settings.environment)
+            folder = self.root / "programs"
+            self.surroundings = Surroundings(folder, self._environment, has_proxy=has_proxy)
             self._environment = self.surroundings.environment
             system += (each.resolve() for each in self.surroundings.readable)
         self._links = None

@@ -3,6 +3,9 @@
 On one machine these are plain objects, handed over on one thread.
 """
 
+import errno
+import os
+import socket
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -12,7 +15,7 @@ from actwarden.runtime_guard.wire.cancellation import Reason
 from actwarden.runtime_guard.wire.messages import Message
 from actwarden.runtime_guard.wire.values import Value
 
-VERSION = 1
+VERSION = 2
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -54,6 +57,8 @@ class Settings:
     rollback: bool
     guardrail: messages.Guardrail
     features: messages.Features
+    authority: bytes = b""
+    """The certificate that workers trust for the proxy. Never its key."""
 
 
 # Commands, from the broker
@@ -76,9 +81,27 @@ class Respond(Message):
 
 
 class AwaitApproval(Message):
-    """Stop the wall clock for a query, which waits for the approver."""
+    """Stop the wall clock for a query, a program or an HTTP request, which waits for approval."""
 
     call: int
+
+
+class EndApproval(Message):
+    """Start it again for an HTTP request, which gets no `Respond`."""
+
+    call: int
+
+
+class Lend(Message):
+    """The ends of a line to the proxy. The worker gets its end only with `Connected`.
+
+    The descriptors are the sender's, and are copied before `send` returns.
+    """
+
+    call: int
+    connection: int
+    proxy_end: int
+    worker_end: int
 
 
 class Resolve(Message):
@@ -112,7 +135,9 @@ class End(Message):
 
 
 NetworkCommand = Resolve | Dial | Shut
-Command = Respond | AwaitApproval | NetworkCommand
+Notice = AwaitApproval | EndApproval | Lend
+"""The commands of a job that get no reply."""
+Command = Respond | Notice | NetworkCommand
 
 
 # Events, from the monitor. A worker's requests are events too.
@@ -139,6 +164,13 @@ class Launch(Message):
     """Whether another program starts it, from the system's library folders, as git and gcc do."""
 
 
+class WantLine(Message):
+    """A program asks for a socket. `Respond` with `Connected` gives it the line that was lent."""
+
+    call: int
+    """Negative, as in `Launch`."""
+
+
 class Succeeded(Message):
     """The outcome of a network command."""
 
@@ -156,13 +188,20 @@ class Failed(Message):
     reason: str
 
 
+def failed(call: int, error: BaseException) -> Failed:
+    error = error if isinstance(error, OSError) else OSError(errno.EINVAL, "")
+    number = error.errno or errno.ETIMEDOUT
+    reason = error.strerror or os.strerror(number)
+    return Failed(call, isinstance(error, socket.gaierror), number, reason)
+
+
 class Finished(Message):
     """The worker has reported and is stopped. The action can still be rolled back."""
 
     value: Value | None
 
 
-Event = messages.Request | Launch | Printed | Succeeded | Failed | Finished
+Event = messages.Request | Launch | WantLine | Printed | Succeeded | Failed | Finished
 
 
 @dataclass(frozen=True, slots=True)

@@ -15,6 +15,7 @@ import socket
 from typing import Any
 
 from actwarden.runtime_guard.wire import messages
+from actwarden.runtime_guard.worker.children import proxied
 from actwarden.runtime_guard.worker.compat.on_import import when_imported
 from actwarden.runtime_guard.worker.exports import sendable
 from actwarden.runtime_guard.worker.host_connection import (
@@ -46,6 +47,8 @@ class BrokeredSockets:
         vars(socket).update(getaddrinfo=self._getaddrinfo, gethostbyname=self._address_for)
         when_imported("asyncio.selector_events", self._patch_asyncio)
         when_imported("requests.adapters", _patch_requests)
+        if authority := proxied.authority():
+            proxied.trust(authority, when_imported)
 
     def report_closed(self) -> None:
         """The host's copy would keep the connection open, and count against the budget."""
@@ -102,6 +105,18 @@ class BrokeredSockets:
             # No sooner, or another thread would find it missing and report it as closed.
             self._held[answer.connection] = held
 
+    def _connect_as_a_program(self, placeholder: socket.socket, address: Any) -> None:
+        """In a process that an action has forked, which cannot ask the host."""
+        made_up = self._address_for(address[0])
+        name = self._names.get(made_up, made_up)
+        where = f"[{name}]:{address[1]}" if ":" in name else f"{name}:{address[1]}"
+        with contextlib.closing(socket.SocketType()) as line:
+            line.sendall(f"CONNECT {where} HTTP/1.1\r\nHost: {where}\r\n\r\n".encode())
+            if not line.recv(1024).startswith(b"HTTP/1.1 200"):
+                raise OSError(errno.ECONNREFUSED, os.strerror(errno.ECONNREFUSED))
+            descriptor = os.dup2(line.fileno(), placeholder.fileno(), inheritable=False)
+        os.set_blocking(descriptor, placeholder.gettimeout() is None)
+
     def _patch_sockets(self) -> None:
         kind: Any = socket.socket
         plain: Any = socket.SocketType
@@ -121,6 +136,8 @@ class BrokeredSockets:
         def connect(this: Any, address: Any) -> None:
             if this.family not in _INTERNET:
                 return plain.connect(this, address)  # type: ignore[no-any-return]
+            if self._host.is_detached and proxied.authority():
+                return self._connect_as_a_program(this, address)
             return self._adopt(this, self._host.exchange(self._asking(address, this.gettimeout())))
 
         def connect_ex(this: Any, address: Any) -> int:
@@ -132,9 +149,14 @@ class BrokeredSockets:
 
         def getpeername(this: Any) -> Any:
             peer = plain.getpeername(this)
-            if this.family in _INTERNET and not isinstance(peer, tuple):
+            if this.family not in _INTERNET or isinstance(peer, tuple):
+                return peer
+            # A line to the proxy is a local socket, as a placeholder is, but has its other end.
+            poll = select.poll()
+            poll.register(this, 0)
+            if poll.poll(0):
                 raise OSError(errno.ENOTCONN, os.strerror(errno.ENOTCONN))
-            return peer
+            return "127.0.0.1", 0
 
         def _real_close(this: Any) -> None:
             close(this)
@@ -146,7 +168,9 @@ class BrokeredSockets:
 
     def _patch_asyncio(self, selector_events: Any) -> None:
         async def sock_connect(_loop: object, sock: socket.socket, address: Any) -> None:
-            self._adopt(sock, await self._host.exchange_async(self._asking(address, None)))
+            if self._host.is_detached and proxied.authority():
+                return self._connect_as_a_program(sock, address)
+            return self._adopt(sock, await self._host.exchange_async(self._asking(address, None)))
 
         async def getaddrinfo(_loop: object, host: Any, port: Any, **options: int) -> object:
             return self._getaddrinfo(host, port, **options)

@@ -1,19 +1,22 @@
 """Answers the system calls by which processes start, find and signal each other."""
 
+import itertools
 import signal
 import struct
 from collections.abc import Callable
 
 from actwarden.runtime_guard.kernel import processes, seccomp
 from actwarden.runtime_guard.kernel.caller import Caller
+from actwarden.runtime_guard.monitor.descriptors import Descriptor
 from actwarden.runtime_guard.monitor.group import ProcessGroup
 from actwarden.runtime_guard.monitor.meter import Meter
 from actwarden.runtime_guard.monitor.programs import signals
 from actwarden.runtime_guard.monitor.programs.launches import Launches, is_same
+from actwarden.runtime_guard.monitor.programs.sockets import ProgramSockets
 from actwarden.runtime_guard.monitor.programs.surroundings import Surroundings
-from actwarden.runtime_guard.wire import protocol
+from actwarden.runtime_guard.wire import messages, protocol
 
-PROGRAM_CALLS = {"clone", "fork", "vfork", "execve", "execveat", "rt_sigaction"}.union(
+PROGRAM_CALLS = {"clone", "fork", "vfork", "execve", "execveat", "rt_sigaction", "socket"}.union(
     signals.GROUP_CALLS, signals.SIGNAL_CALLS
 )
 
@@ -30,7 +33,7 @@ _RESTART, _FLAGS_OFFSET, _FLAGS = 0x10000000, 8, struct.Struct("=Q")
 
 
 class ProgramHandler:
-    """The monitor's answers to one action's forks, execs and signals.
+    """The monitor's answers to one action's forks, execs, signals and sockets.
 
     `answer` raises OSError for a call to fail, or returns False to refuse it.
     """
@@ -40,14 +43,23 @@ class ProgramHandler:
         group: ProcessGroup,
         meter: Meter,
         surroundings: Surroundings,
-        ask: Callable[[protocol.Launch], object],
+        ask: Callable[[protocol.Launch | protocol.WantLine], object],
     ) -> None:
         assert group.children is not None
         assert group.listener is not None
         self._group, self._children, self._listener = group, group.children, group.listener.number
         self._meter = meter
         self._signals = signals.Signals(group.children, self._listener, group.worker.pid, group.id)
-        self.launches = Launches(self._listener, surroundings.search_path, ask)
+        numbers = itertools.count(-1, -1)
+        self._launches = Launches(self._listener, surroundings.search_path, numbers, ask)
+        self._sockets = ProgramSockets(self._listener, numbers, ask)
+        self._has_proxy = surroundings.has_proxy
+
+    def settle(self, answer: messages.Response, line: Descriptor | None) -> None:
+        if answer.call in self._sockets.pending:
+            self._sockets.settle(answer, line)
+        else:
+            self._launches.settle(answer)
 
     def answer(self, name: str, call: seccomp.Notification, *, is_checkpointing: bool) -> bool:
         caller = processes.snapshot(call.thread).process
@@ -58,10 +70,12 @@ class ProgramHandler:
             return self._signals.answer_signal(name, call, caller)
         if name in signals.GROUP_CALLS:
             return self._signals.answer_group_call(name, call, caller)
+        if name == "socket":
+            return self._has_proxy and self._sockets.hold(call)
         if name.startswith("exec"):
             if caller == self._group.worker.pid:  # The session's state would go.
                 return False
-            self.launches.hold(name, call)
+            self._launches.hold(name, call)
             return True
         if name == "rt_sigaction":
             self._have_the_shell_restart_calls(call)

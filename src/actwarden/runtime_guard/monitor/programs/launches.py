@@ -5,10 +5,9 @@ can run another's code. The boundary is the confinement, which every program inh
 """
 
 import errno
-import itertools
 import os
 import sys
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 
 from actwarden.runtime_guard.kernel import paths, privileges, seccomp
 from actwarden.runtime_guard.kernel.caller import EMPTY_PATH, Caller, failure
@@ -24,12 +23,16 @@ class Launches:
     """One action's execs that wait for a ruling. One that outlasts it is made again in the next."""
 
     def __init__(
-        self, listener: int, search_path: Collection[str], ask: Callable[[protocol.Launch], object]
+        self,
+        listener: int,
+        search_path: Collection[str],
+        numbers: Iterator[int],
+        ask: Callable[[protocol.Launch], object],
     ) -> None:
         self._listener = listener
         self._search_path = search_path
         self._ask = ask
-        self._numbers = itertools.count(-1, -1)
+        self._numbers = numbers
         self._pending: dict[int, tuple[seccomp.Notification, protocol.Launch]] = {}
         self._last_refused: object = None
 

@@ -21,6 +21,7 @@ _COPIED = (
     "compat/on_import.py",
     "compat/own_process.py",
     "compat/stale_bytecode.py",
+    "children/proxied.py",
     "children/sharing.py",
     "children/users.py",
 )
@@ -29,29 +30,34 @@ import _kernel_copies, _kernel_objects, _on_import, _own_process, _sharing, _sta
 _kernel_copies.install()
 _kernel_objects.install(has_children=True)
 _on_import.when_imported("uuid", _own_process.make_up_a_hardware_address)
-# A child has no network, and urllib3 would open a socket to find that out.
+# A child has no IPv6, and urllib3 would open a socket to find that out.
 _on_import.when_imported("socket", lambda socket: setattr(socket, "has_ipv6", False))
 _own_process.install(_on_import.when_imported)
 _sharing.install(_on_import.when_imported)
 _stale_bytecode.install()
 _users.install()
 """
-_WRITTEN = {
-    "sitecustomize.py": _AT_START,
-    "gitconfig": "[user]\nname = Agent\nemail = agent@localhost\n",
+_WITH_PROXY = f"import _proxied\n_proxied.prepare_child({sys.prefix!r}, _on_import.when_imported)\n"
+_PIP_WITH_PROXY = {
+    "PIP_DISABLE_PIP_VERSION_CHECK": "1",
+    "PIP_NO_CACHE_DIR": "1",  # It would count against the disk budget.
+    "PIP_NO_INPUT": "1",
+    "PIP_ROOT_USER_ACTION": "ignore",
 }
+_GIT_SETTINGS = "[user]\nname = Agent\nemail = agent@localhost\n"
 
 
 class Surroundings:
     """The files and variables for a gate's programs. `folder` is new, and actions only read it."""
 
-    def __init__(self, folder: Path, given: Mapping[str, str]) -> None:
+    def __init__(self, folder: Path, given: Mapping[str, str], *, has_proxy: bool) -> None:
+        self.has_proxy = has_proxy
         folder.mkdir()
         worker = importlib.resources.files("actwarden") / "runtime_guard" / "worker"
         for source in map(worker.joinpath, _COPIED):
             (folder / f"_{source.name}").write_bytes(source.read_bytes())
-        for name, text in _WRITTEN.items():
-            (folder / name).write_text(text)
+        (folder / "sitecustomize.py").write_text(_AT_START + _WITH_PROXY * has_proxy)
+        (folder / "gitconfig").write_text(_GIT_SETTINGS)
         # For a system that has only `python3`. A virtual environment has its own, which is earlier.
         (folder / "python").symlink_to(sys.executable)
         own = [os.path.dirname(sys.executable), sysconfig.get_path("scripts")]
@@ -62,7 +68,8 @@ class Surroundings:
             "GIT_CONFIG_SYSTEM": str(folder / "gitconfig"),
             "GIT_ATTR_NOSYSTEM": "1",
             "JOBLIB_MULTIPROCESSING": "1",
-            "PIP_NO_INDEX": "1",  # It would try the network for several seconds.
+            # With no proxy, it would try the network for several seconds.
+            **(_PIP_WITH_PROXY if has_proxy else {"PIP_NO_INDEX": "1"}),
             "PYTEST_ADDOPTS": "-p no:actwarden",  # Policy tests could not run in there.
             "TAR_OPTIONS": "--no-same-owner",  # Root would otherwise try to give files away.
             "USER": "agent",

@@ -6,7 +6,7 @@ import sys
 from typing import Any, NoReturn
 
 from actwarden.runtime_guard.wire import messages
-from actwarden.runtime_guard.worker.children import sharing, users
+from actwarden.runtime_guard.worker.children import proxied, sharing, users
 from actwarden.runtime_guard.worker.compat.on_import import when_imported
 
 # A pool has a process for each CPU, and the budget should hold a few pools.
@@ -35,6 +35,12 @@ def prepare_worker() -> None:
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     os.environ.setdefault("JOBLIB_TEMP_FOLDER", os.environ["TMPDIR"])
     users.install()
+    if authority := proxied.authority():
+        proxied.direct_programs(authority, when_imported)
+        os.environ["ACTWARDEN_PACKAGES"] = prefix = os.path.join(os.environ["HOME"], ".local")
+        os.environ["PATH"] = os.pathsep.join([os.path.join(prefix, "bin"), os.environ["PATH"]])
+        for folder in proxied.use_own_packages(prefix):
+            os.makedirs(folder, exist_ok=True)  # Python never looks again for a missing one.
 
 
 def exit_as_a_script(done: messages.Done) -> NoReturn:

@@ -1,5 +1,10 @@
-"""Answers `%pip install`, which installs nothing and never fails, and `%pip list`."""
+"""Answers `%pip list`, and `%pip install`, which never fails.
 
+That installs only where programs have the proxy. Elsewhere it says what is there.
+"""
+
+import importlib
+import os
 import re
 import shlex
 import sys
@@ -8,6 +13,7 @@ from pathlib import Path
 
 from actwarden._util import installed
 from actwarden._util.text import one_line
+from actwarden.runtime_guard.worker.magics import commands
 
 _MAX_LISTED = 60
 _REDIRECTION = re.compile(r"(?:^|\s)[\d&]?>>?(?:&\d|\s*[^\s=]\S*)")
@@ -16,11 +22,17 @@ _TAKES_A_VALUE = {
     *("--target", "-c", "--constraint", "--channel", "--only-binary", "--no-binary", "--timeout"),
     *("--retries", "--progress-bar", "--upgrade-strategy", "--root-user-action", "--cache-dir"),
 }
+# conda's, uv's, and one that would choose another folder than the session's.
+_NOT_FOR_THIS_PIP = ("-y", "--yes", "--system", "--user")
 
 
 def install(arguments: str) -> None:
     try:
-        wanted = [*_wanted(shlex.split(_REDIRECTION.sub(" ", arguments)))]
+        words = shlex.split(_REDIRECTION.sub(" ", arguments))
+        if "ACTWARDEN_PACKAGES" in os.environ:
+            _run_pip(words)
+            return
+        wanted = [*_wanted(words)]
     except (OSError, ValueError) as error:
         print(f"pip install: {error}. Nothing can be installed here.", file=sys.stderr)
         return
@@ -39,6 +51,14 @@ def list_packages(separator: str) -> None:
     headers = (each.metadata for each in metadata.distributions())
     lines = {f"{each['Name']}{separator}{each['Version']}" for each in headers if "Name" in each}
     print(*sorted(lines, key=str.casefold), sep="\n")
+
+
+def _run_pip(words: list[str]) -> None:
+    import subprocess
+
+    words = [each for each in words if each not in _NOT_FOR_THIS_PIP]
+    commands.ended(subprocess.run([sys.executable, "-m", "pip", "install", *words]))
+    importlib.invalidate_caches()
 
 
 def _wanted(words: list[str]) -> Iterator[str]:

@@ -1,0 +1,32 @@
+"""Looks up names and makes TCP connections. It decides nothing."""
+
+import contextlib
+import socket
+import time
+from collections.abc import Sequence
+
+
+def resolve(host: str, port: int) -> list[str]:
+    found = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
+    return list(dict.fromkeys(str(address[0]) for *_, address in found))
+
+
+def connect(candidates: Sequence[str], port: int, deadline: float) -> tuple[socket.socket, str]:
+    """`candidates` are IP addresses, so nothing is resolved a second time."""
+    failure: OSError = TimeoutError()
+    for position, address in enumerate(candidates):
+        family = socket.AF_INET6 if ":" in address else socket.AF_INET
+        # One address that drops packets must leave time for the others.
+        if (seconds := (deadline - time.monotonic()) / (len(candidates) - position)) <= 0:
+            break
+        try:
+            with contextlib.ExitStack() as on_failure:
+                connection = on_failure.enter_context(socket.socket(family, socket.SOCK_STREAM))
+                connection.settimeout(seconds)
+                connection.connect((address, port))
+                connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+                on_failure.pop_all()
+                return connection, address
+        except OSError as error:
+            failure = error
+    raise failure

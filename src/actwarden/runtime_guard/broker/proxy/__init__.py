@@ -1,0 +1,1 @@
+"""The proxy for `network.http`. Only `pending` may be imported without the extra `http`."""
