@@ -13,6 +13,7 @@ from collections.abc import Callable
 from typing import NoReturn
 
 from actwarden.runtime_guard.monitor.connections import Connections
+from actwarden.runtime_guard.monitor.descriptors import Descriptor
 from actwarden.runtime_guard.monitor.disk import DiskAccount
 from actwarden.runtime_guard.monitor.disk_watch import DiskWatch
 from actwarden.runtime_guard.monitor.exchange import Exchange
@@ -92,7 +93,9 @@ class ActionMonitor:
             programs,
         )
 
-    def start(self, action: messages.Run | None) -> None:
+    def start(
+        self, action: messages.Run | messages.Transferring | None, pipe: Descriptor | None = None
+    ) -> None:
         """With no action, it only takes a checkpoint. Raises Stopped, as the next two do."""
         # Before any watchdog starts, whose suspension of the worker this would end.
         self._group.resume()
@@ -105,9 +108,10 @@ class ActionMonitor:
             self._watchdogs.callback(ticker.functions.discard, function)
             ticker.functions.add(function)
         try:
-            if action is not None:
+            if isinstance(action, messages.Run):
                 self._number, action.checkpoint_follows = action.number, self._wants_checkpoint
-                self._worker.link.send(action)
+            if action is not None:
+                self._worker.link.send(action, pipe)
             # The rest is done while the worker is busy.
             self._factory.clocks.wake()
             if action is None:

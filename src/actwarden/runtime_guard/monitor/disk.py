@@ -105,6 +105,11 @@ class DiskAccount:
         """How much may be written before the next exact measurement."""
         return max(self._limit - self._total, self._budget // _LEAST_SHARE_BETWEEN_WALKS)
 
+    @property
+    def room(self) -> int:
+        """How much may still be written, after `open`."""
+        return max(self._limit - self._total, 0)
+
     def have_file_systems_grown(self) -> bool:
         """By a whole step, through anyone's writing. It walks nothing."""
         return self._rise() > self.step

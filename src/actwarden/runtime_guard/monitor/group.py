@@ -1,12 +1,13 @@
 """A session's processes: the worker, its checkpoints, its children, and what they share."""
 
 import contextlib
+import copy
 import os
 import signal
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from actwarden.runtime_guard.kernel import processes
-from actwarden.runtime_guard.monitor.descriptors import Descriptor
+from actwarden.runtime_guard.monitor.descriptors import Descriptor, pipe
 from actwarden.runtime_guard.monitor.files.entries import FileEntry
 from actwarden.runtime_guard.monitor.kernel_memory import KernelMemory
 from actwarden.runtime_guard.monitor.lifeline import Lifeline
@@ -57,6 +58,30 @@ class ProcessGroup:
         """The last checkpoint that was killed and not waited for."""
         self.children = Children(self._lifeline, self._own_pids) if has_children else None
         self.killed_children = 0
+        self._bystanders: list[int] = []
+
+    @contextlib.contextmanager
+    def alone(
+        self, process: Process, arm: Callable[["ProcessGroup"], None]
+    ) -> Iterator["ProcessGroup"]:
+        """A group whose worker is `process`, for work that must leave the others stopped.
+
+        What it does to that group, such as killing the worker, is not done to this one.
+        """
+        single = copy.copy(self)
+        single.worker = process
+        arm(single)  # While it has children, as the timer is kept for when it takes over.
+        single.checkpoint = single.candidate = single.previous = single.children = None
+        single.has_unclaimed_fork = False
+        others = {self.worker.pid, *self.child_threads()} - {process.pid}
+        single._bystanders = [*others]  # noqa: SLF001
+        # The output that is waiting in the real pipes is an action's.
+        single.stdout, single.stderr = (silent := pipe())[0], silent[0]
+        try:
+            yield single
+        finally:
+            for end in silent:
+                end.close()
 
     @property
     def checkpoint_pids(self) -> list[int]:
@@ -72,7 +97,7 @@ class ProcessGroup:
 
     def child_threads(self) -> list[int]:
         """A live thread of each child, under which /proc shows what it holds."""
-        return [*filter(None, map(processes.any_thread, self.child_pids()))]
+        return [*filter(None, map(processes.any_thread, self.child_pids())), *self._bystanders]
 
     def running_threads(self) -> list[int]:
         states = (each for pid in self.live_pids() for each in processes.live_threads(pid).items())

@@ -1,14 +1,17 @@
 """One session's folders and processes, and what becomes of its state."""
 
 import contextlib
+import math
 import os
 import tempfile
 import weakref
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
+from actwarden._util.text import one_line
 from actwarden._util.thread_call import ThreadCall
 from actwarden.errors import SandboxUnavailable
 from actwarden.runtime_guard import folders
@@ -16,15 +19,20 @@ from actwarden.runtime_guard.monitor.action_monitor import ActionMonitor
 from actwarden.runtime_guard.monitor.artifacts import Collector
 from actwarden.runtime_guard.monitor.connections import Connections
 from actwarden.runtime_guard.monitor.disk import DiskAccount
+from actwarden.runtime_guard.monitor.files import archive
 from actwarden.runtime_guard.monitor.files.history import WorkspaceHistory
 from actwarden.runtime_guard.monitor.files.index import FolderIndex
 from actwarden.runtime_guard.monitor.group import ProcessGroup
+from actwarden.runtime_guard.monitor.transfer import transfer
 from actwarden.runtime_guard.monitor.worker_factory import WorkerFactory, starting
 from actwarden.runtime_guard.wire import messages, protocol
-from actwarden.runtime_guard.wire.cancellation import CancelToken, Stopped
+from actwarden.runtime_guard.wire.cancellation import CancelToken, Fault, Stopped
+from actwarden.runtime_guard.wire.sandbox import SavedPart, Transfer
 from actwarden.runtime_guard.wire.state_loss import Restoration, StateLoss
 
 _RECOVERY: dict[str, Any] = {"wall_time": 5.0, "cpu_time": 5.0, "total_time": 60.0, "output": 1024}
+# Two views of one array are saved as two arrays.
+_SAVED_PER_MEMORY = 2
 
 
 class LocalSandbox:
@@ -67,6 +75,7 @@ class LocalSandbox:
         self._losses = StateLoss()
         self._action: ActionMonitor | None = None
         self._cancel_token = CancelToken()
+        self._is_saved = False
 
     @starting()
     def spawn(self, cancel_token: CancelToken) -> None:
@@ -106,6 +115,7 @@ class LocalSandbox:
                 checkpoint=self._can_checkpoint() and not command.last,
                 streamed=command.streamed,
             )
+        command.action.saving_follows = self._is_saved
         self._action.start(command.action)
         return self._action
 
@@ -148,6 +158,35 @@ class LocalSandbox:
         self._losses |= StateLoss(undone=True)
         return True
 
+    def save(self, part: SavedPart, file: BinaryIO, cancel_token: CancelToken) -> Transfer:
+        if part is SavedPart.FILES:
+            return _of_files(
+                lambda: archive.pack(self.workspace, file, cancel_token.check), cancel_token
+            )
+        if part is SavedPart.FILE_CHANGES:
+            return _of_files(
+                lambda: self._history.pack_changes(file, cancel_token.check), cancel_token
+            )
+        self._is_saved = True
+        if self._action is None:
+            self.recover()
+        if not self.has_state:
+            return Transfer()
+        return self._save_variables(messages.SaveVariables(), file, cancel_token)
+
+    def load(
+        self, part: SavedPart, file: BinaryIO, size: int, cancel_token: CancelToken
+    ) -> Transfer:
+        assert self._action is None
+        self._is_saved, self._had_state = True, None
+        if not size:
+            return Transfer()
+        if part is not SavedPart.VARIABLES:
+            return _of_files(
+                partial(self._load_files, part, file, size, cancel_token), cancel_token
+            )
+        return self._load_variables(file, size, self._factory.settings.limits, cancel_token)
+
     def close(self) -> None:
         self._finalizer()
         self._history.close()
@@ -157,6 +196,74 @@ class LocalSandbox:
         self._connections.shut_all()
         while self._groups:
             self._groups.pop().close()
+
+    def _load_files(
+        self, part: SavedPart, file: BinaryIO, size: int, cancel_token: CancelToken
+    ) -> dict[str, str]:
+        """They count as the session's own writing."""
+        self._refresh()
+        room = None
+        if self._disk is not None:
+            self._disk.open(self._holders())
+            room = self._disk.room if part is SavedPart.FILES else None
+        try:
+            return archive.unpack(self.workspace, file, size, room, cancel_token.check)
+        finally:
+            if self._disk is not None:
+                self._disk.close(self._holders())
+
+    def _save_variables(
+        self, request: messages.SaveVariables, file: BinaryIO, cancel_token: CancelToken
+    ) -> Transfer:
+        """The checkpoint does it, so that whatever goes wrong leaves the worker as it is."""
+        group, limits, is_frozen = self._groups[0], self._factory.settings.limits, self._action
+        if is_frozen and not group.has_checkpoint():
+            return Transfer({}, Fault("has no checkpoint from before the waiting action"))
+        if is_frozen and self._disk is not None:
+            self._disk.close(self._holders())  # Or what it has written so far would be forgiven.
+        most = math.inf if limits.memory is None else _SAVED_PER_MEMORY * limits.memory
+        try:
+            with group.alone(group.checkpoint or group.worker, self._factory.arm) as single:
+                new_monitor = partial(self._monitor_transfer, single, limits, checkpoint=False)
+                return transfer(new_monitor, request, file, most, cancel_token)
+        finally:
+            if not is_frozen:
+                self.recover()
+            elif self._disk is not None:
+                self._disk.restart_count_of(group.worker.pid)
+
+    def _load_variables(
+        self, file: BinaryIO, size: int, limits: protocol.ResourceLimits, cancel_token: CancelToken
+    ) -> Transfer:
+        self.recover()
+        try:
+            self.spawn(cancel_token)
+        except Stopped:
+            return Transfer({}, cancel_token.reason)
+        group, outcome = self._groups[0], None
+        new_monitor = partial(
+            self._monitor_transfer, group, limits, checkpoint=self._can_checkpoint()
+        )
+        try:
+            outcome = transfer(new_monitor, messages.LoadVariables(), file, size, cancel_token)
+        finally:
+            if outcome is None or outcome.stop_reason is not None:
+                self._roll_back()
+        self.has_state |= outcome.stop_reason is None
+        return outcome
+
+    @starting()
+    def _monitor_transfer(
+        self,
+        group: ProcessGroup,
+        limits: protocol.ResourceLimits,
+        cancel_token: CancelToken,
+        *,
+        checkpoint: bool,
+    ) -> ActionMonitor:
+        self._refresh()
+        group.tree = self._indexes[0].root
+        return self._monitor(limits, cancel_token, group, checkpoint=checkpoint)
 
     def _can_checkpoint(self) -> bool:
         # A fork is safe only while the host can count it, which takes the listener.
@@ -224,11 +331,15 @@ class LocalSandbox:
                     unless_kept.pop_all()
 
     def _monitor(
-        self, limits: protocol.ResourceLimits, cancel_token: CancelToken, **options: bool
+        self,
+        limits: protocol.ResourceLimits,
+        cancel_token: CancelToken,
+        group: ProcessGroup | None = None,
+        **options: bool,
     ) -> ActionMonitor:
         return ActionMonitor(
             self._factory,
-            self._groups[0],
+            group or self._groups[0],
             limits,
             self._disk,
             self._connections,
@@ -240,6 +351,15 @@ class LocalSandbox:
         lost = self.has_state or self._losses.state
         self.reset()
         self._losses = StateLoss(state=lost)
+
+
+def _of_files(work: Callable[[], dict[str, str]], cancel_token: CancelToken) -> Transfer:
+    try:
+        return Transfer({one_line(path): why for path, why in work().items()})
+    except Stopped:
+        return Transfer({}, cancel_token.reason)
+    except archive.DamagedArchive as error:
+        return Transfer({}, Fault(one_line(str(error), 400)))
 
 
 def _shut_down(

@@ -13,6 +13,7 @@ MAX_REFUSED_FILES = 20
 MAX_NAMES = 64
 MAX_FIGURES = 100
 MAX_REPORTED = 40
+MAX_LOST = 200
 MAX_FIGURE_BYTES = 32 * 2**20
 
 Name = Annotated[str, msgspec.Meta(max_length=MAX_NAME)]
@@ -167,6 +168,23 @@ class Run(Message):
     """Whether to ask about its import statements, as the static check has left one to refuse."""
     checkpoint_follows: bool = False
     """Lets the worker get ready for it while the host reads the report."""
+    saving_follows: bool = False
+    """Lets the worker import what its checkpoints need for that."""
+
+
+class SaveVariables(Message):
+    """Comes with a pipe to write them to. A checkpoint that is sent this does not take over."""
+
+    keeps_handles: bool = False
+    """Whether they are for the same session, whose host still has the objects."""
+    careful: bool = False
+    """Whether to try each variable by itself, as the quick way has failed."""
+
+
+class LoadVariables(Message):
+    """Comes with a pipe to read them from."""
+
+    careful: bool = False
 
 
 class ToolFailure(Message):
@@ -216,7 +234,8 @@ class TakeCheckpoint(Message):
 
 
 Response = ToolReply | Ruling | Connected | NotConnected
-ToWorker = WorkerSpec | Run | Response | TakeCheckpoint
+Transferring = SaveVariables | LoadVariables
+ToWorker = WorkerSpec | Run | Response | TakeCheckpoint | Transferring
 
 
 # Worker to host. An action can forge any of these.
@@ -313,8 +332,16 @@ class Figure(Message):
     data: bytes
 
 
+class Transferred(Message):
+    lost: Annotated[dict[Name, Name], msgspec.Meta(max_length=MAX_LOST)]
+    """The variables that were left out, each with the reason."""
+    failure: Text | None = None
+    """Why none could be saved or loaded."""
+
+
 class Done(Message):
     number: int
+    """0 for saving and loading."""
     value: Value | None = None
     value_text: Text | None = None
     finished: bool = False
@@ -326,6 +353,7 @@ class Done(Message):
     activity: Activity | None = None
     unawaited: Annotated[tuple[Name, ...], msgspec.Meta(max_length=MAX_NAMES)] = ()
     """The async tools that were called and not awaited."""
+    transferred: Transferred | None = None
 
 
 class Forked(Message):

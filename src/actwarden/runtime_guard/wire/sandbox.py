@@ -1,12 +1,34 @@
 """The two interfaces that carry the session protocol to a monitor, here or on another machine."""
 
 from collections.abc import Callable, Collection
+from dataclasses import dataclass, field
+from enum import StrEnum, auto
 from pathlib import Path
-from typing import Protocol
+from typing import BinaryIO, Protocol
 
 from actwarden.runtime_guard.wire import protocol
-from actwarden.runtime_guard.wire.cancellation import CancelToken
+from actwarden.runtime_guard.wire.cancellation import CancelToken, Reason
 from actwarden.runtime_guard.wire.state_loss import StateLoss
+
+
+class SavedPart(StrEnum):
+    """What a sandbox can save and load."""
+
+    VARIABLES = auto()
+    """While an action is frozen, those from before it. Load the files first, for their modules."""
+    FILES = auto()
+    FILE_CHANGES = auto()
+    """What the frozen action has done to the files. Loading this takes that back."""
+
+
+@dataclass(frozen=True, slots=True)
+class Transfer:
+    """How saving or loading went."""
+
+    lost: dict[str, str] = field(default_factory=dict)
+    """The variables or the paths that were left out, each with the reason."""
+    stop_reason: Reason | None = None
+    """Why the whole of it failed. Nothing has then been saved."""
 
 
 class RunningAction(Protocol):
@@ -44,6 +66,17 @@ class Sandbox(Protocol):
 
     def undo(self) -> bool:
         """Take back the last action, if it was kept. `take_losses` then says how that went."""
+
+    def save(self, part: SavedPart, file: BinaryIO, cancel_token: CancelToken) -> Transfer:
+        """Write from the position of `file`, which is a regular one and not in append mode.
+
+        A budget may stop the token. Raises the file's OSError.
+        """
+
+    def load(
+        self, part: SavedPart, file: BinaryIO, size: int, cancel_token: CancelToken
+    ) -> Transfer:
+        """Read `size` bytes from the position of `file`. Not while an action is frozen."""
 
     def reset(self) -> None:
         """Discard the worker, and keep the folders."""

@@ -41,6 +41,8 @@ class Checkpoints:
         self._open_files = OpenFiles()
         self._note_present()  # The first time is slow, so a spare does it.
         self._present: _Present | None = None
+        self._at_fork: _Present | None = None
+        """Set in a checkpoint, until it takes over."""
         self._has_fork_hooks = False
         self._register_at_fork = os.register_at_fork
         os.register_at_fork = posix.register_at_fork = self._note_fork_hook
@@ -51,7 +53,7 @@ class Checkpoints:
             self._present = self._note_present()
 
     def take(self) -> None:
-        """Returns at once in the worker, and in the checkpoint when it takes over."""
+        """Returns at once in the worker, and in the checkpoint when the host sends it something."""
         received = self._host.channel.take_descriptors(1)
         present, self._present = self._present or self._note_present(), None
         report = present.report
@@ -64,7 +66,8 @@ class Checkpoints:
             report.pid = _fork()
         if report.pid == 0:
             self._wait(received[0])
-            self._take_over(present)
+            random.setstate(present.generator_state)  # It reseeds itself in a child.
+            self._at_fork = present
             return
         # Little is done before the host is told, as each page that is touched must now be copied.
         if received:
@@ -79,8 +82,11 @@ class Checkpoints:
         report = messages.Forked(None, len(sys._current_frames()) - 1, written_files)
         return _Present(files, random.getstate(), _current_folder(), report)
 
-    def _take_over(self, present: _Present) -> None:
-        random.setstate(present.generator_state)  # It reseeds itself in a child.
+    def take_over(self) -> None:
+        """Does nothing in a process that is the worker already."""
+        present, self._at_fork = self._at_fork, None
+        if present is None:
+            return
         for file in present.files:
             file.rewind()
         if _current_folder().endswith(" (deleted)"):  # `files.undo` makes it anew.

@@ -50,6 +50,8 @@ class GuardrailHooks:
         self._cleared: set[tuple[str, tuple[str, ...]]] = set()
         self._cleared_at = (0, "")
         self._rechecked: set[str] = set()
+        self._ever_imported: set[tuple[str, ...]] = set()
+        """With the host's leave. A module of the workspace imports them again as it is loaded."""
         # What the action has given to `exec` or `eval`, by id, as code compares by value.
         self._adopted: weakref.WeakValueDictionary[int, CodeType] = weakref.WeakValueDictionary()
         if config.imports:
@@ -89,7 +91,22 @@ class GuardrailHooks:
             names = ("exec",) if callees.is_statements(arguments[0]) else ("eval",)
         self._judge_call("call", names)
         if event == "exec" and isinstance(arguments[0], CodeType):
-            self._adopted.update((id(code), code) for code in _with_nested(arguments[0]))
+            self.adopt(arguments[0])
+
+    def adopt(self, code: CodeType) -> CodeType:
+        self._adopted.update((id(each), each) for each in _with_nested(code))
+        return code
+
+    def has_adopted(self, code: CodeType) -> bool:
+        return id(code) in self._adopted
+
+    def note(self) -> tuple[set[str], set[tuple[str, ...]]]:
+        """What is saved with the variables."""
+        return self._rechecked, self._ever_imported
+
+    def repeat(self, rechecked: set[str], imported: set[tuple[str, ...]]) -> None:
+        self._rechecked |= rechecked
+        self._ever_imported |= imported
 
     def recheck(self, action: str) -> None:
         """Ask about the import statements of the action with this file name, whenever they run."""
@@ -173,11 +190,15 @@ class GuardrailHooks:
             self._judge(about, names, CallRefused)
 
     def _judge(self, about: messages.About, names: tuple[str, ...], error: type[Exception]) -> None:
-        if not self._is_cleared(about, names):
+        if self._host.is_transferring and about == "import" and names in self._ever_imported:
+            return
+        if self._host.is_transferring or not self._is_cleared(about, names):
             sent = [sendable(name)[: messages.MAX_NAME] for name in names[: messages.MAX_NAMES]]
             if (refusal := self._host.ask(about, tuple(sent))) is not None:
                 raise error(refusal)
             self._cleared.add((about, names))
+            if about == "import":
+                self._ever_imported.add(names)
 
     def _is_cleared(self, about: str, names: tuple[str, ...]) -> bool:
         # An answer holds until the next action, or the next tool call, which `after` may await.

@@ -63,12 +63,14 @@ Asking = Callable[[int, bool], messages.Request]
 _HOSTS = "_raised_in_host"
 _DETACHED = "a child process cannot call tools or use the network; use threads for that"
 _BUSY = "the host cannot be reached from a signal handler or a finalizer just now"
+_TRANSFERRING = "this cannot be used while variables are saved or loaded"
 
 
 class _Inside(threading.local):
     """Whether this thread is using the connection already."""
 
     line = False
+    is_transferring = False
 
 
 class HostConnection:
@@ -108,6 +110,15 @@ class HostConnection:
             self._changed.notify_all()
         self._lock.release()
         self._inside.line = False
+
+    @property
+    def is_transferring(self) -> bool:
+        """Whether this thread is saving or loading variables, when the host answers nothing."""
+        return self._inside.is_transferring
+
+    @is_transferring.setter
+    def is_transferring(self, value: bool) -> None:
+        self._inside.is_transferring = value
 
     def ask(self, about: messages.About, names: tuple[str, ...]) -> str | None:
         """The refusal, if there is one. A child has no guardrail, as a program has none."""
@@ -157,7 +168,7 @@ class HostConnection:
         if self.is_detached:
             raise CallRefused(_DETACHED)
         if self._inside.line:
-            raise CallRefused(_BUSY)
+            raise CallRefused(_TRANSFERRING if self.is_transferring else _BUSY)
         try:
             self._inside.line = True
             with self._lock:

@@ -15,6 +15,7 @@ from actwarden.records import Record, TupleRecord
 from actwarden.runtime_guard.wire.codec import RecordOrigin, Shape
 
 _PYDANTICS_OWN = ("by_alias", "exclude_unset", "exclude_defaults", "round_trip", "context")
+_made_by: dict[type, tuple[Any, ...]] = {}
 
 
 class _Imported(Record):
@@ -86,6 +87,11 @@ def origin_of(record: object) -> RecordOrigin:
     )
 
 
+def reduce_class(kind: type) -> tuple[Any, ...] | None:
+    """For saving one of these classes, so that a tool's later records are of the same one."""
+    return _made_by.get(kind)
+
+
 @functools.cache
 def _tuple_class(name: str, fields: tuple[str, ...], host_class: int | None) -> Any:
     base: Any = collections.namedtuple(name, fields)  # type: ignore[misc]
@@ -96,18 +102,23 @@ def _tuple_class(name: str, fields: tuple[str, ...], host_class: int | None) -> 
         return changed
 
     members = {"_replace": _replace, "__replace__": _replace, "_host_class": host_class}
-    return type(name, (base,), {**members, "__module__": "__main__"})
+    kind = type(name, (base,), {**members, "__module__": "__main__"})
+    _made_by[kind] = _tuple_class, (name, fields, host_class)
+    return kind
 
 
 @functools.cache
 def _class(name: str, fields: tuple[str, ...], shape: Shape, host_class: int | None) -> Any:
     members = {"__module__": "__main__", "_host_class": host_class, "_shape": shape}
     if shape is Shape.ENUM:
-        return type(name, (_Imported,), members)
-    # As an `InitVar` it is no field, and yet `dataclasses.replace` passes it on.
-    annotations = {**dict.fromkeys(fields, Any), "_original": dataclasses.InitVar}
-    kind = type(name, (_Dumpable,), {**members, "__annotations__": annotations})
-    return dataclasses.dataclass(init=False, repr=False, eq=False)(kind)
+        kind = type(name, (_Imported,), members)
+    else:
+        # As an `InitVar` it is no field, and yet `dataclasses.replace` passes it on.
+        annotations = {**dict.fromkeys(fields, Any), "_original": dataclasses.InitVar}
+        kind = type(name, (_Dumpable,), {**members, "__annotations__": annotations})
+        dataclasses.dataclass(init=False, repr=False, eq=False)(kind)
+    _made_by[kind] = _class, (name, fields, shape, host_class)
+    return kind
 
 
 def _dumped(value: Any, include: Any, exclude: Any, exclude_none: bool, as_json: bool) -> Any:

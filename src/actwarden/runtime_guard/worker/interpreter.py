@@ -12,6 +12,8 @@ import types
 from collections.abc import Callable
 from typing import Any, NoReturn
 
+import msgspec
+
 from actwarden.runtime_guard.kernel import view
 from actwarden.runtime_guard.wire import messages, values
 from actwarden.runtime_guard.worker import exports, failures, tools
@@ -22,12 +24,14 @@ from actwarden.runtime_guard.worker.display.representations import display, show
 from actwarden.runtime_guard.worker.edited_modules import EditedModules
 from actwarden.runtime_guard.worker.guardrail import GuardrailHooks
 from actwarden.runtime_guard.worker.host_connection import HostConnection
-from actwarden.runtime_guard.worker.iterations import IterationCounter
+from actwarden.runtime_guard.worker.iterations import IterationCounter, stop_counting
 from actwarden.runtime_guard.worker.magics import Magics
 from actwarden.runtime_guard.worker.network import BrokeredSockets
 from actwarden.runtime_guard.worker.origins import Origins
 from actwarden.runtime_guard.worker.refusals import RefusalWatch
 from actwarden.runtime_guard.worker.reserve import Reserve
+from actwarden.runtime_guard.worker.saving.reducers import SessionParts
+from actwarden.runtime_guard.worker.saving.variables import SavedVariables
 from actwarden.runtime_guard.worker.streams import Streams
 from actwarden.runtime_guard.worker.top_level_await import SessionLoop
 from actwarden.runtime_guard.worker.unawaited import UnawaitedCalls
@@ -86,6 +90,41 @@ class Interpreter:
         self._audit.subscribe(self._refusals.events(), self._refusals.on_event)
         if modules is not None:
             self._audit.subscribe(modules.events(), modules.on_event)
+        parts = SessionParts(
+            self._final_answer,
+            guardrail.has_adopted,
+            guardrail.adopt,
+            self._stub,
+            self._note,
+            self._repeat,
+        )
+        self._saved = SavedVariables(self._namespace, self._origins, parts)
+
+    def transfer(self, request: messages.Transferring) -> messages.Done:
+        if not (pipes := self._host.channel.take_descriptors(1)):
+            return messages.Done(0, transferred=messages.Transferred({}, "too many open files"))
+        stop_counting()  # An allowance is for one action's loops, and the clocks still run.
+        self._activity.begin(False)
+        self._host.is_transferring = True
+        try:
+            transferred = self._saved.transfer(request, pipes[0])
+        finally:
+            self._host.is_transferring = False
+            self._refusals.take(())
+        return messages.Done(0, transferred=transferred)
+
+    def _note(self) -> dict[str, Any]:
+        return {
+            "flags": self._flags,
+            "tools": msgspec.msgpack.encode(self._specs),
+            "guardrail": self._guardrail.note(),
+        }
+
+    def _repeat(self, noted: dict[str, Any]) -> None:
+        self._flags |= noted["flags"] & __future__.annotations.compiler_flag
+        specs = msgspec.msgpack.decode(noted["tools"], type=dict[str, messages.ToolSpec])
+        self._replace_tools(specs)
+        self._guardrail.repeat(*noted["guardrail"])
 
     def run(self, action: messages.Run) -> messages.Done:
         self._prepare(action)
@@ -148,6 +187,8 @@ class Interpreter:
 
     def _prepare(self, action: messages.Run) -> None:
         self._answer = None
+        if action.saving_follows:
+            self._saved.get_ready()
         self._activity.begin(action.observed)
         if action.observed:
             self._guardrail.watch_imports()
@@ -174,14 +215,17 @@ class Interpreter:
                 del self._namespace[name]
         for name, spec in specs.items():
             if name not in self._stubs:
-                self._namespace[name] = self._stubs[name] = (
-                    tools.finisher(self._final_answer, spec)
-                    if spec.finishes
-                    else tools.stub(self._host, spec)
-                )
+                self._namespace[name] = self._stubs[name] = self._stub(spec)
         self._specs = specs
         if self._reports_unawaited and any(spec.is_async for spec in specs.values()):
             self._unawaited = self._unawaited or UnawaitedCalls()
+
+    def _stub(self, spec: messages.ToolSpec) -> object:
+        if spec.name in self._stubs and self._specs[spec.name] == spec:
+            return self._stubs[spec.name]
+        if spec.finishes:
+            return tools.finisher(self._final_answer, spec)
+        return tools.stub(self._host, spec)
 
     def _make_final_answer(self) -> Callable[..., NoReturn]:
         def final_answer(answer: object = None) -> NoReturn:

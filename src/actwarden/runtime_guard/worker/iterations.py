@@ -33,8 +33,13 @@ class IterationCounter:
     def _overrun(self) -> bool:
         # The host answers only in audit mode. Otherwise it ends the action, past any `except`.
         if self._host.ask("iterations", ()) is None:
-            vars(builtins)[_TICK] = itertools.repeat(True).__next__
+            stop_counting()
         return True
+
+
+def stop_counting() -> None:
+    """Until the next action, if it counts."""
+    vars(builtins)[_TICK] = itertools.repeat(True).__next__
 
 
 def _tick(place: ast.AST) -> ast.expr:

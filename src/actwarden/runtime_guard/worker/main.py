@@ -67,8 +67,15 @@ def _serve(host: HostConnection, spec: messages.WorkerSpec, config: messages.Con
     host.hold()
     while True:
         message = host.channel.receive()
+        if not isinstance(message, messages.SaveVariables):
+            checkpoints.take_over()
         if isinstance(message, messages.TakeCheckpoint):
             checkpoints.take()
+        elif isinstance(message, messages.Transferring):
+            report = frame(messages.Done(0, failure=OUT_OF_MEMORY))
+            with contextlib.suppress(MemoryError):
+                report = frame(_unless_in_a_child(host, interpreter.transfer(message)))
+            host.channel.socket.sendall(report)
         elif isinstance(message, messages.Run):
             # Made beforehand, as there may be no memory for it afterwards.
             report = frame(messages.Done(message.number, failure=OUT_OF_MEMORY))

@@ -15,6 +15,7 @@ _BUILTIN: dict[str, Any] = {
     if isinstance(kind, type) and issubclass(kind, Exception)
 }
 _declared: set[type] = set()
+_made_from: dict[type, tuple[str, tuple[type, ...]]] = {}
 
 
 class _Unquoted(str):
@@ -61,6 +62,11 @@ def build(described: messages.ToolFailure) -> Exception:
     return mark_as_hosts(error)
 
 
+def reduce_class(kind: type) -> tuple[Any, ...] | None:
+    """For saving one of these classes, so that it goes on catching its tool's errors."""
+    return (_class, _made_from[kind]) if kind in _made_from else None
+
+
 def _already_imported(described: messages.ErrorClass) -> type | None:
     """The class itself, which the action may name as `json.JSONDecodeError`."""
     module = None if described.module == "__main__" else sys.modules.get(described.module)
@@ -85,6 +91,7 @@ def _class(name: str, bases: tuple[type, ...]) -> Any:
     made.__init__ = lambda error, *arguments: plain.__init__(error, *arguments)
     made.__str__ = lambda error: vars(error).get("_message") or plain.__str__(error)
     made.__repr__, made.__getattr__ = BaseException.__repr__, _absent
+    _made_from[made] = name, bases
     return made
 
 

@@ -1,11 +1,16 @@
 """Stubs that pass a call to the host's tool and wait for its answer."""
 
+import weakref
 from collections.abc import Callable
 from typing import Any, NoReturn
 
 from actwarden.runtime_guard.wire import messages
 from actwarden.runtime_guard.worker import exports, tool_errors
 from actwarden.runtime_guard.worker.host_connection import Asking, HostConnection, HostReply
+
+specs: weakref.WeakKeyDictionary[Callable[..., Any], messages.ToolSpec]
+specs = weakref.WeakKeyDictionary()
+"""Of each stub that exists, also one whose tool has been replaced."""
 
 
 def stub(host: HostConnection, spec: messages.ToolSpec) -> Callable[..., Any]:
@@ -57,4 +62,5 @@ def _dressed(function: Callable[..., Any], spec: messages.ToolSpec) -> Callable[
     function.__annotations__ = {}
     vars(function)["__signature__"] = spec.signature.build()
     tool_errors.declare(spec.errors)
+    specs[function] = spec
     return function
