@@ -203,11 +203,28 @@ def test_a_secret_is_read_once_and_not_shown(monkeypatch):
     ("value", "problem"),
     [("", "not set"), ("hunter\n2", "one line"), ("abc", "short"), ("hunter2", "runtime.env.A")],
 )
-def test_an_unusable_secret_is_an_error_unless_secrets_are_optional(monkeypatch, value, problem):
+def test_an_unusable_secret_is_an_error_except_in_a_check(monkeypatch, value, problem):
     monkeypatch.setenv("API_TOKEN", value)
     policy = Policy.loads(API + TOKEN + '[runtime.env]\nA = "is hunter2"')
     with pytest.raises(PolicyError, match=f"API_TOKEN .*{problem}") as raised:
         Secrets.read(policy)
     assert "hunter" not in str(raised.value)
-    assert Secrets.read(policy.with_optional_secrets()).values == ("placeholder-for-API_TOKEN",)
-    assert policy.with_optional_secrets().digest() == policy.digest()
+    assert Secrets.read(policy.without_secrets()).values == ("placeholder-for-API_TOKEN",)
+    assert policy.without_secrets().digest() == policy.digest()
+
+
+@pytest.mark.parametrize(
+    ("text", "warning"),
+    [
+        (RULE + 'when = { method = "PUT" }', "none of its hosts"),
+        (API + RULE + 'when = { method = "DELET" }', "not a method"),
+        (API + RULE + 'when = { path = "/a/*" }', 'write { glob = "/a/*" }'),
+        (API + RULE + 'when = { path = { glob = "a/*" } }', "starts with a slash"),
+        ('network.allow = ["api.example.com"]\n' + API, "gets no plain connection"),
+        ('network.allow = ["*:22"]\n' + API + RULE + 'when = { method = "PUT" }', "the whole of"),
+    ],
+)
+def test_an_entry_that_does_not_do_what_it_seems_to_gets_a_warning(text, warning):
+    assert Policy.loads(API + RULE + 'when = { method = "PUT", path = "/a" }').unmatched() == []
+    (found,) = Policy.loads(text).unmatched()
+    assert warning in found

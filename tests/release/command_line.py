@@ -64,7 +64,9 @@ def of_commands(*words):
     usage = text.partition("[OPTIONS]")[2].partition("\n")[0].strip()
     facts = {path: "command", f"{path} needs an argument": usage[:1] not in ("", "[")}
     if usage:
-        facts[f"{path} takes {'many arguments' if '...' in usage else 'an argument'}"] = True
+        facts[f"{path} takes an argument"] = True
+    if "..." in usage:
+        facts[f"{path} takes many arguments"] = True
     for names, about in _entries(text, "Options"):
         flags = re.findall(r"(?<!\S)--?[\w-]+", names)
         value = names.rpartition(flags[-1])[2].strip()

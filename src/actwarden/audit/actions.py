@@ -1,11 +1,12 @@
 """An action with all that was recorded of it, and ways to choose among actions."""
 
 import fnmatch
-from collections import deque
-from collections.abc import Collection, Iterable, Iterator
+import re
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 
+from actwarden.audit.argument_filter import has_arguments
 from actwarden.findings import Effect
 from actwarden.results import Status
 from actwarden.telemetry import entries
@@ -31,6 +32,8 @@ class RecordedAction:
     programs: list[entries.ProgramEntry] = field(default_factory=list)
     follows_undo: bool = False
     """Whether the session's previous action was undone."""
+    http_requests: list[entries.HttpEntry] = field(default_factory=list)
+    http_results: dict[int, entries.HttpResultEntry] = field(default_factory=dict)
 
     @property
     def status(self) -> str:
@@ -43,9 +46,8 @@ class RecordedAction:
 
     @property
     def lacks_requests(self) -> bool:
-        return self.result is not None and self.result.requests > len(self.calls) + len(
-            self.connections
-        )
+        known = len(self.calls) + len(self.connections) + len(self.http_requests)
+        return self.result is not None and self.result.requests > known
 
     @property
     def lacks_programs(self) -> bool:
@@ -69,9 +71,9 @@ class RecordedAction:
 
     @property
     def requests(self) -> list[entries.RequestEntry]:
-        """Its tool calls, connections and programs, in order."""
+        """Its tool calls, connections, HTTP requests and programs, in order."""
         made: list[entries.RequestEntry] = [*self.calls, *self.connections, *self.programs]
-        return sorted(made, key=lambda each: each.call)
+        return sorted([*made, *self.http_requests], key=lambda each: each.call)
 
     @property
     def claimed(self) -> entries.Claims:
@@ -86,8 +88,21 @@ class RecordedAction:
     def outcome(self, request: entries.RequestEntry) -> str:
         if isinstance(request, entries.ProgramEntry) and request.admitted:
             return "allowed"
-        result = self.tool_results.get(request.call) or self.connect_results.get(request.call)
+        call = request.call
+        result = (
+            self.tool_results.get(call)
+            or self.connect_results.get(call)
+            or self.http_results.get(call)
+        )
         return result.outcome if result else "unfinished" if request.admitted else "denied"
+
+    def response(self, request: entries.HttpEntry) -> str:
+        """Its status and sizes, in words; empty if no server answered."""
+        result = self.http_results.get(request.call)
+        if result is None or result.status is None:
+            return ""
+        sent = f"{result.sent_bytes:,} bytes sent, " * bool(result.sent_bytes)
+        return f"status {result.status}, {sent}{result.received_bytes:,} bytes received"
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -99,7 +114,9 @@ class Selection:
     """These and `tools` may have a `*`."""
     tools: Collection[str] = ()
     sessions: Collection[str] = ()
-    """The beginnings of ids."""
+    """Whole ids, patterns with a `*`, or the beginnings of random ids."""
+    arguments: Mapping[str, Collection[str]] = field(default_factory=dict, hash=False)
+    """For each name or dotted path, its values as text. One call must fit all, and `tools`."""
     since: datetime | None = None
     until: datetime | None = None
 
@@ -113,35 +130,59 @@ class Selection:
         start = action.start
         return (
             (not self.statuses or action.status in self.statuses)
-            and (not self.sessions or start.session.startswith(tuple(self.sessions)))
+            and (not self.sessions or self._has_session(start.session))
             and (self.since is None or start.time >= self.since)
             and (self.until is None or start.time < self.until)
-            and (not self.tools or _any_fits((each.tool for each in action.calls), self.tools))
+            and (not (self.tools or self.arguments) or any(map(self.chooses, action.calls)))
             and (not self.rules or _any_fits((each.rule for each in action.findings), self.rules))
         )
+
+    def chooses(self, call: entries.ToolEntry) -> bool | None:
+        """Whether it fits `tools` and `arguments`. None if the value that decides was held back."""
+        is_tool = not self.tools or _any_fits([call.tool], self.tools)
+        return is_tool and has_arguments(call, self.arguments)
+
+    def _has_session(self, session: str) -> bool:
+        # `user-7` must not bring up `user-70`.
+        is_begun = session.startswith(tuple(self.sessions)) and entries.is_random_id(session)
+        patterns = [re.sub(r"[?[]", r"[\g<0>]", each) for each in self.sessions]
+        return is_begun or _any_fits([session], patterns)
 
 
 def gathered(steps: Iterable[entries.StepEntry]) -> Iterator[RecordedAction | entries.UndoEntry]:
     """Each action once it has ended, and each undo, so those of one session come in order."""
-    under_way: dict[tuple[str, int], RecordedAction] = {}
-    undone: deque[tuple[str, int]] = deque(maxlen=_MAX_UNDER_WAY)
+    under_way: dict[tuple[str, int], dict[str, RecordedAction]] = {}
+    """By attempt, as one id may be that of several sessions, in turn or at once."""
+    undone: dict[str, int] = {}
     for step in steps:
-        key, previous = (step.session, step.action), (step.session, step.action - 1)
+        key = step.session, step.action
         if isinstance(step, entries.ActionEntry):
             # Only a wrapped executor can have two under way.
-            over = [key, previous] if step.executor == "own" else [key]
-            yield from (under_way.pop(each) for each in over if each in under_way)
-            under_way[key] = RecordedAction(step, follows_undo=previous in undone)
+            if step.executor == "own":
+                yield from under_way.pop((step.session, step.action - 1), {}).values()
+            attempts = under_way.setdefault(key, {})
+            if step.attempt in attempts:
+                yield attempts[step.attempt]
+            follows_undo = undone.pop(step.session, None) == step.action - 1
+            attempts[step.attempt] = RecordedAction(step, follows_undo=follows_undo)
         elif isinstance(step, entries.UndoEntry):
-            undone.append(key)
+            undone[step.session] = step.action
+            if len(undone) > _MAX_UNDER_WAY:
+                del undone[next(iter(undone))]
             yield step
-        elif key in under_way or isinstance(step, entries.RequestEntry):
-            _add(under_way.get(key) or under_way.setdefault(key, _begun_elsewhere(step)), step)
+        elif step.attempt in under_way.get(key, ()) or isinstance(step, entries.RequestEntry):
+            attempts = under_way.setdefault(key, {})
+            if step.attempt not in attempts:
+                attempts[step.attempt] = _begun_elsewhere(step)
+            _add(attempts[step.attempt], step)
             if isinstance(step, entries.ResultEntry):
-                yield under_way.pop(key)
+                yield attempts.pop(step.attempt)
+                if not attempts:
+                    del under_way[key]
         if len(under_way) > _MAX_UNDER_WAY:
-            yield under_way.pop(next(iter(under_way)))
-    yield from under_way.values()
+            yield from under_way.pop(next(iter(under_way))).values()
+    for attempts in under_way.values():
+        yield from attempts.values()
 
 
 def _begun_elsewhere(step: entries.StepEntry) -> RecordedAction:
@@ -150,6 +191,7 @@ def _begun_elsewhere(step: entries.StepEntry) -> RecordedAction:
         time=step.time,
         session=step.session,
         action=step.action,
+        attempt=step.attempt,
         policy="",
         verdict=Effect.ALLOW,
         code_sha256="",
@@ -169,6 +211,10 @@ def _add(action: RecordedAction, step: entries.StepEntry) -> None:
             action.approvals.append(step)
         case entries.ProgramEntry():
             action.programs.append(step)
+        case entries.HttpEntry():
+            action.http_requests.append(step)
+        case entries.HttpResultEntry():
+            action.http_results[step.call] = step
         case entries.ConnectEntry():
             action.connections.append(step)
         case entries.ConnectResultEntry():

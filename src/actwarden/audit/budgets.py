@@ -8,7 +8,7 @@ def amounts_used(action: RecordedAction, past: Past) -> dict[str, float]:
     """By the key under `budgets`."""
     used: dict[str, float] = {
         "action.tool_calls": action.tool_attempts,
-        "action.connections": len(action.connections),
+        "action.connections": len(action.connections) + len(action.http_requests),
         "session.actions": action.start.action,
         "session.tool_calls": action.tool_attempts and past.state.tool_calls,
     }

@@ -1,7 +1,7 @@
 """Follows an audit log's chain, and notes the first place where it breaks."""
 
 import hashlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 import msgspec
@@ -30,11 +30,29 @@ class Integrity:
     signatures_checked: bool = False
 
 
+def combined(by_path: Mapping[str, Integrity]) -> Integrity:
+    """Of several files, oldest first. Each has a chain of its own."""
+    parts = [*by_path.values()]
+    if len(parts) == 1:
+        return parts[0]
+    faults = (f"in {one_line(path, 1000)}, {p.fault}" for path, p in by_path.items() if p.fault)
+    return Integrity(
+        records=sum(each.records for each in parts),
+        last_hash=parts[-1].last_hash,
+        fault=next(faults, None),
+        torn=sum(each.torn for each in parts),
+        first_torn_line=next((each.first_torn_line for each in parts if each.torn), None),
+        signed=any(each.signed for each in parts),
+        signatures_checked=parts[0].signatures_checked,
+    )
+
+
 class Follower:
     """Reads the lines of one log in order, and keeps `integrity` up to date."""
 
     def __init__(self, label: str, key: bytes | None, expected: str | None) -> None:
         self.integrity = Integrity(signatures_checked=key is not None)
+        self.has_expected = False
         self._label = label
         self._key = key
         self._expected = expected
@@ -71,8 +89,6 @@ class Follower:
                 "holds no records" if line is None else "is not an audit log, or was reformatted"
             )
             raise AuditError(f"{self._label} {found}.")
-        if self._expected is not None:
-            self._fail(f"no record has the hash {self._expected}: the end was cut off or rewritten")
 
     def _decoded(self, line: FileLine, envelope: chain.Envelope) -> AnyEntry | None:
         if envelope.version > VERSION and envelope.intact:
@@ -92,23 +108,23 @@ class Follower:
                 self.integrity.fault = f"record {seq:,} is out of order, at line {line.number:,}"
                 self._missing = range(0)
         elif not envelope.intact or not readable:
-            self._fail(f"record {due:,}, at line {line.number:,}, was changed")
+            self.fail(f"record {due:,}, at line {line.number:,}, was changed")
         elif self._key is not None and not chain.is_signed(envelope.link, self._key):
             how = (
                 "was changed, or signed with another key" if envelope.link.hmac else "is not signed"
             )
-            self._fail(f"record {due:,}, at line {line.number:,}, {how}")
+            self.fail(f"record {due:,}, at line {line.number:,}, {how}")
         elif seq > due:
             gone = (
                 f"record {due:,} was" if seq == due + 1 else f"records {due:,} to {seq - 1:,} were"
             )
-            self._fail(f"{gone} removed before line {line.number:,}")
+            self.fail(f"{gone} removed before line {line.number:,}")
             self._missing = range(due, due + 1)
         elif seq < due:
             how = "starts another log" if seq == 1 else "is repeated or out of order"
-            self._fail(f"record {seq:,}, at line {line.number:,}, {how}")
+            self.fail(f"record {seq:,}, at line {line.number:,}, {how}")
         elif envelope.prev != self._last.hash:
-            self._fail(
+            self.fail(
                 f"record {max(due - 1, 1):,} was changed and given a new hash, or the one at line "
                 f"{line.number:,} is from another log"
             )
@@ -118,8 +134,7 @@ class Follower:
         self.integrity.records += 1
         self.integrity.last_hash = link.hash
         self.integrity.signed |= link.hmac is not None
-        if link.hash == self._expected:
-            self._expected = None
+        self.has_expected |= link.hash == self._expected
 
     def _note_stray(self, line: FileLine) -> None:
         self._stray = self._stray or line
@@ -133,10 +148,10 @@ class Follower:
             self.integrity.torn += 1
             self.integrity.first_torn_line = self.integrity.first_torn_line or number
         elif following is not None and following.link.seq == due:
-            self._fail(f"line {number:,}, before record {due:,}, was added or changed")
+            self.fail(f"line {number:,}, before record {due:,}, was added or changed")
         else:
-            self._fail(f"record {due:,}, at line {number:,}, was changed")
+            self.fail(f"record {due:,}, at line {number:,}, was changed")
         self._stray, self._stray_digest, self._stray_could_be_torn = None, hashlib.sha256(), True
 
-    def _fail(self, fault: str) -> None:
+    def fail(self, fault: str) -> None:
         self.integrity.fault = self.integrity.fault or one_line(fault, 400)

@@ -45,6 +45,7 @@ def test_file(usage: HistoryUsage, policy: Policy) -> str:
             cases.insert(min(position, len(cases)), case | _with_rule(next(rules, None)))
     stubs: dict[str, Any] = {tool: {"parameters": "*values, **arguments"} for tool in tools}
     cases += _source_cases(checker.engine)
+    cases += usage.requests.cases(checker.engine)
     return toml_text.dumps({"policy": "learned.toml", "tools": stubs, "cases": cases})
 
 

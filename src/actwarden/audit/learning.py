@@ -46,7 +46,9 @@ def learn(
     usage = usage_of(history)
     base = policy or _recorded_policy(history, usage)
     if not usage.admitted:
-        raise AuditError(f"No action in {history.path} was admitted, so there is nothing to learn.")
+        raise AuditError(
+            f"No action in {history.label} was admitted, so there is nothing to learn."
+        )
     table = base.as_table()
     table["mode"] = "enforce"
     # What unknown code needs is unknown, so those lists then stay as they are.
@@ -60,6 +62,7 @@ def learn(
     proposed = [*usage.sources.rules(base, NamePatterns(table["tools"]["allow"]))]
     table["rules"] += proposed
     table["network"]["allow"] = _destinations(usage, base)
+    usage.requests.narrow(table["network"], base)
     for key, peak in usage.peaks.items():
         scope, name = key.split(".")
         wanted = max(math.ceil(peak * headroom), _LEAST_SECONDS.get(key, 0))
@@ -74,15 +77,20 @@ def learn(
 def _recorded_policy(history: History, usage: HistoryUsage) -> Policy:
     if len(usage.policies) > 1:
         raise AuditError(
-            f"The actions in {history.path} ran under {len(usage.policies)} policies; give the one "
-            "that is to be narrowed."
+            f"The actions in {history.label} ran under {len(usage.policies)} policies; give the "
+            "one that is to be narrowed."
         )
     if history.last_policy is None:
-        raise AuditError(f"{history.path} records no policy; give the one that is to be narrowed.")
+        raise AuditError(f"{history.label} records no policy; give the one that is to be narrowed.")
     table, today = history.last_policy.settings, datetime.date.today().isoformat()
     if any(REDACTED in value for value in table["runtime"]["env"].values()):
         raise AuditError(
-            f"{history.path} holds its policy's runtime.env only in part; give the policy itself."
+            f"{history.label} holds its policy's runtime.env only in part; give the policy itself."
+        )
+    grants = table["network"].get("http", ())
+    if any(REDACTED in text for each in grants for text in each.get("headers", {}).values()):
+        raise AuditError(
+            f"{history.label} holds its policy's headers only in part; give the policy itself."
         )
     current = [each for each in table.get("exceptions", ()) if each.get("expires", today) >= today]
     return Policy.loads(toml_text.dumps(table | {"exceptions": current}))
@@ -150,13 +158,18 @@ def _narrow_tools(
 
 def _destinations(usage: HistoryUsage, base: Policy) -> list[str]:
     listed, judge = Destinations(base.network.allow), PolicyEngine(base).network
-    used = {each for each in usage.destinations if _is_listed(listed, *each)}
+    used = {
+        each
+        for each in usage.destinations
+        if _is_listed(listed, *each) and not judge.is_proxied(*each)
+    }
     # A rule on a name covers its addresses only while that name is allowed.
     ruled = {
         (name, port)
         for host, port in used
         if addresses.ip_address(host)
         for name in judge.names_to_resolve(host, port, [host])
+        if not judge.is_proxied(name, port)
     }
     return sorted(addresses.spelled(*each) for each in used | ruled)
 

@@ -7,7 +7,7 @@ import io
 import os
 import stat
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator
 from typing import NamedTuple, cast
 
 from actwarden._util.text import marked_encoding
@@ -27,7 +27,7 @@ class FileLine(NamedTuple):
     ended: bool
 
 
-def read_lines(path: str, on_progress: OnProgress | None) -> Iterator[FileLine]:
+def read_lines(path: str, on_progress: OnProgress | None) -> Generator[FileLine, None, None]:
     """Leaves out blank lines. `-` is standard input."""
     try:
         with contextlib.ExitStack() as stack:

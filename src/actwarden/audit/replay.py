@@ -1,4 +1,4 @@
-"""Judges recorded actions, tool calls, connections and programs again. Nothing is run."""
+"""Judges recorded actions, tool calls, connections, requests and programs again. Nothing is run."""
 
 import inspect
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
@@ -17,6 +17,7 @@ from actwarden.audit.sessions import LoggedSessions, Past
 from actwarden.findings import Effect, Finding, Origin, Verdict, stops, strength
 from actwarden.policy import Policy
 from actwarden.policy.decide.network import Destinations
+from actwarden.policy.decide.requests import RULE, WITHHELD_TEXT, unsendable
 from actwarden.policy.decide.violations import Violation, of_rule
 from actwarden.policy.engine import CallPast, PolicyEngine
 from actwarden.policy.matching import addresses
@@ -25,6 +26,7 @@ from actwarden.rules.patterns import NamePatterns
 from actwarden.telemetry import arguments
 from actwarden.telemetry.entries import (
     ConnectEntry,
+    HttpEntry,
     ProgramEntry,
     RequestEntry,
     ToolEntry,
@@ -35,8 +37,12 @@ from actwarden.telemetry.redaction import REDACTED
 _ANY_NUMBER = 2**62
 _OVERRUNS = ("budgets.", "loops.max_iterations")
 _GAP = "an earlier part of its session is missing or unknown"
-_KINDS: dict[type, Literal["tool", "connection", "program"]]
-_KINDS = {ToolEntry: "tool", ConnectEntry: "connection", ProgramEntry: "program"}
+_KINDS: dict[type, Literal["tool", "connection", "request", "program"]] = {
+    ToolEntry: "tool",
+    ConnectEntry: "connection",
+    HttpEntry: "request",
+    ProgramEntry: "program",
+}
 
 
 class Change(StrEnum):
@@ -49,10 +55,10 @@ class Change(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class Judgement:
-    """One action, tool call, connection or program under the new policy. A warning is `allow`."""
+    """An action, or one thing that it asked for, under the new policy. A warning is `allow`."""
 
     action: RecordedAction
-    kind: Literal["action", "tool", "connection", "program"]
+    kind: Literal["action", "tool", "connection", "request", "program"]
     request: RequestEntry | None
     before: Effect
     after: Effect | None
@@ -90,7 +96,7 @@ class _Judge:
     def __init__(self, engine: PolicyEngine) -> None:
         self._policy = policy = engine.policy
         self._tools, self._network, self._programs = engine.tools, engine.network, engine.programs
-        self._code = engine.code
+        self._code, self._requests = engine.code, engine.requests
         self._listed = Destinations(policy.network.allow)
         self._digest = policy.digest()
         awaited = [*policy.tools.max_calls, *(name for rule in policy.rules for name in rule.after)]
@@ -109,10 +115,12 @@ class _Judge:
                 judged.append(self._tool_call(action, next(as_decided), past))
             elif isinstance(request, ProgramEntry):
                 judged.append(self._program(action, request, past))
+            elif isinstance(request, HttpEntry):
+                judged.append(self._http_request(action, request, past))
             else:
                 judged.append(self._connection(action, request, past))
         if (action.lacks_requests or action.lacks_programs) and not action.began_elsewhere:
-            kinds = "tool calls or connections" if action.lacks_requests else "programs"
+            kinds = "tool calls, connections or requests" if action.lacks_requests else "programs"
             doubt = f"some of its {kinds} are missing from the file"
             judged.append(Judgement(action, "action", None, judged[0].before, None, doubt=doubt))
         past.state.denials += any(map(_meets_refusal, judged)) or any(
@@ -241,6 +249,29 @@ class _Judge:
         held = (each for each in entry.findings if each.enforced or each.rule in asked)
         return replace(judgement, before=_plain(effect_of(held)))
 
+    def _http_request(self, action: RecordedAction, asked: HttpEntry, past: Past) -> Judgement:
+        doubt, url = "it depends on what was not recorded", asked.parsed_url
+        refused = [unsendable("", "No policy allows a request of this form.")]
+        if url is None:
+            return _judgement(action, asked, _Range(refused * asked.ambiguous, refused), doubt)
+        is_own = action.start.policy == self._digest
+        is_plain = self._listed.covering(url.host, url.port) and not is_own
+        if is_plain and not self._network.is_proxied(url.host, url.port):
+            least = self._network.destination(url.host, url.port, past.calls)
+            most = self._network.destination(url.host, url.port, past.possible_calls)
+        else:
+            least = self._requests.violations(asked.method, url, past.calls, if_withheld=False)
+            most = self._requests.violations(
+                asked.method, url, past.possible_calls, if_withheld=True
+            )
+        if WITHHELD_TEXT in url.path and not is_own:
+            least = [each for each in least if each.rule != RULE]
+        if not (asked.admitted and action.outcome(asked) == "denied"):
+            return _judgement(action, asked, _Range(least, most), doubt)
+        # It was refused later, for where its name led or for what the server answered.
+        found = _Range(least + refused * is_own, most + refused)
+        return replace(_judgement(action, asked, found, doubt), before=Effect.DENY)
+
     def _connection(self, action: RecordedAction, asked: ConnectEntry, past: Past) -> Judgement:
         host, port = asked.host, asked.port
         result = action.connect_results.get(asked.call)
@@ -259,6 +290,7 @@ class _Judge:
         again = [
             of_rule(r, where, host, "connecting to") for r in self._policy.rules if r.id in late
         ]
+        again += [unsendable(where, f"{where} leads to a host under {RULE}.")] * (RULE in late)
         if action.start.policy == self._digest:
             least += [each for each in again if all(each.rule != other.rule for other in least)]
             most += again
@@ -270,7 +302,11 @@ class _Judge:
         found = _Range(least, most)
         if REDACTED in host:
             found = _Range([], found.most)
-        judgement = _judgement(action, asked, found, "it depends on what was not recorded")
+        doubt = "it depends on what was not recorded"
+        if self._network.is_proxied(host, port) and all(f.rule != RULE for f in asked.findings):
+            found = _Range([], found.most)
+            doubt = "its host is now under network.http, and what was sent to it was not recorded"
+        judgement = _judgement(action, asked, found, doubt)
         unless_noted = Effect.DENY if refused else Effect.ALLOW
         then = max(late.values(), key=strength, default=unless_noted)
         return replace(judgement, before=max(judgement.before, then, key=strength))

@@ -8,7 +8,7 @@ import dataclasses
 import hashlib
 import json
 import os
-from collections import deque
+from collections import OrderedDict, deque
 from importlib import resources
 from typing import Any, TextIO
 
@@ -33,18 +33,25 @@ def write_report(
     """Totals cover every chosen action, and the timeline the last `limit`. Gives their number."""
     totals, characters = Totals(), 0
     shown: deque[str] = deque()
-    undone: deque[str] = deque(maxlen=limit)
+    undone: deque[int] = deque(maxlen=limit)
+    positions: OrderedDict[str, int] = OrderedDict()
+    """Among the chosen actions, of the last with each id and number, as those may come again."""
     for action in history.with_undos():
         if not isinstance(action, RecordedAction):
-            undone.append(f"{action.session} {action.action}")
-        elif selection is None or action in selection:
+            undone.append(positions.get(f"{action.session} {action.action}", 0))
+            continue
+        positions.pop(key := f"{action.start.session} {action.start.action}", None)
+        if selection is None or action in selection:
             totals.add(action)
-            shown.append(_embedded(_described(action)))
+            positions[key] = totals.actions
+            if len(positions) > limit:
+                positions.popitem(last=False)
+            shown.append(_embedded(_described(action) | {"position": totals.actions}))
             characters += len(shown[-1])
             while len(shown) > limit or characters > _MAX_CHARACTERS:
                 characters -= len(shown.popleft())
     summary = totals.as_json() | {
-        "file": one_line(os.path.basename(history.path)),
+        "file": one_line(", ".join(map(os.path.basename, history.paths))),
         "undone": [*undone],
         "integrity": history.integrity and dataclasses.asdict(history.integrity),
     }
@@ -78,6 +85,10 @@ def _described(action: RecordedAction) -> dict[str, Any]:
         [[_cut(str(each), _LONGEST_ARGUMENTS), action.outcome(each)] for each in requests]
         for requests in (action.connections[:_MAX_REQUESTS], action.programs[:_MAX_REQUESTS])
     )
+    http = [
+        [_cut(str(each), _LONGEST_ARGUMENTS), action.outcome(each), action.response(each)]
+        for each in action.http_requests[:_MAX_REQUESTS]
+    ]
     claimed = action.claimed
     described = {
         "session": start.session,
@@ -95,8 +106,9 @@ def _described(action: RecordedAction) -> dict[str, Any]:
         "calls": calls,
         "tools": sorted({call.tool for call in action.calls}),
         "connections": connections,
+        "requests": http,
         "programs": programs,
-        "leftOut": len(action.requests) - len(calls) - len(connections) - len(programs),
+        "leftOut": len(action.requests) - len([*calls, *connections, *http, *programs]),
         "usage": result
         and result.ran
         and [result.wall_seconds, result.cpu_seconds, result.peak_memory_bytes],

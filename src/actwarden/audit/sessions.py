@@ -1,6 +1,7 @@
 """Follows the sessions of a history, to know what each action could rely on."""
 
 from collections import Counter, OrderedDict
+from datetime import datetime
 from typing import get_args
 
 from actwarden.actions.admission import SessionAdmission
@@ -23,6 +24,7 @@ class Past(SessionAdmission):
         super().__init__(checker)
         self.complete = True
         """Whether every earlier action was seen."""
+        self.last_start: datetime | None = None
         self.knows_names = True
         self.before_last = self.knows_names, self.bindings
         """What an undo goes back to."""
@@ -55,7 +57,14 @@ class LoggedSessions:
 
     def before(self, action: RecordedAction) -> Past:
         start = action.start
-        past = self._pasts.pop(start.session, None) or Past(self._checkers[start.executor])
+        past, is_late = self._pasts.get(start.session), False
+        if past and past.last_start and start.executor == "own":
+            # An id can come back: as a new session, or as one restored from an earlier point.
+            # An action that died with its host may then turn up among those that followed it.
+            is_late = start.time < past.last_start and start.action != past.state.attempts + 1
+            past = None if is_late or start.action <= past.state.attempts else past
+        past = past or Past(self._checkers[start.executor])
+        past.last_start = start.time
         has_gap = start.action != past.state.attempts + 1 or action.began_elsewhere
         past.complete &= not (has_gap or action.lacks_requests)
         past.values.has_gap = not past.complete
@@ -66,8 +75,9 @@ class LoggedSessions:
         past.before_last = past.knows_names, past.bindings
         past.state.attempts = start.action
         past.state.tool_calls += action.tool_attempts
-        if not start.single_use:
+        if not (start.single_use or is_late):
             self._pasts[start.session] = past
+            self._pasts.move_to_end(start.session)
             if len(self._pasts) > _MAX_REMEMBERED:
                 self._pasts.popitem(last=False)
         return past

@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import json
+import re
 from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
 from typing import Any
@@ -22,11 +23,20 @@ def is_trace(line: FileLine) -> bool:
     return line.data.replace(b" ", b"", 4).startswith(b'{"resource')
 
 
-def steps(lines: Iterable[FileLine], label: str) -> Iterator[entries.StepEntry]:
-    """A tool's span ends before its action's, and waits here for it."""
-    awaiting: dict[tuple[str, int], list[entries.StepEntry]] = {}
+def time_of(line: FileLine) -> datetime:
+    """When its first span ended. Raises ValueError."""
+    if (found := re.search(rb'"endTimeUnixNano": ?"?(\d{1,19})\b', line.data)) is None:
+        raise ValueError("it has no span")
+    return _time(int(found[1]))
+
+
+def steps(
+    files: Iterable[tuple[str, Iterable[FileLine]]], label: str
+) -> Iterator[entries.StepEntry]:
+    """`files` have their labels. A tool's span ends before its action's, and waits here for it."""
+    awaiting: dict[tuple[str, int, str | None], list[entries.StepEntry]] = {}
     found = False
-    for line in lines:
+    for file, line in ((file, line) for file, lines in files for line in lines):
         try:
             for span in _spans(json.loads(line.data)):
                 own = _attributes(span)
@@ -39,7 +49,8 @@ def steps(lines: Iterable[FileLine], label: str) -> Iterator[entries.StepEntry]:
                     "time": _time(span["startTimeUnixNano"]),
                 }
                 if "actwarden.admitted" in own:
-                    awaiting.setdefault(key, []).extend(_tool_call(span, own, place))
+                    calls = awaiting.setdefault((*key, span.get("parentSpanId")), [])
+                    calls.extend(_tool_call(span, own, place))
                     if len(awaiting) > _MAX_AWAITED:
                         del awaiting[next(iter(awaiting))]
                 elif "actwarden.undo.state" in own:
@@ -49,10 +60,12 @@ def steps(lines: Iterable[FileLine], label: str) -> Iterator[entries.StepEntry]:
                     yield msgspec.convert(place | undo, entries.UndoEntry)
                 elif "actwarden.code.sha256" in own and "actwarden.status" in own:
                     found = True
-                    yield from _action(span, own, place, awaiting.pop(key, []))
+                    yield from _action(
+                        span, own, place, awaiting.pop((*key, span.get("spanId")), [])
+                    )
         except (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError):
             if line.ended or not found:  # Otherwise its writer was cut short.
-                raise AuditError(f"{label}:{line.number} is not OTLP JSON of our spans.") from None
+                raise AuditError(f"{file}:{line.number} is not OTLP JSON of our spans.") from None
     if not found:
         raise AuditError(f"{label} holds no span of an action.")
 
@@ -100,6 +113,8 @@ def _action(
                 **_under(each, "actwarden.", "refused_addresses"),
             }
             requests.append(msgspec.convert(call | ended, entries.ConnectResultEntry))
+    for each in named("request"):
+        requests += _http_request(each, place)
     for each in named("program"):
         program = {
             "call": each["actwarden.call.number"],
@@ -148,6 +163,25 @@ def _tool_call(span: _Fields, own: _Fields, place: _Fields) -> Iterator[entries.
     if asked["admitted"]:
         ended = {"outcome": own["actwarden.outcome"], **_under(own, "actwarden.", "seconds")}
         yield msgspec.convert(call | ended, entries.ToolResultEntry)
+
+
+def _http_request(event: _Fields, place: _Fields) -> Iterator[entries.StepEntry]:
+    call = place | {"call": event["actwarden.call.number"]}
+    asked = {
+        "method": event["http.request.method"],
+        "url": event["url.full"],
+        "findings": _verdict_as_findings(event),
+        **_under(event, "actwarden.", "ambiguous", "admitted"),
+    }
+    yield msgspec.convert(call | asked, entries.HttpEntry)
+    if asked["admitted"]:
+        ended = {
+            "status": event.get("http.response.status_code"),
+            "sent_bytes": event["http.request.body.size"],
+            "received_bytes": event["http.response.body.size"],
+            **_under(event, "actwarden.", "outcome", "seconds"),
+        }
+        yield msgspec.convert(call | ended, entries.HttpResultEntry)
 
 
 def _forget_overtaken(calls: list[entries.ToolEntry]) -> None:

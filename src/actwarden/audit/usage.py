@@ -9,6 +9,7 @@ from actwarden.actions.checked import CheckedSource
 from actwarden.analyzers import CommandLine, Root
 from actwarden.audit.actions import RecordedAction
 from actwarden.audit.budgets import amounts_used
+from actwarden.audit.learned_requests import SeenRequests
 from actwarden.audit.learned_sources import ArgumentSources
 from actwarden.audit.sessions import LoggedSessions, Past
 from actwarden.findings import Effect, Origin
@@ -55,6 +56,7 @@ class HistoryUsage:
     """Those that need an entry in `programs.allow`, and "*" if some are not known."""
     has_started_any: bool = False
     destinations: set[tuple[str, int]] = field(default_factory=set)
+    requests: SeenRequests = field(default_factory=SeenRequests)
     calls_in_a_session: Counter[str] = field(default_factory=Counter)
     sources: ArgumentSources = field(default_factory=ArgumentSources)
     peaks: dict[str, float] = field(default_factory=dict)
@@ -140,6 +142,7 @@ def _note_requests(usage: HistoryUsage, action: RecordedAction, past: Past) -> N
     _add(usage.programs, _needing_an_entry(started))
     usage.has_started_any |= any(each.admitted for each in action.programs)
     usage.programs.update("*" * action.lacks_programs)
+    usage.requests.note(action)
     for asked in action.connections:
         result = action.connect_results.get(asked.call)
         if asked.admitted and result and result.outcome != "denied":

@@ -23,6 +23,8 @@ class TerminalApprover:
     def __call__(self, request: ApprovalRequest) -> bool:
         finding = request.finding
         question = f"Approval needed ({one_line(finding.rule)}): {one_line(finding.message, 1000)}"
+        if request.url is not None:
+            question += "\n" + one_line(f"The request is {request.method} {request.url}", 20_000)
         for argument, places in (request.seen_in or {}).items():
             where = f"in {', '.join(places)}" if places else "nowhere else"
             question += "\n" + one_line(f"The value of {argument} has appeared {where}.", 1000)

@@ -18,7 +18,11 @@ if TYPE_CHECKING:
     from actwarden.audit import History, Integrity, Selection
 
 LogArgument = Annotated[
-    str, typer.Argument(metavar="LOG", help="An audit log or a trace file; - is standard input.")
+    list[str],
+    typer.Argument(
+        metavar="LOG...",
+        help="An audit log or a trace file, or all those of a rotated one; - is standard input.",
+    ),
 ]
 StatusOption = Annotated[list[str] | None, typer.Option(help="Only actions with this status.")]
 RuleOption = Annotated[
@@ -26,7 +30,12 @@ RuleOption = Annotated[
 ]
 ToolOption = Annotated[list[str] | None, typer.Option(help="Only those that called this tool.")]
 SessionOption = Annotated[
-    list[str] | None, typer.Option(help="Only this session; a prefix will do.")
+    list[str] | None,
+    typer.Option(help="Only this session. It may have a *; of a random id, a prefix will do."),
+]
+ArgumentOption = Annotated[
+    list[str] | None,
+    typer.Option(metavar="NAME=VALUE", help="Only those that called a tool with this argument."),
 ]
 SinceOption = Annotated[
     str | None, typer.Option(help="An ISO date or time, in UTC unless it says; or an age, as 2h.")
@@ -37,7 +46,7 @@ _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks
 
 
 @contextlib.contextmanager
-def reading(log: str, doing: str) -> Iterator["History"]:
+def reading(log: list[str], doing: str) -> Iterator["History"]:
     from actwarden.audit import History  # It brings the analyzer, which is slow to load.
 
     with contextlib.ExitStack() as stack:
@@ -48,19 +57,21 @@ def reading(log: str, doing: str) -> Iterator["History"]:
                 bars.append(stack.enter_context(progress_bar(doing, total or 0, in_bytes=True)))
             bars[0](done)
 
-        yield History(log, key=audit_key(), on_progress=advance if sys.stderr.isatty() else None)
+        yield History(*log, key=audit_key(), on_progress=advance if sys.stderr.isatty() else None)
 
 
 def is_sound(history: "History") -> bool:
     """Says so if it is not."""
     if (integrity := history.integrity) is None:
         return True
-    if integrity.torn:
-        complain(torn_lines(integrity))
+    for path, each in history.integrities.items():
+        if each.torn:
+            complain(f"{one_line(path, 1000)}: " * (len(history.paths) > 1) + torn_lines(each))
     if integrity.signed and not integrity.signatures_checked:
         complain(f"The log's signatures were not checked, as {KEY_VARIABLE} is not set.")
-    if integrity.fault:
-        complain(f"{one_line(history.path, 1000)} cannot be trusted: {integrity.fault}.")
+    for path, each in history.integrities.items():
+        if each.fault:
+            complain(f"{one_line(path, 1000)} cannot be trusted: {each.fault}.")
     return integrity.fault is None
 
 
@@ -76,6 +87,7 @@ def selection(
     sessions: list[str] | None,
     since: str | None,
     until: str | None,
+    arguments: list[str] | None,
 ) -> "Selection":
     from actwarden.audit import Selection
 
@@ -84,7 +96,8 @@ def selection(
             statuses=_split(statuses),
             rules=_split(rules),
             tools=_split(tools),
-            sessions=_split(sessions),
+            sessions=[part for each in sessions or () for part in _ids(each)],
+            arguments=_by_name(arguments or []),
             since=_time(since, timedelta()),
             until=_time(until, timedelta(days=1)),
         )
@@ -92,6 +105,23 @@ def selection(
 
 def _split(given: list[str] | None) -> list[str]:
     return [part.strip() for each in given or () for part in each.split(",")]
+
+
+def _ids(text: str) -> list[str]:
+    """A comma separates random ids, and is a part of any other."""
+    return [text, *_split([text])] if re.fullmatch("[0-9a-f, ]+", text) else [text]
+
+
+def _by_name(arguments: list[str]) -> dict[str, list[str]]:
+    values: dict[str, list[str]] = {}
+    for each in arguments:
+        name, equals, value = each.partition("=")
+        if not (equals and all(name.strip().split("."))):
+            raise ValueError(
+                f"--argument takes a name and a value, as in customer_id=7, not {each!r}"
+            )
+        values.setdefault(name.strip(), []).append(value)
+    return values
 
 
 def _time(text: str | None, added_to_a_date: timedelta) -> datetime | None:

@@ -89,7 +89,7 @@ class StoredAction:
 def open_gate(policy: "actwarden.Policy") -> "actwarden.Gate":
     # A command has no tools, so each rule on one would be reported as idle.
     warnings.filterwarnings("ignore", category=actwarden.PolicyWarning)
-    return actwarden.Gate(policy)
+    return actwarden.Gate(policy.without_secrets())
 
 
 def find_policy(given: str | None) -> "actwarden.Policy":

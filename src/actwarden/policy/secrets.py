@@ -22,15 +22,14 @@ class Secrets:
     @classmethod
     def read(cls, policy: Policy) -> Self:
         """From the host's environment. Raises PolicyError."""
+        if not policy.needs_secrets:
+            return cls({name: f"placeholder-for-{name}" for name in policy.network.secret_names})
         values, problems = {}, []
         for name in policy.network.secret_names:
             # A file that was read into a variable often ends with a line break.
             values[name] = os.environ.get(name, "").strip()
-            problem = _problem(values[name], policy)
-            if problem and policy.needs_secrets:
+            if problem := _problem(values[name], policy):
                 problems.append(f"network.http: the environment variable {name} {problem}")
-            elif problem:
-                values[name] = f"placeholder-for-{name}"
         if problems:
             raise PolicyError(*problems)
         return cls(values)

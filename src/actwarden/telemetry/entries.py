@@ -1,6 +1,7 @@
 """The records of an audit log. docs/audit-log.md is their reference."""
 
 import json
+import re
 import shlex
 from collections.abc import Iterable
 from datetime import UTC, datetime
@@ -10,6 +11,7 @@ import msgspec
 
 from actwarden.analyzers import CommandLine
 from actwarden.findings import Effect, Origin, strength
+from actwarden.policy.matching.urls import Url
 
 VERSION = 1
 MASKED = {"$": "masked"}
@@ -84,6 +86,17 @@ class TornEntry(Entry, kw_only=True, tag="torn"):
 class StepEntry(Entry, kw_only=True):
     session: str
     action: int
+    attempt: str = ""
+    """Random. It tells apart two actions with one number, in sessions that were given one id."""
+
+    @property
+    def short_session(self) -> str:
+        return self.session[:8] if is_random_id(self.session) else self.session
+
+
+def is_random_id(session: str) -> bool:
+    """Whether the gate has made it up, so that its first characters will do."""
+    return re.fullmatch("[0-9a-f]{32}", session) is not None
 
 
 class ActionEntry(StepEntry, kw_only=True, tag="action"):
@@ -175,6 +188,14 @@ class HttpEntry(StepEntry, kw_only=True, tag="http"):
 
     def __str__(self) -> str:
         return f"{self.method} {self.url}"
+
+    @property
+    def parsed_url(self) -> Url | None:
+        """None if it was ambiguous, or its host was redacted."""
+        try:
+            return None if self.ambiguous else Url.parse(self.url)
+        except ValueError:
+            return None
 
 
 class HttpResultEntry(StepEntry, kw_only=True, tag="http_result"):

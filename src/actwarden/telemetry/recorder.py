@@ -124,6 +124,7 @@ class ActionRecorder:
         self.wants_content = trace.has_content or self.is_logged
         self.write, self.write_outcome = recorder.write, recorder.write_outcome
         self._session, self.number = session, number
+        self._attempt = os.urandom(4).hex() if self.is_logged else ""
         self._calls = itertools.count(1)
         self._started = time.monotonic()
         self._decided = self._ran = self._concluded = False
@@ -225,7 +226,12 @@ class ActionRecorder:
         self.trace.concluded(entry, None, self.write_outcome(entry))
 
     def place(self) -> dict[str, Any]:
-        return {"time": entries.now(), "session": self._session, "action": self.number}
+        return {
+            "time": entries.now(),
+            "session": self._session,
+            "action": self.number,
+            "attempt": self._attempt,
+        }
 
     def _action_entry(self, verdict: Verdict, code: str, at: CheckContext) -> entries.ActionEntry:
         trace_id, span_id = self.trace.identity()

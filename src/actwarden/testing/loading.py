@@ -51,6 +51,10 @@ def _case_problems(table: dict[str, Any]) -> Iterator[str]:
     tables = {number: case for number, case in listed if isinstance(case, dict)}
     for number, case in tables.items():
         expect = case.get("expect")
+        if "request" not in case and "code" not in case:
+            yield f"cases[{number}].code: is required"
+        elif "request" in case and (other := [key for key in ("code", "run") if key in case]):
+            yield f"cases[{number}]: a case with a `request` has no `{other[0]}`"
         if expect == "allow" and "rule" in case:
             yield f'cases[{number}]: a case that expects "allow" names no rule'
         elif expect in ("warn", "ask", "deny") and "rule" not in case:

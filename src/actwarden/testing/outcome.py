@@ -37,7 +37,8 @@ class Outcome:
 
     def explanation(self) -> str:
         """Expected against actual, with the code and its findings."""
-        numbered = (f"{n:>3} | {line}" for n, line in enumerate(self.case.code.splitlines(), 1))
+        subject = self.case.request or self.case.code
+        numbered = (f"{n:>3} | {line}" for n, line in enumerate(subject.splitlines(), 1))
         lines = [f"expected: {self.expected}", f"actual:   {self.actual}"]
         lines.append(clip("\n".join(numbered), 4000))
         for each in self.findings:

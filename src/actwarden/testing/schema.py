@@ -12,6 +12,7 @@ from actwarden.findings import Effect
 from actwarden.policy.config import fields
 from actwarden.policy.config.fields import Section, Text
 from actwarden.policy.decide.provenance import Provenance
+from actwarden.policy.matching.urls import Url
 from actwarden.runtime_guard import tools as tooling
 
 VERSION = 1
@@ -51,6 +52,15 @@ def _parameters(parameters: tuple[str, ...]) -> tuple[str, ...]:
 def _tool_name(name: str) -> str:
     tooling.require_identifier(name, "tool")
     return name
+
+
+def _request(text: str) -> str:
+    if len(words := text.split()) != 2:
+        raise ValueError(
+            f'expected a method and a URL, as in "GET https://a.example/b", not {text!r}'
+        )
+    Url.parse(words[1])
+    return text
 
 
 def _context(context: dict[str, Any]) -> dict[str, Any]:
@@ -106,7 +116,10 @@ class Stub(Results):
 
 class Case(Section):
     name: Text
-    code: StrictStr = Field(description="The action.")
+    code: StrictStr = Field(default="", description="The action.")
+    request: Annotated[StrictStr, AfterValidator(_request)] | None = Field(
+        default=None, description='In place of code: "GET https://...". It is judged, not sent.'
+    )
     expect: Annotated[Effect, fields.one_of(*Effect)] = Field(description="The strongest effect.")
     rule: Text | None = Field(default=None, description="The rule that has that effect.")
     before: _Texts = Field(default=(), description="Earlier actions of the same session.")

@@ -6,7 +6,7 @@ import re
 import time
 import unicodedata
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -14,7 +14,7 @@ from typing import Any
 from actwarden._util.closing import Closing
 from actwarden._util.text import did_you_mean, one_line
 from actwarden.errors import PolicyError, PolicyWarning
-from actwarden.findings import ApprovalRequest, Effect, Finding, stops, strength
+from actwarden.findings import ApprovalRequest, Effect, Finding, Origin, stops, strength
 from actwarden.gate import Gate
 from actwarden.policy import Policy
 from actwarden.policy.config import catalog
@@ -22,7 +22,8 @@ from actwarden.policy.config.json_schema import json_schema
 from actwarden.policy.config.loading import PRESETS, is_preset
 from actwarden.policy.config.merging import BUILT_IN, MergedValue
 from actwarden.policy.engine import PolicyEngine
-from actwarden.results import Status
+from actwarden.policy.matching.urls import Url
+from actwarden.results import Status, ToolOutcome
 from actwarden.rules.check import Check
 from actwarden.rules.checks import DEFAULT_EFFECTS, tool_call
 from actwarden.rules.patterns import NamePatterns
@@ -32,7 +33,7 @@ from actwarden.testing.schema import Case, TestFile
 
 _DECIDING = (
     *("imports.", "calls.", "loops.", "checks", "tools.", "programs."),
-    *("rules", "sealed", "exceptions"),
+    *("network.http", "rules", "sealed", "exceptions"),
 )
 _SETTINGS = ("calls.default", "tools.timeout", "tools.max_concurrent")
 _ONLY_IN_A_RUN = ("tools.", "programs.", "network.", "budgets.", "files.", "kernel.")
@@ -80,7 +81,9 @@ class Suite(Closing):
         }
         try:
             with warnings.catch_warnings(action="ignore", category=PolicyWarning):
-                self._gate = _WatchedGate(self.policy, tools=stubs, approver=self._approve)
+                self._gate = _WatchedGate(
+                    self.policy.without_secrets(), tools=stubs, approver=self._approve
+                )
         except PolicyError as error:
             raise PolicyError(*(f"{self.label}: {each}" for each in error.problems)) from None
         self._gate.engine.exceptions.witness = lambda *entry: self._matched.add(entry)
@@ -105,7 +108,9 @@ class Suite(Closing):
                 findings, trouble = _checked(case, gate)
         elif unstubbed := self._unstubbed(case):
             findings, trouble = (), f"The policy names {unstubbed[0]}: stub it under [tools]."
-        elif self._runs(case):
+        elif case.request is not None and not case.before:
+            findings, trouble = self._judged(case.request, ()), None
+        elif case.request is not None or self._runs(case):
             with warnings.catch_warnings(action="ignore", category=PolicyWarning):
                 findings, trouble = self._ran(case)
         else:
@@ -116,7 +121,9 @@ class Suite(Closing):
             (key, item)
             for key, item in (*self._matched, *((finding.rule, "") for finding in findings))
             # A case depends on a denial only if that is the rule that it expects.
-            if key.endswith((".allow", "exceptions")) or case.rule in (key, item)
+            if key.endswith((".allow", "exceptions"))
+            or (key == "network.http" and item)
+            or case.rule in (key, item)
         )
         approved = {finding.rule for finding in self._approved}
         effects = [f.effect if f.enforced or f.rule in approved else Effect.WARN for f in findings]
@@ -154,13 +161,22 @@ class Suite(Closing):
         given = {**self._file.tools, **case.tools}
         self._results = {name: results.each() for name, results in given.items()}
         with self._gate.session(context=self._file.context | case.context) as session:
+            called: set[str] = set()
             for number, code in enumerate(case.before, 1):
                 result = session.run(code)
+                called |= {c.name for c in result.tool_calls if c.outcome is not ToolOutcome.DENIED}
                 if result.status is not Status.OK or any(map(stops, result.findings)):
                     return (), f"Earlier action {number} failed:\n{result.observation}"
+            if case.request is not None:
+                return self._judged(case.request, called), None
             result = session.run(case.code)
         failed = result.status is not Status.OK and not any(map(stops, result.findings))
         return result.findings, f"The action failed:\n{result.observation}" if failed else None
+
+    def _judged(self, request: str, called: Collection[str]) -> list[Finding]:
+        method, url = request.split()
+        found = self._gate.engine.requests.violations(method, Url.parse(url), called)
+        return [each.finding(Origin.HOST, True, None) for each in found]
 
     def _next_result(self, tool: str) -> object:
         return next(self._results[tool])
@@ -216,5 +232,8 @@ def _checked(case: Case, gate: Gate) -> _Seen:
         }
         if case.rule in (*on_tools, "sealed") or case.rule.startswith(_ONLY_IN_A_RUN):
             advice = "Stub its tools under [tools], or set `run = true`."
+            advice += " For HTTP, give a `request` in place of `code`." * bool(
+                gate.policy.network.http
+            )
             return verdict.findings, f"{case.rule} shows only in a run. {advice}"
     return verdict.findings, None

@@ -192,6 +192,7 @@ function requestsView(action) {
       return row("tool call", call.outcome, detail.join(", "), `${call.tool} ${given}`);
     }),
     ...(action.connections ?? []).map(([to, outcome]) => row("connection", outcome, "", to)),
+    ...(action.requests ?? []).map(([line, outcome, response]) => row("request", outcome, response, line)),
     ...(action.programs ?? []).map(([command, outcome]) => row("program", outcome, "", command)),
   ];
   return [
@@ -211,7 +212,7 @@ function actionView(action) {
   ].filter(Boolean);
   const details = [
     when(action.time),
-    undone.has(`${action.session} ${action.number}`) && "undone afterwards",
+    undone.has(action.position) && "undone afterwards",
     action.state && `variables ${words(action.state)}`,
     !action.claimedStatus && action.error,
     action.usage && `${duration(wall)} wall, ${duration(cpu)} CPU, ${(memory / 2 ** 20).toFixed(0)} MiB`,
@@ -247,7 +248,7 @@ function sessionView(own, open) {
   const statuses = tally(own.map((action) => [action.status, 1]));
   const rules = new Set(own.flatMap((a) => a.findings ?? []).filter((f) => f.stops).map((f) => f.rule));
   const parts = [
-    make("code", "", own[0].session.slice(0, 8)),
+    make("code", "", /^[0-9a-f]{32}$/.test(own[0].session) ? own[0].session.slice(0, 8) : own[0].session),
     make("span", "quiet", when(own[0].time)),
     ...statuses.map(([status, n]) => make("span", status, `${count(n)} ${words(status)}`)),
     make("span", "quiet", [...rules].join(", ")),
@@ -263,7 +264,8 @@ function showSessions() {
   const [status, rule, tool] = ["status", "rule", "tool"].map((id) => byId(id).value);
   const text = byId("search").value.toLowerCase();
   const mentions = (action) =>
-    [action.code, action.session, action.trace, ...(action.calls ?? []).map((call) => call.arguments)]
+    [action.code, action.session, action.trace, ...(action.calls ?? []).map((call) => call.arguments),
+      ...(action.requests ?? []).map(([line]) => line)]
       .some((each) => each?.toLowerCase().includes(text));
   const chosen = actions.filter(
     (action) =>

@@ -46,8 +46,9 @@ def replay(
             if each.change is not audit.Change.NONE and output is Format.JSON:
                 say_json(_as_json(each))
             elif each.change is not audit.Change.NONE:
-                say("\n".join(one_line(line, 300) for line in _lines(each)))
+                say("\n".join(one_line(line, 600) for line in _lines(each)))
     judged = ", ".join(f"{kinds[kind]:,} {name}" for kind, name in _KINDS.items())
+    judged += f", {kinds['request']:,} HTTP requests" * bool(kinds["request"])
     judged += f", {kinds['program']:,} programs" * bool(kinds["program"])
     complain(f"{judged}: {', '.join(f'{changes[each]:,} {each}' for each in audit.Change)}")
     if history.integrity is None and not has_code:
@@ -67,7 +68,7 @@ def _earlier_rules(judgement: "Judgement") -> list[str]:
 
 def _lines(judgement: "Judgement") -> Iterator[str]:
     start, request = judgement.action.start, judgement.request
-    place = f"session {start.session[:8]} action {start.action}" + f", {request}" * bool(request)
+    place = f"session {start.short_session} action {start.action}" + f", {request}" * bool(request)
     if judgement.after is None:
         yield f"unknown: {place}"
         yield f"    {judgement.doubt}"

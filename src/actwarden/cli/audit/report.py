@@ -26,13 +26,14 @@ def report(
     rule: histories.RuleOption = None,
     tool: histories.ToolOption = None,
     session: histories.SessionOption = None,
+    argument: histories.ArgumentOption = None,
     since: histories.SinceOption = None,
     until: histories.UntilOption = None,
 ) -> None:
     """Write one HTML page with totals, refusals over time and each session's timeline."""
     from actwarden.audit import write_report
 
-    chosen = histories.selection(status, rule, tool, session, since, until)
+    chosen = histories.selection(status, rule, tool, session, since, until, argument)
     with writing("--output", page):
         if page.exists() and not (page.is_file() and _may_be_replaced(page)):
             raise UsageError(f"{page} exists and is not an HTML page; it was left as it is.")

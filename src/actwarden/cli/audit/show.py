@@ -1,8 +1,8 @@
 """`actwarden audit show`"""
 
 import json
-from collections import Counter, deque
-from collections.abc import Collection, Iterator, Sequence
+from collections import Counter, OrderedDict
+from collections.abc import Iterator, Sequence
 from datetime import UTC
 from typing import TYPE_CHECKING, Annotated
 
@@ -14,7 +14,7 @@ from actwarden.cli import histories
 from actwarden.cli.terminal import Exit, Format, FormatOption, complain, say
 
 if TYPE_CHECKING:
-    from actwarden.audit import RecordedAction
+    from actwarden.audit import RecordedAction, Selection
     from actwarden.telemetry.entries import RequestEntry, UndoEntry
 
 FullOption = Annotated[
@@ -33,6 +33,7 @@ def show(
     rule: histories.RuleOption = None,
     tool: histories.ToolOption = None,
     session: histories.SessionOption = None,
+    argument: histories.ArgumentOption = None,
     since: histories.SinceOption = None,
     until: histories.UntilOption = None,
     full: FullOption = False,
@@ -41,19 +42,25 @@ def show(
     """List sessions and actions. A filter may be repeated, and rules and tools may have a *."""
     from actwarden.audit import RecordedAction
 
-    chosen = histories.selection(status, rule, tool, session, since, until)
+    chosen = histories.selection(status, rule, tool, session, since, until, argument)
     statuses: Counter[str] = Counter()
     total, last_session, width = 0, None, 10**6 if full else _BRIEF_WIDTH
-    listed: deque[tuple[str, int]] = deque(maxlen=_MAX_REMEMBERED)
+    listed: OrderedDict[tuple[str, int], None] = OrderedDict()
+    untold = 0
     with histories.reading(log, "Reading") as history:
         for each in history.with_undos():
             if isinstance(each, RecordedAction):
                 total += 1
+                # An id and a number may come again.
+                listed.pop(key := (its_session := each.start.session, each.start.action), None)
                 if each not in chosen:
+                    untold += sum(chosen.chooses(call) is None for call in each.calls)
                     continue
                 statuses[each.status] += 1
-                listed.append((its_session := each.start.session, each.start.action))
-                kind, lines = each.status, _lines(each, chosen.tools, full)
+                listed[key] = None
+                if len(listed) > _MAX_REMEMBERED:
+                    listed.popitem(last=False)
+                kind, lines = each.status, _lines(each, chosen, full)
             elif (its_session := each.session, each.action) in listed:
                 kind, lines = "undone", _undo_lines(each)
             else:
@@ -61,16 +68,18 @@ def show(
             if output is Format.JSON:
                 say(json.dumps({"status": kind, **msgspec.to_builtins(each)}))
                 continue
-            heading = [f"Session {its_session}"] * (its_session != last_session)
+            heading = [one_line(f"Session {its_session}", 1000)] * (its_session != last_session)
             last_session = its_session
             # Each on one line, so that no text of an action's can pass for one of ours.
-            say("\n".join(one_line(line, width) for line in (*heading, *lines)))
+            say("\n".join([*heading, *(one_line(line, width) for line in lines)]))
     counts = ", ".join(f"{count:,} {one_line(name)}" for name, count in statuses.most_common())
     complain(f"{statuses.total():,} of {total:,} actions" + f": {counts}" * bool(counts))
+    if untold:
+        complain(f"Calls that may fit, as the argument was masked, cut or not recorded: {untold:,}")
     raise typer.Exit(Exit.FINE if histories.is_sound(history) else Exit.REFUSED)
 
 
-def _lines(action: "RecordedAction", tools: Collection[str], full: bool) -> Iterator[str]:
+def _lines(action: "RecordedAction", chosen: "Selection", full: bool) -> Iterator[str]:
     start, result, claimed = action.start, action.result, action.claimed
     details = [
         claimed.error or (result and result.error),
@@ -91,7 +100,7 @@ def _lines(action: "RecordedAction", tools: Collection[str], full: bool) -> Iter
     for each in action.approvals:
         answer = "approved" if each.approved else "not approved"
         yield f"      {answer} [{each.rule}] {each.name or ''}"
-    yield from _requests(action, tools, full)
+    yield from _requests(action, chosen, full)
     if full and claimed.imports:
         yield f"      imported, says the worker: {', '.join(claimed.imports)}"
     for file in claimed.files if full else ():
@@ -119,20 +128,25 @@ def _code(action: "RecordedAction", full: bool) -> Iterator[str]:
         yield f"          ({len(lines) - len(shown):,} more lines)"
 
 
-def _requests(action: "RecordedAction", tools: Collection[str], full: bool) -> Iterator[str]:
+def _requests(action: "RecordedAction", chosen: "Selection", full: bool) -> Iterator[str]:
     def listed(kind: str, requests: "Sequence[RequestEntry]") -> Iterator[str]:
         shown = [
             each
             for position, each in enumerate(requests)
             if full or position < _BRIEF_LINES or not each.admitted or each.call in wanted
         ]
-        yield from (f"      {kind} {action.outcome(each)}: {each}" for each in shown)
+        for each in shown:
+            response = f" ({responses[each.call]})" if responses.get(each.call) else ""
+            yield f"      {kind} {action.outcome(each)}{response}: {each}"
         if len(shown) < len(requests):
             yield f"      ({len(requests) - len(shown):,} more {kind}s)"
 
-    wanted = {each.call for each in action.calls if each.tool in tools}
+    is_sought = chosen.tools or chosen.arguments
+    wanted = {each.call for each in action.calls if is_sought and chosen.chooses(each)}
+    responses = {each.call: action.response(each) for each in action.http_requests}
     yield from listed("call", action.calls)
     places = Counter(f"{action.outcome(each)}: {each}" for each in action.connections)
     for place, count in places.items():
         yield f"      connection {place}" + f" ({count:,} times)" * (count > 1)
+    yield from listed("request", action.http_requests)
     yield from listed("program", action.programs)

@@ -24,16 +24,17 @@ def verify(
         raise UsageError("--expect takes a whole hash, of 64 hexadecimal digits.")
     with reading(log, "Verifying") as history:
         found = history.verify(expect and expect.lower())
-    label = one_line(log, 1000)
     if output is Format.JSON:
         say_json(found)
-    elif found.fault:
-        say(f"{label}: {found.fault}")
-    else:
-        signed = " and signed" if found.signatures_checked else ""
-        say(f"{label}: {found.records:,} records, intact{signed}. Last hash: {found.last_hash}")
-        if found.torn:
-            say(torn_lines(found))
+    for path, each in history.integrities.items() if output is Format.TEXT else ():
+        label = one_line(path, 1000)
+        if each.fault:
+            say(f"{label}: {each.fault}")
+            continue
+        signed = " and signed" if each.signatures_checked else ""
+        say(f"{label}: {each.records:,} records, intact{signed}. Last hash: {each.last_hash}")
+        if each.torn:
+            say(torn_lines(each))
     if found.fault:
         raise typer.Exit(Exit.REFUSED)
     if found.signed and not found.signatures_checked:

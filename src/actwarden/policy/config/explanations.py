@@ -92,7 +92,7 @@ def explain(rule: str, policy: PolicySettings) -> Explanation:
 def _of_own_rule(rule: Rule) -> Explanation:
     subjects = {
         "the tool": rule.tool,
-        "connecting to": rule.network,
+        "requests to" if rule.conditions else "connecting to": rule.network,
         "importing": rule.import_,
         "running": rule.program,
     }

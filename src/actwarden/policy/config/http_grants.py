@@ -16,7 +16,7 @@ from actwarden.policy.matching.urls import UrlPattern
 USUAL_METHODS = ("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS")
 
 _WEBDAV_METHODS = ("PROPFIND", "PROPPATCH", "MKCOL", "COPY", "MOVE", "LOCK", "UNLOCK", "REPORT")
-_METHODS = (*USUAL_METHODS, *_WEBDAV_METHODS, "SEARCH", "QUERY", "PURGE", "LIST")
+METHODS = (*USUAL_METHODS, *_WEBDAV_METHODS, "SEARCH", "QUERY", "PURGE", "LIST")
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 _THE_PROXYS_OWN = (
     *("host", "content-length", "transfer-encoding", "connection", "keep-alive", "upgrade"),
@@ -37,8 +37,8 @@ def _url(text: str) -> str:
 
 
 def _method(text: str) -> str:
-    if text.upper() not in _METHODS:
-        advice = did_you_mean(text.upper(), _METHODS)
+    if text.upper() not in METHODS:
+        advice = did_you_mean(text.upper(), METHODS)
         advice = "; without `methods`, all the usual ones are allowed" if text == "*" else advice
         raise ValueError(f'{text!r} is not a method that can be allowed, such as "GET"{advice}')
     return text.upper()

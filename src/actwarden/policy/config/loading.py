@@ -52,8 +52,8 @@ class Policy(PolicySettings):
         """The JSON Schema of a policy file, for editors."""
         return json_schema(Document)
 
-    def with_optional_secrets(self) -> Self:
-        """For checks and tests: a gate takes a placeholder for each secret that is not set."""
+    def without_secrets(self) -> Self:
+        """For checks and tests: a gate reads no variable, and takes a placeholder for each."""
         return self.model_copy(update={"needs_secrets": False})
 
     def entries(self) -> list[merging.MergedValue]:

@@ -137,8 +137,9 @@ def _causes(
     def applies(key: str, matcher: Matcher, in_when: bool) -> bool:
         values = [*_readings(key, method, url, loosely=in_when)]
         lacks = [v for v in values if if_withheld is not None and WITHHELD_TEXT in str(v)]
-        if if_withheld and (lacks or ("." in key and (WITHHELD_TEXT, "") in url.parameters)):
-            return True
+        is_cut = key.startswith("query") and (WITHHELD_TEXT, "") in url.parameters
+        if if_withheld is not None and (is_cut or (lacks and if_withheld)):
+            return if_withheld
         known = [_typed(each, matcher) for each in values if each not in lacks]
         if in_when:
             return any(matcher.may_match(each) for each in known if each is not MISSING)
