@@ -107,7 +107,7 @@ def test_every_command_takes_the_files_with_a_compressed_and_an_empty_one(
     given = [files[1], "new", "old.gz", files[0]]
     oldest = History(files[2]).verify().last_hash
     verified = actwarden("audit", "verify", *given, "--expect", oldest)
-    assert verified.returncode == 0
+    assert (verified.returncode, verified.stderr) == (0, "new is empty, and was passed over.\n")
     assert [line.partition(":")[0] for line in verified.stdout.splitlines()] == [
         *map(str, ("old.gz", files[1], files[0]))
     ]

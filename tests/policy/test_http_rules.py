@@ -225,6 +225,7 @@ def test_an_unusable_secret_is_an_error_except_in_a_check(monkeypatch, value, pr
     ],
 )
 def test_an_entry_that_does_not_do_what_it_seems_to_gets_a_warning(text, warning):
-    assert Policy.loads(API + RULE + 'when = { method = "PUT", path = "/a" }').unmatched() == []
+    sound = RULE.replace(".com", ".com:443") + 'when = { method = "PUT", path = "/a" }'
+    assert Policy.loads('network.allow = ["*"]\n' + API + sound).unmatched() == []
     (found,) = Policy.loads(text).unmatched()
     assert warning in found

@@ -57,7 +57,11 @@ def reading(log: list[str], doing: str) -> Iterator["History"]:
                 bars.append(stack.enter_context(progress_bar(doing, total or 0, in_bytes=True)))
             bars[0](done)
 
-        yield History(*log, key=audit_key(), on_progress=advance if sys.stderr.isatty() else None)
+        on_progress = advance if sys.stderr.isatty() else None
+        yield (history := History(*log, key=audit_key(), on_progress=on_progress))
+    for path in log if history.integrities else ():
+        if path not in history.integrities:
+            complain(f"{one_line(path, 1000)} is empty, and was passed over.")
 
 
 def is_sound(history: "History") -> bool:

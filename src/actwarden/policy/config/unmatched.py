@@ -58,9 +58,9 @@ def _beside_http(policy: PolicySettings) -> Iterator[str]:
 
 def _of_request_rule(rule: Rule, policy: PolicySettings) -> Iterator[str]:
     hosts = Destinations(rule.network, any_port=True)
-    if not hosts.overlap(proxied_destinations(policy.network)):
+    if not hosts.overlap(proxied := proxied_destinations(policy.network)):
         yield "matches nothing: none of its hosts is under network.http"
-    elif hosts.overlap(Destinations(policy.network.allow)):
+    elif hosts.overlap(Destinations(policy.network.allow), but=proxied):
         yield "cannot see into plain connections, and applies to the whole of each that it covers"
     for key, matcher in rule.conditions:
         for text in (each for each in (matcher.equals, *matcher.one_of) if each is not None):

@@ -55,13 +55,14 @@ class Destinations:
         machines = map(addresses.machine, self._at(port).values())
         return bool(self.covering(host, port)) or addresses.machine(host) in machines
 
-    def overlap(self, other: "Destinations") -> bool:
-        """Whether some host and port is under both."""
+    def overlap(self, other: "Destinations", but: "Destinations | None" = None) -> bool:
+        """Whether some host and port is under both, and not under `but`."""
         entries = [*self, *other]
         return any(
             self.concern(pattern, port) and other.concern(pattern, port)
             for port in {*_WEB_PORTS, *(port for _, port in entries if port)}
             for pattern, _ in entries
+            if not (but and but.concern(pattern, port))
         )
 
     def names(self, port: int) -> list[str]:
