@@ -67,26 +67,6 @@ def test_duckdb_and_psutil_work_after_a_rollback(open_session):
     value_of(session, "duckdb.default_connection().close()")
 
 
-def test_polars_works_after_a_rollback_until_it_has_been_used_and_then_fails_at_once(open_session):
-    session = open_session('budgets.session.memory = "4GiB"')
-    value_of(session, "import polars as pl")
-    assert session.run(f"pl.DataFrame([1]).write_csv()\n{SEGFAULT}").state == "rolled_back"
-    value_of(session, "frame = pl.concat([pl.DataFrame({'n': [7]})] * 2)\nframe.write_csv('a.csv')")
-    assert session.run(SEGFAULT).state == "rolled_back"
-    for code in (
-        "frame.group_by('n').len()",
-        "frame.write_csv()",
-        "pl.read_csv('a.csv')",
-        "pl.concat([frame, frame])",
-        "frame['n'].sort()",
-    ):
-        assert "Use pandas or DuckDB" in session.run(code).error.message, code
-    assert value_of(session, "frame.to_dicts(), '7' in repr(frame)") == ([{"n": 7}] * 2, True)
-    assert "7" in session.run("frame").observation
-    session.reset()
-    assert value_of(session, "import polars\npolars.read_csv('a.csv').height") == 2
-
-
 WITH_THREADS = {
     **{name: JOBS[name] for name in ("numba", "opencv", "pyarrow", "scikit-learn")},
     "lightgbm": JOBS["lightgbm"].replace("n_estimators=10", "n_estimators=10, n_jobs=4"),

@@ -76,7 +76,7 @@ class ActionMonitor:
         self._meter = meter = Meter(limits, group, cancel_token)
         self._disk = None if disk is None else DiskWatch(disk, group, meter, cancel_token)
         programs = None
-        if factory.surroundings is not None:
+        if factory.surroundings is not None and group.children is not None:
             programs = ProgramHandler(group, meter, factory.surroundings, self._events.append)
         self._syscalls = SyscallHandler(factory.syscall_names, group, meter, programs)
         on_output = self._events.append if streamed else None
@@ -231,7 +231,9 @@ class ActionMonitor:
         if self._group.candidate is None:
             return
         self._group.candidate.leaves_behind = StateLoss(
-            threads=reply.other_threads, written_files=reply.written_files
+            threads=reply.other_threads,
+            written_files=reply.written_files,
+            native_threads=reply.native_threads,
         )
         if not self._freeze(self._group.candidate):
             self._group.discard_candidate()

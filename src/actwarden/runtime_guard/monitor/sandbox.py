@@ -43,7 +43,7 @@ class LocalSandbox:
         self._factory = factory
         folder = Path(tempfile.mkdtemp(prefix="session-", dir=factory.root))
         self._groups: list[ProcessGroup] = []
-        """The current one, if any; a list, so that the finalizer can share it."""
+        """The current one, if any, and during a move the old one. The finalizer shares the list."""
         self._connections = Connections()
         self._indexes: list[FolderIndex] = []
         self._finalizer = weakref.finalize(
@@ -76,24 +76,21 @@ class LocalSandbox:
         self._action: ActionMonitor | None = None
         self._cancel_token = CancelToken()
         self._is_saved = False
+        self._lacks_threads = self._must_move = False
+        """Whether a library has lost its threads, and whether a move has yet to be tried."""
 
     @starting()
     def spawn(self, cancel_token: CancelToken) -> None:
         """Start a worker, unless there is one."""
         if not self._groups:
-            self._groups.append(self._factory.spawn(self.workspace, self._home, cancel_token))
-            self._groups[0].keeps_previous = self._can_undo
-            self._factory.arm(self._groups[0])
-            if not self._is_workspace_given:
-                self._refresh()  # The first time is slow, so a spare does it.
-            if self._disk is not None:
-                self._disk.note_new_worker(self._groups[0].worker.pid)
+            self._add_worker(cancel_token)
 
     def recover(self) -> list[int]:
         if self._groups and self._groups[0].worker.has_exited():
             self._roll_back()
         elif self._groups and self.has_state:
             self._ensure_checkpoint()
+        self._move_if_needed()
         return self._connections.numbers
 
     def take_losses(self) -> StateLoss:
@@ -131,6 +128,8 @@ class LocalSandbox:
                 self._roll_back(self._restore_stopped_action if self._can_undo else None)
             else:
                 had_state, self.has_state = self.has_state, True
+        if not self._cancel_token.cancelled:  # Or it is left to `recover`, as it takes a while.
+            self._move_if_needed()
         figures: tuple[messages.Figure, ...] = ()
         if report.done is not None:
             figures, report.done.figures = report.done.figures, ()
@@ -156,6 +155,7 @@ class LocalSandbox:
         self._groups[0].rewind()
         self._roll_back(self._history.take_back)
         self._losses |= StateLoss(undone=True)
+        self._move_if_needed()
         return True
 
     def save(self, part: SavedPart, file: BinaryIO, cancel_token: CancelToken) -> Transfer:
@@ -172,7 +172,8 @@ class LocalSandbox:
             self.recover()
         if not self.has_state:
             return Transfer()
-        return self._save_variables(messages.SaveVariables(), file, cancel_token)
+        limits = self._factory.settings.limits
+        return self._save_variables(messages.SaveVariables(), file, limits, cancel_token)
 
     def load(
         self, part: SavedPart, file: BinaryIO, size: int, cancel_token: CancelToken
@@ -185,7 +186,19 @@ class LocalSandbox:
             return _of_files(
                 partial(self._load_files, part, file, size, cancel_token), cancel_token
             )
-        return self._load_variables(file, size, self._factory.settings.limits, cancel_token)
+        self.recover()
+        try:
+            self.spawn(cancel_token)
+        except Stopped:
+            return Transfer({}, cancel_token.reason)
+        outcome = None
+        try:
+            outcome = self._load_variables(file, size, self._factory.settings.limits, cancel_token)
+        finally:
+            if outcome is None or outcome.stop_reason is not None:
+                self._roll_back()
+        self.has_state |= outcome.stop_reason is None
+        return outcome
 
     def close(self) -> None:
         self._finalizer()
@@ -193,9 +206,20 @@ class LocalSandbox:
 
     def reset(self) -> None:
         self.has_state, self._losses, self._had_state = False, StateLoss(), None
+        self._lacks_threads = self._must_move = False
         self._connections.shut_all()
         while self._groups:
             self._groups.pop().close()
+
+    @starting()
+    def _add_worker(self, cancel_token: CancelToken) -> None:
+        self._groups.insert(0, self._factory.spawn(self.workspace, self._home, cancel_token))
+        self._groups[0].keeps_previous = self._can_undo
+        self._factory.arm(self._groups[0])
+        if not self._is_workspace_given:
+            self._refresh()  # The first time is slow, so a spare does it.
+        if self._disk is not None:
+            self._disk.note_new_worker(self._groups[0].worker.pid)
 
     def _load_files(
         self, part: SavedPart, file: BinaryIO, size: int, cancel_token: CancelToken
@@ -213,10 +237,14 @@ class LocalSandbox:
                 self._disk.close(self._holders())
 
     def _save_variables(
-        self, request: messages.SaveVariables, file: BinaryIO, cancel_token: CancelToken
+        self,
+        request: messages.SaveVariables,
+        file: BinaryIO,
+        limits: protocol.ResourceLimits,
+        cancel_token: CancelToken,
     ) -> Transfer:
         """The checkpoint does it, so that whatever goes wrong leaves the worker as it is."""
-        group, limits, is_frozen = self._groups[0], self._factory.settings.limits, self._action
+        group, is_frozen = self._groups[0], self._action is not None
         if is_frozen and not group.has_checkpoint():
             return Transfer({}, Fault("has no checkpoint from before the waiting action"))
         if is_frozen and self._disk is not None:
@@ -235,22 +263,10 @@ class LocalSandbox:
     def _load_variables(
         self, file: BinaryIO, size: int, limits: protocol.ResourceLimits, cancel_token: CancelToken
     ) -> Transfer:
-        self.recover()
-        try:
-            self.spawn(cancel_token)
-        except Stopped:
-            return Transfer({}, cancel_token.reason)
-        group, outcome = self._groups[0], None
         new_monitor = partial(
-            self._monitor_transfer, group, limits, checkpoint=self._can_checkpoint()
+            self._monitor_transfer, self._groups[0], limits, checkpoint=self._can_checkpoint()
         )
-        try:
-            outcome = transfer(new_monitor, messages.LoadVariables(), file, size, cancel_token)
-        finally:
-            if outcome is None or outcome.stop_reason is not None:
-                self._roll_back()
-        self.has_state |= outcome.stop_reason is None
-        return outcome
+        return transfer(new_monitor, messages.LoadVariables(), file, size, cancel_token)
 
     @starting()
     def _monitor_transfer(
@@ -283,6 +299,8 @@ class LocalSandbox:
         if self.has_state and group.roll_back():
             self._losses = group.worker.leaves_behind | StateLoss(processes=group.killed_children)
             group.killed_children = 0
+            self._losses |= StateLoss(native_threads=self._lacks_threads)
+            self._lacks_threads = self._must_move = self._losses.native_threads
         else:
             self._give_up()
         # The action's processes are dead by now, and the checkpoint has not yet seen the files.
@@ -291,6 +309,37 @@ class LocalSandbox:
         if self._groups:
             self._ensure_checkpoint()
         self._losses |= StateLoss(files=files)
+
+    def _move_if_needed(self) -> None:
+        """Only a new worker can give a library its threads back. The old one waits until then."""
+        must_move, self._must_move = self._must_move, False
+        if not (must_move and self.has_state):
+            return
+        limits = self._factory.settings.limits
+        for name, least in _RECOVERY.items():
+            if (given := getattr(limits, name)) is not None:
+                limits = replace(limits, **{name: max(given, least)})
+        with (
+            contextlib.suppress(OSError, SandboxUnavailable),
+            tempfile.TemporaryFile(dir=self._home.parent) as file,
+        ):
+            request = messages.SaveVariables(keeps_handles=True)
+            saved = self._save_variables(request, file, limits, CancelToken())
+            if saved.stop_reason is not None:
+                return
+            size, _ = file.tell(), file.seek(0)
+            kept = self._groups[0]
+            try:
+                self._add_worker(CancelToken())
+                loaded = self._load_variables(file, size, limits, CancelToken())
+                if loaded.stop_reason is None:
+                    kept, lost = self._groups[0], saved.lost | loaded.lost
+                    self._lacks_threads = False
+                    self._losses |= StateLoss(moved=True, variables=(*lost.items(),))
+            finally:
+                for group in [each for each in self._groups if each is not kept]:
+                    self._groups.remove(group)
+                    group.close()
 
     def _restore_stopped_action(self) -> Restoration:
         self._history.end((), is_refreshed=False)

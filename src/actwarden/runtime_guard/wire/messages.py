@@ -362,6 +362,8 @@ class Forked(Message):
     other_threads: Annotated[int, msgspec.Meta(ge=0)] = 0
     written_files: Annotated[int, msgspec.Meta(ge=0)] = 0
     """These two only word a note to the model, should the checkpoint take over."""
+    native_threads: bool = False
+    """Whether a library would miss its threads, so that the variables must then move."""
 
 
 Request = ToolRequest | Query | Cancel | Connect | Disconnect

@@ -25,6 +25,12 @@ class StateLoss:
     """The machine of a cluster that held the session."""
     threads: int = 0
     """Background threads, which a checkpoint does not have."""
+    native_threads: bool = False
+    """Those of a library, which now waits for them or fails."""
+    moved: bool = False
+    """What libraries keep outside the variables, which went to a new worker to get such threads."""
+    variables: tuple[tuple[str, str], ...] = ()
+    """Those that could not go along, each with the reason."""
     processes: int = 0
     """Child processes, which never outlive a rollback."""
     written_files: int = 0
@@ -41,6 +47,10 @@ class StateLoss:
             workspace=self.workspace or other.workspace,
             node=self.node or other.node,
             threads=0 if state else self.threads + other.threads,
+            native_threads=not state
+            and (other.native_threads or (self.native_threads and not other.moved)),
+            moved=not state and (self.moved or other.moved),
+            variables=() if state else self.variables + other.variables,
             processes=0 if state else self.processes + other.processes,
             written_files=0 if state else max(self.written_files, other.written_files),
             files=other.files or self.files,

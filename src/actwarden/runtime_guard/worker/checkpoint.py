@@ -15,6 +15,7 @@ from actwarden.runtime_guard.wire import messages
 from actwarden.runtime_guard.wire.channel import Channel, adopt_socket
 from actwarden.runtime_guard.worker import compat
 from actwarden.runtime_guard.worker.children import rollback
+from actwarden.runtime_guard.worker.compat import native_threads
 from actwarden.runtime_guard.worker.host_connection import HostConnection
 from actwarden.runtime_guard.worker.open_files import OpenFile, OpenFiles
 
@@ -25,6 +26,7 @@ class _Present(NamedTuple):
     files: list[OpenFile]
     generator_state: tuple[Any, ...]
     folder: str
+    native_threads: int
     report: messages.Forked
 
 
@@ -43,6 +45,8 @@ class Checkpoints:
         self._present: _Present | None = None
         self._at_fork: _Present | None = None
         """Set in a checkpoint, until it takes over."""
+        self.has_lost_native_threads = False
+        """Whether this is a copy of a process that had some, however many forks ago."""
         self._has_fork_hooks = False
         self._register_at_fork = os.register_at_fork
         os.register_at_fork = posix.register_at_fork = self._note_fork_hook
@@ -68,10 +72,12 @@ class Checkpoints:
             self._wait(received[0])
             random.setstate(present.generator_state)  # It reseeds itself in a child.
             self._at_fork = present
+            self.has_lost_native_threads |= present.native_threads > 0
             return
         # Little is done before the host is told, as each page that is touched must now be copied.
         if received:
             os.close(received[0])
+        report.native_threads = present.native_threads > 0 and native_threads.would_be_missed()
         self._host.channel.send(report)
 
     def _note_present(self) -> _Present:
@@ -80,7 +86,7 @@ class Checkpoints:
         files = self._open_files.now()
         written_files = sum(file.version is not None for file in files)
         report = messages.Forked(None, len(sys._current_frames()) - 1, written_files)
-        return _Present(files, random.getstate(), _current_folder(), report)
+        return _Present(files, random.getstate(), _current_folder(), native_threads.count(), report)
 
     def take_over(self) -> None:
         """Does nothing in a process that is the worker already."""

@@ -167,7 +167,7 @@ class HostConnection:
     def _locked(self, work: Callable[..., T], *arguments: Any) -> T:
         if self.is_detached:
             raise CallRefused(_DETACHED)
-        if self._inside.line:
+        if self._inside.line or self._inside.is_transferring:
             raise CallRefused(_TRANSFERRING if self.is_transferring else _BUSY)
         try:
             self._inside.line = True

@@ -4,6 +4,7 @@ import contextlib
 import os
 import signal
 import sys
+import threading
 from typing import NoReturn
 
 from actwarden.runtime_guard.kernel import confinement, view
@@ -58,6 +59,15 @@ def _unless_in_a_child(host: HostConnection, done: messages.Done) -> messages.Do
     return children.exit_as_a_script(done) if host.is_detached else done
 
 
+def _transfer(
+    host: HostConnection, interpreter: Interpreter, request: messages.Transferring
+) -> None:
+    report = frame(messages.Done(0, failure=OUT_OF_MEMORY))
+    with contextlib.suppress(MemoryError):
+        report = frame(_unless_in_a_child(host, interpreter.transfer(request)))
+    host.channel.socket.sendall(report)
+
+
 def _serve(host: HostConnection, spec: messages.WorkerSpec, config: messages.Configure) -> None:
     interpreter = Interpreter(host, spec, config)
     checkpoints = Checkpoints(host, has_children=config.features.programs)
@@ -72,10 +82,14 @@ def _serve(host: HostConnection, spec: messages.WorkerSpec, config: messages.Con
         if isinstance(message, messages.TakeCheckpoint):
             checkpoints.take()
         elif isinstance(message, messages.Transferring):
-            report = frame(messages.Done(0, failure=OUT_OF_MEMORY))
-            with contextlib.suppress(MemoryError):
-                report = frame(_unless_in_a_child(host, interpreter.transfer(message)))
-            host.channel.socket.sendall(report)
+            is_saving = isinstance(message, messages.SaveVariables)
+            if is_saving and checkpoints.has_lost_native_threads:
+                # OpenMP keeps a pool for each thread, and a new thread gets one that works.
+                thread = threading.Thread(target=_transfer, args=(host, interpreter, message))
+                thread.start()
+                thread.join()
+            else:
+                _transfer(host, interpreter, message)
         elif isinstance(message, messages.Run):
             # Made beforehand, as there may be no memory for it afterwards.
             report = frame(messages.Done(message.number, failure=OUT_OF_MEMORY))

@@ -1,6 +1,5 @@
 """The functions that saved variables call, as they are loaded. Saved files hold their names."""
 
-import builtins
 import functools
 import importlib
 import linecache
@@ -27,10 +26,6 @@ def module_globals(name: str) -> dict[str, Any]:
 
 def member(module: str, name: str) -> object:
     return getattr(importlib.import_module(module), name)
-
-
-def builtin(name: str) -> object:
-    return getattr(builtins, name)
 
 
 def code(data: bytes, source: Any) -> CodeType:

@@ -14,15 +14,16 @@ _GIVEN_AT_FIRST = ("__module__", "__slots__")
 
 def reduce(kind: Any, theirs: tuple[Any, ...]) -> tuple[Any, ...]:
     """`theirs` is what cloudpickle has made of it."""
-    make, arguments, state, _, _, fill = theirs
-    if issubclass(kind, enum.Enum):
-        members = {name: {**vars(each)} for name, each in kind.__members__.items()}
-        return make, arguments, (fill, state, members), None, None, fill_enum
+    _, _, state, _, _, fill = theirs
     given = {name: vars(kind)[name] for name in _GIVEN_AT_FIRST if name in vars(kind)}
     given["__qualname__"] = kind.__qualname__
     bases = vars(kind).get("__orig_bases__", kind.__bases__)
     if NamedTuple in bases:  # It gives itself slots.
         del given["__slots__"]
+    if issubclass(kind, enum.Enum):
+        given |= {each.name: each.value for each in kind}
+        members = {name: {**vars(each)} for name, each in kind.__members__.items()}
+        state, fill = (fill, state, members), fill_enum
     return empty_class, (type(kind), kind.__name__, bases, given), state, None, None, fill
 
 

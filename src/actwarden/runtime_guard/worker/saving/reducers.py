@@ -1,6 +1,5 @@
 """How the objects that only a session has are taken apart. cloudpickle does the rest."""
 
-import builtins
 import functools
 import io
 import linecache
@@ -35,6 +34,8 @@ _NEVER: tuple[tuple[type | tuple[type, ...], str], ...] = (
 )
 # Each is one of its kind, and a copy would not do.
 _SINGLE = {
+    "builtins": ("__import__", "input"),
+    "importlib": ("__import__", "import_module"),
     "dataclasses": ("MISSING", "KW_ONLY"),
     "numpy.random.mtrand": ("_rand",),
     "os": ("environ",),
@@ -87,7 +88,14 @@ def what_cannot_be_saved(value: object, *, keeps_handles: bool) -> str | None:
 class Reducers:
     """Makes picklers for one saving."""
 
-    def __init__(self, origins: Origins, parts: SessionParts, *, keeps_handles: bool) -> None:
+    def __init__(
+        self,
+        origins: Origins,
+        parts: SessionParts,
+        of_libraries: dict[type, Reduce],
+        *,
+        keeps_handles: bool,
+    ) -> None:
         self._origins = origins
         self._parts = parts
         self._keeps_handles = keeps_handles
@@ -102,11 +110,11 @@ class Reducers:
         self._by_type: dict[type, Reduce] = {
             types.FunctionType: self._function,
             types.CodeType: self._code,
-            types.MethodType: _method,
             types.CellType: _cell,
             _CACHED: _cached,
             functools.cached_property: _cached_property,
             typing.NewType: _new_type,
+            **of_libraries,
         }
 
     def pickler(self, file: Any) -> pickle.Pickler:
@@ -132,12 +140,12 @@ class Reducers:
 
     def _reduce(self, value: Any) -> Any:
         kind: Any = type(value)
+        if id(value) in self._single:
+            return builders.member, self._single[id(value)]
         if reduce := self._by_type.get(kind):
             return reduce(value)
         if issubclass(kind, type):
             return self._class(value)
-        if id(value) in self._single:
-            return builders.member, self._single[id(value)]
         if what := what_cannot_be_saved(value, keeps_handles=self._keeps_handles):
             raise CannotBeSaved(what)
         if self._has_its_own_way(kind):
@@ -175,8 +183,6 @@ class Reducers:
             return builders.final_answer, ()
         if _is_importable(function):
             return function.__qualname__
-        if getattr(builtins, function.__name__, None) is function:
-            return builders.builtin, (function.__name__,)
         if function.__code__ is _DISPATCHING:
             return builders.single_dispatch, (dict(vars(function)["registry"]),)
         module = function.__globals__.get("__name__", "")
@@ -192,10 +198,6 @@ def _is_importable(value: Any) -> bool:
     for name in value.__qualname__.split("."):
         found = getattr(found, name, None)
     return found is value
-
-
-def _method(method: types.MethodType) -> Any:
-    return (builders.builtin, ("input",)) if method is builtins.input else NotImplemented
 
 
 def _cell(cell: types.CellType) -> Any:

@@ -5,6 +5,7 @@ share one memo, and so what two variables shared stays shared.
 """
 
 import contextlib
+import gc
 import importlib.util
 import io
 import os
@@ -16,6 +17,7 @@ from typing import Any, BinaryIO
 
 from actwarden.runtime_guard.wire import messages
 from actwarden.runtime_guard.worker import exports
+from actwarden.runtime_guard.worker.compat import polars_threads
 from actwarden.runtime_guard.worker.origins import Origins
 from actwarden.runtime_guard.worker.saving import builders
 from actwarden.runtime_guard.worker.saving.reducers import (
@@ -72,7 +74,14 @@ class SavedVariables:
         try:
             with _quietly(), open(pipe, "wb" if is_saving else "rb", _BUFFER_BYTES) as file:
                 if isinstance(request, messages.SaveVariables):
-                    self._save(file, request, lost)
+                    with polars_threads.reducers() as of_polars:
+                        reducers = Reducers(
+                            self._origins,
+                            self._parts,
+                            of_polars,
+                            keeps_handles=request.keeps_handles,
+                        )
+                        self._save(file, request, reducers, lost)
                 else:
                     self._load(file, request, lost)
         except MemoryError:
@@ -85,8 +94,13 @@ class SavedVariables:
         named += [("...", f"and {len(lost) - len(named):,} more")] * (len(named) < len(lost))
         return messages.Transferred({_short(name): _short(why) for name, why in named})
 
-    def _save(self, file: BinaryIO, request: messages.SaveVariables, lost: dict[str, str]) -> None:
-        reducers = Reducers(self._origins, self._parts, keeps_handles=request.keeps_handles)
+    def _save(
+        self,
+        file: BinaryIO,
+        request: messages.SaveVariables,
+        reducers: Reducers,
+        lost: dict[str, str],
+    ) -> None:
         variables = {
             name: value
             for name, value in self._namespace.copy().items()
@@ -178,6 +192,9 @@ def _unless_it_fails(namespace: dict[str, Any]) -> Iterator[None]:
 def _quietly() -> Iterator[None]:
     """What is printed meanwhile is no action's output."""
     with contextlib.ExitStack() as stack:
+        if gc.isenabled():  # It would find nothing, and make a checkpoint copy each page.
+            gc.disable()
+            stack.callback(gc.enable)
         with contextlib.suppress(OSError), io.FileIO(os.devnull, "w") as nowhere:
             for number in (1, 2):
                 stack.callback(os.close, spare := os.dup(number))
