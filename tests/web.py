@@ -36,7 +36,7 @@ class Handler(http.server.BaseHTTPRequestHandler):
         headers = {name.lower(): value for name, value in self.headers.items()}
         path, _, self.query = self.path.partition("?")
         name = path.rpartition("/")[2]
-        self.body = b"" if name == "upload" else self.read_body()
+        self.body = b"" if name in ("upload", "full") else self.read_body()
         self.server.seen.append(
             Seen(self.command, self.path, headers, self.body, self.client_address[1])
         )
@@ -91,6 +91,11 @@ class Handler(http.server.BaseHTTPRequestHandler):
 
     def at_cut(self):
         self.wfile.write(f"HTTP/1.1 200 OK\r\nContent-Length: 99\r\n\r\n{self.token[:-1]}".encode())
+        self.close_connection = True
+
+    def at_full(self):
+        """Answers without reading the body."""
+        self.answer(b"too large", 413)
         self.close_connection = True
 
     def at_last(self):

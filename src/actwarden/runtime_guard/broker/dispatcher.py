@@ -120,7 +120,7 @@ class Dispatcher:
 
     def _take(self, event: protocol.Event) -> None:
         if isinstance(event, messages.ToolRequest):
-            job = self._tools.serve(event, self._decode, self._network, self._cancelled)
+            job: _AnyJob = self._tools.serve(event, self._decode, self._network, self._cancelled)
             self._resume(event.call, job)
         elif isinstance(event, protocol.Finished):
             self._finished = event
@@ -173,7 +173,8 @@ class Dispatcher:
             self._action.send(protocol.Respond(answer, self._cpu.take()))
 
     def _call_here(self, step: CallHere) -> WorkOutcome | None:
-        if step.alone and len(self._jobs) == 1:
+        # A request may yet come in on a line, though the worker itself only waits.
+        if step.alone and len(self._jobs) == 1 and not self._network.routes.lines:
             return step.call()
         waits = (each for _, each in self._jobs.values() if isinstance(each, Wait))
         if self._is_callers_thread_taken or any(each.is_tool for each in waits):

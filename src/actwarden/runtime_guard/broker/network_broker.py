@@ -52,9 +52,11 @@ class NetworkBroker:
         self._attempts = AttemptCounter(most, cancel_token)
         # Each request on a line is an attempt, so lines have a count of their own.
         self._lines = AttemptCounter(most, cancel_token)
-        self.requests = proxy and RequestBroker(
-            policy, proxy, routes, authorizer, cancel_token, self._attempts, trace_request
-        )
+        self.requests: RequestBroker | None = None
+        if proxy is not None:
+            self.requests = RequestBroker(
+                policy, proxy, routes, authorizer, cancel_token, self._attempts, trace_request
+            )
         self._machines: dict[str, set[str]] = {}
         """Where the names that rules cover were found to lead."""
 

@@ -160,7 +160,7 @@ class RequestBroker:
                 return Unreachable(f"{url.host} cannot be reached: {ending.answer.reason}.")
             route = attempt.route
         self._routes.lead(number, route)
-        return Permit(url.target, forwarding.headers, forwarding.has_secret, checked)
+        return Permit(url, forwarding.headers, forwarding.has_secret, checked)
 
     def _addresses(self, attempt: ConnectionAttempt, endpoint: Endpoint) -> Steps[list[str]]:
         try:

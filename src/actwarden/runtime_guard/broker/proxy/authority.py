@@ -12,6 +12,7 @@ from pathlib import Path
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 _PEM = serialization.Encoding.PEM
 _MAX_KEPT_CONTEXTS = 256
@@ -48,7 +49,7 @@ class Authority:
 
     def _context_for(self, host: str) -> ssl.SSLContext:
         key, password = ec.generate_private_key(ec.SECP256R1()), secrets.token_hex().encode()
-        serves = x509.ExtendedKeyUsage([x509.ExtendedKeyUsageOID.SERVER_AUTH])
+        serves = x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH])
         certificate = self._signed(
             self._builder(_name("actwarden proxy"), key)
             .add_extension(x509.SubjectAlternativeName([_general_name(host)]), critical=False)
@@ -85,7 +86,7 @@ class Authority:
 
 
 def _name(text: str) -> x509.Name:
-    return x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, text)])
+    return x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, text)])
 
 
 def _general_name(host: str) -> x509.GeneralName:

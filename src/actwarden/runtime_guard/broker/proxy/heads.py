@@ -7,10 +7,13 @@ from collections.abc import Collection
 import h11
 
 from actwarden.policy.matching import addresses
+from actwarden.policy.matching.urls import DEFAULT_PORTS
 from actwarden.runtime_guard.broker.proxy.masking import masked
+from actwarden.runtime_guard.broker.proxy.peer import MAX_HEAD_BYTES
 from actwarden.runtime_guard.broker.proxy.pending import Endpoint, Permit, Rejection
 
-_PORTS = {"http": 80, "https": 443}
+MALFORMED = f"The request is not valid HTTP/1.1, or its head is over {MAX_HEAD_BYTES // 1024} KiB."
+
 _ABSOLUTE = re.compile(r"(https?)://([^/?#]*)(.*)", re.IGNORECASE)
 _FOR_ONE_HOP = {
     *(b"connection", b"keep-alive", b"te", b"trailer", b"upgrade", b"http2-settings", b"alt-svc"),
@@ -29,7 +32,7 @@ def authority(text: str, scheme: str = "https") -> tuple[str, int]:
         host, port = "", None
     if addresses.host_name(host) != host:
         raise Rejection("The request names no valid host.")
-    return host, port or _PORTS[scheme]
+    return host, port or DEFAULT_PORTS[scheme]
 
 
 def locate(request: h11.Request, tunnel: Endpoint | None) -> tuple[Endpoint, str]:
@@ -49,6 +52,8 @@ def locate(request: h11.Request, tunnel: Endpoint | None) -> tuple[Endpoint, str
 def require_clear(request: h11.Request, endpoint: Endpoint, tls_name: str | None) -> None:
     """Raises Rejection. h11 has already refused a second `Host` and lengths that differ."""
     headers = dict(request.headers)
+    if sum(len(name) + len(value) for name, value in request.headers) > MAX_HEAD_BYTES:
+        raise Rejection(MALFORMED)
     named = authority(headers.get(b"host", b"").decode("latin-1"), endpoint.scheme)
     if named != endpoint[1:] or tls_name not in (None, endpoint.host):
         raise Rejection("The connection, the TLS name and the `Host` header must name one host.")
@@ -65,25 +70,19 @@ def require_clear(request: h11.Request, endpoint: Endpoint, tls_name: str | None
             raise Rejection(f"The header {name.decode()} makes the length of the body ambiguous.")
 
 
-def for_server(
-    request: h11.Request, endpoint: Endpoint, permit: Permit
-) -> list[tuple[bytes, bytes]]:
+def for_server(request: h11.Request, permit: Permit) -> list[tuple[bytes, bytes]]:
     """The headers to send."""
-    own = {name.lower().encode(): text for name, text in permit.headers.items()}
+    own = {name.encode(): text for name, text in permit.headers.items()}
     if permit.has_secret:
-        own[b"accept-encoding"] = "identity"
+        own = {name: text for name, text in own.items() if _folded(name) not in _HIDES_AN_ECHO}
+        own[b"Accept-Encoding"] = "identity"
     dropped = {b"host", *map(_folded, own), *_FOR_ONE_HOP}
     dropped |= _HIDES_AN_ECHO if permit.has_secret else set()
     return [
-        (b"Host", host_header(endpoint).encode()),
+        (b"Host", permit.url.authority.encode()),
         *(each for each in request.headers.raw_items() if _folded(each[0]) not in dropped),
-        *((name.title(), text.encode(errors="surrogateescape")) for name, text in own.items()),
+        *((name, text.encode()) for name, text in own.items()),
     ]
-
-
-def host_header(endpoint: Endpoint) -> str:
-    spelled = addresses.spelled(endpoint.host, endpoint.port)
-    return spelled.removesuffix(f":{_PORTS[endpoint.scheme]}")
 
 
 def require_maskable(response: h11.Response) -> None:

@@ -17,7 +17,7 @@ import h11
 
 from actwarden.runtime_guard.broker.proxy import heads
 from actwarden.runtime_guard.broker.proxy.masking import Masker
-from actwarden.runtime_guard.broker.proxy.peer import MAX_HEAD_BYTES, HungUp, Peer
+from actwarden.runtime_guard.broker.proxy.peer import HungUp, Peer
 from actwarden.runtime_guard.broker.proxy.pending import (
     Endpoint,
     PendingRequest,
@@ -35,7 +35,6 @@ if TYPE_CHECKING:
 # five seconds. Some clients take no more than a hundred.
 _REMINDER_SECONDS, _MAX_REMINDERS = 3.0, 90
 _CONTINUE = h11.InformationalResponse(status_code=100, headers=[], reason="Continue")
-_MALFORMED = f"The request is not valid HTTP/1.1, or its head is over {MAX_HEAD_BYTES // 1024} KiB."
 
 
 class ProxyLine:
@@ -130,7 +129,7 @@ class ProxyLine:
             return self._client.next_event(before_reading)
         except h11.RemoteProtocolError:
             _, is_at_end = self._client.http.trailing_data
-            raise (HungUp() if is_at_end else Rejection(_MALFORMED)) from None
+            raise (HungUp() if is_at_end else Rejection(heads.MALFORMED)) from None
 
     def _accept_connect(self, head: h11.Request) -> None:
         """For any host, as clients show a refusal's body only if it answers a request."""

@@ -2,8 +2,8 @@
 
 import html
 import json
-import urllib.parse
 from collections.abc import Collection, Iterable
+from urllib.parse import quote, quote_plus
 
 
 def spellings(secrets: Iterable[str]) -> frozenset[bytes]:
@@ -12,9 +12,8 @@ def spellings(secrets: Iterable[str]) -> frozenset[bytes]:
     for secret in filter(None, secrets):
         in_json = json.dumps(secret)[1:-1]
         found |= {secret, in_json, in_json.replace("/", "\\/"), html.escape(secret)}
-        for quote in (urllib.parse.quote, urllib.parse.quote_plus):
-            found |= {quote(secret, safe, errors="surrogateescape") for safe in ("", "/")}
-    return frozenset(each.encode(errors="surrogateescape") for each in found)
+        found |= {quote(secret), quote(secret, safe=""), quote_plus(secret)}
+    return frozenset(map(str.encode, found))
 
 
 def masked(data: bytes, secrets: Collection[bytes]) -> bytes:

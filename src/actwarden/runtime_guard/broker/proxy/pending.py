@@ -6,6 +6,7 @@ from concurrent import futures
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeVar
 
+from actwarden.policy.matching.urls import Url
 from actwarden.runtime_guard import waiting
 
 T = TypeVar("T")
@@ -21,8 +22,8 @@ class Endpoint(NamedTuple):
 class Permit:
     """Lets a request go."""
 
-    target: str
-    """The path and the query, as they were judged."""
+    url: Url
+    """As it was judged."""
     headers: Mapping[str, str] = field(repr=False)
     has_secret: bool
     addresses: Sequence[str] | None

@@ -61,9 +61,9 @@ class Upstream:
     def put_head(self, request: h11.Request, permit: Permit) -> None:
         if permit.has_secret and not self._is_private:
             raise Rejection("The request would carry a secret unencrypted. Use https.")
-        target, headers = permit.target, heads.for_server(request, self.endpoint, permit)
+        target, headers = permit.url.target, heads.for_server(request, permit)
         if self._outer is not None and self.endpoint.scheme == "http":
-            target = f"http://{heads.host_header(self.endpoint)}{target}"
+            target = str(permit.url)
             headers += self._outer.headers
         self.peer.put(h11.Request(method=request.method, target=target, headers=headers))
 

@@ -3,6 +3,7 @@
 None of this protects. A process that undoes it only fails to connect.
 """
 
+import contextlib
 import os
 import sys
 import sysconfig
@@ -78,6 +79,7 @@ def prepare_child(application_prefix: str, when_imported: WhenImported) -> None:
     if file := authority():
         trust(file, when_imported)
     when_imported("aiohttp.client", _have_aiohttp_use_the_proxy)
+    when_imported("pip._internal.network.session", _have_pip_start_no_programs)
     # A virtual environment that the action has made keeps its packages to itself.
     if (prefix := os.environ.get("ACTWARDEN_PACKAGES")) and sys.prefix == application_prefix:
         use_own_packages(prefix)
@@ -88,6 +90,14 @@ def _have_aiohttp_use_the_proxy(client: Any) -> None:
     client.ClientSession.__init__.__kwdefaults__["trust_env"] = True
 
 
+def _have_pip_start_no_programs(session: Any) -> None:
+    """It runs `uname`, `lsb_release` and `rustc` only to tell the index about this machine."""
+    session.user_agent = lambda: f"pip/{session.__version__}"
+
+
 def _have_pip_use(prefix: str) -> None:
     os.environ["PIP_PREFIX"] = prefix
     sys.prefix = prefix  # pip removes packages only there, and so leaves the application's alone.
+    # It warns if this is missing.
+    with contextlib.suppress(OSError), open(os.path.join(prefix, "pyvenv.cfg"), "w") as settings:
+        settings.write("include-system-site-packages = true\n")
