@@ -14,7 +14,9 @@ from web import TOKEN, WAIT, application_environment, grant, serving
 
 from actwarden import Gate
 from actwarden._util import sockets
+from actwarden.runtime_guard import Fault
 from actwarden.runtime_guard.broker.proxy import line
+from actwarden.runtime_guard.monitor.sandbox import LocalSandbox
 
 from support import eventually, policy, rules, value_of, worker_of
 
@@ -321,6 +323,19 @@ def test_requests_and_lines_count_against_the_budgets(open_session, server):
     assert rules(result) == ["budgets.action.connections"]
     result = session.run("[socket.create_connection(('localhost', port)) for _ in range(3)]")
     assert "2 connections open" in result.error.message
+
+
+def test_an_action_that_never_began_hides_no_connection_from_after(open_gate, monkeypatch):
+    with socket.create_server(("127.0.0.1", 0)) as plain:
+        port = plain.getsockname()[1]
+        rule = "[[rules]]\nid = 'late'\neffect = 'deny'\nnetwork = '*'\nafter = 'secret'"
+        gate = open_gate(f"network.allow = ['127.0.0.1:{port}']", rule, tools={"secret": int})
+        session = gate.session()
+        value_of(session, f"import socket\ns = socket.create_connection(('127.0.0.1', {port}))")
+        with monkeypatch.context() as patch:
+            patch.setattr(LocalSandbox, "spawn", lambda _, token: token.stop(Fault("was stopped")))
+            assert session.run("1").status == "crashed"
+        assert session.run("secret()\ns.send(b'x')").error.type == "BrokenPipeError"
 
 
 ASK = "[[rules]]\nid = 'write'\neffect = 'ask'\nnetwork = '*'\nunless = { method = 'GET' }"

@@ -14,6 +14,7 @@ from actwarden.results import (
     ActionError,
     Connection,
     HttpRequest,
+    RequestOutcome,
     Result,
     State,
     Status,
@@ -21,10 +22,12 @@ from actwarden.results import (
     ToolOutcome,
     UndoReport,
 )
-from actwarden.runtime_guard import Fault, Overrun, StateLoss, protocol
+from actwarden.runtime_guard import Fault, Overrun, StateLoss, messages, protocol
 
 _NOTHING_RAN = "No line of the action was run."
 _REFUSED = ("refusal", "system_call")
+# What urllib and requests, httpx and aiohttp raise for a status.
+_HTTP_ERRORS = ("HTTPError", "HTTPStatusError", "ClientResponseError")
 _FORGOTTEN = "all variables, functions and imports from earlier actions are lost"
 _CONNECTIONS_CLOSED = "Any open connections were closed; what was sent is not undone."
 _MAX_PATHS_SHOWN = 10
@@ -79,6 +82,8 @@ def ran(
         if failure and failure.cause == "system_call" and not any(map(is_refusal, findings)):
             findings += (runtime_findings.unavailable_syscall(),)
         if failure and failure.cause in _REFUSED and any(map(is_refusal, findings)):
+            status = Status.DENIED
+        if failure and _is_from_a_refused_request(failure, served.requests):
             status = Status.DENIED
         if failure is not None:
             notes += _calls_before_failure(served.calls, status)
@@ -253,6 +258,16 @@ def _partial_losses(losses: StateLoss) -> Iterator[str]:
             f"Files or databases were open for writing ({losses.written_files}). Their contents "
             "did not go back with the variables: check them, and open them again."
         )
+
+
+def _is_from_a_refused_request(failure: messages.Failure, requests: Sequence[HttpRequest]) -> bool:
+    """Not where a server has given a 403 of its own, which the error may be about."""
+    return (
+        failure.type in _HTTP_ERRORS
+        and "403" in failure.message
+        and any(each.outcome is RequestOutcome.DENIED for each in requests)
+        and all(each.status != 403 for each in requests)
+    )
 
 
 def _syntax_error(finding: Finding, code: str) -> ActionError:

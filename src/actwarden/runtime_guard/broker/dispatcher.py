@@ -89,7 +89,7 @@ class Dispatcher:
             finally:
                 report = self._sandbox.end(protocol.End(self._cpu.take()))
         if report.stop_reason is not None:
-            self._network.routes.keep_only(())
+            self._network.routes.close_lines()
         for each in report.not_yet_streamed:
             self._take(each)
         if not is_readable and report.done is not None:

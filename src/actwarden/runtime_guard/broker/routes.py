@@ -61,5 +61,9 @@ class Routes:
     def keep_only(self, numbers: Collection[int]) -> None:
         self.forget((self._open.keys() | self.lines.keys()) - {*numbers})
 
+    def close_lines(self) -> None:
+        """A plain connection stays on record until the monitor says that it is shut."""
+        self.forget([*self.lines])
+
     def _forget_closed_lines(self) -> None:
         self.forget([number for number, line in self.lines.items() if line.is_closed])

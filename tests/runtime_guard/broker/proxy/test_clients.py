@@ -105,6 +105,9 @@ def test_a_library_works_unchanged_and_each_redirect_is_judged(session, server, 
     result = session.run(code("/admin"))
     assert (result.value[0], rules(result), len(server.seen)) == (403, ["network.http"], 3)
     assert f"{server.url}/api/*" in result.value[1]
+    raising = "raise r" if client == "urllib" else "r.raise_for_status()"
+    assert session.run(f"{code('/admin')}\n{raising}").status == "denied"
+    assert session.run(f"{code('/admin')}\n1 / 0").status == "error"
 
 
 @pytest.mark.parametrize(

@@ -129,7 +129,7 @@ def test_a_missing_extra_is_named_when_the_gate_starts_and_a_check_does_without(
         sys.modules["h11"] = None
         from actwarden import Gate, Policy
         policy = Policy.loads({grant("https://api.example.test")!r})
-        print(Gate(policy.with_optional_secrets()).check("1").allowed, flush=True)
+        print(Gate(policy.without_secrets()).check("1").allowed, flush=True)
         Gate(policy)
     """
     outcome = host(code)
