@@ -9,6 +9,8 @@ import types
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
+from actwarden.runtime_guard.worker.saving import annotations
+
 _GIVEN_AT_FIRST = ("__module__", "__slots__")
 
 
@@ -20,6 +22,8 @@ def reduce(kind: Any, theirs: tuple[Any, ...]) -> tuple[Any, ...]:
     bases = vars(kind).get("__orig_bases__", kind.__bases__)
     if NamedTuple in bases:  # It gives itself slots.
         del given["__slots__"]
+    if vars(kind).get("__annotate_func__"):  # cloudpickle leaves it out.
+        state[0]["__annotations_cache__"] = annotations.of(kind)
     if issubclass(kind, enum.Enum):
         given |= {each.name: each.value for each in kind}
         members = {name: {**vars(each)} for name, each in kind.__members__.items()}

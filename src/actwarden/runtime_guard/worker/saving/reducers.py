@@ -4,6 +4,7 @@ import functools
 import io
 import linecache
 import marshal
+import operator
 import pickle
 import socket
 import sys
@@ -19,7 +20,7 @@ from actwarden.runtime_guard.wire import messages
 from actwarden.runtime_guard.wire.codec import Handle
 from actwarden.runtime_guard.worker import imported_records, tool_errors, tools
 from actwarden.runtime_guard.worker.origins import Origins
-from actwarden.runtime_guard.worker.saving import builders, classes
+from actwarden.runtime_guard.worker.saving import annotations, builders, classes
 
 Reduce = Callable[[Any], Any]
 
@@ -42,16 +43,7 @@ _SINGLE = {
     "random": ("_inst",),
     "sys": ("stdin", "stdout", "stderr"),
 }
-_OF_A_FUNCTION = [
-    "name",
-    "qualname",
-    "module",
-    "doc",
-    "defaults",
-    "kwdefaults",
-    "annotations",
-    "dict",
-]
+_OF_A_FUNCTION = "name qualname module doc defaults kwdefaults type_params dict"
 _CACHED = type(functools.cache(len))
 _DISPATCHING = functools.singledispatch(len).__code__  # type: ignore[attr-defined]
 
@@ -113,9 +105,11 @@ class Reducers:
             types.CellType: _cell,
             _CACHED: _cached,
             functools.cached_property: _cached_property,
-            typing.NewType: _new_type,
+            **annotations.reducers(),
             **of_libraries,
         }
+        if "numpy" in sys.modules:
+            self._by_type[sys.modules["numpy"].ndarray] = _array
 
     def pickler(self, file: Any) -> pickle.Pickler:
         import cloudpickle
@@ -188,7 +182,9 @@ class Reducers:
         module = function.__globals__.get("__name__", "")
         if getattr(sys.modules.get(module), "__dict__", None) is not function.__globals__:
             return NotImplemented
-        state = {f"__{name}__": getattr(function, f"__{name}__") for name in _OF_A_FUNCTION}
+        names = (f"__{name}__" for name in _OF_A_FUNCTION.split())
+        state = {name: getattr(function, name) for name in names if hasattr(function, name)}
+        state["__annotations__"] = annotations.of(function)
         arguments = function.__code__, module, function.__closure__
         return builders.function, arguments, state, None, None, builders.set_attributes
 
@@ -198,6 +194,13 @@ def _is_importable(value: Any) -> bool:
     for name in value.__qualname__.split("."):
         found = getattr(found, name, None)
     return found is value
+
+
+def _array(array: Any) -> Any:
+    """numpy would copy one of times, where it passes the memory of any other."""
+    if array.dtype.kind in "mM" and array.ndim:
+        return operator.methodcaller("view", array.dtype), (array.view("i8"),)
+    return NotImplemented
 
 
 def _cell(cell: types.CellType) -> Any:
@@ -216,9 +219,3 @@ def _cached(function: Any) -> Any:
 
 def _cached_property(member: "functools.cached_property[Any]") -> Any:
     return functools.cached_property, (member.func,), {"attrname": member.attrname}
-
-
-def _new_type(kind: Any) -> Any:
-    if _is_importable(kind):
-        return NotImplemented
-    return typing.NewType, (kind.__qualname__, kind.__supertype__), {"__module__": kind.__module__}
