@@ -17,7 +17,7 @@ _MAX_WAIT_SECONDS = 60.0
 _NO_SUCH_NAME = (socket.EAI_NONAME, getattr(socket, "EAI_NODATA", socket.EAI_NONAME))
 
 
-class NotConnected(Exception):
+class AttemptEnded(Exception):
     """Ends an attempt with this answer."""
 
     def __init__(
@@ -42,7 +42,7 @@ class AttemptCounter:
 
 
 class ConnectionAttempt:
-    """The steps of one connection. Each may raise NotConnected."""
+    """The steps of one connection. Each may raise AttemptEnded."""
 
     def __init__(
         self,
@@ -85,10 +85,10 @@ class ConnectionAttempt:
 
     def require(self, refusal: str | None, refused_addresses: Sequence[str] = ()) -> None:
         if refusal is not None:
-            raise NotConnected(messages.Ruling(self._call, refusal), refused_addresses)
+            raise AttemptEnded(messages.Ruling(self._call, refusal), refused_addresses)
 
-    def failure(self, number: int, reason: str, *, unresolved: bool = False) -> NotConnected:
-        return NotConnected(messages.NotConnected(self._call, unresolved, number, reason))
+    def failure(self, number: int, reason: str, *, unresolved: bool = False) -> AttemptEnded:
+        return AttemptEnded(messages.NotConnected(self._call, unresolved, number, reason))
 
     def _may_lead_to(self, name: str, usable: Sequence[str]) -> Steps[bool]:
         if name not in self._machines:

@@ -158,7 +158,7 @@ class Dispatcher:
                 given = self._call_here(step)
             elif call in self._cancelled and _is_cancellable(step):
                 given = None
-            elif isinstance(step, protocol.Notice):
+            elif isinstance(step, protocol.OneWayCommand):
                 self._action.send(step)
                 given = None
             elif isinstance(step, Wait):

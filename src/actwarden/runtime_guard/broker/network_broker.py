@@ -12,7 +12,7 @@ from actwarden.policy.matching import addresses
 from actwarden.policy.matching.urls import Url
 from actwarden.results import Connection, ConnectionOutcome, HttpRequest
 from actwarden.rules import remedies
-from actwarden.runtime_guard.broker.attempts import AttemptCounter, ConnectionAttempt, NotConnected
+from actwarden.runtime_guard.broker.attempts import AttemptCounter, AttemptEnded, ConnectionAttempt
 from actwarden.runtime_guard.broker.jobs import Authorizer, Job, Route, Steps
 from actwarden.runtime_guard.broker.request_broker import RequestBroker, RequestTrace
 from actwarden.runtime_guard.broker.routes import Routes
@@ -82,7 +82,7 @@ class NetworkBroker:
             )
             attempt.require(refusal)
             address = yield from self._connect(attempt)
-        except NotConnected as ending:
+        except AttemptEnded as ending:
             answer, refused = ending.answer, ending.refused_addresses
             is_denied = isinstance(answer, messages.Ruling)
             outcome = ConnectionOutcome.DENIED if is_denied else ConnectionOutcome.FAILED

@@ -18,7 +18,7 @@ from actwarden.policy.matching import addresses
 from actwarden.policy.matching.urls import Url
 from actwarden.results import HttpRequest, RequestOutcome
 from actwarden.runtime_guard import waiting
-from actwarden.runtime_guard.broker.attempts import AttemptCounter, ConnectionAttempt, NotConnected
+from actwarden.runtime_guard.broker.attempts import AttemptCounter, AttemptEnded, ConnectionAttempt
 from actwarden.runtime_guard.broker.jobs import Authorizer, Job, Route, Steps, Wait, outcome_of
 from actwarden.runtime_guard.broker.proxy.pending import (
     Endpoint,
@@ -154,7 +154,7 @@ class RequestBroker:
             attempt = ConnectionAttempt(call, route, line, None, authorizer, self._machines)
             try:
                 checked = yield from self._addresses(attempt, endpoint)
-            except NotConnected as ending:
+            except AttemptEnded as ending:
                 if isinstance(ending.answer, messages.Ruling):
                     return Rejection(ending.answer.refusal)
                 return Unreachable(f"{url.host} cannot be reached: {ending.answer.reason}.")
@@ -165,7 +165,7 @@ class RequestBroker:
     def _addresses(self, attempt: ConnectionAttempt, endpoint: Endpoint) -> Steps[list[str]]:
         try:
             return (yield from attempt.checked_addresses(self._listed))
-        except NotConnected as ending:
+        except AttemptEnded as ending:
             # Behind a proxy, often only the proxy can look up a name. Then nothing can check its
             # addresses, so it must be a name that the policy spells out.
             is_unresolved = (

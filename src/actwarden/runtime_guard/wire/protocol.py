@@ -135,9 +135,9 @@ class End(Message):
 
 
 NetworkCommand = Resolve | Dial | Shut
-Notice = AwaitApproval | EndApproval | Lend
+OneWayCommand = AwaitApproval | EndApproval | Lend
 """The commands of a job that get no reply."""
-Command = Respond | Notice | NetworkCommand
+Command = Respond | OneWayCommand | NetworkCommand
 
 
 # Events, from the monitor. A worker's requests are events too.
