@@ -255,6 +255,7 @@ class LocalSandbox:
                 new_monitor = partial(self._monitor_transfer, single, limits, checkpoint=False)
                 return transfer(new_monitor, request, file, most, cancel_token)
         finally:
+            group.has_checkpoint()  # Lets go of one that has been killed.
             if not is_frozen:
                 self.recover()
             elif self._disk is not None:

@@ -34,6 +34,8 @@ def transfer(
 
     Raises the file's OSError, once the process has been stopped or killed.
     """
+    if cancel_token.reason is not None:  # No process need be killed for that.
+        return Transfer({}, cancel_token.reason)
     is_saving = isinstance(request, messages.SaveVariables)
     file.flush()
     start = file.tell()

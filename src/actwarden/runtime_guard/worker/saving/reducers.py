@@ -31,7 +31,7 @@ _NEVER: tuple[tuple[type | tuple[type, ...], str], ...] = (
     ((type(threading.Lock()), type(threading.RLock())), "a lock"),
     (threading.Thread, "a thread"),
     (socket.socket, "a connection"),
-    (io.IOBase, "a file object"),
+    (io.IOBase.__mro__[1], "a file object"),  # The abstract class would ask each of its subclasses.
 )
 # Each is one of its kind, and a copy would not do.
 _SINGLE = {
