@@ -1,7 +1,6 @@
 import inspect
 import os
 
-import msgspec
 import pytest
 
 from actwarden import FinalAnswer, PoolFull, SessionPool
@@ -22,18 +21,19 @@ def test_each_key_has_its_own_variables_and_files(gate):
         assert run(pool, "a", "x").value == 1
 
 
-def test_the_longest_unused_makes_room_and_is_told_so(gate):
+def test_the_longest_unused_makes_room_and_comes_back_whole(gate):
     with SessionPool(gate, max_sessions=2) as pool:
-        pids = {key: run(pool, key, "import os\nx = 1\nos.getpid()").value for key in "ab"}
+        pids = {
+            key: run(pool, key, "import os\nx = 1\nos.mkdir('f')\nos.getpid()").value
+            for key in "ab"
+        }
         run(pool, "a", "x")
         run(pool, "c", "1")
         assert [pool.is_open(key) for key in "abc"] == [True, False, True]
         assert "b" in pool
         eventually(lambda: not is_alive(pids["b"]))
-        result = run(pool, "b", "x")
-        assert (result.state, result.error.type) == ("lost", "NameError")
-        assert "new, empty folder" in result.observation
-        assert run(pool, "b", "1").state == "kept"
+        result = run(pool, "b", "x, os.listdir()")
+        assert (result.state, result.value, result.session_id) == ("kept", (1, ["f"]), "b")
 
 
 def test_a_session_in_use_is_not_evicted(gate):
@@ -64,7 +64,7 @@ def test_a_given_workspace_outlasts_eviction(gate, tmp_path):
         run(pool, "a", "open('f', 'w').close()")
         run(pool, "b", "1")
         assert run(pool, "a", "import os\nos.listdir()").value == ["f"]
-    assert sorted(os.listdir(tmp_path)) == ["a", "b"]
+    assert sorted(os.listdir(tmp_path)) == [".actwarden-history", "a", "b"]
     with pytest.raises(RuntimeError, match="pool is closed"):
         run(pool, "a", "1")
 
@@ -92,17 +92,8 @@ def test_a_final_answer_takes_any_name_and_signature(open_gate, name):
 def test_old_keys_are_forgotten_only_if_that_gives_nothing_back(
     open_gate, monkeypatch, line, remembered
 ):
-    monkeypatch.setattr("actwarden.pool._MAX_REMEMBERED", 2)
+    monkeypatch.setattr("actwarden.actions.saving.keepers.MAX_REMEMBERED", 2)
     with SessionPool(open_gate(line), max_sessions=1) as pool:
         for key in "abcd":
             run(pool, key, "")
         assert ["a" in pool, "b" in pool] == [remembered, True]
-
-
-def test_a_sessions_counts_history_and_losses_can_be_stored(open_gate):
-    gate = open_gate("tools.max_calls = { pay = 1 }", tools={"pay": lambda: 1})
-    with gate.session() as first, gate.session() as second:
-        first.run("pay()")
-        second.state = msgspec.json.decode(msgspec.json.encode(first.state), type=type(first.state))
-        assert second.state == first.state
-        assert second.run("pay()").status == "denied"

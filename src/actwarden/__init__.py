@@ -7,14 +7,17 @@ from actwarden.errors import (
     ActwardenError,
     AuditError,
     NothingToUndo,
+    NotPending,
     PolicyError,
     PolicyWarning,
     PoolFull,
     Refused,
     SandboxUnavailable,
+    SavedSessionError,
+    SessionInUse,
 )
 from actwarden.final_answer import FinalAnswer
-from actwarden.findings import ApprovalRequest, Effect, Finding, Origin, Verdict
+from actwarden.findings import DEFER, ApprovalRequest, Effect, Finding, Origin, Verdict
 from actwarden.records import Record
 from actwarden.results import (
     ActionError,
@@ -27,6 +30,7 @@ from actwarden.results import (
     Program,
     RequestOutcome,
     Result,
+    SaveReport,
     State,
     Status,
     ToolCall,
@@ -47,6 +51,7 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 
 __all__ = [
+    "DEFER",
     "ActionError",
     "ActwardenError",
     "ApprovalRequest",
@@ -63,6 +68,7 @@ __all__ = [
     "Gate",
     "HttpRequest",
     "Match",
+    "NotPending",
     "NothingToUndo",
     "ObjectRepr",
     "Origin",
@@ -77,7 +83,10 @@ __all__ = [
     "RequestOutcome",
     "Result",
     "SandboxUnavailable",
+    "SaveReport",
+    "SavedSessionError",
     "Session",
+    "SessionInUse",
     "SessionPool",
     "State",
     "Status",

@@ -45,6 +45,18 @@ class NothingToUndo(ActwardenError):
     """`Session.undo` has no action to take back. Its text says why."""
 
 
+class NotPending(ActwardenError):
+    """`Session.resume` was given an id that no action of the session waits for."""
+
+
+class SavedSessionError(ActwardenError):
+    """A session cannot be saved there, or its file cannot be read. Its text says why."""
+
+
+class SessionInUse(ActwardenError):
+    """Another pool, most often in another process, has the key's session open."""
+
+
 class AuditError(ActwardenError):
     """An audit log cannot be written, so nothing was run; or it cannot be read."""
 

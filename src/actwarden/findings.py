@@ -1,9 +1,9 @@
 """What the gate has to say about an action."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
-from enum import StrEnum
-from typing import Any, NoReturn
+from dataclasses import dataclass, field
+from enum import Enum, StrEnum
+from typing import Any, Final, NoReturn
 
 
 class Effect(StrEnum):
@@ -110,3 +110,16 @@ class ApprovalRequest:
     method: str | None = None
     url: str | None = None
     """With `method`, for an HTTP request that is about to be sent. Its body is not known yet."""
+    id: str = field(default="", compare=False, kw_only=True)
+    """For `Session.resume`, if the approver returns `DEFER`."""
+    session_id: str = field(default="", compare=False, kw_only=True)
+
+
+class Deferral(Enum):
+    """The type of `DEFER`."""
+
+    DEFER = "defer"
+
+
+DEFER: Final = Deferral.DEFER
+"""An approver's answer: freeze the action until `Session.resume` decides."""

@@ -17,6 +17,7 @@ from actwarden.actions.admission import SessionAdmission
 from actwarden.actions.approvals import Approver
 from actwarden.actions.prompt import instructions
 from actwarden.actions.resources import GateResources, MakeBackend
+from actwarden.actions.saving.keeper import Keeper
 from actwarden.actions.state.lock import inside_an_action
 from actwarden.actions.streaming import OnOutput
 from actwarden.actions.wrapping import OnRefusal
@@ -192,14 +193,20 @@ class Gate(Closing):
         variables: Mapping[str, object] | None = None,
         tools: tooling.Tools = (),
         context: Context | None = None,
+        id: str | None = None,
+        restore: str | os.PathLike[str] | Keeper | None = None,
     ) -> Session:
         """Open a session, in which variables last from action to action.
 
         `workspace` is a folder that actions may change freely; the default is a temporary one.
         `tools` are added to the gate's. `context` is what the application vouches for, such as the
-        user's request. Rules can name it, and actions cannot read it.
+        user's request. Rules can name it, and actions cannot read it. `id` names the session in
+        spans, the audit log and approval requests. `restore` is a file from `Session.save`; one
+        that cannot be used raises SavedSessionError.
         """
-        return self._tracked(Session(self._resources, workspace, variables, tools, context))
+        given = workspace, variables, tools, context
+        session = Session(self._resources, *given, id=id, restore=restore, can_defer=True)
+        return self._tracked(session)
 
     def start(self) -> None:
         """Start the processes now, and not at the first action. Raises SandboxUnavailable."""

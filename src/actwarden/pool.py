@@ -7,25 +7,26 @@ import threading
 import time
 import weakref
 from collections import OrderedDict
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 
 from actwarden._util import forking
 from actwarden._util.closing import Closing
-from actwarden.actions.state.session_state import SessionState
+from actwarden.actions.saving.keeper import Keeper
+from actwarden.actions.saving.keepers import Keepers
+from actwarden.actions.saving.key_folder import session_id
+from actwarden.actions.state.lock import inside_an_action
 from actwarden.errors import PoolFull
 from actwarden.gate import Gate
-from actwarden.policy import Policy
-from actwarden.policy.matching.matchers import Matcher
-from actwarden.runtime_guard import StateLoss
 from actwarden.session import Session
-
-_MAX_REMEMBERED = 10_000
 
 
 @dataclass(eq=False, slots=True)
 class _Place:
+    key: Hashable
     session: Session
+    keeper: Keeper
     users: int = 0
     idle_since: float = math.inf
 
@@ -33,10 +34,9 @@ class _Place:
 class SessionPool(Closing):
     """One session of `gate` for each key. Thread-safe.
 
-    A session is evicted after `idle_seconds` without use, or to make room for another. Its key
-    keeps its spent budgets and its history of tool calls, and its next result has the state `lost`.
-    `workspace` gives a key's folder, which then outlasts an eviction. `context` gives the context
-    that a key starts with.
+    A session is evicted after `idle_seconds` without use, or to make room for another, and comes
+    back when its key is next used. With `store`, a folder, it also outlasts the pool and the
+    process. `workspace` gives a key's folder, and `context` the context that a key starts with.
     """
 
     def __init__(
@@ -47,6 +47,7 @@ class SessionPool(Closing):
         idle_seconds: float | None = 600,
         workspace: Callable[[Hashable], str | os.PathLike[str]] | None = None,
         context: Callable[[Hashable], Mapping[str, object]] | None = None,
+        store: str | os.PathLike[str] | None = None,
     ) -> None:
         if not isinstance(gate, Gate):
             raise TypeError(f"A pool needs a Gate, not a {type(gate).__name__}.")
@@ -62,7 +63,10 @@ class SessionPool(Closing):
         self._lock = forking.Lock()
         self._open: OrderedDict[Hashable, _Place] = OrderedDict()
         """The longest unused first."""
-        self._evicted: dict[Hashable, SessionState] = {}
+        folder = None if store is None else Path(store).expanduser().resolve()
+        if folder is not None:
+            folder.mkdir(0o700, parents=True, exist_ok=True)
+        self._keepers = Keepers(gate.policy, folder)
         self._closed = threading.Event()
         self._sweeper: threading.Thread | None = None
         weakref.finalize(self, self._closed.set)
@@ -71,12 +75,13 @@ class SessionPool(Closing):
     def use(self, key: Hashable) -> Iterator[Session]:
         """The key's session, which is not evicted before the block ends.
 
-        Raises PoolFull if it needs a place and every session is in use.
+        Raises PoolFull if it needs a place and every session is in use, SessionInUse if another
+        pool has the key open, and SavedSessionError if its history cannot be read or kept.
         """
-        place, displaced = self._take(key)
+        with self._once_saved(key):
+            place, displaced = self._take(key)
         try:
-            if displaced is not None:
-                displaced.close()
+            self._close_evicted(displaced)
             yield place.session
         finally:
             with self._lock.held():
@@ -86,10 +91,14 @@ class SessionPool(Closing):
                     self._open.move_to_end(key)
 
     def discard(self, key: Hashable) -> None:
-        """End a conversation: stop its action, close its session and forget its history."""
-        with self._lock.held():
-            self._evicted.pop(key, None)
+        """End a conversation: stop its action, close its session and forget all that is kept."""
+        with self._once_saved(key):
             place = self._open.pop(key, None)
+            if place is None or place.keeper.is_free.is_set():
+                self._keepers.discard(key, self._workspace_of(key))
+            if place is not None:
+                place.keeper.discard()
+                self._keepers.forget(place.keeper)
         if place is not None:
             place.session.close()
 
@@ -98,55 +107,87 @@ class SessionPool(Closing):
         return key in self._open
 
     def __contains__(self, key: Hashable) -> bool:
-        """Whether the key has a session or has had one evicted."""
+        """Whether the key has a session: open, evicted or in the store."""
         with self._lock.held():
-            return key in self._open or key in self._evicted
+            return key in self._open or key in self._keepers
 
     def close(self) -> None:
-        """Close the pool's sessions. The gate stays open."""
+        """Close the pool's sessions, which saves them if it has a store. The gate stays open."""
         with self._lock.held():
             self._closed.set()
-            places, self._open, self._evicted = self._open, OrderedDict(), {}
+            places, self._open = self._open, OrderedDict()
+            on_their_way = self._keepers.being_saved()
         for place in places.values():
             place.session.begin_closing()
         for place in places.values():
             place.session.close()
-
-    def _take(self, key: Hashable) -> tuple[_Place, Session | None]:
+        for keeper in () if inside_an_action() else on_their_way:
+            keeper.is_free.wait()
         with self._lock.held():
-            if self._closed.is_set():
-                raise RuntimeError("This pool is closed.")
-            displaced = None
-            if key in self._open and self._open[key].session.closed:
-                self._evict(key)  # Its user closed it, which must not give a budget back.
-            if key not in self._open:
-                spare = next(([k] for k, each in self._open.items() if not each.users), None)
-                if (full := len(self._open) >= self._max_sessions) and spare is None:
-                    raise PoolFull(f"All {self._max_sessions} sessions are in use.")
-                self._open[key] = _Place(self._opened(key))
-                if full and spare is not None:
-                    displaced = self._evict(*spare)
-            self._keep_sweeping()
-            self._open[key].users += 1
-            return self._open[key], displaced
+            self._keepers.close()
 
-    def _opened(self, key: Hashable) -> Session:
-        folder = self._workspace and self._workspace(key)
-        context = self._context(key) if self._context and key not in self._evicted else None
-        session = self.gate.session(workspace=folder, context=context)
-        session.state = self._evicted.pop(key, session.state)
-        if session.state.actions:
-            session.state.note(StateLoss(state=True, workspace=folder is None))
-        return session
+    @contextlib.contextmanager
+    def _once_saved(self, key: Hashable) -> Iterator[None]:
+        """Holds the lock, once no earlier session of the key is on its way out."""
+        while True:
+            with self._lock.held():
+                place, keeper = self._open.get(key), self._keepers.evicted(key)
+                closing = place if place is not None and place.session.closed else None
+                if closing is not None:  # Its user closed it, which must not give a budget back.
+                    keeper = self._evict(key).keeper
+                elif keeper is None or keeper.is_free.is_set():
+                    yield
+                    return
+            self._close_evicted([closing] if closing else [])
+            if inside_an_action() and not keeper.is_free.is_set() and closing:
+                raise RuntimeError("This key's session is closed, and its action has yet to end.")
+            keeper.is_free.wait()
 
-    def _evict(self, key: Hashable) -> Session:
-        session = self._open.pop(key).session
-        self._evicted[key] = session.state
-        has_sources = any(each.sources for each in _matchers(self.gate.policy))
-        session.state.provenance.shrink(for_rules=has_sources)
-        if len(self._evicted) > _MAX_REMEMBERED and not _depends_on_history(self.gate.policy):
-            del self._evicted[next(iter(self._evicted))]
-        return session
+    def _take(self, key: Hashable) -> tuple[_Place, list[_Place]]:
+        if self._closed.is_set():
+            raise RuntimeError("This pool is closed.")
+        displaced = []
+        if key not in self._open:
+            spare = next(([k] for k, each in self._open.items() if not each.users), None)
+            if (full := len(self._open) >= self._max_sessions) and spare is None:
+                raise PoolFull(f"All {self._max_sessions} sessions are in use.")
+            self._open[key] = self._opened(key)
+            if full and spare is not None:
+                displaced.append(self._evict(*spare))
+        self._keep_sweeping()
+        self._open[key].users += 1
+        return self._open[key], displaced
+
+    def _opened(self, key: Hashable) -> _Place:
+        folder = self._workspace_of(key)
+        keeper = self._keepers.take(key, folder)
+        try:
+            if folder is None and keeper.is_store and self.gate.policy.files.workspace:
+                folder = keeper.file("workspace")
+            context = self._context(key) if self._context and keeper.history is None else None
+            session = self.gate.session(
+                workspace=folder, context=context, id=session_id(key), restore=keeper
+            )
+        except BaseException:
+            keeper.release()
+            raise
+        self._keepers.in_use(key)
+        return _Place(key, session, keeper)
+
+    def _workspace_of(self, key: Hashable) -> Path | None:
+        return None if self._workspace is None else Path(self._workspace(key))
+
+    def _evict(self, key: Hashable) -> _Place:
+        place = self._open.pop(key)
+        self._keepers.evict(key, place.keeper)
+        return place
+
+    def _close_evicted(self, places: Iterable[_Place]) -> None:
+        """Without the lock, as saving takes a while."""
+        for place in places:
+            place.session.close()
+            with self._lock.held():
+                self._keepers.settle(place.key, place.keeper)
 
     def _keep_sweeping(self) -> None:
         # After a fork, the thread is no longer alive.
@@ -160,33 +201,14 @@ class SessionPool(Closing):
             self._sweeper.start()
 
     def _evict_idle(self) -> None:
-        with self._lock.held():
-            due = time.monotonic() - self._idle_seconds
-            keys = [k for k, each in self._open.items() if not each.users and each.idle_since < due]
-            sessions = [self._evict(key) for key in keys]
-        for session in sessions:
-            session.close()
-
-
-def _depends_on_history(policy: Policy) -> bool:
-    """Whether forgetting a conversation would give it something back."""
-    budgets = policy.budgets.session
-    limits = (
-        budgets.actions,
-        budgets.tool_calls,
-        budgets.denials,
-        *policy.tools.max_calls.values(),
-    )
-    return (
-        any(each is not None for each in limits)
-        or any(rule.after for rule in policy.rules)
-        or any(each.sources or each.total for each in _matchers(policy))
-        or bool(policy.sealed)
-    )
-
-
-def _matchers(policy: Policy) -> Iterator[Matcher]:
-    return (each for rule in policy.rules for _, each in rule.conditions)
+        while True:  # One at a time, so that a key which is wanted waits only for its own saving.
+            with self._lock.held():
+                due = time.monotonic() - self._idle_seconds
+                idle = (p for p in self._open.values() if not p.users and p.idle_since < due)
+                if (place := next(idle, None)) is None:
+                    return
+                self._evict(place.key)
+            self._close_evicted([place])
 
 
 def _sweep(

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any
 
-from actwarden.findings import Finding
+from actwarden.findings import ApprovalRequest, Finding
 
 
 class Status(StrEnum):
@@ -16,6 +16,8 @@ class Status(StrEnum):
     DENIED = "denied"
     OVER_BUDGET = "over_budget"
     CRASHED = "crashed"
+    PENDING = "pending"
+    """It has not ended yet: it waits for `Session.resume`."""
 
 
 class State(StrEnum):
@@ -174,6 +176,17 @@ class Result:
     """In order: the first 1,000 that were allowed, and the first 1,000 that were not."""
     usage: Usage = field(default_factory=Usage)
     observation: str = ""
+    pending: ApprovalRequest | None = None
+    """What the action waits for, if its status is `pending`."""
+    session_id: str = field(default="", compare=False)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class SaveReport:
+    """What `Session.save` did."""
+
+    lost: Mapping[str, str] = field(default_factory=dict)
+    """The variables that are not in the file, and the paths (as `./name`), each with why."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

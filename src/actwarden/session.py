@@ -12,36 +12,27 @@ from pathlib import Path
 
 from actwarden._util import forking
 from actwarden._util.closing import Closing
-from actwarden.actions.admission import EventLoop, SessionAdmission
-from actwarden.actions.authorizer import ActionAuthorizer
+from actwarden.actions.admission import SessionAdmission
 from actwarden.actions.checking import require_text
 from actwarden.actions.feedback import outcomes
-from actwarden.actions.feedback.runtime_findings import with_unawaited
 from actwarden.actions.prompt import instructions
 from actwarden.actions.resources import GateResources
-from actwarden.actions.state.inputs import SessionInputs
+from actwarden.actions.running import Recipient, RunOptions
+from actwarden.actions.saving import whole
+from actwarden.actions.saving.keeper import Keeper
+from actwarden.actions.saving.keeping import Keeping
+from actwarden.actions.sequence import ActionSequence
 from actwarden.actions.state.lock import Attempt, SessionLock, inside_an_action
-from actwarden.actions.state.session_state import SessionState
+from actwarden.actions.state.sandbox import SessionSandbox
+from actwarden.actions.state.session_state import SessionState, checked_id
 from actwarden.actions.streaming import OnOutput, Relay, contained
-from actwarden.analyzers import Bindings
 from actwarden.errors import NothingToUndo
-from actwarden.findings import Verdict
-from actwarden.results import Result, UndoReport
-from actwarden.runtime_guard import (
-    Cancellation,
-    Dispatcher,
-    Handles,
-    NetworkBroker,
-    Routes,
-    Sandbox,
-    Sealer,
-    StateLoss,
-    ToolBroker,
-    ToolSetting,
-    waiting,
-)
+from actwarden.findings import ApprovalRequest, Verdict
+from actwarden.results import Result, SaveReport, UndoReport
+from actwarden.runtime_guard import Cancellation, Stopped, waiting
 from actwarden.runtime_guard import tools as tooling
-from actwarden.telemetry.recorder import ActionRecorder, CheckContext
+
+_Step = Callable[[Attempt, Recipient], Result]
 
 _starting: weakref.WeakValueDictionary[asyncio.AbstractEventLoop, asyncio.Lock]
 _starting = weakref.WeakValueDictionary()
@@ -58,43 +49,66 @@ class Session(Closing):
         tools: tooling.Tools,
         context: Mapping[str, object] | None = None,
         *,
+        id: str | None = None,
+        restore: str | os.PathLike[str] | Keeper | None = None,
         single_use: bool = False,
+        can_defer: bool = False,
         await_place: Callable[[], bool] = lambda: False,
     ) -> None:
-        self._resources = resources
-        self._single_use = single_use
-        self._await_place = await_place
-        self._admission = SessionAdmission(resources.checker, resources.approver)
-        self._action_lock = SessionLock()
-        self._lock = forking.Lock()
-        """Held briefly, for what may change during an action."""
-        self._sandbox: Sandbox | None = None
-        self._inputs = SessionInputs()
-        self._delivered = SessionInputs()
-        """The inputs that the worker holds."""
-        self._before_last: tuple[Bindings, SessionInputs] | None = None
-        """What the check knew and the worker held before the last action, if that was kept."""
-        self._handles = Handles()
-        self._routes = Routes()
-        self.update(variables=variables, tools=tools, context=context)
         if workspace is not None and not resources.policy.files.workspace:
             raise ValueError("This policy has `workspace = false`, so a session cannot have one.")
-        self._given_workspace = None if workspace is None else resources.grants.workspace(workspace)
+        id = checked_id(id)
+        folder = None if workspace is None else resources.grants.workspace(workspace)
+        keeper = restore if isinstance(restore, Keeper) else None
+        may_freeze = can_defer and resources.approver is not None and resources.policy.can_ask
+        # Copies of a folder of the caller's could take any amount of room.
+        keep_copies = may_freeze and (folder is None or bool(keeper and keeper.is_store))
+        self._resources = resources
+        self._single_use = single_use
+        self._action_lock = SessionLock()
+        self._admission = SessionAdmission(
+            resources.checker, resources.approver, can_defer=may_freeze
+        )
+        self._sandbox = SessionSandbox(resources, self._admission, folder, await_place)
+        self._actions = ActionSequence(
+            self._sandbox, RunOptions(single_use, may_freeze, keep_copies)
+        )
+        self._keeping = None if keeper is None else Keeping(keeper, self._sandbox, self._actions)
+        try:
+            if restore is not None and not isinstance(restore, Keeper):
+                whole.restore(Path(restore).expanduser().absolute(), self._sandbox, self._actions)
+            self.state.session_id = id or self.state.session_id
+            self._sandbox.update(variables, tools, context)
+            if keeper is not None and self._keeping is not None and keeper.history is None:
+                self._keeping.write_history()
+        except BaseException:
+            self._sandbox.close()
+            raise
         forking.in_forked_child(self._after_fork)
+
+    @property
+    def id(self) -> str:
+        """The one that was given, or a random one. It is in every span and audit record."""
+        return self.state.session_id
 
     @property
     def workspace(self) -> Path:
         """The actions' current folder. Unless the caller gave it, `close` removes it."""
-        return self._given_workspace or self._opened_sandbox().workspace
+        if self._sandbox.given_workspace is not None:
+            return self._sandbox.given_workspace
+        self._load()
+        return self._sandbox.open().workspace
+
+    @property
+    def pending(self) -> ApprovalRequest | None:
+        """What the last action waits for, if the approver has returned `DEFER`."""
+        request = self._actions.request
+        return request and replace(request, session_id=self.id)
 
     @property
     def state(self) -> SessionState:
-        """The host's counts and history. A pool sets it, to carry on from an evicted session."""
+        """The host's counts and history."""
         return self._admission.state
-
-    @state.setter
-    def state(self, state: SessionState) -> None:
-        self._admission.state = state
 
     @property
     def closed(self) -> bool:
@@ -102,31 +116,144 @@ class Session(Closing):
 
     def check(self, code: str) -> Verdict:
         """Judge `code` as the next action, without running it."""
-        given = (inputs := self._inputs).names_beyond(self._delivered)
+        given = (inputs := self._sandbox.inputs).names_beyond(self._sandbox.delivered)
         return self._admission.check(code, inputs.tools, given).verdict
 
     def instructions(self) -> str:
         """Like `Gate.instructions`, with this session's own tools and the names of its files."""
-        workspace = self._given_workspace
-        if workspace is None and self._sandbox is not None:
-            with contextlib.suppress(RuntimeError):  # It is on another machine.
-                workspace = self._sandbox.workspace
-        return instructions(self._resources, self._inputs.tools, workspace)
+        if (sandbox := self._sandbox).given_workspace is None:
+            self._load()
+        return instructions(self._resources, sandbox.inputs.tools, sandbox.local_workspace)
 
     def run(self, code: str, *, on_output: OnOutput | None = None) -> Result:
         """Check `code` and, if it is allowed, run it. Nothing that it does raises here.
 
         `on_output` is given each piece of text as it is printed.
         """
-        if inspect.iscoroutinefunction(on_output):
-            raise TypeError("An async on_output needs arun.")
-        with self._resources.tool_loop() as loop:
-            return self._act(code, Attempt(), loop, on_output and contained(on_output))
+        require_text(code)
+        return self._act_here(partial(self._actions.run, code), on_output, "arun")
 
     async def arun(self, code: str, *, on_output: OnOutput | None = None) -> Result:
         """Like `run`. Async tools run on the caller's loop, and cancelling stops the action."""
+        require_text(code)
+        return await self._act_on_thread(partial(self._actions.run, code), on_output)
+
+    def resume(
+        self,
+        id: str,
+        approved: bool,
+        *,
+        by: str | None = None,
+        reason: str | None = None,
+        on_output: OnOutput | None = None,
+    ) -> Result:
+        """Answer the pending approval, and let its action go on. Raises NotPending.
+
+        The audit log gets `by` and `reason`, and the model hears the reason for a no.
+        """
+        return self._act_here(self._answer(id, approved, by, reason), on_output, "aresume")
+
+    async def aresume(
+        self,
+        id: str,
+        approved: bool,
+        *,
+        by: str | None = None,
+        reason: str | None = None,
+        on_output: OnOutput | None = None,
+    ) -> Result:
+        """Like `resume`, as `arun` is like `run`."""
+        return await self._act_on_thread(self._answer(id, approved, by, reason), on_output)
+
+    def update(
+        self,
+        *,
+        variables: Mapping[str, object] | None = None,
+        tools: tooling.Tools | None = None,
+        context: Mapping[str, object] | None = None,
+    ) -> None:
+        """From the next action on, set these variables and replace the session's own tools.
+
+        The keys of `context` are replaced at once, and its other keys stay.
+        """
+        self._require_open()
+        if variables:
+            self._load()
+        before = self.state.provenance.context
+        self._sandbox.update(variables, tools, context)
+        if self._keeping is not None and self.state.provenance.context != before:
+            self._keeping.write_history()
+
+    def save(self, path: str | os.PathLike[str]) -> SaveReport:
+        """Write the variables, the workspace, the history and any pending approval to one file.
+
+        `Gate.session(restore=path)` opens it. Raises SavedSessionError if actions can reach `path`.
+        """
+        with self._taking_turn(attempt := Attempt()):
+            file = Path(path).expanduser().absolute()
+            return whole.save(file, self._sandbox, self._actions, attempt.cancel_token)
+
+    def reset(self) -> None:
+        """Forget what actions have defined. Files, spent budgets and what the host gave remain.
+
+        A pending approval counts as refused.
+        """
+        with self._taking_turn(attempt := Attempt(), must_save=True):
+            if (request := self._actions.request) is not None:
+                self._actions.resume(
+                    request.id, False, None, "The session was reset.", attempt, None
+                )
+            self._sandbox.reset(attempt)
+
+    def undo(self) -> UndoReport:
+        """Take back the last action's variables and its changes to the workspace.
+
+        It needs `files.undo`. Tool calls and spent budgets stay. Raises NothingToUndo.
+        """
+        if not self._resources.policy.files.undo:
+            raise NothingToUndo("This policy keeps nothing to go back to: set `files.undo = true`.")
+        with self._taking_turn(attempt := Attempt(), must_save=True):
+            if not self._sandbox.undo():
+                raise NothingToUndo(
+                    "There is nothing to undo. Only the last action can be undone, once, and not "
+                    "if it is pending, was refused or was rolled back, or the session has been "
+                    "reset, restored or lost."
+                )
+            losses = self._sandbox.claim_losses(attempt)
+            self.state.give_back(attempt)  # So that the next result tells the model.
+            report = outcomes.undone(losses, self._resources.policy)
+            self._resources.recorder.undo(self.id, self.state.attempts, report)
+            return report
+
+    def begin_closing(self) -> None:
+        """Stop any running action, and wait for nothing. `close` must follow."""
+        self._action_lock.close()
+
+    def close(self) -> None:
+        """Stop any running action, and release the session's processes and folders."""
+        self.begin_closing()
+        # A tool must not wait for an action, which may be waiting for it. That action tidies up.
+        with self._action_lock.idle(wait=not inside_an_action()) as idle:
+            if idle:
+                self._release()
+
+    def _answer(self, id: str, approved: bool, by: str | None, reason: str | None) -> _Step:
+        # Otherwise the text "no", from a form, would approve.
+        if not isinstance(approved, bool):
+            raise TypeError(f"approved must be True or False, not {approved!r}.")
+        if not (isinstance(by, str | None) and isinstance(reason, str | None)):
+            raise TypeError("by and reason must be text.")
+        return partial(self._actions.resume, id, approved, by, reason)
+
+    def _act_here(self, step: _Step, on_output: OnOutput | None, async_form: str) -> Result:
+        if inspect.iscoroutinefunction(on_output):
+            raise TypeError(f"An async on_output needs {async_form}.")
+        with self._resources.tool_loop() as loop:
+            return self._act(step, Attempt(), Recipient(loop, on_output and contained(on_output)))
+
+    async def _act_on_thread(self, step: _Step, on_output: OnOutput | None) -> Result:
         loop, attempt, relay = asyncio.get_running_loop(), Attempt(), Relay(on_output)
-        act = partial(self._act, code, attempt, lambda: loop, on_output and relay.put)
+        act = partial(self._act, step, attempt, Recipient(lambda: loop, on_output and relay.put))
         try:
             # One for each round of the loop, which so gets to hear of cancellations in between.
             async with _starting.setdefault(loop, asyncio.Lock()):
@@ -142,189 +269,50 @@ class Session(Closing):
         result: Result = waiting.result(pending)
         return result
 
-    def update(
-        self,
-        *,
-        variables: Mapping[str, object] | None = None,
-        tools: tooling.Tools | None = None,
-        context: Mapping[str, object] | None = None,
-    ) -> None:
-        """From the next action on, set these variables and replace the session's own tools.
-
-        The keys of `context` are replaced at once, and its other keys stay.
-        """
-        indexed = None if tools is None else self._resources.tools | tooling.index(tools)
-        if indexed is not None:
-            self._resources.tool_names.vet(indexed)
-        with self._lock.held():
-            self._require_open()
-            provenance = self.state.provenance
-            merged = provenance.context if context is None else provenance.with_context(context)
-            self._inputs = self._inputs.updated(variables, indexed, self._handles)
-            provenance.context = merged
-
-    def reset(self) -> None:
-        """Forget what actions have defined. Files, spent budgets and what the host gave remain."""
-        with self._taking_turn(attempt := Attempt()):
-            if self._sandbox is not None:
-                self._sandbox.reset()
-            self.state.claim_losses(attempt)
-            self._forget_worker()
-
-    def undo(self) -> UndoReport:
-        """Take back the last action's variables and its changes to the workspace.
-
-        It needs `files.undo`. Tool calls and spent budgets stay. Raises NothingToUndo.
-        """
-        if not self._resources.policy.files.undo:
-            raise NothingToUndo("This policy keeps nothing to go back to: set `files.undo = true`.")
-        with self._taking_turn(attempt := Attempt()):
-            before, self._before_last = self._before_last, None
-            if before is None or self._sandbox is None or not self._sandbox.undo():
-                raise NothingToUndo(
-                    "There is nothing to undo. Only the last action can be undone, once, and "
-                    "not if it was refused or rolled back, or the session has been reset or lost."
-                )
-            self._admission.bindings, self._delivered = before
-            losses = self._claim_losses(attempt)
-            self.state.give_back(attempt)  # So that the next result tells the model.
-            report = outcomes.undone(losses, self._resources.policy)
-            self._resources.recorder.undo(self.state.session_id, self.state.attempts, report)
-            return report
-
-    def begin_closing(self) -> None:
-        """Stop any running action, and wait for nothing. `close` must follow."""
-        self._action_lock.close()
-
-    def close(self) -> None:
-        """Stop any running action, and release the session's processes and folders."""
-        self.begin_closing()
-        # A tool must not wait for an action, which may be waiting for it. That action tidies up.
-        with self._action_lock.idle(wait=not inside_an_action()) as idle:
-            if idle:
-                self._release()
-
-    def _act(self, code: str, attempt: Attempt, loop: EventLoop, sink: OnOutput | None) -> Result:
-        require_text(code)
+    def _act(self, step: _Step, attempt: Attempt, recipient: Recipient) -> Result:
         with self._taking_turn(attempt):
-            state, inputs, self._before_last = self.state, self._inputs, None
-            with self._resources.recorder.action(state.session_id, state.attempts + 1) as record:
-                if inputs.tools is not self._delivered.tools:
-                    self._resources.tool_names.warn_of_absent(inputs.tools)
-                if self._sandbox is not None:
-                    self._routes.keep_only(self._sandbox.recover())
-                earlier = self._claim_losses(attempt)
-                given = inputs.names_beyond(self._delivered)
-                fresh = self._admission.bindings == Bindings()
-                context = CheckContext(inputs.tools, given, fresh, self._single_use)
-                admitted = self._admission.admit(code, context, record, attempt, loop)
-                if isinstance(admitted, Result):
-                    result = admitted
-                elif admitted.checked.empty:
-                    result = outcomes.empty(admitted.findings, earlier)
-                else:
-                    result = self._run(admitted, inputs, attempt, record, loop, sink)
-                    admitted.count_denial(result.findings)
-                record.conclude(result)
+            result = step(attempt, recipient)
         self._resources.prewarm()  # Not earlier, when it would slow this action down.
-        return result
-
-    def _run(
-        self,
-        authorizer: ActionAuthorizer,
-        inputs: SessionInputs,
-        attempt: Attempt,
-        record: ActionRecorder,
-        loop: EventLoop,
-        on_output: OnOutput | None,
-    ) -> Result:
-        policy, checked, earlier = self._resources.policy, authorizer.checked, attempt.losses
-        cancel_token = attempt.cancel_token
-        setting = ToolSetting(
-            inputs.tools,
-            self.state.tool_allowance(policy.budgets),
-            self._resources.engine.tools.timeout,
-            self._resources.engine.tools.judged_keys,
-            self._handles,
-            loop,
-            partial(record.tool_call, self.state.past),
-            Sealer(policy.sealed, self.state.sealed) if policy.sealed else None,
-        )
-        tools = ToolBroker(setting, authorizer, cancel_token)
-        network = NetworkBroker(
-            policy,
-            self._routes,
-            authorizer,
-            cancel_token,
-            record.connection,
-            self._resources.proxy(),
-            record.request,
-        )
-        action = inputs.action(self.state.actions, checked.source, self._delivered)
-        action.observed, action.recheck = record.observed, checked.leaves_imports_to_worker
-        try:
-            with record.run():
-                sandbox = self._opened_sandbox()
-                dispatcher = Dispatcher(
-                    sandbox, tools, network, authorizer, cancel_token, on_output
-                )
-                report, value = dispatcher.run(action, last=self._single_use)
-        finally:
-            self.state.tool_calls += tools.attempts
-            record.tool_attempts = tools.attempts
-            authorizer.count_denial(authorizer.findings)
-            now = self._claim_losses(attempt)
-        record.activity = report.done.activity if report.done else None
-        if report.stop_reason is None:
-            self._before_last = self._admission.bindings, self._delivered
-            self._delivered = inputs
-            self._admission.has_run(checked, completed=report.ran_to_its_end)
-        findings = with_unawaited(authorizer.findings, report, self._resources.engine, inputs.tools)
-        served = outcomes.Served(tools.calls, network.events, findings, network.request_events)
-        result = outcomes.ran(report, value, served, policy, earlier, now)
-        programs = authorizer.started.programs
-        return replace(result, programs=tuple(programs)) if programs else result
-
-    def _claim_losses(self, attempt: Attempt) -> StateLoss:
-        losses = StateLoss() if self._sandbox is None else self._sandbox.take_losses()
-        if losses.state:
-            self._forget_worker()
-        self.state.note(losses)
-        return self.state.claim_losses(attempt)
-
-    def _forget_worker(self) -> None:
-        self._admission.bindings = Bindings()
-        self._delivered = SessionInputs()
-
-    def _opened_sandbox(self) -> Sandbox:
-        if self._sandbox is not None:
-            return self._sandbox
-        backend = self._resources.backend()
-        with self._lock.held():
-            if self._sandbox is None:
-                self._require_open()
-                self._sandbox = backend.open(self._given_workspace, self._await_place)
-            return self._sandbox
+        return replace(result, session_id=self.id)
 
     @contextlib.contextmanager
-    def _taking_turn(self, attempt: Attempt) -> Iterator[None]:
+    def _taking_turn(self, attempt: Attempt, *, must_save: bool = False) -> Iterator[None]:
         with self._action_lock.take(attempt):
             try:
                 self._require_open()
+                if self._keeping is not None:
+                    self._keeping.load(attempt.cancel_token)
                 yield
-            except BaseException:
+            except BaseException as error:
                 self.state.give_back(attempt)
+                if isinstance(error, Stopped):  # A load or a save was cut short.
+                    self._require_open()
                 raise
             finally:
+                self._actions.called_before = None
                 if attempt.cancel_token.cancelled:
                     self.state.give_back(attempt)
                 if self._action_lock.closed or self._single_use:
                     self._release()
+                elif self._keeping is not None:
+                    self._keeping.after_turn(at_once=must_save)
+                    if self._action_lock.closed:
+                        self._release()
+
+    def _load(self) -> None:
+        """A pool's session gets its variables and files back when they are first needed."""
+        if self._keeping is not None and not self._keeping.is_loaded:
+            with self._taking_turn(Attempt()):
+                pass
 
     def _release(self) -> None:
-        self._handles.clear()
-        if self._sandbox is not None:
-            self._sandbox.close()
+        with contextlib.ExitStack() as steps:
+            if self._keeping is not None:
+                steps.callback(self._keeping.release)
+            steps.callback(self._sandbox.close)
+            steps.callback(self._actions.abandon)
+            if self._keeping is not None:
+                self._keeping.close()
 
     def _require_open(self) -> None:
         self._resources.require_open()
@@ -332,9 +320,7 @@ class Session(Closing):
             raise RuntimeError("This session is closed.")
 
     def _after_fork(self) -> None:
-        """The parent keeps the worker, so in a forked host the session starts over."""
-        if self._sandbox is not None:
-            temporary = self._given_workspace is None
-            self.state.note(StateLoss(self._sandbox.has_state or temporary, temporary))
-        self._sandbox, self._routes = None, Routes()
-        self._forget_worker()
+        self._actions.take_up(None)
+        self._sandbox.leave_to_parent()
+        if self._keeping is not None and self._keeping.leave_to_parent():
+            self._action_lock.closed = True

@@ -6,11 +6,9 @@ import threading
 import tracemalloc
 from decimal import Decimal
 
-import msgspec
 import pytest
 
 from actwarden import Gate, SessionPool
-from actwarden.actions.state.session_state import SessionState
 from actwarden.audit import History
 from actwarden.policy.decide import provenance, totals
 from actwarden.policy.matching import interruption
@@ -230,9 +228,10 @@ def test_calls_side_by_side_cannot_race_past_a_sum(session, shop):
 
 
 @pytest.mark.parametrize("forget", ["crash", "reset", "eviction", "storing"])
-def test_nothing_makes_the_host_forget(shared_gate, shop, forget):
+def test_nothing_makes_the_host_forget(shared_gate, shop, forget, tmp_path):
     context = {"request": "Ask sales@example.com"}
-    with SessionPool(shared_gate(RULES), max_sessions=1, context=lambda _: context) as pool:
+    options = {"context": lambda _: context, "store": tmp_path if forget == "storing" else None}
+    with SessionPool(shared_gate(RULES), max_sessions=1, **options) as pool:
         with pool.use("a") as session:
             session.update(tools=shop.tools())
             value_of(session, "1")
@@ -240,10 +239,7 @@ def test_nothing_makes_the_host_forget(shared_gate, shop, forget):
             session.run(f"{code}\n{SEGFAULT}" if forget == "crash" else code)
             if forget == "reset":
                 session.reset()
-            if forget == "storing":
-                stored = msgspec.msgpack.encode(session.state)
-                session.state = msgspec.msgpack.decode(stored, type=SessionState)
-        if forget == "eviction":
+        if forget in ("eviction", "storing"):
             with pool.use("b"):
                 pass
         with pool.use("a") as session:

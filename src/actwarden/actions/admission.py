@@ -9,6 +9,7 @@ from actwarden.actions.checked import CheckedSource
 from actwarden.actions.checking import Checker
 from actwarden.actions.feedback import outcomes
 from actwarden.actions.state.lock import Attempt
+from actwarden.actions.state.pending import Decisions
 from actwarden.actions.state.session_state import SessionState, changing
 from actwarden.actions.tool_signatures import ToolSignatures
 from actwarden.analyzers import Bindings
@@ -25,7 +26,10 @@ class SessionAdmission:
     `run` and `wrap` call `admit`. `check_each` and replay run nothing, and call only `check`.
     """
 
-    def __init__(self, checker: Checker, approver: Approver | None = None) -> None:
+    def __init__(
+        self, checker: Checker, approver: Approver | None = None, *, can_defer: bool = False
+    ) -> None:
+        self._can_defer = can_defer
         self._state: SessionState | None = None
         self.bindings = Bindings()
         self._checker = checker
@@ -44,15 +48,23 @@ class SessionAdmission:
         self._state = state
 
     def check(
-        self, code: str, tools: Collection[str], given: Iterable[str], called: Iterable[str] = ()
+        self,
+        code: str,
+        tools: Collection[str],
+        given: Iterable[str],
+        called: Iterable[str] = (),
+        *,
+        instead: Iterable[str] | None = None,
     ) -> CheckedSource:
         """The host binds `given` just before it. `called` adds to the tools called so far.
 
+        `instead` takes the place of those.
         `tools` is a dict of the tools, or else only their names, with which no call is checked.
         """
         is_on = self._checker.engine.code.tool_call_effect is not None
         signatures = ToolSignatures(tools) if is_on and isinstance(tools, dict) else None
-        called = [*(self._state.tools_called if self._state else ()), *called]
+        so_far = self._state.tools_called if self._state else ()
+        called = [*(so_far if instead is None else instead), *called]
         return self._checker.check(
             code, CheckScope(self.bindings.with_values(*given), tools, called, signatures)
         )
@@ -60,8 +72,11 @@ class SessionAdmission:
     def admit(
         self, code: str, at: CheckContext, record: ActionRecorder, attempt: Attempt, loop: EventLoop
     ) -> ActionAuthorizer | Result:
-        """Check, record and count an action. Gives what decides on its requests, or its refusal."""
-        engine, state, token = self._checker.engine, self.state, attempt.cancel_token
+        """Check, record and count an action. Gives what decides on its requests, or its refusal.
+
+        If the approver has deferred its start, the authorizer's `approvals.deferred` is set.
+        """
+        engine, state = self._checker.engine, self.state
         with record.check(at) as decided:
             checked = self.check(code, at.tools, at.given)
             decided(checked.verdict, checked.source or code)
@@ -71,14 +86,34 @@ class SessionAdmission:
             state.actions += not budget
         if budget:
             return outcomes.exhausted(budget, engine.policy, attempt.losses)
+        return self.authorize(code, checked, at.tools, record, attempt, loop)
+
+    def authorize(
+        self,
+        code: str,
+        checked: CheckedSource,
+        tools: Collection[str],
+        record: ActionRecorder,
+        attempt: Attempt,
+        loop: EventLoop,
+        earlier: Decisions | None = None,
+    ) -> ActionAuthorizer | Result:
+        """The last step of `admit`, and the only one for an action that is run again."""
+        engine, token = self._checker.engine, attempt.cancel_token
         seconds = engine.policy.budgets.action.approval_time
-        approvals = Approvals(self._approver, seconds, token, loop, record.approval)
-        authorizer = ActionAuthorizer(engine, state, checked, at.tools, approvals, token, record)
+        approvals = Approvals(
+            self._approver, seconds, token, loop, record, can_defer=self._can_defer
+        )
+        authorizer = ActionAuthorizer(engine, self.state, checked, tools, approvals, token, record)
+        if earlier is not None:
+            authorizer.carry_on(earlier)
+        is_admitted: bool | None = False
         try:
-            if authorizer.admit():
+            if (is_admitted := authorizer.admit()) is not False:
                 return authorizer
         finally:
-            authorizer.count_denial(authorizer.findings)
+            if is_admitted is not None:
+                authorizer.count_denial(authorizer.findings)
         return outcomes.refused(authorizer.findings, code, attempt.losses)
 
     def has_run(self, checked: CheckedSource, *, completed: bool) -> None:

@@ -1,4 +1,4 @@
-"""Puts a question to the approver. Anything but a timely `True` is a no."""
+"""Puts a question to the approver. Anything but a timely `True` or `DEFER` is a no."""
 
 import asyncio
 import contextlib
@@ -6,17 +6,21 @@ import inspect
 import logging
 import math
 import time
+import uuid
 from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import replace
 from functools import partial
 
+from actwarden._util.text import one_line
 from actwarden.errors import AuditError
-from actwarden.findings import ApprovalRequest, Finding
+from actwarden.findings import DEFER, ApprovalRequest, Deferral, Finding
 from actwarden.runtime_guard import CancelToken, jobs, waiting
+from actwarden.telemetry.recorder import ActionRecorder
 
-Approver = Callable[[ApprovalRequest], bool | Awaitable[bool]]
+Approver = Callable[[ApprovalRequest], bool | Deferral | Awaitable[bool | Deferral]]
 
 _TOO_LATE = "No approval came in time."
+_NOT_APPROVED = "It was not approved."
 _log = logging.getLogger("actwarden")
 
 
@@ -29,8 +33,14 @@ class Approvals:
         seconds: float | None,
         cancel_token: CancelToken,
         event_loop: Callable[[], asyncio.AbstractEventLoop],
-        record: Callable[[Finding], None],
+        record: ActionRecorder,
+        *,
+        can_defer: bool,
     ) -> None:
+        self.deferred: ApprovalRequest | None = None
+        """The last question that the approver has put off."""
+        self._decision = waiting.Pending()
+        self._can_defer = can_defer
         self._record = record
         self._approver = approver
         self._seconds = math.inf if seconds is None else seconds
@@ -52,17 +62,26 @@ class Approvals:
     def settle(self, request: ApprovalRequest) -> jobs.Steps[Finding]:
         """The request's finding: no longer enforced if approved, and otherwise saying why not."""
         finding = request.finding
+        request = replace(request, id=uuid.uuid4().hex, session_id=self._record.session)
         objection = yield from self._objection(request)
+        if objection is DEFER:
+            self.deferred, self._decision = request, waiting.Pending()
+            outcome = yield from jobs.outcome_of(jobs.Wait(self._decision, is_deferred=True))
+            if outcome is not None and isinstance(outcome[0], Finding):
+                return outcome[0]
+            objection = _TOO_LATE
         try:
-            self._record(replace(finding, enforced=objection is not None))
+            self._record.approval(replace(finding, enforced=objection is not None))
         except AuditError as error:
             _log.error("%s An approval was refused.", error)
             objection = objection or "The approval could not be recorded."
-        if objection is None:
-            return replace(finding, enforced=False)
-        return replace(finding, message=f"{finding.message} {objection}")
+        return _answered(finding, objection)
 
-    def _objection(self, request: ApprovalRequest) -> jobs.Steps[str | None]:
+    def decide(self, answered: Finding) -> None:
+        """Give the deferred question its answer, which has been recorded."""
+        self._decision.set_result((answered, None))
+
+    def _objection(self, request: ApprovalRequest) -> jobs.Steps[str | Deferral | None]:
         if self._approver is None:
             return "There is nobody here to approve it."
         if self._cancel_token.reason is not None:
@@ -85,6 +104,23 @@ class Approvals:
         if error is not None:
             _log.warning("The approver raised, which counts as a no.", exc_info=error)
             return "The approver failed."
+        if answer is DEFER and self._can_defer:
+            return Deferral.DEFER
+        if answer is DEFER:
+            _log.warning("DEFER counts as a no here. Only an action of `Gate.session` can wait.")
+            return "It cannot wait for approval here."
         if not isinstance(answer, bool):
             _log.warning("The approver gave a %s, which counts as a no.", type(answer).__name__)
-        return None if answer is True else "It was not approved."
+        return None if answer is True else _NOT_APPROVED
+
+
+def decided(question: Finding, approved: bool, reason: str | None) -> Finding:
+    """A deferred question's finding, once the application has answered."""
+    why = f" The reason given: {one_line(reason, 2000)}" if reason else ""
+    return _answered(question, None if approved else _NOT_APPROVED + why)
+
+
+def _answered(question: Finding, objection: str | None) -> Finding:
+    if objection is None:
+        return replace(question, enforced=False)
+    return replace(question, message=f"{question.message} {objection}")

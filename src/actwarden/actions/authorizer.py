@@ -23,6 +23,7 @@ from actwarden.actions.checked import CheckedSource
 from actwarden.actions.feedback import runtime_findings
 from actwarden.actions.feedback.outcomes import is_refusal
 from actwarden.actions.programs import ProgramList
+from actwarden.actions.state.pending import CallAnswer, Decisions, stored
 from actwarden.actions.state.session_state import SessionState, changing
 from actwarden.analyzers import CommandLine, Meaning, Root
 from actwarden.errors import AuditError
@@ -43,6 +44,7 @@ _MAX_QUESTIONS = 100
 _log = logging.getLogger("actwarden")
 
 _Key = tuple[str, str | None, Effect]
+_Answers = dict[_Key, Finding]
 
 
 class ActionAuthorizer:
@@ -66,7 +68,7 @@ class ActionAuthorizer:
         self._state = state
         self._is_counted = False
         self._tools = tools
-        self._approvals = approvals
+        self.approvals = approvals
         self._cancel_token = cancel_token
         self._enforcing = engine.policy.mode == "enforce"
         self._settled: dict[_Key, Finding] = {}
@@ -78,18 +80,51 @@ class ActionAuthorizer:
         self._answers: dict[CommandLine, dict[_Key, Finding]] = {}
         """An answer about a program covers that very command, for the whole action."""
         self._last_refused: CommandLine | None = None
+        self._calls_in_question: list[tuple[bytes, inspect.BoundArguments, _Answers]] = []
+        self._earlier_answers: list[CallAnswer] = []
+        """From the action's first run. Each is taken out by the call that it covers."""
 
-    def admit(self) -> bool:
-        """Whether the action may start. The approver is asked only if that is all it takes."""
-        if any(each.effect is Effect.DENY and each.enforced for each in self.findings):
+    @property
+    def decisions(self) -> Decisions:
+        """For a deferred action, which may have to be run again."""
+        calls = (
+            CallAnswer(digest, stored(_with_defaults(bound)), answer)
+            for digest, bound, answers in self._calls_in_question
+            for answer in answers.values()
+        )
+        return Decisions(
+            [each for each in self.findings if each.origin is not Origin.STATIC],
+            [each for each in self._settled.values() if _was_asked(each)],
+            [(c, f) for c, each in self._answers.items() for f in each.values() if _was_asked(f)],
+            [*self._earlier_answers, *calls],
+            self._is_counted,
+        )
+
+    def carry_on(self, earlier: Decisions) -> None:
+        """Call before `admit`, for an action that is run again."""
+        for finding in earlier.findings:
+            self._list(finding)
+        self._settled.update((_key(each), each) for each in earlier.names)
+        for command, finding in earlier.programs:
+            self._answers.setdefault(command, {})[_key(finding)] = finding
+        self._earlier_answers, self._is_counted = [*earlier.calls], earlier.is_denial_counted
+
+    def admit(self) -> bool | None:
+        """Whether the action may start, or None if the approver has deferred that.
+
+        The approver is asked only if that is all it takes.
+        """
+        if self.checked.verdict.effect is Effect.DENY:
             return False
         for position, finding in enumerate(self.findings):
             if (answered := self._settled.get(_key(finding))) is not None:
                 self.findings[position] = replace(finding, enforced=answered.enforced)
-                continue
-            finding = jobs.run_to_end(self._asked_once(finding), self._cancel_token)
-            self.findings[position] = self._settled[_key(finding)] = finding
-            if stops(finding):
+            elif finding.origin is Origin.STATIC:
+                answered = jobs.run_to_end(self._asked_once(finding), self._cancel_token)
+                if answered is None:
+                    return None
+                self.findings[position] = self._settled[_key(finding)] = answered
+            if finding.origin is Origin.STATIC and stops(self.findings[position]):
                 return False
         self._listed.update(self.findings)
         return True
@@ -101,24 +136,38 @@ class ActionAuthorizer:
                 self._is_counted, self._state.denials = True, self._state.denials + 1
 
     def rule_on_tool(
-        self, tool: str, bound: inspect.BoundArguments, line: int | None, note: jobs.Note
+        self,
+        tool: str,
+        bound: inspect.BoundArguments,
+        line: int | None,
+        note: jobs.Note,
+        digest: bytes,
     ) -> jobs.Steps[str | None]:
         """The refusal, if there is one. Otherwise the call now counts as made."""
 
         tools, state = self._engine.tools, self._state
+        answers = self._take_earlier_answers(digest, bound) if self._earlier_answers else {}
+        # A no stands even if the policy no longer asks.
+        noes = [*filter(stops, answers.values())] if answers else []
 
         def judge() -> list[Finding]:
             with self._interruptible():
-                return self._as_findings(tools.violations(tool, bound, state.past), line)
+                found = self._as_findings(tools.violations(tool, bound, state.past), line)
+            return [*found, *noes] if noes else found
 
         def about(question: Finding) -> Mapping[str, Any]:
             with self._interruptible():
                 seen_in = tools.seen_in(question.rule, bound, state.provenance)
             return {"tool": tool, "arguments": _with_defaults(bound), "seen_in": seen_in or None}
 
-        findings = [] if tools.has_nothing_to_say else judge()
+        findings = noes if tools.has_nothing_to_say else judge()
         if findings:
-            findings = yield from self._answered(judge, {}, about, findings)
+            self._calls_in_question.append(call := (digest, bound, answers))
+            try:
+                answered = yield from self._answered(judge, answers, about, findings)
+            finally:
+                self._calls_in_question = [c for c in self._calls_in_question if c is not call]
+            findings = [*dict.fromkeys(answered)]
         refusal = self._conclude(findings, line, note)
         if refusal is None:
             self._cancel_token.check()
@@ -278,6 +327,16 @@ class ActionAuthorizer:
                 return finding.message
         return None
 
+    def _take_earlier_answers(self, digest: bytes, bound: inspect.BoundArguments) -> _Answers:
+        """One for each question, as a yes covers one call."""
+        answers: _Answers = {}
+        for each in [*self._earlier_answers]:
+            if each.digest == digest and _key(each.finding) not in answers:
+                self._earlier_answers.remove(each)
+                if stops(each.finding) or each.arguments == stored(_with_defaults(bound)):
+                    answers[_key(each.finding)] = each.finding
+        return answers
+
     def _settle_query(self, finding: Finding) -> jobs.Steps[Finding]:
         self._questions += _is_question(finding)
         if _is_question(finding) and self._questions > _MAX_QUESTIONS:
@@ -325,11 +384,11 @@ class ActionAuthorizer:
             return first if first and _is_question(first) and _key(first) not in answers else None
 
         if next_question(judged or judge()) is not None:
-            with self._approvals.place_in_line() as waits:
+            with self.approvals.place_in_line() as waits:
                 yield from waits
                 while (question := next_question(judge())) is not None:
                     request = ApprovalRequest(question, self.checked.source, **about(question))
-                    answers[_key(question)] = yield from self._approvals.settle(request)
+                    answers[_key(question)] = yield from self.approvals.settle(request)
         return findings
 
     def _interruptible(self) -> contextlib.AbstractContextManager[None]:
@@ -386,11 +445,11 @@ class ActionAuthorizer:
         """An answer covers the action."""
         if not _is_question(finding):
             return finding
-        with self._approvals.place_in_line() as waits:
+        with self.approvals.place_in_line() as waits:
             yield from waits
             if (key := _key(finding)) not in self._settled:
                 request = ApprovalRequest(finding, self.checked.source)
-                self._settled[key] = yield from self._approvals.settle(request)
+                self._settled[key] = yield from self.approvals.settle(request)
         return self._settled[key]
 
     def _list(self, finding: Finding) -> bool:
@@ -419,6 +478,10 @@ def _as_body(findings: Iterable[Finding]) -> str:
     """All that the model may see of a refused request is its response."""
     refusal = next(filter(stops, findings))
     return f"{describe(refusal)} {refusal.hint or ''}".rstrip()
+
+
+def _was_asked(finding: Finding) -> bool:
+    return finding.effect is Effect.ASK
 
 
 def _unasked(question: Finding) -> Finding:

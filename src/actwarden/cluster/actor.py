@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from actwarden.cluster.node_action import Delivery, NodeAction
+from actwarden.cluster.node_lines import NodeLines
 from actwarden.errors import SandboxUnavailable
 from actwarden.runtime_guard import (
     Backend,
@@ -29,6 +30,7 @@ class _NodeSession:
     action: NodeAction | None = None
     """The latest."""
     busy: asyncio.Lock = field(default_factory=asyncio.Lock)
+    lines: NodeLines = field(default_factory=NodeLines)
 
 
 class NodeActor:
@@ -86,6 +88,20 @@ class NodeActor:
         if action := self._action(session, turn):
             action.cancel_token.stop(reason)
 
+    async def open_line(self, session: str, number: int) -> None:
+        self._sessions[session].lines.open(number)
+
+    async def read_line(self, session: str, number: int) -> bytes | None:
+        return await held.lines.read(number) if (held := self._sessions.get(session)) else b""
+
+    async def write_line(self, session: str, number: int, data: bytes) -> int | None:
+        held = self._sessions.get(session)
+        return await held.lines.write(number, data) if held else None
+
+    async def close_line(self, session: str, number: int) -> None:
+        if held := self._sessions.get(session):
+            held.lines.close(number)
+
     async def undo(self, session: str) -> tuple[bool, StateLoss, bool]:
         async with (held := self._sessions[session]).busy:
             is_undone = await _on_thread(held.sandbox.undo)
@@ -101,6 +117,7 @@ class NodeActor:
                 held.action.cancel_token.stop(Cancellation())
             async with held.busy:
                 await _on_thread(held.sandbox.close)
+            held.lines.close_all()
 
     async def close(self) -> None:
         await asyncio.gather(*map(self.release, list(self._sessions)))
@@ -130,7 +147,7 @@ class NodeActor:
         if (held := self._sessions.get(session)) is None:
             return None
         if held.action is None or held.action.turn < turn:
-            held.action = NodeAction(turn, held.sandbox, asyncio.get_running_loop())
+            held.action = NodeAction(turn, held.sandbox, held.lines, asyncio.get_running_loop())
         return held.action if held.action.turn == turn else None
 
 

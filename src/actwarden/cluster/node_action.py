@@ -7,8 +7,9 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
+from actwarden.cluster.node_lines import NodeLines
 from actwarden.runtime_guard import (
     CancelToken,
     Sandbox,
@@ -24,6 +25,8 @@ MAX_UNDELIVERED = 2000
 _MAX_POLL_SECONDS = 60
 _PATIENCE_SECONDS = 0.01
 
+_Awaited = TypeVar("_Awaited", protocol.End, protocol.Thaw)
+
 
 class ActionEnding(NamedTuple):
     report: protocol.Report
@@ -38,10 +41,13 @@ Delivery = bytes | ActionEnding | Exception
 class NodeAction:
     """Its thread and the actor's loop meet in an inbox and an outbox."""
 
-    def __init__(self, turn: int, sandbox: Sandbox, loop: asyncio.AbstractEventLoop) -> None:
+    def __init__(
+        self, turn: int, sandbox: Sandbox, lines: NodeLines, loop: asyncio.AbstractEventLoop
+    ) -> None:
         self.turn = turn
         self.cancel_token = CancelToken()
         self._sandbox = sandbox
+        self._lines = lines
         self._loop = loop
         self._inbox: dict[int, bytes] = {}
         """Commands, by their position in the order in which they were sent."""
@@ -82,19 +88,26 @@ class NodeAction:
         self._wake = action.waker()
         while True:
             while isinstance(command := self._next_command(), protocol.Command):
-                action.send(command)
+                if isinstance(command, protocol.Lend):
+                    with self._lines.lending(command) as here:
+                        action.send(here)
+                else:
+                    action.send(command)
             if len(self._outbox) >= MAX_UNDELIVERED:  # A worker can send more than a caller takes.
                 self.cancel_token.check()
                 time.sleep(_PATIENCE_SECONDS)
             elif (event := action.receive(math.inf)) is not None:
                 self._deliver(bytes(frame(event)))
                 if isinstance(event, protocol.Finished):
-                    return protocol.End() if event.value is None else self._await_end()
+                    # The caller builds the value first, and may yet stop the action for it.
+                    awaits_end = start.awaits_end or event.value is not None
+                    return self._await(protocol.End) if awaits_end else protocol.End()
+                if isinstance(event, protocol.Frozen):  # The sandbox may be saved meanwhile.
+                    action.send(self._await(protocol.Thaw))
 
-    def _await_end(self) -> protocol.End:
-        """The caller builds the value first, and may yet stop the action for it."""
+    def _await(self, kind: type[_Awaited]) -> _Awaited:
         with self.cancel_token.calling(self._has_mail.set):
-            while not isinstance(command := self._next_command(), protocol.End):
+            while not isinstance(command := self._next_command(), kind):
                 self.cancel_token.check()
                 self._has_mail.wait()
                 self._has_mail.clear()

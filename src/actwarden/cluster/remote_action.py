@@ -10,6 +10,7 @@ from dataclasses import replace
 
 from actwarden.cluster.node_action import MAX_UNDELIVERED, ActionEnding
 from actwarden.cluster.nodes import Node, NodeLost
+from actwarden.cluster.remote_line import RemoteLine
 from actwarden.runtime_guard import CancelToken, Fault, Stopped, frame, protocol, unframed
 
 NODE_LOST = Fault("was lost with its node")
@@ -30,15 +31,18 @@ class RemoteAction:
         self._ending: ActionEnding | Exception = NodeLost()
         self._ended = threading.Event()
         self._passing_on_stops = contextlib.ExitStack()
-        self._awaits_end = False
+        self._awaits_end = self._always_awaits_end = False
 
     def start(self, command: protocol.Start) -> None:
+        self._always_awaits_end = command.awaits_end
         first = self._node.tell("run", *self._address, bytes(frame(command)))
         threading.Thread(None, self._listen, "actwarden-node", [first], daemon=True).start()
         with contextlib.suppress(Stopped):
             self._passing_on_stops.enter_context(self._cancel_token.calling(self._stop))
 
     def send(self, command: protocol.Command | protocol.End) -> None:
+        if isinstance(command, protocol.Lend):
+            self._carry(command)
         self._node.tell("send", *self._address, next(self._positions), bytes(frame(command)))
 
     def receive(self, deadline: float) -> protocol.Event | None:
@@ -47,7 +51,9 @@ class RemoteAction:
             self._changed.clear()
         self._cancel_token.check()
         event = unframed(self._events.popleft(), protocol.Event) if self._events else None
-        self._awaits_end = isinstance(event, protocol.Finished) and event.value is not None
+        self._awaits_end = isinstance(event, protocol.Finished) and (
+            self._always_awaits_end or event.value is not None
+        )
         return event
 
     def waker(self) -> Callable[..., None]:
@@ -68,6 +74,14 @@ class RemoteAction:
         report = self._ending.report
         whole = replace(report, not_yet_streamed=(*printed, *report.not_yet_streamed))
         return self._ending._replace(report=whole)
+
+    def _carry(self, command: protocol.Lend) -> None:
+        try:
+            RemoteLine(self._node, self._address[0], command)
+        except (NodeLost, OSError) as error:
+            is_lost = isinstance(error, NodeLost)
+            self._cancel_token.stop(NODE_LOST if is_lost else Fault("could not be supervised"))
+            raise Stopped from None
 
     def _stop(self) -> None:
         self._node.tell("stop", *self._address, self._cancel_token.reason)

@@ -9,11 +9,12 @@ from typing import TYPE_CHECKING
 from actwarden._util.lazy import on_demand
 
 if TYPE_CHECKING:
-    from actwarden.runtime_guard import waiting
+    from actwarden.runtime_guard import folders, waiting
     from actwarden.runtime_guard.broker import jobs, tools
     from actwarden.runtime_guard.broker.background_loop import BackgroundLoop
-    from actwarden.runtime_guard.broker.dispatcher import Dispatcher
-    from actwarden.runtime_guard.broker.handles import Handles
+    from actwarden.runtime_guard.broker.call_journal import CallJournal, JournalEntries
+    from actwarden.runtime_guard.broker.dispatcher import ActionEnd, Dispatcher
+    from actwarden.runtime_guard.broker.handles import Handles, SavedHandles
     from actwarden.runtime_guard.broker.network_broker import NetworkBroker
     from actwarden.runtime_guard.broker.proxy.gate_proxy import GateProxy
     from actwarden.runtime_guard.broker.routes import Routes
@@ -31,24 +32,27 @@ if TYPE_CHECKING:
         Reason,
         Stopped,
     )
+    from actwarden.runtime_guard.wire.codec import CodecHooks
     from actwarden.runtime_guard.wire.frames import frame, unframed
-    from actwarden.runtime_guard.wire.sandbox import Backend, Sandbox
+    from actwarden.runtime_guard.wire.sandbox import Backend, Sandbox, SavedPart, Transfer
     from actwarden.runtime_guard.wire.state_loss import StateLoss
 
 __all__ = [
-    "REFUSALS", "Allowance", "Backend", "BackgroundLoop", "CancelToken", "Cancellation",
-    "Dispatcher", "Fault", "GateProxy", "Grants", "Handles", "NetworkBroker", "Overrun", "Reason",
-    "RefusalKind", "Routes", "Sandbox", "Sealer", "StateLoss", "Stopped",
-    "ToolBroker", "ToolSetting", "frame", "jobs", "local_backend", "messages", "protocol",
-    "support", "tools", "unframed", "values", "waiting",
+    "REFUSALS", "ActionEnd", "Allowance", "Backend", "BackgroundLoop", "CallJournal", "CancelToken",
+    "Cancellation", "CodecHooks", "Dispatcher", "Fault", "GateProxy", "Grants", "Handles",
+    "JournalEntries", "NetworkBroker", "Overrun", "Reason", "RefusalKind", "Routes", "Sandbox",
+    "SavedHandles", "SavedPart", "Sealer", "StateLoss", "Stopped", "ToolBroker", "ToolSetting",
+    "Transfer", "folders", "frame", "jobs", "local_backend", "messages", "protocol", "support",
+    "tools", "unframed", "values", "waiting",
 ]  # fmt: skip
 
 # On demand, as a worker imports this package too. `support` loads on Linux only.
 _HOMES = {
     "broker": "jobs tools",
     "broker.background_loop": "BackgroundLoop",
-    "broker.dispatcher": "Dispatcher",
-    "broker.handles": "Handles",
+    "broker.call_journal": "CallJournal JournalEntries",
+    "broker.dispatcher": "ActionEnd Dispatcher",
+    "broker.handles": "Handles SavedHandles",
     "broker.network_broker": "NetworkBroker",
     "broker.proxy.gate_proxy": "GateProxy",
     "broker.routes": "Routes",
@@ -59,8 +63,9 @@ _HOMES = {
     "monitor.grants": "Grants",
     "wire": "messages protocol values",
     "wire.cancellation": "Cancellation CancelToken Fault Overrun Reason Stopped",
+    "wire.codec": "CodecHooks",
     "wire.frames": "frame unframed",
-    "wire.sandbox": "Backend Sandbox",
+    "wire.sandbox": "Backend Sandbox SavedPart Transfer",
     "wire.state_loss": "StateLoss",
 }
 

@@ -120,6 +120,18 @@ class ApprovalEntry(StepEntry, kw_only=True, tag="approval"):
     rule: str
     name: str | None = None
     approved: bool
+    id: str | None = None
+    """That of the `deferred` record, if the answer came by `resume`. Only then are the next set."""
+    by: str | None = None
+    reason: str | None = None
+
+
+class DeferredEntry(StepEntry, kw_only=True, tag="deferred"):
+    """The action waits for `resume`. Its later records may come from another process."""
+
+    id: str
+    rule: str
+    name: str | None = None
 
 
 class ValueOrigins(Part, kw_only=True):
@@ -263,6 +275,7 @@ AnyEntry = (
     | TornEntry
     | ActionEntry
     | ApprovalEntry
+    | DeferredEntry
     | ToolEntry
     | ToolResultEntry
     | ConnectEntry

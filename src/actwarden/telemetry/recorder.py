@@ -6,7 +6,6 @@ cannot be logged is only reported, as raising would lose the result of what has 
 
 import contextlib
 import inspect
-import itertools
 import logging
 import os
 import time
@@ -18,9 +17,10 @@ from msgspec.structs import replace
 from opentelemetry.metrics import MeterProvider
 from opentelemetry.trace import TracerProvider
 
+from actwarden._util.text import one_line
 from actwarden.analyzers import CommandLine
 from actwarden.errors import AuditError
-from actwarden.findings import Finding, Origin, Verdict, is_overrun, stops
+from actwarden.findings import ApprovalRequest, Finding, Origin, Verdict, is_overrun, stops
 from actwarden.policy import Policy
 from actwarden.policy.decide.requests import is_ambiguous
 from actwarden.policy.engine import CallPast
@@ -60,6 +60,17 @@ class CheckContext(NamedTuple):
     executor: entries.Executor = "own"
 
 
+class RecordCounts(NamedTuple):
+    """How far the records of a deferred action have come."""
+
+    calls: int
+    tool_attempts: int
+    requests: int
+    programs: int
+    ran: bool
+    attempt: str
+
+
 class Recorder:
     """One gate's tracer, metrics and audit log."""
 
@@ -78,6 +89,23 @@ class Recorder:
     def action(self, session: str, number: int) -> Iterator["ActionRecorder"]:
         with self._tracing.action(session, number) as trace:
             action = ActionRecorder(self, trace, session, number)
+            try:
+                yield action
+            except BaseException as error:
+                action.interrupted(error)
+                raise
+
+    @contextlib.contextmanager
+    def resumed(
+        self, session: str, number: int, earlier: "ActionRecorder | RecordCounts"
+    ) -> Iterator["ActionRecorder"]:
+        """A deferred action goes on in a new span, so that none stays open while it waits."""
+        with self._tracing.action(session, number) as trace:
+            if isinstance(earlier, RecordCounts):
+                action = ActionRecorder(self, trace, session, number)
+                action.carry_on(earlier)
+            else:
+                action, action.trace = earlier, trace
             try:
                 yield action
             except BaseException as error:
@@ -123,11 +151,21 @@ class ActionRecorder:
         self.metrics = recorder.metrics
         self.wants_content = trace.has_content or self.is_logged
         self.write, self.write_outcome = recorder.write, recorder.write_outcome
-        self._session, self.number = session, number
+        self.session, self.number = session, number
         self._attempt = os.urandom(4).hex() if self.is_logged else ""
-        self._calls = itertools.count(1)
+        self._calls = 0
         self._started = time.monotonic()
         self._decided = self._ran = self._concluded = False
+
+    @property
+    def counts(self) -> RecordCounts:
+        return RecordCounts(
+            self._calls, self.tool_attempts, self.requests, self.programs, self._ran, self._attempt
+        )
+
+    def carry_on(self, earlier: RecordCounts) -> None:
+        self._calls, self.tool_attempts, self.requests, self.programs = earlier[:4]
+        self._ran, self._attempt = earlier[4:]
 
     @contextlib.contextmanager
     def check(self, check_context: CheckContext) -> Iterator[Callable[[Verdict, str], None]]:
@@ -147,28 +185,52 @@ class ActionRecorder:
         self._ran = True
         return self.trace.run()
 
-    def approval(self, finding: Finding) -> None:
-        name, approved = finding.name and sanitizer.name(finding.name), not finding.enforced
-        self.write(
-            entries.ApprovalEntry(**self.place(), rule=finding.rule, name=name, approved=approved)
+    def approval(
+        self,
+        finding: Finding,
+        deferred_id: str | None = None,
+        by: str | None = None,
+        reason: str | None = None,
+    ) -> None:
+        entry = entries.ApprovalEntry(
+            **self.place(),
+            rule=finding.rule,
+            name=finding.name and sanitizer.name(finding.name),
+            approved=not finding.enforced,
+            id=deferred_id,
+            by=by and one_line(by, 256),
+            reason=reason and self.sanitizer.reason(reason),
         )
+        self.write(entry)
+        self._decided = True
         self.trace.event(
             "approval",
             {
                 "actwarden.rule": finding.rule,
-                "actwarden.name": name,
-                "actwarden.approved": approved,
+                "actwarden.name": entry.name,
+                "actwarden.approved": entry.approved,
+                "actwarden.approval.id": entry.id,
+                "actwarden.approval.by": entry.by,
+                "actwarden.approval.reason": entry.reason if self.trace.has_content else None,
             },
         )
 
+    def defer(self, request: ApprovalRequest) -> None:
+        """In place of `conclude`."""
+        finding = request.finding
+        name = finding.name and sanitizer.name(finding.name)
+        entry = entries.DeferredEntry(**self.place(), id=request.id, rule=finding.rule, name=name)
+        self.trace.deferred(entry, self.write_outcome(entry))
+        self._decided = False  # An error before the answer is recorded leaves it waiting.
+
     def tool_call(self, past: CallPast, tool: str, bound: inspect.BoundArguments) -> "CallRecorder":
-        return CallRecorder(self, next(self._calls), tool, bound, past)
+        return CallRecorder(self, self._next_call(), tool, bound, past)
 
     def connection(self, host: str, port: int) -> "ConnectionRecorder":
-        return ConnectionRecorder(self, next(self._calls), sanitizer.name(host), port)
+        return ConnectionRecorder(self, self._next_call(), sanitizer.name(host), port)
 
     def request(self, method: str, url: Url) -> "RequestRecorder":
-        return RequestRecorder(self, next(self._calls), method, url)
+        return RequestRecorder(self, self._next_call(), method, url)
 
     def program(self, command: CommandLine, findings: Sequence[Finding], admitted: bool) -> None:
         if not self.observed:
@@ -176,7 +238,7 @@ class ActionRecorder:
         arguments, exact = self.sanitizer.program_arguments(command.arguments)
         entry = entries.ProgramEntry(
             **self.place(),
-            call=next(self._calls),
+            call=self._next_call(),
             program=sanitizer.name(command.name),
             arguments=arguments,
             exact=exact,
@@ -228,10 +290,14 @@ class ActionRecorder:
     def place(self) -> dict[str, Any]:
         return {
             "time": entries.now(),
-            "session": self._session,
+            "session": self.session,
             "action": self.number,
             "attempt": self._attempt,
         }
+
+    def _next_call(self) -> int:
+        self._calls += 1
+        return self._calls
 
     def _action_entry(self, verdict: Verdict, code: str, at: CheckContext) -> entries.ActionEntry:
         trace_id, span_id = self.trace.identity()

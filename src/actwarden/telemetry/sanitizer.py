@@ -69,6 +69,9 @@ class Sanitizer:
     def code(self, code: str) -> str | None:
         return shortened(code, _LONGEST_CODE) if self._keeps_code else None
 
+    def reason(self, text: str) -> str:
+        return shortened(text, _LONGEST_COMMAND)
+
     def output(self, result: Result) -> str | None:
         """A traceback quotes the code, and a tool's exception may quote a masked argument."""
         is_open = self._keeps_code and not self._policy.telemetry.mask

@@ -17,6 +17,7 @@ from actwarden.telemetry.entries import (
     ActionEntry,
     ConnectEntry,
     ConnectResultEntry,
+    DeferredEntry,
     HttpEntry,
     HttpResultEntry,
     Noted,
@@ -215,6 +216,15 @@ class ActionTrace:
         for file in claimed.files if claimed else ():
             opened = {"file.path": file.path, "actwarden.writing": file.writing}
             self.event("file_open", opened | by_worker)
+
+    def deferred(self, entry: DeferredEntry, audit_hash: str | None) -> None:
+        attributes = {
+            "actwarden.status": "pending",
+            "actwarden.approval.id": entry.id,
+            "actwarden.rules": [entry.rule],
+            "actwarden.audit.hash": audit_hash,
+        }
+        self._span.set_attributes(_present(attributes))
 
     def add_events(self) -> None:
         for kind, attributes, at in sorted(self._events, key=lambda e: _BY_WEIGHT.index(e[0])):

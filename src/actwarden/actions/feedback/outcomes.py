@@ -8,7 +8,7 @@ from typing import NamedTuple
 from actwarden._util.text import clip, lines_of, one_line
 from actwarden.actions.feedback import runtime_findings
 from actwarden.actions.feedback.observation import calls_that_ran, observed
-from actwarden.findings import Effect, Finding, Origin, is_overrun, stops
+from actwarden.findings import ApprovalRequest, Effect, Finding, Origin, is_overrun, stops
 from actwarden.policy import Policy
 from actwarden.results import (
     ActionError,
@@ -21,10 +21,15 @@ from actwarden.results import (
     ToolCall,
     ToolOutcome,
     UndoReport,
+    Usage,
 )
-from actwarden.runtime_guard import Fault, Overrun, StateLoss, messages, protocol
+from actwarden.runtime_guard import Fault, Overrun, Reason, StateLoss, messages, protocol
 
 _NOTHING_RAN = "No line of the action was run."
+_GOES_ON = (
+    "The action is paused, and goes on by itself once a person has decided. Do not run it again: "
+    "tell the user what it waits for, and end your turn."
+)
 _REFUSED = ("refusal", "system_call")
 # What urllib and requests, httpx and aiohttp raise for a status.
 _HTTP_ERRORS = ("HTTPError", "HTTPStatusError", "ClientResponseError")
@@ -122,6 +127,66 @@ def ran(
     return observed(result, value_text=value_text, notes=notes, fold=policy.runtime.notebook)
 
 
+def pending(
+    request: ApprovalRequest, frozen: protocol.Frozen | None, served: Served, earlier: StateLoss
+) -> Result:
+    """`frozen` is None if the question came from the check."""
+    printed = frozen.printed if frozen else protocol.Captured()
+    findings = (*dict.fromkeys([*served.findings, request.finding]),)
+    result = Result(
+        status=Status.PENDING,
+        state=_state(earlier),
+        stdout=printed.stdout,
+        stderr=printed.stderr,
+        findings=tuple(each for each in findings if each.effect is not Effect.ASK),
+        tool_calls=tuple(served.calls),
+        connections=tuple(served.connections),
+        requests=tuple(served.requests),
+        usage=frozen.usage if frozen else Usage(),
+        pending=request,
+    )
+    notes = [*_earlier_losses(earlier), _waiting_for(request), _GOES_ON]
+    return replace(observed(result, notes=notes), findings=findings)
+
+
+def behind_pending(request: ApprovalRequest) -> Result:
+    """For an action that comes while another is pending."""
+    notes = [_NOTHING_RAN, "An earlier action is still paused.", _waiting_for(request), _GOES_ON]
+    return observed(Result(status=Status.DENIED), notes=notes)
+
+
+def not_resumed(
+    answer: Finding, obstacle: str | None, served: Served, earlier: StateLoss
+) -> Result:
+    """For a pending action that ends where it was, refused or unable to go on."""
+    error = None
+    if not stops(answer):
+        message = (
+            "The step was approved but not taken. The session was closed while the action waited, "
+            f"and the action cannot be run again, as {obstacle}."
+        )
+        error = ActionError("NotResumed", message, message)
+    result = Result(
+        status=Status.DENIED if error is None else Status.CRASHED,
+        state=_state(earlier, State.ROLLED_BACK),
+        error=error,
+        findings=(*served.findings, answer),
+        tool_calls=tuple(served.calls),
+    )
+    notes = ["The action ends here, and what it did to variables is not kept."]
+    made = _started(served.calls)
+    return observed(
+        result, notes=[*notes, *_earlier_losses(earlier), *([calls_that_ran(made)] if made else ())]
+    )
+
+
+def with_earlier_calls(refusal: Result, calls: Sequence[ToolCall]) -> Result:
+    """For a pending action that the check refuses when it is to be run again."""
+    said = f"The action was not run again. {calls_that_ran(_started(calls))}"
+    observation = refusal.observation.replace(_NOTHING_RAN, said)
+    return replace(refusal, tool_calls=tuple(calls), observation=observation)
+
+
 def undone(losses: StateLoss, policy: Policy) -> UndoReport:
     assert losses.files is not None
     notes = [*_earlier_losses(losses), *[_CONNECTIONS_CLOSED] * policy.network.is_on]
@@ -134,9 +199,24 @@ def undone(losses: StateLoss, policy: Policy) -> UndoReport:
     )
 
 
+def why_stopped(reason: Reason) -> str:
+    """To follow "saving" or "loading"."""
+    if isinstance(reason, Overrun):
+        return f"went over budgets.{reason.budget}"
+    return (
+        f"failed: the process {reason.description}" if isinstance(reason, Fault) else "was stopped"
+    )
+
+
 def is_refusal(finding: Finding) -> bool:
     """Whether a finding is one of those that `budgets.session.denials` counts."""
     return stops(finding) and not is_overrun(finding) and finding.rule != "syntax"
+
+
+def _waiting_for(request: ApprovalRequest) -> str:
+    finding = request.finding
+    place = "" if finding.line is None else f", line {finding.line}"
+    return f"Waiting for approval ({finding.rule}{place}): {finding.message}"
 
 
 def _without_forewarnings(findings: Sequence[Finding]) -> Iterator[Finding]:
@@ -186,7 +266,7 @@ def _findings(report: protocol.Report, policy: Policy) -> Iterator[Finding]:
 
 
 def _state(earlier: StateLoss, otherwise: State = State.KEPT) -> State:
-    return State.LOST if earlier.state else otherwise
+    return State.LOST if earlier.state or earlier.recent else otherwise
 
 
 def _earlier_losses(losses: StateLoss) -> Iterator[str]:
@@ -198,6 +278,7 @@ def _earlier_losses(losses: StateLoss) -> Iterator[str]:
         yield f"The session was restarted before this action: {_FORGOTTEN}."
     if losses.workspace:
         yield "It has a new, empty folder, without the earlier files."
+    yield from losses.notes
     yield from _partial_losses(losses)
 
 
@@ -242,6 +323,19 @@ def _partial_losses(losses: StateLoss) -> Iterator[str]:
         yield (
             f"Background threads from earlier actions ({losses.threads}) could not be kept: they "
             "are lost with their unfinished work, and a lock that one held stays held."
+        )
+    if losses.moved:
+        yield (
+            "A library's threads had ended, so the variables were moved to a new process, where it "
+            "works again. Set any options of libraries again: they did not move."
+        )
+    if losses.variables:
+        named = [f"{name} ({why})" for name, why in losses.variables]
+        yield f"These variables could not be moved, and are gone: {_listed(named)}."
+    if losses.native_threads:
+        yield (
+            "A library's own threads have ended, and the variables could not be moved to a new "
+            "process. That library, such as Polars, now fails or hangs: use another."
         )
     if losses.processes:
         yield (

@@ -12,6 +12,8 @@ from actwarden.policy.decide.provenance import Provenance
 from actwarden.policy.decide.totals import RunningSums
 from actwarden.runtime_guard import Allowance, StateLoss
 
+LONGEST_ID = 256
+
 # One for all sessions, so that a state holds only data. It is never held for long.
 changing = forking.Lock()
 
@@ -45,10 +47,10 @@ class SessionState:
             return "session.actions"
         return "session.denials" if self.denials >= _or_infinity(budgets.session.denials) else None
 
-    def tool_allowance(self, budgets: Budgets) -> Allowance:
-        """For the next action: the tighter of its own budget and what the session has left."""
+    def tool_allowance(self, budgets: Budgets, spent: int) -> Allowance:
+        """The tighter of an action's own budget and the session's, which counts those `spent`."""
         own = _or_infinity(budgets.action.tool_calls)
-        left = _or_infinity(budgets.session.tool_calls) - self.tool_calls
+        left = _or_infinity(budgets.session.tool_calls) - self.tool_calls + spent
         return Allowance(
             min(left, own), "session.tool_calls" if left <= own else "action.tool_calls"
         )
@@ -70,6 +72,14 @@ class SessionState:
         """For an attempt whose caller will never see its result."""
         with changing.held():
             self.untold, attempt.losses = self.untold | attempt.losses, StateLoss()
+
+
+def checked_id(given: str | None) -> str | None:
+    if not isinstance(given, str | None):
+        raise TypeError(f"A session's id must be text, not a {type(given).__name__}.")
+    if given is not None and not (0 < len(given) <= LONGEST_ID and given.isprintable()):
+        raise ValueError(f"A session's id must be 1 to {LONGEST_ID} printable characters.")
+    return given
 
 
 def _or_infinity(limit: int | None) -> float:

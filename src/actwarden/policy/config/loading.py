@@ -56,6 +56,11 @@ class Policy(PolicySettings):
         """For checks and tests: a gate reads no variable, and takes a placeholder for each."""
         return self.model_copy(update={"needs_secrets": False})
 
+    @property
+    def can_ask(self) -> bool:
+        """Whether any rule or check has the effect `ask`."""
+        return "ask" in (*self.checks.values(), *(rule.effect for rule in self.rules))
+
     def entries(self) -> list[merging.MergedValue]:
         """Each value of the merged policy, with the file or preset that it came from."""
         return list(merging.entries(self, self.layers))

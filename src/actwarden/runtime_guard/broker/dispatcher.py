@@ -13,6 +13,7 @@ from typing import Any
 
 from actwarden._util.thread_call import ThreadCall
 from actwarden.results import ObjectRepr, Output
+from actwarden.runtime_guard.broker.call_journal import ANOTHER_WAY
 from actwarden.runtime_guard.broker.jobs import (
     Authorizer,
     CallHere,
@@ -33,6 +34,8 @@ from actwarden.runtime_guard.wire.sandbox import RunningAction, Sandbox
 
 _AnyJob = Steps[messages.Response | None]
 """An HTTP request's job answers the proxy, and has nothing for the monitor."""
+ActionEnd = tuple[protocol.Report, Any]
+"""The monitor's report, and the action's value."""
 
 
 class Dispatcher:
@@ -47,7 +50,7 @@ class Dispatcher:
         network: NetworkBroker,
         authorizer: Authorizer,
         cancel_token: CancelToken,
-        on_output: Callable[[Output], object] | None,
+        on_output: Callable[[Output], object],
     ) -> None:
         self._sandbox = sandbox
         self._tools = tools
@@ -61,17 +64,46 @@ class Dispatcher:
         self._cancelled: set[int] = set()
         self._finished: protocol.Finished | None = None
         self._is_callers_thread_taken = False
+        self._held_back: list[protocol.Event] = []
+        """The events that were on their way when the action was frozen."""
 
-    def run(self, action: messages.Run, *, last: bool) -> tuple[protocol.Report, Any]:
-        """The monitor's report, and the action's value."""
-        value, is_readable = None, True
+    @property
+    def deferred_call(self) -> int | None:
+        """The request whose approval has been put off."""
+        waits = ((call, step) for call, (_, step) in self._jobs.items() if isinstance(step, Wait))
+        return next((c for c, wait in waits if wait.is_deferred and not wait.pending.done()), None)
+
+    def run(self, start: protocol.Start) -> ActionEnd | protocol.Frozen:
+        """After `Frozen`, either `thaw` or `abandon` must follow."""
+        return self._serve(start)
+
+    def thaw(self) -> ActionEnd | protocol.Frozen:
+        return self._serve(protocol.Thaw())
+
+    def abandon(self) -> None:
+        """Roll a frozen action back. Its open requests are not decided, and so not recorded."""
+        self._cancel_token.stop(Cancellation())
+        while self._jobs:
+            self._jobs.popitem()[1][0].close()
+        self._network.routes.close_lines()
+        self._sandbox.end(protocol.End())
+
+    def _serve(self, first: protocol.Start | protocol.Thaw) -> ActionEnd | protocol.Frozen:
+        value, is_readable, frozen = None, True, None
         try:
-            start = protocol.Start(action, self._on_output is not None, last)
-            self._action = self._sandbox.start(start, self._cancel_token)
-            if self._network.requests is not None:
-                self._network.routes.wake = self._action.waker()
+            if isinstance(first, protocol.Start):
+                self._action = self._sandbox.start(first, self._cancel_token)
+                if self._network.requests is not None:
+                    self._network.routes.wake = self._action.waker()
+            else:
+                self._action.send(first)
+                self._take_held_back()
             while self._finished is None:
                 self._turn()
+                if self._jobs and self._should_freeze() and (frozen := self._freeze()):
+                    return frozen
+            if (journal := self._tools.setting.journal) and not journal.has_caught_up:
+                self._cancel_token.stop(ANOTHER_WAY)
             if self._finished.value is not None:
                 value = self._decode(self._finished.value)
         except Unreadable:
@@ -84,10 +116,11 @@ class Dispatcher:
             self._cancel_token.stop(Cancellation())
             raise
         finally:
-            try:
-                self._end_jobs()
-            finally:
-                report = self._sandbox.end(protocol.End(self._cpu.take()))
+            if frozen is None:
+                try:
+                    self._end_jobs()
+                finally:
+                    report = self._sandbox.end(protocol.End(self._cpu.take()))
         if report.stop_reason is not None:
             self._network.routes.close_lines()
         for each in report.not_yet_streamed:
@@ -101,8 +134,36 @@ class Dispatcher:
             for call, job in self._network.requests.new_jobs():
                 self._resume(call, job)
         deadline = self._resume_due_jobs() if self._jobs else math.inf
+        if self._jobs and self._should_freeze():
+            return
         if (event := self._action.receive(deadline)) is not None:
             self._take(event)
+
+    def _should_freeze(self) -> bool:
+        """Not while a tool runs, whose result would be missing from the record."""
+        if self.deferred_call is None or self._finished or self._is_callers_thread_taken:
+            return False
+        steps = (step for _, step in self._jobs.values())
+        return not any(
+            isinstance(each, protocol.Shut) or (isinstance(each, Wait) and each.is_tool)
+            for each in steps
+        )
+
+    def _freeze(self) -> protocol.Frozen | None:
+        """None if the action has finished first."""
+        self._action.send(protocol.Freeze())
+        while not isinstance(event := self._action.receive(math.inf), protocol.Frozen):
+            if isinstance(event, protocol.Printed | protocol.Finished):
+                self._take(event)
+            elif event is not None:
+                self._held_back.append(event)
+            if self._finished is not None:
+                return None
+        return event
+
+    def _take_held_back(self) -> None:
+        while self._held_back:
+            self._take(self._held_back.pop(0))
 
     def _resume_due_jobs(self) -> float:
         """Gives the next deadline."""
@@ -125,7 +186,6 @@ class Dispatcher:
         elif isinstance(event, protocol.Finished):
             self._finished = event
         elif isinstance(event, protocol.Printed):
-            assert self._on_output is not None
             self._on_output(Output(event.text, event.stream))
         elif isinstance(event, messages.Query):
             self._resume(event.call, _ruling(event.call, self._authorizer.rule_on_query(event)))
@@ -137,7 +197,7 @@ class Dispatcher:
             self._network.routes.forget([event.connection])
         elif isinstance(event, protocol.Launch):
             self._resume(event.call, _ruling(event.call, self._authorizer.rule_on_program(event)))
-        elif event.call in self._jobs:
+        elif not isinstance(event, protocol.Frozen) and event.call in self._jobs:
             job, step = self._jobs[event.call]
             if isinstance(event, messages.Cancel):
                 self._cancelled.add(event.call)

@@ -1,9 +1,12 @@
 """The host's end of the wire for one session: what its actions may refer to but not see."""
 
-import itertools
+import sys
 import threading
 from collections import OrderedDict
+from functools import reduce
 from typing import Any
+
+import msgspec
 
 from actwarden.policy.matching.contents import Sealed
 from actwarden.records import Record, TupleRecord
@@ -27,25 +30,43 @@ MAX_HANDLES = 100_000
 MAX_ORIGINAL_BYTES = MAX_BYTES
 
 
+_GONE = "it holds an object of the application's that did not outlast the saving of the session"
+
+
+class SavedHandles(msgspec.Struct):
+    """What outlives the process. No number is given out twice, so none can change its meaning."""
+
+    objects: int = 0
+    records: int = 0
+    sealed: dict[int, tuple[str, str | int | float]] = {}
+    """Each with its source."""
+    classes: dict[int, tuple[str, str]] = {}
+    """Of records, each by its module and its name."""
+    with_private_fields: set[int] = set()
+
+
 class _Numbered:
-    def __init__(self) -> None:
-        self._objects: list[Any] = []
+    def __init__(self, last: int = 0) -> None:
+        self.last = last
+        self.objects: dict[int, Any] = {}
         self._numbers: dict[int, int] = {}
         self._lock = threading.Lock()
 
     def number(self, value: object) -> int:
         with self._lock:
             if id(value) not in self._numbers:
-                if len(self._objects) >= MAX_HANDLES:
+                if len(self.objects) >= MAX_HANDLES:
                     raise ValueError(f"the session already holds {MAX_HANDLES:,} host objects")
-                self._objects.append(value)
-                self._numbers[id(value)] = len(self._objects)
+                self.last += 1
+                self.objects[self.last], self._numbers[id(value)] = value, self.last
             return self._numbers[id(value)]
 
     def get(self, number: int) -> Any:
-        if not 1 <= number <= len(self._objects):
+        if not 1 <= number <= self.last:
             raise Unreadable("it holds a handle that this session was never given")
-        return self._objects[number - 1]
+        if number not in self.objects:
+            raise Unreadable(_GONE)
+        return self.objects[number]
 
 
 class _Originals:
@@ -82,13 +103,34 @@ class _Originals:
 class Handles(CodecHooks):
     """Three tables, so that a forged handle cannot stand for a class or for a whole record."""
 
-    def __init__(self) -> None:
-        self._numbers = itertools.count()
-        self.clear()
+    def __init__(self, saved: SavedHandles | None = None) -> None:
+        saved = saved or SavedHandles()
+        self._last_record, self._counting = saved.records, threading.Lock()
+        self._objects = _Numbered(saved.objects)
+        self._objects.objects |= {n: Sealed(*each) for n, each in saved.sealed.items()}
+        self._classes = _Numbered(max(saved.classes, default=0))
+        self._earlier_classes = saved.classes
+        self._with_private_fields = set(saved.with_private_fields)
+        self._originals = _Originals()
 
     def clear(self) -> None:
         self._objects, self._classes, self._originals = _Numbered(), _Numbered(), _Originals()
-        self._with_private_fields: set[int] = set()
+
+    def saved(self) -> SavedHandles:
+        objects, classes = self._objects.objects.copy(), self._classes.objects.copy()
+        sealed = {
+            number: (each.source, each.value)
+            for number, each in objects.items()
+            if type(each) is Sealed and type(each.value) in (str, int, float)
+        }
+        names = {n: (each.__module__, each.__qualname__) for n, each in classes.items()}
+        return SavedHandles(
+            self._objects.last,
+            self._last_record,
+            sealed,  # type: ignore[arg-type]
+            self._earlier_classes | names,
+            self._with_private_fields.copy(),
+        )
 
     def stand_in(self, value: object) -> object:
         kind = f"sealed {value.source}" if isinstance(value, Sealed) else type(value).__name__
@@ -100,7 +142,9 @@ class Handles(CodecHooks):
     def origin(self, record: object, context: CodecContext) -> RecordOrigin:
         if isinstance(record, Record | TupleRecord):
             return RecordOrigin()
-        kind, number = self._classes.number(type(record)), next(self._numbers)
+        kind = self._classes.number(type(record))
+        with self._counting:
+            number = self._last_record = self._last_record + 1
         if kind not in self._with_private_fields and private_state(record):
             self._with_private_fields.add(kind)
         context.originals[number] = record_copies.clone(record)
@@ -119,7 +163,7 @@ class Handles(CodecHooks):
     ) -> object:
         if origin.kind is None:
             return super().record(name, fields, shape, origin, context)
-        kind = self._classes.get(origin.kind)
+        kind = self._class(origin.kind)
         original = None if origin.original is None else self._originals.get(origin.original)
         if original is None:
             is_private = origin.kind in self._with_private_fields or declares_private_fields(kind)
@@ -131,3 +175,15 @@ class Handles(CodecHooks):
         if origin.kind in self._with_private_fields:
             context.concealed += 1
         return returned_records.from_original(original, fields, context)
+
+    def _class(self, number: int) -> Any:
+        if number not in self._earlier_classes:
+            return self._classes.get(number)
+        # Nothing is imported: the tools that take the class have done that.
+        module, name = self._earlier_classes[number]
+        found = reduce(
+            lambda o, part: getattr(o, part, None), name.split("."), sys.modules.get(module)
+        )
+        if not isinstance(found, type):
+            raise Unreadable(_GONE)
+        return found

@@ -32,6 +32,8 @@ class Wait(NamedTuple):
     """Whether the worker may cut the wait short."""
     is_for_turn: bool = False
     """Whether it waits its turn at the approver. A job that is cancelled meanwhile never asks."""
+    is_deferred: bool = False
+    """Whether the answer comes later, from the application. The action is frozen until then."""
 
 
 class CallHere(NamedTuple):
@@ -42,7 +44,7 @@ class CallHere(NamedTuple):
     """Whether the worker says that it has nothing else going on."""
 
 
-JobStep = Wait | CallHere | protocol.AwaitApproval | protocol.NetworkCommand
+JobStep = Wait | CallHere | protocol.OneWayCommand | protocol.NetworkCommand
 Steps = Generator[JobStep, Any, T]
 Job = Steps[messages.Response]
 
@@ -110,12 +112,15 @@ def outcome_of(wait: Wait) -> Steps[waiting.WorkOutcome | None]:
     return None if wait.pending.cancel() else wait.pending.result()
 
 
-def run_to_end(steps: Steps[T], cancel_token: CancelToken) -> T:
-    """For steps that only wait, on a thread that has nothing else to do."""
+def run_to_end(steps: Steps[T], cancel_token: CancelToken) -> T | None:
+    """For steps that only wait, on a thread that has nothing else to do. None if one defers."""
     try:
         while True:
             wait = next(steps)
             assert isinstance(wait, Wait)
+            if wait.is_deferred:
+                steps.close()
+                return None
             waiting.until_done(wait.pending, cancel_token, wait.deadline)
     except StopIteration as finished:
         result: T = finished.value
@@ -126,8 +131,9 @@ class Authorizer(Protocol):
     """Decides on an action's requests. Each `rule_` method gives a refusal's text, or None."""
 
     def rule_on_tool(
-        self, tool: str, bound: inspect.BoundArguments, line: int | None, note: Note
-    ) -> Steps[str | None]: ...
+        self, tool: str, bound: inspect.BoundArguments, line: int | None, note: Note, digest: bytes
+    ) -> Steps[str | None]:
+        """`digest` stands for the exact call, if the action may be run again."""
 
     def note_result(self, tool: str, result: object) -> None:
         """For rules on where values come from. Called before the action gets the result."""

@@ -2,6 +2,7 @@
 
 import asyncio
 import inspect
+import itertools
 import math
 import time
 from collections.abc import Callable, Collection, Container, Mapping, Sequence
@@ -17,6 +18,7 @@ from actwarden.results import ObjectRepr, ToolCall, ToolOutcome
 from actwarden.runtime_guard import waiting
 from actwarden.runtime_guard.broker import sealing, tool_errors
 from actwarden.runtime_guard.broker.binding import Arguments
+from actwarden.runtime_guard.broker.call_journal import CallJournal, Reply, digest_of
 from actwarden.runtime_guard.broker.handles import Handles
 from actwarden.runtime_guard.broker.jobs import Authorizer, CallHere, Job, Steps, Wait, outcome_of
 from actwarden.runtime_guard.broker.network_broker import NetworkBroker
@@ -29,6 +31,7 @@ from actwarden.runtime_guard.wire.frames import ProtocolError
 # An action could otherwise fill the host's memory with the record of its own arguments.
 _RECORDED_BYTES = 64 * 2**20
 _NOT_RECORDED = ObjectRepr("object", "<not recorded: this action's arguments are over 64 MiB>")
+_NOT_COUNTED = "{}() was not called, as the session's history could not be written to disk"
 _PLAIN = frozenset({str, int, float, bool, dict, list, type(None)})
 # A tool built on argparse exits when an action passes it something odd.
 _TOOL_FAILURES = (Exception, SystemExit, asyncio.CancelledError)
@@ -64,6 +67,10 @@ class ToolSetting:
     event_loop: Callable[[], asyncio.AbstractEventLoop]
     trace: Callable[[str, inspect.BoundArguments], CallTrace]
     sealer: sealing.Sealer | None = None
+    journal: CallJournal | None = None
+    """Kept if the action may have to be run again."""
+    before_call: Callable[[], None] | None = None
+    """Called once a call is counted. If it raises OSError, the tool is not called."""
 
 
 class ToolBroker:
@@ -76,6 +83,7 @@ class ToolBroker:
         self.attempts = 0
         self._authorizer = authorizer
         self._cancel_token = cancel_token
+        self._positions = itertools.count()
         self._records: dict[int, ToolCall] = {}
         self._recorded_bytes = 0
 
@@ -92,12 +100,32 @@ class ToolBroker:
         cancelled: Container[int],
     ) -> Job:
         """`cancelled` has the calls that the worker gives up on, as it does so."""
+        journal, digest = self.setting.journal, b""
+        if journal is not None:
+            digest = digest_of(request)
+            if (recalled := journal.recalled(request, digest)) is not None:
+                return recalled
+        if journal is None or journal.begin(request.call, digest):
+            if self.attempts >= self.setting.allowance.calls:
+                self._cancel_token.stop(Overrun(self.setting.allowance.budget))
+                raise Stopped
+            # Counted even if it cannot be made, so that wrong calls are bounded too.
+            self.attempts += 1
+        reply = yield from self._serve(request, decode, network, cancelled, digest)
+        if journal is not None:
+            journal.end(reply)
+        return reply
+
+    def _serve(
+        self,
+        request: messages.ToolRequest,
+        decode: Callable[[values.Value], Any],
+        network: NetworkBroker,
+        cancelled: Container[int],
+        digest: bytes,
+    ) -> Steps[Reply]:
         setting, name, token = self.setting, request.name, self._cancel_token
-        if self.attempts >= setting.allowance.calls:
-            token.stop(Overrun(setting.allowance.budget))
-            raise Stopped
-        # Counted even if it cannot be made, so that wrong calls are bounded too.
-        position = self.attempts = self.attempts + 1
+        position = next(self._positions)
         try:
             args, kwargs = _unpacked(decode(request.arguments))
         except Unreadable as error:
@@ -119,7 +147,7 @@ class ToolBroker:
         outcome, started = ToolOutcome.CANCELLED, None
         try:
             refusal = yield from self._authorizer.rule_on_tool(
-                name, judged, request.line, trace.decided
+                name, judged, request.line, trace.decided, digest
             )
             if refusal is not None:
                 outcome = ToolOutcome.DENIED
@@ -129,6 +157,12 @@ class ToolBroker:
             if request.call in cancelled:
                 return messages.cancelled(request.call)
             token.check()
+            if setting.before_call is not None:
+                try:
+                    setting.before_call()
+                except OSError as error:
+                    outcome, failure = ToolOutcome.ERROR, error
+                    return _failed(request, RuntimeError(_NOT_COUNTED.format(name)))
             if setting.sealer is not None:
                 try:
                     with interruption.by(token.check):
@@ -190,7 +224,7 @@ class ToolBroker:
         tool: Tool,
         passed: Arguments,
         ended: waiting.WorkOutcome,
-    ) -> tuple[messages.ToolReply | messages.Ruling, BaseException | None]:
+    ) -> tuple[Reply, BaseException | None]:
         (result, error), name, sealer = ended, request.name, self.setting.sealer
         is_ours = False
         if error is None:

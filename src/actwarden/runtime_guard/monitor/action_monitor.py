@@ -64,6 +64,7 @@ class ActionMonitor:
         self._worker = group.worker
         self._cancel_token = cancel_token
         self._wants_checkpoint = checkpoint
+        self.on_freeze: Callable[[], None] = lambda: None
         self._number = 0
         self._done: messages.Done | None = None
         self._is_finished = False
@@ -97,16 +98,7 @@ class ActionMonitor:
         self, action: messages.Run | messages.Transferring | None, pipe: Descriptor | None = None
     ) -> None:
         """With no action, it only takes a checkpoint. Raises Stopped, as the next two do."""
-        # Before any watchdog starts, whose suspension of the worker this would end.
-        self._group.resume()
-        self._watchdogs.enter_context(self._cancel_token.calling(self._group.halt))
-        for ticker, function in (
-            (self._factory.clocks, self._meter.sample_clocks),
-            (self._factory.resources, self._sample_quickly),
-            (self._factory.walks, self._sample_slowly),
-        ):
-            self._watchdogs.callback(ticker.functions.discard, function)
-            ticker.functions.add(function)
+        self._wake()
         try:
             if isinstance(action, messages.Run):
                 self._number, action.checkpoint_follows = action.number, self._wants_checkpoint
@@ -122,7 +114,14 @@ class ActionMonitor:
     def send(self, command: protocol.Command) -> None:
         self._cancel_token.check()
         try:
-            self._exchange.send(command)
+            if isinstance(command, protocol.Freeze):
+                self._freeze()
+            elif isinstance(command, protocol.Thaw):
+                self._meter.clocks.thaw()
+                self._wake()
+                self._factory.clocks.wake()
+            else:
+                self._exchange.send(command)
         except _FAULTS as error:
             self._stop_for(error)
 
@@ -166,6 +165,28 @@ class ActionMonitor:
             self._meter.usage,
         )
 
+    def _wake(self) -> None:
+        # Before any watchdog starts, whose suspension of the worker this would end.
+        self._group.resume()
+        self._watchdogs.enter_context(self._cancel_token.calling(self._group.halt))
+        for ticker, function in (
+            (self._factory.clocks, self._meter.sample_clocks),
+            (self._factory.resources, self._sample_quickly),
+            (self._factory.walks, self._sample_slowly),
+        ):
+            self._watchdogs.callback(ticker.functions.discard, function)
+            ticker.functions.add(function)
+
+    def _freeze(self) -> None:
+        # The clocks and the watchdogs go on until every process is seen to have stopped.
+        self._pause_all()
+        self._sample_quickly()
+        self._sample_slowly()
+        self._meter.clocks.freeze()
+        self._watchdogs.close()
+        self.on_freeze()
+        self._events.append(protocol.Frozen(self._io.captured(), self._meter.usage))
+
     def _sample_quickly(self) -> None:
         self._meter.sample_resources()
         if self._disk is not None:
@@ -190,17 +211,20 @@ class ActionMonitor:
     def _finish(self) -> None:
         if self._wants_checkpoint:
             self._take_checkpoint()
-        if not self._freeze(self._worker):
-            raise EOFError
-        if (children := self._group.children) is not None:
-            children.pause()
-            self._await(lambda: not self._group.not_yet_stopped())
-            children.may_exist = bool(children.find())
+        self._pause_all()
         if self._group.candidate is None:
             self._group.kill_unclaimed_fork()
         self._meter.clocks.excuse_delays(0)
         self._meter.clocks.begin_wait()
         self._is_finished = True
+
+    def _pause_all(self) -> None:
+        if not self._pause(self._worker):
+            raise EOFError
+        if (children := self._group.children) is not None:
+            children.pause()
+            self._await(lambda: not self._group.not_yet_stopped())
+            children.may_exist = bool(children.find())
 
     def _judge_at_the_end(self, seconds: float) -> None:
         self._meter.clocks.charge(seconds)
@@ -235,10 +259,10 @@ class ActionMonitor:
             written_files=reply.written_files,
             native_threads=reply.native_threads,
         )
-        if not self._freeze(self._group.candidate):
+        if not self._pause(self._group.candidate):
             self._group.discard_candidate()
 
-    def _freeze(self, process: Process) -> bool:
+    def _pause(self, process: Process) -> bool:
         """Stop `process` and see it stopped. False if it died instead."""
         process.pause()
         self._await(lambda: process.is_stopped() or process.has_exited())

@@ -40,6 +40,7 @@ class Clocks:
         """Moves on by each wait, so that the wall clock shows the time since."""
         self._waits = 0
         self._waiting_since: float | None = None
+        self._frozen_at: float | None = None
         self.ended: float | None = None
         self.cpu_seconds = 0.0
         self._on_time_at = now
@@ -69,6 +70,24 @@ class Clocks:
                 self._wall_start += now - self._waiting_since
                 self._waiting_since = None
                 self._set_timer()
+
+    def freeze(self) -> None:
+        """Pause the total clock too. Raises Stopped if the action is over."""
+        self.begin_wait()
+        with self._lock:
+            self._frozen_at = math.inf  # Disarmed first, as in `stop`.
+            self._set_timer()
+            self._frozen_at = now = monotonic()
+            self._judge(now, with_cpu=True)
+        self._cancel_token.check()
+
+    def thaw(self) -> None:
+        with self._lock:
+            assert self._frozen_at is not None
+            self._total_deadline += monotonic() - self._frozen_at
+            self._frozen_at = None
+            self._set_timer()
+        self.end_wait()
 
     @contextlib.contextmanager
     def waiting(self) -> Iterator[None]:
@@ -115,7 +134,8 @@ class Clocks:
                 self.ended = monotonic()
 
     def _set_timer(self) -> None:
-        deadline = self._total_deadline if self.ended is None else math.inf
+        is_running = self.ended is None and self._frozen_at is None
+        deadline = self._total_deadline if is_running else math.inf
         if not self._waits and self.ended is None:
             deadline = min(deadline, self._wall_start + self._wall_limit)
         if self._timer.number >= 0:
@@ -126,7 +146,7 @@ class Clocks:
             self._judged, self.cpu_seconds = now, max(self.cpu_seconds, self._read_cpu())
         if (self._waiting_since or now) - self._wall_start >= self._wall_limit:
             self._cancel_token.stop(Overrun("action.wall_time"))
-        if now >= self._total_deadline:
+        if (self._frozen_at or now) >= self._total_deadline:
             self._cancel_token.stop(Overrun("action.total_time"))
         if self.cpu_seconds >= self._cpu_limit:
             self._cancel_token.stop(Overrun("action.cpu_time"))

@@ -43,7 +43,9 @@ class Exchange:
         self._timed_queries: set[int] = set()
         """No budget counts queries, so they stop the clock only for an approver."""
 
-    def send(self, command: protocol.Command) -> None:
+    def send(
+        self, command: protocol.Respond | protocol.OneWayCommand | protocol.NetworkCommand
+    ) -> None:
         if isinstance(command, protocol.Respond) and command.answer.call < 0:
             assert self._programs is not None
             self._with_approver.discard(command.answer.call)

@@ -13,7 +13,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import actwarden
-from actwarden.errors import PolicyError
+from actwarden.errors import PolicyError, SavedSessionError
 from actwarden.runtime_guard.wire.protocol import Paths
 
 _SYSTEM_READABLE = (
@@ -117,6 +117,17 @@ class Grants:
         if problems := [*self._problems(path, writable=True), *self._link_problems(path)]:
             raise PolicyError(*(f"the workspace {path} {each}" for each in problems))
         return path
+
+    def require_out_of_reach(self, saved: Path, workspace: Path | None) -> None:
+        """For saved sessions, which have the host's own record. Raises SavedSessionError."""
+        writable = [*self.writable, *filter(None, [workspace])]
+        for folder in (*writable, *self.readable, *libraries()):
+            is_inside = any(s.is_relative_to(folder) for s in _steps(saved, folder in writable))
+            if is_inside or folder.is_relative_to(_real(saved)):
+                raise SavedSessionError(
+                    f"{saved} overlaps {folder}, which actions can reach. A saved session has its "
+                    "history and its context, so keep it outside every workspace and grant."
+                )
 
     def _link_problems(self, workspace: Path) -> Iterator[str]:
         if not self._links:

@@ -71,10 +71,12 @@ class Process:
             return None
 
     def is_stopped(self) -> bool:
-        if not (snapshot := self.snapshot()) or not snapshot.stopped:
+        if not (snapshot := self.snapshot()) or not (snapshot.stopped or snapshot.is_blocked):
             return False
-        # Another thread may still be in the middle of a large write.
-        return snapshot.threads == 1 or all(processes.live_threads(self.pid).values())
+        # Another thread may still be in the middle of a large write, and this one in a vfork.
+        return (snapshot.stopped and snapshot.threads == 1) or all(
+            processes.live_threads(self.pid).values()
+        )
 
     def limit_file_size(self, most: int) -> None:
         if not self.has_exited():

@@ -66,7 +66,7 @@ class LocalSandbox:
             self._disk = DiskAccount(
                 self._indexes, limits.disk, names, has_children=features.programs
             )
-        self._history = WorkspaceHistory(index, folder / "copies" if features.undo else None)
+        self._history = WorkspaceHistory(index, folder / "copies", always_copy=features.undo)
         self._collector = Collector(index, limits.artifacts, programs=features.programs)
         self._had_state: bool | None = None
         """Before the last action. None unless that action can be undone."""
@@ -104,7 +104,9 @@ class LocalSandbox:
         cancel_token.check()
         with starting():
             self._refresh()
-            self._history.begin(self._holders(), cancel_token.check)
+            self._history.begin(
+                self._holders(), cancel_token.check, keep_copies=command.keep_copies
+            )
             self._groups[0].tree = self._history.before
             self._action = self._monitor(
                 self._factory.settings.limits,
@@ -112,6 +114,7 @@ class LocalSandbox:
                 checkpoint=self._can_checkpoint() and not command.last,
                 streamed=command.streamed,
             )
+        self._action.on_freeze = lambda: self._history.pause(self._holders())
         command.action.saving_follows = self._is_saved
         self._action.start(command.action)
         return self._action

@@ -19,7 +19,7 @@ from actwarden.runtime_guard.wire.sandbox import Transfer
 
 _PIPE_BYTES = 2**20
 _NOT_BLOCKING = os.SPLICE_F_NONBLOCK
-_UNANSWERED = messages.Cancel | messages.Disconnect | protocol.Printed
+_UNANSWERED = messages.Cancel | messages.Disconnect | protocol.Printed | protocol.Frozen
 _REFUSAL = "Nothing can be called while variables are saved or loaded."
 
 

@@ -71,6 +71,10 @@ class WorkerIO:
         """Call once no writer is running."""
         if self._wakeup is not None:
             self._wakeup.close()
+        return self.captured()
+
+    def captured(self) -> protocol.Captured:
+        """What has been printed so far. Call while no writer is running."""
         self._stdout.drain()
         self._stderr.drain()
         return output.share(self._stdout, self._stderr, self._output_limit)

@@ -53,6 +53,17 @@ class CancelToken:
         if self.reason is not None:
             raise Stopped
 
+    def pass_on_to(self, other: "CancelToken") -> None:
+        """Stop `other` too, now or whenever this one is stopped."""
+
+        def stop_other() -> None:
+            if self.reason is not None:
+                other.stop(self.reason)
+
+        with self._lock:
+            self._callbacks.append(stop_other)
+            stop_other()
+
     @contextlib.contextmanager
     def calling(self, callback: Callable[[], object]) -> Iterator[None]:
         """Call back on a stop, but never once this block has been left."""

@@ -70,6 +70,10 @@ class Start(Message):
     """Whether to send what it prints as it comes."""
     last: bool
     """Whether the session ends with it, and so needs no checkpoint."""
+    keep_copies: bool = False
+    """Whether to keep the workspace's files as they are, so that its changes can be saved."""
+    awaits_end: bool = False
+    """Whether the broker may yet stop it once it has finished, though it has no value."""
 
 
 class Respond(Message):
@@ -127,6 +131,14 @@ class Shut(Message):
     connections: list[int]
 
 
+class Freeze(Message):
+    """Stop the action's processes and all of its clocks. `Frozen` follows."""
+
+
+class Thaw(Message):
+    """Let a frozen action go on."""
+
+
 class End(Message):
     """Keep the action, if it has finished and nothing has stopped it. Otherwise roll it back."""
 
@@ -137,7 +149,7 @@ class End(Message):
 NetworkCommand = Resolve | Dial | Shut
 OneWayCommand = AwaitApproval | EndApproval | Lend
 """The commands of a job that get no reply."""
-Command = Respond | OneWayCommand | NetworkCommand
+Command = Respond | OneWayCommand | NetworkCommand | Freeze | Thaw
 
 
 # Events, from the monitor. A worker's requests are events too.
@@ -201,7 +213,14 @@ class Finished(Message):
     value: Value | None
 
 
-Event = messages.Request | Launch | WantLine | Printed | Succeeded | Failed | Finished
+class Frozen(Message):
+    """The action is frozen. It says what has been printed and used so far."""
+
+    printed: "Captured"
+    usage: Usage
+
+
+Event = messages.Request | Launch | WantLine | Printed | Succeeded | Failed | Finished | Frozen
 
 
 @dataclass(frozen=True, slots=True)

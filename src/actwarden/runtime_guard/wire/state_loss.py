@@ -39,6 +39,10 @@ class StateLoss:
     """Under `files.undo`, for an action that was rolled back or undone."""
     undone: bool = False
     """The last action, at the caller's wish."""
+    recent: bool = False
+    """What the latest actions did to the variables, as the host ended before it saved them."""
+    notes: tuple[str, ...] = ()
+    """For the model, on what did not come back with a saved session."""
 
     def __or__(self, other: "StateLoss") -> "StateLoss":
         state = self.state or other.state
@@ -55,4 +59,6 @@ class StateLoss:
             written_files=0 if state else max(self.written_files, other.written_files),
             files=other.files or self.files,
             undone=self.undone or other.undone,
+            recent=self.recent or other.recent,
+            notes=(*dict.fromkeys((*self.notes, *other.notes)),),
         )

@@ -72,8 +72,10 @@ def unpack(
 
 
 def _members(source: "_Input") -> Iterator[tuple[tarfile.TarInfo, MemberDetails]]:
+    start = source.tell()
     with tarfile.TarFile(fileobj=cast(IO[bytes], source)) as tar:
-        while member := tar.next():
+        # In an empty archive, `next` would step back to before its start.
+        while tar.offset > start and (member := tar.next()):
             tar.members.clear()  # type: ignore[attr-defined]  # Or it keeps them all.
             text = member.pax_headers.get(layout.DETAILS_HEADER, "")
             details = msgspec.json.decode(text, type=MemberDetails)

@@ -1,0 +1,87 @@
+"""Where one key's session is while a pool does not have it open."""
+
+import contextlib
+import threading
+from pathlib import Path
+
+from actwarden.actions.saving import session_file
+from actwarden.actions.saving.contents import History
+from actwarden.actions.saving.key_folder import KeyFolder
+from actwarden.errors import SavedSessionError
+
+
+class Keeper:
+    """Holds the history, on disk or else in memory, and names the files for the variables.
+
+    In a store, those are written as the session goes. Otherwise they are written on eviction.
+    """
+
+    def __init__(self, *, is_store: bool = False) -> None:
+        self.is_store = is_store
+        self.history_folder: Path | None = None
+        self.variables_folder: Path | None = None
+        self.saves_at_close = is_store
+        self.is_free = threading.Event()
+        """Set while no session has it."""
+        self.is_free.set()
+        self.history: History | None = None
+        """What the session is to carry on from."""
+        self._locked: KeyFolder | None = None
+        self._is_discarded = False
+
+    def file(self, name: str) -> Path | None:
+        return self.variables_folder and self.variables_folder / name
+
+    def acquire(self, history_folder: Path | None) -> None:
+        """Raises SessionInUse, SavedSessionError or OSError."""
+        self.history_folder, self.saves_at_close = history_folder, self.is_store
+        if self.is_store:
+            self.variables_folder = history_folder
+        if self.history_folder is not None:
+            locked = KeyFolder(self.history_folder)
+            try:
+                self.history = _read_history(self.history_folder)
+            except BaseException:
+                locked.close()
+                raise
+            self._locked = locked
+        self.is_free.clear()
+
+    def write(self, history: History) -> None:
+        if self.history_folder is None:
+            self.history = history
+        elif self._locked is not None:
+            with session_file.writing(self.history_folder / "history") as out:
+                out.header.history = history
+
+    def discard(self) -> None:
+        """Keep nothing, once the session has released it."""
+        self._is_discarded, self.saves_at_close = True, False
+
+    def release(self) -> None:
+        locked, self._locked = self._locked, None
+        try:
+            if locked is not None:
+                self.history = None
+                with contextlib.closing(locked):
+                    if self._is_discarded or not any(locked.path.iterdir()):
+                        locked.remove()
+        finally:
+            self.is_free.set()
+
+
+def _read_history(folder: Path) -> History | None:
+    path = folder / "history"
+    try:
+        if path.exists() or (folder / "variables").exists():
+            with session_file.reading(path) as file:
+                if file.header.history is None:
+                    raise file.damage("it has no history")
+                return file.header.history
+    except (SavedSessionError, FileNotFoundError) as error:
+        what = error if isinstance(error, SavedSessionError) else f"{path} is missing."
+        raise SavedSessionError(
+            f"{what} Without its history, the session could do again what it may do only once. "
+            "Put the file back, or end the session with `pool.discard`."
+        ) from None
+    return None

@@ -1,0 +1,127 @@
+"""A pool's store: eviction, a restart, and files that are not as they were left."""
+
+import concurrent.futures
+import os
+import uuid
+
+import pytest
+from bank import ASK, Bank, defer
+
+from actwarden import SavedSessionError, SessionInUse, SessionPool
+
+
+def run(pool, key, code):
+    with pool.use(key) as session:
+        return session.run(code)
+
+
+@pytest.fixture
+def store(tmp_path):
+    return tmp_path / "store"
+
+
+def test_a_session_outlasts_eviction_and_the_pool(gate, store):
+    with SessionPool(gate, store=store, max_sessions=1) as pool:
+        run(pool, "a", "x = [1]\nopen('f', 'w').write('text')")
+        run(pool, "b", "x = 0")
+        assert run(pool, "a", "x.append(2)").state == "kept"
+    with SessionPool(gate, store=store) as pool:
+        assert ("a" in pool, "c" in pool, pool.is_open("a")) == (True, False, False)
+        result = run(pool, "a", "x, open('f').read()")
+        assert (result.value, result.state, result.session_id) == (([1, 2], "text"), "kept", "a")
+        pool.discard("a")
+        pool.discard("b")
+        assert (os.listdir(store), run(pool, "a", "x").error.type) == ([], "NameError")
+
+
+def test_every_key_has_a_folder_of_its_own(gate, store):
+    keys = [7, "7", "../7", "A", "a", "", "x" * 999, "\ud800", None, ("a", 7), uuid.UUID(int=7)]
+    for _ in range(2):
+        with SessionPool(gate, store=store, context=lambda key: {"key": ascii(key)}) as pool:
+            for key in keys:
+                with pool.use(key) as session:
+                    assert session.state.provenance.context == {"context.key": [ascii(key)]}
+    assert (len(os.listdir(store)), os.listdir(store.parent)) == (len(keys), ["store"])
+    with SessionPool(gate, store=store) as pool, pytest.raises(TypeError, match="not a object"):
+        run(pool, object(), "1")
+
+
+def test_a_reset_and_a_new_context_are_kept(gate, store):
+    pool = SessionPool(gate, store=store, context=lambda _: {"request": "old"})
+    with pool, pool.use("a") as session:
+        session.run("x = 1")
+        session.reset()
+        session.update(context={"request": "new"})
+    with SessionPool(gate, store=store) as pool, pool.use("a") as session:
+        session.update(variables={"y": 2})
+    with SessionPool(gate, store=store) as pool, pool.use("a") as session:
+        assert session.state.provenance.context == {"context.request": ["new"]}
+        assert session.run("y, 'x' in dir()").value == (2, False)
+
+
+@pytest.mark.parametrize("has_store", [True, False])
+@pytest.mark.parametrize("line", ["", "files.undo = true"])
+def test_pending_actions_take_no_place(open_gate, store, has_store, line):
+    gate = open_gate(line, ASK, approver=defer, tools=(bank := Bank()).tools())
+    code = (
+        "open('log', 'a').write('b')\nn += 1\nlookup(key)\nrefund(key, 200)\nn, open('log').read()"
+    )
+    with SessionPool(gate, max_sessions=2, store=store if has_store else None) as pool:
+        for key in "abc":
+            run(pool, key, f"n, key = 1, {key!r}\nopen('log', 'w').write('a')")
+            assert run(pool, key, code).status == "pending"
+        for key in "abc":
+            with pool.use(key) as session:
+                assert session.resume(session.pending.id, True).value == (2, "ab")
+    assert [each[:2] for each in bank.ran] == [(t, k) for t in ("lookup", "refund") for k in "abc"]
+
+
+def test_two_pools_cannot_have_one_key(gate, store):
+    with SessionPool(gate, store=store) as second:
+        with SessionPool(gate, store=store) as first:
+            run(first, "a", "x = 1")
+            for step in (lambda: run(second, "a", "x"), lambda: second.discard("a")):
+                with pytest.raises(SessionInUse):
+                    step()
+            assert run(second, "b", "2").value == 2
+        assert run(second, "a", "x").value == 1
+
+
+@pytest.mark.parametrize("has_store", [True, False])
+def test_a_key_that_is_wanted_while_it_is_evicted_loses_nothing(gate, store, has_store):
+    def count(key):
+        return [run(pool, key, "n = globals().get('n', 0) + 1\nn").value for _ in range(6)]
+
+    options = {"store": store if has_store else None, "idle_seconds": 0.001}
+    with SessionPool(gate, **options) as pool, concurrent.futures.ThreadPoolExecutor() as threads:
+        assert [*threads.map(count, "ab")] == [[1, 2, 3, 4, 5, 6]] * 2
+
+
+@pytest.mark.parametrize("harm", ["cut", "changed", "removed"])
+@pytest.mark.parametrize("name", ["variables", "history"])
+def test_lost_variables_are_told_and_a_lost_history_is_refused(shared_gate, store, name, harm):
+    gate = shared_gate("budgets.session.actions = 9")
+    with SessionPool(gate, store=store) as pool:
+        run(pool, "a", "x = 1")
+    (path,) = store.glob(f"*/{name}")
+    data = path.read_bytes()
+    path.write_bytes(data[:-1] if harm == "cut" else data[:30] + b"\xff\xfe" + data[32:])
+    if harm == "removed":
+        path.unlink()
+    with SessionPool(gate, store=store) as pool:
+        if name == "history":
+            with pytest.raises(SavedSessionError, match=r"pool\.discard"):
+                run(pool, "a", "1")
+            pool.discard("a")
+        result = run(pool, "a", "x")
+        assert (result.state == "lost", result.error.type) == (name == "variables", "NameError")
+
+
+def test_without_a_store_what_is_kept_is_bounded(gate, monkeypatch):
+    monkeypatch.setattr("actwarden.actions.saving.keepers.MAX_TEMPORARY_BYTES", 150_000)
+    with SessionPool(gate, max_sessions=1) as pool:
+        for key in "abc":
+            run(pool, key, "x = bytes(100_000)")
+        assert run(pool, "b", "len(x)").value == 100_000
+        result = run(pool, "a", "x")
+        assert (result.state, "new, empty folder" in result.observation) == ("lost", True)
