@@ -35,6 +35,8 @@ class Launches:
         self._numbers = numbers
         self._pending: dict[int, tuple[seccomp.Notification, protocol.Launch]] = {}
         self._last_refused: object = None
+        self._interrupted: object = None
+        """The last exec that was permitted after a stop had cut it short."""
 
     def hold(self, name: str, call: seccomp.Notification) -> None:
         """Raises OSError for the call to fail, as for a program that does not exist."""
@@ -54,17 +56,25 @@ class Launches:
             ]
         launch = protocol.Launch(next(self._numbers), name, arguments, is_helper)
         # A search of PATH goes on after a refusal, and often finds the same program again.
-        if (call.thread, launch.name, arguments) == self._last_refused:
+        if (attempt := _attempt(call, launch)) == self._last_refused:
             raise failure(errno.EPERM)
+        # An exec that is stopped while it waits is made again, and needs no second ruling.
+        same = [each for held, each in self._pending.values() if _attempt(held, each) == attempt]
+        launch = same[0] if same else launch
         self._pending[launch.call] = call, launch
-        self._ask(launch)
+        if attempt == self._interrupted:
+            self._interrupted = None
+            self.settle(messages.Ruling(launch.call, None))
+        elif not same:
+            self._ask(launch)
 
     def settle(self, answer: messages.Response) -> None:
         call, launch = self._pending.pop(answer.call)
         if isinstance(answer, messages.Ruling) and answer.refusal is None:
-            seccomp.permit(self._listener, call)
+            if not seccomp.permit(self._listener, call):
+                self._interrupted = _attempt(call, launch)
         else:
-            self._last_refused = call.thread, launch.name, launch.arguments
+            self._last_refused = _attempt(call, launch)
             seccomp.fail(self._listener, call)
 
     def _name(self, caller: Caller, file: int, start: int, path: bytes) -> str:
@@ -76,6 +86,10 @@ class Launches:
         if not any(is_same(paths.name_of(folder), each) for each in self._search_path):
             name = os.path.join(paths.location(folder), name)
         return name.decode(errors="replace")
+
+
+def _attempt(call: seccomp.Notification, launch: protocol.Launch) -> object:
+    return call.thread, launch.name, launch.arguments, launch.is_helper
 
 
 def is_same(first: str | bytes, second: str) -> bool:
