@@ -31,7 +31,8 @@ class NodeLines:
     def lending(self, command: protocol.Lend) -> Iterator[protocol.Lend]:
         """The command with this machine's descriptors. For the action's thread."""
         # A line that has been closed already is lent as one whose other end is closed.
-        near, far = self._not_yet_lent.pop(command.connection, None) or socket.socketpair()
+        ends = self._not_yet_lent.pop(command.connection, None)
+        near, far = ends or socket.socketpair()
         with near, far:
             yield protocol.Lend(command.call, command.connection, near.fileno(), far.fileno())
             if command.connection not in self._near:

@@ -14,7 +14,8 @@ from actwarden.errors import PoolFull, SandboxUnavailable
 from actwarden.runtime_guard import protocol
 
 # Each line to the proxy keeps up to two calls waiting, which must not hold up any other call.
-_Actor: Any = ray.remote(num_cpus=0, max_concurrency=100_000)(NodeActor)
+_OPTIONS: dict[str, Any] = {"num_cpus": 0, "max_concurrency": 100_000}
+_Actor: Any = ray.remote(**_OPTIONS)(NodeActor)
 # The longest that any call but a wait for an action takes: that of a fork server's start.
 _PATIENCE_SECONDS = 330.0
 _SLICE_SECONDS = 1.0

@@ -8,7 +8,7 @@ from actwarden.analyzers import Bindings
 from actwarden.runtime_guard import SavedHandles
 
 
-class History(msgspec.Struct, kw_only=True):
+class SavedHistory(msgspec.Struct, kw_only=True):
     """The host's own record of a session. It is trusted, like a policy."""
 
     state: SessionState
@@ -20,7 +20,7 @@ class History(msgspec.Struct, kw_only=True):
     """Set if an action was under way: the session's `tools_called` when it began."""
 
 
-class Snapshot(msgspec.Struct, kw_only=True):
+class SavedNames(msgspec.Struct, kw_only=True):
     """What the host knows of the variables in the same file."""
 
     generation: int
@@ -42,8 +42,8 @@ class FileSection(msgspec.Struct):
 class SessionHeader(msgspec.Struct, kw_only=True):
     """`Session.save` fills all of it. A pool has three files, written at different times."""
 
-    history: History | None = None
-    snapshot: Snapshot | None = None
+    history: SavedHistory | None = None
+    snapshot: SavedNames | None = None
     changes_of: str | None = None
     """The id of the approval whose action made the changes to files that this file can undo."""
     sections: dict[str, FileSection] = {}

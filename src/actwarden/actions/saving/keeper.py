@@ -5,7 +5,7 @@ import threading
 from pathlib import Path
 
 from actwarden.actions.saving import session_file
-from actwarden.actions.saving.contents import History
+from actwarden.actions.saving.contents import SavedHistory
 from actwarden.actions.saving.key_folder import KeyFolder
 from actwarden.errors import SavedSessionError
 
@@ -24,7 +24,7 @@ class Keeper:
         self.is_free = threading.Event()
         """Set while no session has it."""
         self.is_free.set()
-        self.history: History | None = None
+        self.history: SavedHistory | None = None
         """What the session is to carry on from."""
         self._locked: KeyFolder | None = None
         self._is_discarded = False
@@ -47,7 +47,7 @@ class Keeper:
             self._locked = locked
         self.is_free.clear()
 
-    def write(self, history: History) -> None:
+    def write(self, history: SavedHistory) -> None:
         if self.history_folder is None:
             self.history = history
         elif self._locked is not None:
@@ -70,7 +70,7 @@ class Keeper:
             self.is_free.set()
 
 
-def _read_history(folder: Path) -> History | None:
+def _read_history(folder: Path) -> SavedHistory | None:
     path = folder / "history"
     try:
         if path.exists() or (folder / "variables").exists():

@@ -7,7 +7,7 @@ import msgspec
 
 from actwarden._util.text import one_line
 from actwarden.actions.feedback.outcomes import why_stopped
-from actwarden.actions.saving.contents import History
+from actwarden.actions.saving.contents import SavedHistory
 from actwarden.actions.saving.saver import EVERYTHING, INPUTS
 from actwarden.actions.saving.session_file import SessionFile
 from actwarden.actions.sequence import ActionSequence
@@ -21,7 +21,9 @@ _MAX_NAMED = 20
 class Loader:
     """Serves one session that is being taken up. Its history comes first, and the rest later."""
 
-    def __init__(self, sandbox: SessionSandbox, actions: ActionSequence, history: History) -> None:
+    def __init__(
+        self, sandbox: SessionSandbox, actions: ActionSequence, history: SavedHistory
+    ) -> None:
         self._sandbox = sandbox
         self._actions = actions
         self._generation = sandbox.generation = history.generation

@@ -7,7 +7,7 @@ from typing import BinaryIO
 import msgspec
 
 from actwarden.actions.feedback.outcomes import why_stopped
-from actwarden.actions.saving.contents import History, Snapshot
+from actwarden.actions.saving.contents import SavedHistory, SavedNames
 from actwarden.actions.saving.session_file import SessionFileWriter
 from actwarden.actions.sequence import ActionSequence
 from actwarden.actions.state.sandbox import SessionSandbox
@@ -26,9 +26,9 @@ class Saver:
         self._sandbox = sandbox
         self._actions = actions
 
-    def history(self) -> History:
+    def history(self) -> SavedHistory:
         pending = self._actions.pending
-        return History(
+        return SavedHistory(
             state=self._sandbox.admission.state,
             handles=self._sandbox.handles.saved(),
             generation=self._sandbox.generation,
@@ -40,7 +40,7 @@ class Saver:
         """As they were before the frozen action, if there is one."""
         sandbox = self._sandbox
         given, held = sandbox.inputs.variables, sandbox.delivered.variables
-        out.header.snapshot = Snapshot(
+        out.header.snapshot = SavedNames(
             generation=sandbox.generation,
             bindings=sandbox.admission.bindings,
             delivered=[name for name, value in given.items() if held.get(name) is value],

@@ -14,13 +14,13 @@ ANOTHER_WAY = Fault(
     "waited for approval. That step was not taken"
 )
 
-Reply = messages.ToolReply | messages.Ruling
+CallReply = messages.ToolReply | messages.Ruling
 
 
 class JournalEntries(msgspec.Struct):
     """What a frozen action had asked for. A call is known by the digest of its request."""
 
-    answered: list[tuple[bytes, Reply]] = []
+    answered: list[tuple[bytes, CallReply]] = []
     unanswered: list[bytes] = []
     """These were waiting for the approver, or for their turn with it."""
     deferred: bytes | None = None
@@ -35,7 +35,7 @@ class CallJournal:
         self._answered = [*earlier.answered]
         self._bytes = sum(_size(reply) for _, reply in self._answered)
         self._under_way: dict[int, bytes] = {}
-        self._replies: defaultdict[bytes, deque[Reply]] = defaultdict(deque)
+        self._replies: defaultdict[bytes, deque[CallReply]] = defaultdict(deque)
         """Those that the action has yet to ask for again. So is the next, which has no replies."""
         self._unanswered = Counter(earlier.unanswered)
         self._deferred = earlier.deferred
@@ -49,7 +49,7 @@ class CallJournal:
             return not any(self._replies.values())
         return not self._unanswered[self._deferred]
 
-    def recalled(self, request: messages.ToolRequest, digest: bytes) -> Reply | None:
+    def recalled(self, request: messages.ToolRequest, digest: bytes) -> CallReply | None:
         """The reply that this call had before. Raises Stopped if the action has gone astray."""
         if replies := self._replies.get(digest):
             return msgspec.structs.replace(replies.popleft(), call=request.call)
@@ -68,7 +68,7 @@ class CallJournal:
         self._unanswered[digest] -= not is_new
         return is_new
 
-    def end(self, reply: Reply) -> None:
+    def end(self, reply: CallReply) -> None:
         self._answered.append((self._under_way.pop(reply.call), reply))
         self._bytes += _size(reply)
         if self._bytes > MAX_BYTES:
@@ -91,6 +91,6 @@ def digest_of(request: messages.ToolRequest) -> bytes:
     return digest.digest()
 
 
-def _size(reply: Reply) -> int:
+def _size(reply: CallReply) -> int:
     value = reply.outcome if isinstance(reply, messages.ToolReply) else None
     return len(msgspec.msgpack.encode(reply)) if value is None else value.size

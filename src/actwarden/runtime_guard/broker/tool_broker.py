@@ -18,7 +18,7 @@ from actwarden.results import ObjectRepr, ToolCall, ToolOutcome
 from actwarden.runtime_guard import waiting
 from actwarden.runtime_guard.broker import sealing, tool_errors
 from actwarden.runtime_guard.broker.binding import Arguments
-from actwarden.runtime_guard.broker.call_journal import CallJournal, Reply, digest_of
+from actwarden.runtime_guard.broker.call_journal import CallJournal, CallReply, digest_of
 from actwarden.runtime_guard.broker.handles import Handles
 from actwarden.runtime_guard.broker.jobs import Authorizer, CallHere, Job, Steps, Wait, outcome_of
 from actwarden.runtime_guard.broker.network_broker import NetworkBroker
@@ -123,7 +123,7 @@ class ToolBroker:
         network: NetworkBroker,
         cancelled: Container[int],
         digest: bytes,
-    ) -> Steps[Reply]:
+    ) -> Steps[CallReply]:
         setting, name, token = self.setting, request.name, self._cancel_token
         position = next(self._positions)
         try:
@@ -224,7 +224,7 @@ class ToolBroker:
         tool: Tool,
         passed: Arguments,
         ended: waiting.WorkOutcome,
-    ) -> tuple[Reply, BaseException | None]:
+    ) -> tuple[CallReply, BaseException | None]:
         (result, error), name, sealer = ended, request.name, self.setting.sealer
         is_ours = False
         if error is None:
