@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from actwarden.cluster.node_action import Delivery, NodeAction
+from actwarden.cluster.node_file import NodeFile
 from actwarden.cluster.node_lines import NodeLines
 from actwarden.errors import SandboxUnavailable
 from actwarden.runtime_guard import (
@@ -17,7 +18,9 @@ from actwarden.runtime_guard import (
     Grants,
     Reason,
     Sandbox,
+    SavedPart,
     StateLoss,
+    Transfer,
     local_backend,
     protocol,
     waiting,
@@ -31,6 +34,8 @@ class _NodeSession:
     """The latest."""
     busy: asyncio.Lock = field(default_factory=asyncio.Lock)
     lines: NodeLines = field(default_factory=NodeLines)
+    crossing: NodeFile | None = None
+    transferring: asyncio.Lock = field(default_factory=asyncio.Lock)
 
 
 class NodeActor:
@@ -107,11 +112,49 @@ class NodeActor:
             is_undone = await _on_thread(held.sandbox.undo)
             return is_undone, held.sandbox.take_losses(), held.sandbox.has_state
 
+    async def begin_transfer(self, session: str) -> None:
+        await self.end_transfer(session)
+        self._sessions[session].crossing = NodeFile()
+
+    async def write_piece(self, session: str, piece: bytes) -> None:
+        await _on_thread(lambda: self._crossing(session).file.write(piece))
+
+    async def read_piece(self, session: str, offset: int) -> bytes:
+        piece: bytes = await _on_thread(lambda: self._crossing(session).read(offset))
+        return piece
+
+    async def transfer(
+        self, session: str, part: SavedPart, size: int | None, is_frozen: bool
+    ) -> tuple[Transfer, StateLoss, bool]:
+        """Loads `size` bytes, or else saves. A frozen action keeps the session busy."""
+        held, crossing = self._sessions[session], self._crossing(session)
+
+        def work() -> Transfer:
+            crossing.file.seek(0)
+            if size is None:
+                return held.sandbox.save(part, crossing.file, crossing.cancel_token)
+            return held.sandbox.load(part, crossing.file, size, crossing.cancel_token)
+
+        async with held.transferring, contextlib.nullcontext() if is_frozen else held.busy:
+            return await _on_thread(work), held.sandbox.take_losses(), held.sandbox.has_state
+
+    async def stop_transfer(self, session: str, reason: Reason) -> None:
+        if (held := self._sessions.get(session)) and held.crossing:
+            held.crossing.cancel_token.stop(reason)
+
+    async def end_transfer(self, session: str) -> None:
+        await self.stop_transfer(session, Cancellation())
+        if (held := self._sessions.get(session)) and (crossing := held.crossing):
+            async with held.transferring:
+                held.crossing = None
+                crossing.file.close()
+
     async def reset(self, session: str) -> None:
         async with (held := self._sessions[session]).busy:
             await _on_thread(held.sandbox.reset)
 
     async def release(self, session: str) -> None:
+        await self.end_transfer(session)
         if (held := self._sessions.pop(session, None)) is not None:
             if held.action is not None:
                 held.action.cancel_token.stop(Cancellation())
@@ -141,6 +184,11 @@ class NodeActor:
         async with self._starting:
             self._here = self._here or await _on_thread(start)
             return self._here
+
+    def _crossing(self, session: str) -> NodeFile:
+        crossing = self._sessions[session].crossing
+        assert crossing is not None
+        return crossing
 
     def _action(self, session: str, turn: int) -> NodeAction | None:
         """None for one that is past."""

@@ -9,12 +9,21 @@ import weakref
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO, cast
 
+from actwarden.cluster.node_file import PIECE_BYTES
 from actwarden.cluster.nodes import Node, NodeLost, Nodes
 from actwarden.cluster.remote_action import NODE_LOST, RemoteAction
 from actwarden.errors import PoolFull, SandboxUnavailable
-from actwarden.runtime_guard import CancelToken, Grants, StateLoss, protocol
+from actwarden.runtime_guard import (
+    CancelToken,
+    Grants,
+    SavedPart,
+    StateLoss,
+    Stopped,
+    Transfer,
+    protocol,
+)
 
 _MAX_TRIES = 5
 
@@ -114,6 +123,60 @@ class RaySandbox:
         is_undone, losses, self.has_state = self._ask("undo") or (False, StateLoss(), False)
         self._losses |= losses
         return bool(is_undone)
+
+    def save(self, part: SavedPart, file: BinaryIO, cancel_token: CancelToken) -> Transfer:
+        if not self._held and self._given_workspace is None:
+            return Transfer()
+        start = file.tell()
+
+        def work(node: Node) -> Transfer:
+            outcome = self._transfer(node, part, None, cancel_token)
+            while piece := node.ask("read_piece", self._id, file.tell() - start):
+                cancel_token.check()
+                file.write(piece)
+            return outcome
+
+        if (outcome := self._with_a_file_there(work, cancel_token)).stop_reason is not None:
+            file.truncate(file.seek(start))
+        return outcome
+
+    def load(
+        self, part: SavedPart, file: BinaryIO, size: int, cancel_token: CancelToken
+    ) -> Transfer:
+        def work(node: Node) -> Transfer:
+            for sent in range(0, size, PIECE_BYTES):
+                cancel_token.check()
+                node.ask("write_piece", self._id, file.read(min(PIECE_BYTES, size - sent)))
+            return self._transfer(node, part, size, cancel_token)
+
+        return self._with_a_file_there(work, cancel_token)
+
+    def _with_a_file_there(
+        self, work: Callable[[Node], Transfer], cancel_token: CancelToken
+    ) -> Transfer:
+        node = self._node()
+        try:
+            try:
+                node.ask("begin_transfer", self._id)
+                return work(node)
+            finally:
+                node.ask("end_transfer", self._id)
+        except Stopped:
+            return Transfer({}, cancel_token.reason)
+        except NodeLost:
+            self._lose_node()
+            return Transfer({}, NODE_LOST)
+
+    def _transfer(
+        self, node: Node, part: SavedPart, size: int | None, cancel_token: CancelToken
+    ) -> Transfer:
+        with cancel_token.calling(
+            lambda: node.tell("stop_transfer", self._id, cancel_token.reason)
+        ):
+            is_frozen = self._action is not None
+            outcome, losses, self.has_state = node.ask("transfer", self._id, part, size, is_frozen)
+        self._losses |= losses
+        return cast(Transfer, outcome)
 
     def reset(self) -> None:
         self._ask("reset")
