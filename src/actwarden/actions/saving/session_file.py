@@ -10,11 +10,13 @@ import struct
 import tempfile
 import zlib
 from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from pathlib import Path
 from typing import BinaryIO
 
 import msgspec
 
+from actwarden._util.thread_call import ThreadCall
 from actwarden.actions.saving.contents import FileSection, SessionHeader
 from actwarden.errors import SavedSessionError
 
@@ -25,6 +27,8 @@ _MARK = b"actwarden session "
 _TRAILER = struct.Struct(">QI")
 """The header's size and its CRC-32."""
 _PIECE = 2**18
+_BLOCK = 2**22
+_MAX_THREADS = 8
 
 
 class SessionFileWriter:
@@ -40,7 +44,13 @@ class SessionFileWriter:
         lost = write(self._file)
         size = self._file.seek(0, os.SEEK_END) - offset
         self._file.flush()
-        checksum = _checksum(self._file, offset, size)
+        # The disk need not wait for the checksum.
+        syncing = ThreadCall(partial(os.fsync, self._file.fileno())) if size > _BLOCK else None
+        try:
+            checksum = _checksum(self._file, offset, size)
+        finally:
+            if syncing is not None:
+                syncing.result_despite_interrupts()
         self.header.sections[name] = FileSection(offset, size, checksum, dict(lost))
 
 
@@ -122,8 +132,23 @@ def reading(path: Path) -> Iterator[SessionFile]:
 
 
 def _checksum(file: BinaryIO, offset: int, size: int) -> int:
-    checksum = 0
-    for start in range(offset, offset + size, _PIECE):
-        piece = os.pread(file.fileno(), min(_PIECE, offset + size - start), start)
-        checksum = zlib.crc32(piece, checksum)
-    return checksum
+    """The CRC-32 of one block, or else that of the blocks' own, which are made side by side."""
+
+    def of_block(first: int) -> int:
+        checksum, end = 0, min(first + _BLOCK, offset + size)
+        for start in range(first, end, _PIECE):
+            piece = os.pread(file.fileno(), min(_PIECE, end - start), start)
+            checksum = zlib.crc32(piece, checksum)
+        return checksum
+
+    if size <= _BLOCK:
+        return of_block(offset)
+    blocks, count = range(offset, offset + size, _BLOCK), min(os.cpu_count() or 1, _MAX_THREADS)
+
+    def of_share(share: int) -> list[int]:
+        first, end = (len(blocks) * each // count for each in (share, share + 1))
+        return [*map(of_block, blocks[first:end])]
+
+    calls = [ThreadCall(partial(of_share, share)) for share in range(count)]
+    found = [each for call in calls for each in call.result()]
+    return zlib.crc32(struct.pack(f">{len(found)}I", *found))
