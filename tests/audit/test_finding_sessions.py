@@ -23,12 +23,6 @@ ODD_ID = "acme, <script>[7]?</script> " + "é" * 228
 ONCE = policy("tools.max_calls = { refund = 1 }", "telemetry.mask = ['*.pin']")
 
 
-def session_with(gate, session_id):
-    session = gate.session()
-    session.state.session_id = session_id
-    return session
-
-
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     """A log of three files, rotated within an action and between two; and a trace of the same."""
@@ -42,13 +36,13 @@ def folder(tmp_path_factory):
         log.rename(folder / "log.2")
 
     with Gate(ONCE, tools=[refund, rotate], audit_log=log, tracer_provider=provider) as gate:
-        with session_with(gate, "user-7") as session:
+        with gate.session(id="user-7") as session:
             session.run("rotate()\nrefund(7, note='late')")
             log.rename(folder / "log.1")
             session.run("refund('7')")
-        session_with(gate, "user-70").run("refund(70, pin=1234)")
-        session_with(gate, "user-7").run("refund([8, 7.0])")
-        session_with(gate, ODD_ID).run("refund(9)")
+        gate.session(id="user-70").run("refund(70, pin=1234)")
+        gate.session(id="user-7").run("refund([8, 7.0])")
+        gate.session(id=ODD_ID).run("refund(9)")
     return folder
 
 
@@ -196,25 +190,38 @@ def test_an_argument_is_found_within_any_kind_of_value(tmp_path):
 
 def test_two_sessions_with_one_id_at_one_time_keep_their_own_calls(tmp_path):
     def meanwhile():
-        session_with(gate, "a").run("note('inner')")
+        gate.session(id="a").run("note('inner')")
 
     tools = {"meanwhile": meanwhile, "note": lambda text: None}
     with Gate(tools=tools, audit_log=tmp_path / "log") as gate:
-        session_with(gate, "a").run("meanwhile()\nnote('outer')")
+        gate.session(id="a").run("meanwhile()\nnote('outer')")
     assert [(each.status, *map(str, each.calls)) for each in History(tmp_path / "log")] == [
         ("ok", 'note(text="inner")'),
         ("ok", "meanwhile()", 'note(text="outer")'),
     ]
 
 
+def test_a_restored_session_has_the_history_that_was_saved(tmp_path):
+    log, tools = tmp_path / "log", {"refund": lambda pin=None: None}
+    with Gate(ONCE, tools=tools, audit_log=log) as gate, gate.session(id="a") as session:
+        session.run("refund()")
+        session.save(tmp_path / "saved")
+    with Gate(ONCE, tools=tools, audit_log=log) as gate:
+        for _ in range(2):
+            gate.session(restore=tmp_path / "saved").run("refund()")
+    assert summary(History(log)) == [("a", 1, "ok"), ("a", 2, "denied"), ("a", 2, "denied")]
+    calls = [each.after for each in replay(History(log), ONCE) if each.kind == "tool"]
+    assert calls == ["allow", "deny", None]
+
+
 def test_an_action_that_died_with_its_host_is_no_part_of_a_later_session(tmp_path):
     log = tmp_path / "log"
     with Gate(ONCE, tools={"refund": lambda pin=None: None}, audit_log=log) as gate:
-        with session_with(gate, "a") as session:
+        with gate.session(id="a") as session:
             session.run("1")
             session.run("refund()")
         log.write_text("".join(log.read_text().splitlines(keepends=True)[:-1]))
-        with session_with(gate, "a") as session:
+        with gate.session(id="a") as session:
             for code in ("1", "2", "refund()", "refund()"):
                 session.run(code)
     assert [each.status for each in History(log)].count("unfinished") == 1

@@ -34,14 +34,44 @@ class RecordedAction:
     """Whether the session's previous action was undone."""
     http_requests: list[entries.HttpEntry] = field(default_factory=list)
     http_results: dict[int, entries.HttpResultEntry] = field(default_factory=dict)
+    deferrals: list[entries.DeferredEntry] = field(default_factory=list)
 
     @property
     def status(self) -> str:
-        return "unfinished" if self.result is None else self.result.status
+        if self.result is None:
+            return "unfinished" if self.pending is None else Status.PENDING.value
+        return self.result.status
+
+    @property
+    def pending(self) -> entries.DeferredEntry | None:
+        """The question that it still waits on, as far as the record goes."""
+        last = self.deferrals[-1] if self.deferrals and self.result is None else None
+        return last if last and all(each.id != last.id for each in self.approvals) else None
+
+    @property
+    def pending_call(self) -> entries.ToolEntry | None:
+        """The tool call that waits, in the form of the record that it does not have yet."""
+        if (asked := self.pending) is None or asked.tool is None:
+            return None
+        return entries.ToolEntry(
+            time=asked.time,
+            session=asked.session,
+            action=asked.action,
+            call=0,
+            tool=asked.tool,
+            admitted=False,
+            arguments=asked.arguments,
+        )
+
+    @property
+    def awaited(self) -> str:
+        """What `pending` is about, in words."""
+        asked = self.pending
+        return str(self.pending_call or (asked and (asked.request or asked.name)) or "")
 
     @property
     def began_elsewhere(self) -> bool:
-        """Whether its first records are in an earlier file, so that `start` says nothing."""
+        """Whether `start` says nothing: it is in an earlier file, or it was resumed before."""
         return not self.start.code_sha256
 
     @property
@@ -66,7 +96,11 @@ class RecordedAction:
     def findings(self) -> list[entries.Noted]:
         """The host's, and then those that the worker claimed."""
         if self.result is None or self.result.status == "interrupted":
-            return [*self.start.findings, *(f for each in self.requests for f in each.findings)]
+            # A question that has not been answered is no refusal.
+            static = (
+                f for f in self.start.findings if not (self.deferrals and f.effect is Effect.ASK)
+            )
+            return [*static, *(f for each in self.requests for f in each.findings)]
         return [*self.result.findings, *self.claimed.findings]
 
     @property
@@ -128,13 +162,15 @@ class Selection:
 
     def __contains__(self, action: RecordedAction) -> bool:
         start = action.start
+        calls = [*action.calls, *filter(None, [action.pending_call])]
+        rules = [each.rule for each in action.findings] + [each.rule for each in action.deferrals]
         return (
             (not self.statuses or action.status in self.statuses)
             and (not self.sessions or self._has_session(start.session))
             and (self.since is None or start.time >= self.since)
             and (self.until is None or start.time < self.until)
-            and (not (self.tools or self.arguments) or any(map(self.chooses, action.calls)))
-            and (not self.rules or _any_fits((each.rule for each in action.findings), self.rules))
+            and (not (self.tools or self.arguments) or any(map(self.chooses, calls)))
+            and (not self.rules or _any_fits(rules, self.rules))
         )
 
     def chooses(self, call: entries.ToolEntry) -> bool | None:
@@ -170,8 +206,10 @@ def gathered(steps: Iterable[entries.StepEntry]) -> Iterator[RecordedAction | en
             if len(undone) > _MAX_UNDER_WAY:
                 del undone[next(iter(undone))]
             yield step
-        elif step.attempt in under_way.get(key, ()) or isinstance(step, entries.RequestEntry):
+        elif step.attempt in under_way.get(key, ()) or _stands_alone(step):
             attempts = under_way.setdefault(key, {})
+            if _answers_again(step, attempts.get(step.attempt)):
+                yield attempts.pop(step.attempt)
             if step.attempt not in attempts:
                 attempts[step.attempt] = _begun_elsewhere(step)
             _add(attempts[step.attempt], step)
@@ -183,6 +221,18 @@ def gathered(steps: Iterable[entries.StepEntry]) -> Iterator[RecordedAction | en
             yield from under_way.pop(next(iter(under_way))).values()
     for attempts in under_way.values():
         yield from attempts.values()
+
+
+def _stands_alone(step: entries.StepEntry) -> bool:
+    """Whether it is worth showing without its action's first record."""
+    is_resumption = isinstance(step, entries.ApprovalEntry) and step.id is not None
+    return is_resumption or isinstance(step, entries.RequestEntry | entries.DeferredEntry)
+
+
+def _answers_again(step: entries.StepEntry, action: RecordedAction | None) -> bool:
+    """A file that is restored twice has its pending action twice."""
+    answered = (each.id for each in action.approvals if each.id) if action else ()
+    return isinstance(step, entries.ApprovalEntry) and step.id in answered
 
 
 def _begun_elsewhere(step: entries.StepEntry) -> RecordedAction:
@@ -209,6 +259,8 @@ def _add(action: RecordedAction, step: entries.StepEntry) -> None:
             action.tool_results[step.call] = step
         case entries.ApprovalEntry():
             action.approvals.append(step)
+        case entries.DeferredEntry():
+            action.deferrals.append(step)
         case entries.ProgramEntry():
             action.programs.append(step)
         case entries.HttpEntry():

@@ -102,7 +102,11 @@ def _described(action: RecordedAction) -> dict[str, Any]:
         "policy": start.policy[:12],
         "trace": start.trace_id,
         "findings": [_finding(each) for each in action.findings],
-        "approvals": [[each.rule, each.name, each.approved] for each in action.approvals],
+        "approvals": [
+            [each.rule, each.name, each.approved, each.circumstances] for each in action.approvals
+        ],
+        "pending": action.pending
+        and [action.pending.rule, _cut(action.awaited, _LONGEST_ARGUMENTS), action.pending.id],
         "calls": calls,
         "tools": sorted({call.tool for call in action.calls}),
         "connections": connections,

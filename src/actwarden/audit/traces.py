@@ -6,7 +6,7 @@ import json
 import re
 from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -17,6 +17,15 @@ from actwarden.telemetry import entries
 _MAX_AWAITED = 5000
 
 _Fields = dict[str, Any]
+
+
+class _Leg(NamedTuple):
+    """One span of an action. A deferred action has another each time that it is resumed."""
+
+    span: _Fields
+    own: _Fields
+    place: _Fields
+    events: list[tuple[str, _Fields]]
 
 
 def is_trace(line: FileLine) -> bool:
@@ -35,7 +44,14 @@ def steps(
 ) -> Iterator[entries.StepEntry]:
     """`files` have their labels. A tool's span ends before its action's, and waits here for it."""
     awaiting: dict[tuple[str, int, str | None], list[entries.StepEntry]] = {}
+    deferred: dict[str, list[_Leg]] = {}
+    """By the id of the approval that they wait for."""
     found = False
+
+    def action(legs: list[_Leg]) -> Iterator[entries.StepEntry]:
+        keys = ((e.place["session"], e.place["action"], e.span.get("spanId")) for e in legs)
+        return _action(legs, [step for key in keys for step in awaiting.pop(key, [])])
+
     for file, line in ((file, line) for file, lines in files for line in lines):
         try:
             for span in _spans(json.loads(line.data)):
@@ -58,14 +74,21 @@ def steps(
                         own, "actwarden.undo.", "state", "restored", "left_alone", "failed"
                     )
                     yield msgspec.convert(place | undo, entries.UndoEntry)
-                elif "actwarden.code.sha256" in own and "actwarden.status" in own:
+                elif "actwarden.status" in own:
                     found = True
-                    yield from _action(
-                        span, own, place, awaiting.pop((*key, span.get("spanId")), [])
-                    )
+                    legs = _with_earlier(_Leg(span, own, place, _events(span)), deferred)
+                    if own["actwarden.status"] != "pending":
+                        yield from action(legs)
+                        continue
+                    _ = [*_action(legs, [])]  # So that a fault is reported with its line.
+                    deferred[own["actwarden.approval.id"]] = legs
+                    if len(deferred) > _MAX_AWAITED:
+                        yield from action(deferred.pop(next(iter(deferred))))
         except (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError):
             if line.ended or not found:  # Otherwise its writer was cut short.
                 raise AuditError(f"{file}:{line.number} is not OTLP JSON of our spans.") from None
+    for legs in deferred.values():
+        yield from action(legs)
     if not found:
         raise AuditError(f"{label} holds no span of an action.")
 
@@ -77,29 +100,37 @@ def _spans(request: _Fields) -> Iterator[_Fields]:
                 yield from scope.get("spans", ())
 
 
-def _action(
-    span: _Fields, own: _Fields, place: _Fields, requests: list[entries.StepEntry]
-) -> Iterator[entries.StepEntry]:
-    events = [(each["name"], _attributes(each)) for each in span.get("events", ())]
+def _events(span: _Fields) -> list[tuple[str, _Fields]]:
+    return [(each["name"], _attributes(each)) for each in span.get("events", ())]
+
+
+def _with_earlier(leg: _Leg, deferred: dict[str, list[_Leg]]) -> list[_Leg]:
+    ids = (fields.get("actwarden.approval.id") for _, fields in leg.events)
+    return [*deferred.pop(next(filter(None, ids), ""), []), leg]
+
+
+def _action(legs: list[_Leg], requests: list[entries.StepEntry]) -> Iterator[entries.StepEntry]:
+    (span, own, place, _), last = legs[0], legs[-1]
 
     def named(*kinds: str) -> list[_Fields]:
+        events = (each for leg in legs for each in leg.events)
         return [fields for name, fields in events if name.removeprefix("actwarden.") in kinds]
 
     findings = [_finding(each) for each in named("refusal", "warning")]
-    start = {
-        "policy": own["actwarden.policy.sha256"],
-        "code_sha256": own["actwarden.code.sha256"],
-        "code": own.get("input.value"),
-        "findings": [each for each in findings if each["origin"] == "static"],
-        "trace_id": span.get("traceId"),
-        "span_id": span.get("spanId"),
-        **_under(own, "actwarden.", "verdict", "executor"),
-        **_under(own, "actwarden.session.", "tools", "given", "fresh", "single_use"),
-    }
-    yield msgspec.convert(place | start, entries.ActionEntry)
-    for each in named("approval"):
-        approval = _under(each, "actwarden.", "rule", "name", "approved")
-        yield msgspec.convert(place | approval, entries.ApprovalEntry)
+    if "actwarden.code.sha256" in own:  # Otherwise its first span is not here.
+        start = {
+            "policy": own["actwarden.policy.sha256"],
+            "code_sha256": own["actwarden.code.sha256"],
+            "code": own.get("input.value"),
+            "findings": [each for each in findings if each["origin"] == "static"],
+            "trace_id": span.get("traceId"),
+            "span_id": span.get("spanId"),
+            **_under(own, "actwarden.", "verdict", "executor"),
+            **_under(own, "actwarden.session.", "tools", "given", "fresh", "single_use"),
+        }
+        yield msgspec.convert(place | start, entries.ActionEntry)
+    for leg in legs:
+        yield from _approvals(leg)
     for each in named("connection"):
         call = place | {"call": each["actwarden.call.number"]}
         admitted = each["actwarden.admitted"]
@@ -128,6 +159,9 @@ def _action(
     requests.sort(key=lambda each: getattr(each, "call", 0))
     _forget_overtaken([each for each in requests if isinstance(each, entries.ToolEntry)])
     yield from requests
+    span, own = last.span, last.own
+    if own["actwarden.status"] == "pending":
+        return
     claimed = {
         "findings": [each for each in findings if each["origin"] == "worker"],
         "finished": own["actwarden.finished"],
@@ -147,6 +181,20 @@ def _action(
         **_under(own, "actwarden.usage.", "tool_attempts", "requests", "programs"),
     }
     yield msgspec.convert(place | result, entries.ResultEntry)
+
+
+def _approvals(leg: _Leg) -> Iterator[entries.StepEntry]:
+    for each in (fields for name, fields in leg.events if name == "actwarden.approval"):
+        approval = _under(each, "actwarden.", "rule", "name", "approved")
+        approval |= _under(each, "actwarden.approval.", "id", "by", "reason")
+        yield msgspec.convert(leg.place | approval, entries.ApprovalEntry)
+    if leg.own["actwarden.status"] == "pending":
+        asked = {
+            "time": _time(leg.span["endTimeUnixNano"]),
+            "rule": leg.own["actwarden.rules"][0],
+            **_under(leg.own, "actwarden.approval.", "id", "name", "tool"),
+        }
+        yield msgspec.convert(leg.place | asked, entries.DeferredEntry)
 
 
 def _tool_call(span: _Fields, own: _Fields, place: _Fields) -> Iterator[entries.StepEntry]:

@@ -61,6 +61,13 @@ def _warnings(policy: "actwarden.Policy") -> Iterator[str]:
                 f"the exception for {each.name or each.rule} ends on {each.expires}, "
                 "after which this policy will not load"
             )
+    total, wait = policy.budgets.action.total_time, policy.budgets.action.approval_time
+    if policy.can_ask and total is not None and (wait is None or total < wait):
+        yield (
+            f"budgets.action.total_time ({total:g} s) stops an action that waits for its approver "
+            f"before approval_time ({'unlimited' if wait is None else f'{wait:g} s'}) is over; "
+            "raise total_time, lower approval_time, or have the approver return DEFER"
+        )
     if policy.calls.allow and policy.calls.default == "allow":
         yield 'calls.allow does nothing without calls.default = "deny"'
     if policy.tools.allow == () and any(each.document.tools.allow for each in policy.layers):

@@ -125,6 +125,14 @@ class ApprovalEntry(StepEntry, kw_only=True, tag="approval"):
     by: str | None = None
     reason: str | None = None
 
+    @property
+    def circumstances(self) -> str:
+        """When, by whom and why, if the answer came by `resume`."""
+        if self.id is None:
+            return ""
+        by, why = f" by {self.by}" * bool(self.by), f": {self.reason}" * bool(self.reason)
+        return f"at {self.time.astimezone(UTC):%Y-%m-%d %H:%M:%S}Z{by}{why}"
+
 
 class DeferredEntry(StepEntry, kw_only=True, tag="deferred"):
     """The action waits for `resume`. Its later records may come from another process."""
@@ -132,6 +140,11 @@ class DeferredEntry(StepEntry, kw_only=True, tag="deferred"):
     id: str
     rule: str
     name: str | None = None
+    tool: str | None = None
+    arguments: dict[str, Any] | None = None
+    """Of the call that waits, which gets a record of its own only once it is decided."""
+    request: str | None = None
+    """The method and the URL of an HTTP request that waits."""
 
 
 class ValueOrigins(Part, kw_only=True):

@@ -154,6 +154,8 @@ class ActionRecorder:
         self.session, self.number = session, number
         self._attempt = os.urandom(4).hex() if self.is_logged else ""
         self._calls = 0
+        self.undecided: dict[int, dict[str, Any] | None] = {}
+        """The arguments of the tool calls that are in line for the approver, first to last."""
         self._started = time.monotonic()
         self._decided = self._ran = self._concluded = False
 
@@ -220,6 +222,10 @@ class ActionRecorder:
         finding = request.finding
         name = finding.name and sanitizer.name(finding.name)
         entry = entries.DeferredEntry(**self.place(), id=request.id, rule=finding.rule, name=name)
+        if request.tool is not None:
+            entry.tool, entry.arguments = request.tool, next(iter(self.undecided.values()), None)
+        if request.url is not None:
+            entry.request = f"{request.method} {self.sanitizer.url(Url.parse(request.url))}"
         self.trace.deferred(entry, self.write_outcome(entry))
         self._decided = False  # An error before the answer is recorded leaves it waiting.
 
@@ -339,8 +345,10 @@ class CallRecorder:
         )
         self._trace = action.trace.tool_call(tool, number) if action.trace.recording else None
         self._admitted = False
+        action.undecided[number] = self._arguments
 
     def decided(self, findings: Sequence[Finding], admitted: bool) -> None:
+        self._action.undecided.pop(self._number, None)
         if not self._action.observed:
             return
         entry = entries.ToolEntry(
@@ -365,6 +373,7 @@ class CallRecorder:
         return _UNTRACED if self._trace is None else self._trace.active()
 
     def end(self, call: ToolCall) -> None:
+        self._action.undecided.pop(self._number, None)
         error = None if call.exception is None else type(call.exception).__name__
         error_type = None if call.outcome is ToolOutcome.OK else error or call.outcome.value
         if call.outcome is not ToolOutcome.DENIED:

@@ -221,6 +221,8 @@ class ActionTrace:
         attributes = {
             "actwarden.status": "pending",
             "actwarden.approval.id": entry.id,
+            "actwarden.approval.name": entry.name,
+            "actwarden.approval.tool": entry.tool,
             "actwarden.rules": [entry.rule],
             "actwarden.audit.hash": audit_hash,
         }

@@ -184,8 +184,10 @@ function requestsView(action) {
     make("tr", "", make("td", "", name), make("td", outcome, outcome),
       make("td", "quiet", detail), make("td", "", make("code", "", text)));
   const rows = [
-    ...(action.approvals ?? []).map(([rule, name, yes]) =>
-      row("approval", yes ? "approved" : "denied", "", `${rule} ${name ?? ""}`)),
+    ...(action.approvals ?? []).map(([rule, name, yes, how]) =>
+      row("approval", yes ? "approved" : "denied", how, `${rule} ${name ?? ""}`)),
+    ...(action.pending ? [action.pending] : []).map(([rule, about, id]) =>
+      row("approval", "pending", `id ${id}`, `${rule} ${about}`)),
     ...(action.calls ?? []).map((call) => {
       const detail = [call.seconds !== null && duration(call.seconds), call.error].filter(Boolean);
       const given = call.arguments === "null" ? "" : call.arguments;
@@ -265,7 +267,8 @@ function showSessions() {
   const text = byId("search").value.toLowerCase();
   const mentions = (action) =>
     [action.code, action.session, action.trace, ...(action.calls ?? []).map((call) => call.arguments),
-      ...(action.requests ?? []).map(([line]) => line)]
+      ...(action.requests ?? []).map(([line]) => line), ...(action.pending ?? []),
+      ...(action.approvals ?? []).map(([, , , how]) => how)]
       .some((each) => each?.toLowerCase().includes(text));
   const chosen = actions.filter(
     (action) =>

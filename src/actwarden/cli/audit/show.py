@@ -100,7 +100,11 @@ def _lines(action: "RecordedAction", chosen: "Selection", full: bool) -> Iterato
     for each in action.approvals:
         answer = "approved" if each.approved else "not approved"
         yield f"      {answer} [{each.rule}] {each.name or ''}"
+        if each.circumstances:
+            yield f"        {each.circumstances}"
     yield from _requests(action, chosen, full)
+    if (asked := action.pending) is not None:
+        yield f"      waits for approval {asked.id} [{asked.rule}] {action.awaited}"
     if full and claimed.imports:
         yield f"      imported, says the worker: {', '.join(claimed.imports)}"
     for file in claimed.files if full else ():
@@ -115,7 +119,8 @@ def _undo_lines(undo: "UndoEntry") -> Iterator[str]:
 
 def _code(action: "RecordedAction", full: bool) -> Iterator[str]:
     if action.began_elsewhere:
-        yield "      it began in an earlier file"
+        is_resumed = any(each.id for each in action.approvals)
+        yield "      it began in an earlier file" + ", or was resumed before" * is_resumed
         return
     if action.start.code is None:
         yield f"      code not recorded; its hash is {action.start.code_sha256}"
