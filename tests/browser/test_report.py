@@ -7,8 +7,9 @@ from datetime import UTC, datetime
 import pytest
 from msgspec.structs import replace
 from playwright.sync_api import expect, sync_playwright
+from web import grant
 
-from actwarden import Gate
+from actwarden import DEFER, Gate, SessionPool
 from actwarden.audit import History, Selection, write_report
 from actwarden.telemetry.audit_log import AuditLog
 
@@ -134,3 +135,23 @@ def test_ten_thousand_actions_are_all_within_reach_and_few_are_built(opened, tmp
     expect(page.locator("details").last.locator(".action")).to_have_count(50)
     page.get_by_label("Search").fill("at 0 99.")
     expect(page.locator(".action")).to_have_count(1)
+
+
+def test_it_shows_a_pools_key_a_request_and_deferred_approvals_as_text(opened, tmp_path):
+    key, log = "<img src=x> customer 7", tmp_path / "log"
+    ask = "[[rules]]\nid = 'large'\neffect = 'ask'\ntool = 'refund'"
+    options = {"tools": {"refund": lambda amount: None}, "approver": lambda _: DEFER}
+    with (
+        Gate(policy(grant("http://localhost:1/a"), ask), audit_log=log, **options) as gate,
+        SessionPool(gate) as pool,
+        pool.use(key) as session,
+    ):
+        session.run("import urllib.request\nurllib.request.urlopen('http://localhost:1/b')")
+        session.run("refund(1)\nrefund(2)")
+        session.resume(session.pending.id, True, by="ann", reason="<i>Fine</i>")
+        page = opened(log)
+    expect(page.locator("summary code")).to_have_text(key)
+    rows = page.locator(".action tr")
+    expect(rows.filter(has_text="GET http://localhost:1/b")).to_contain_text("denied")
+    expect(rows.filter(has_text="approved")).to_contain_text("by ann: <i>Fine</i>")
+    expect(rows.filter(has_text="pending")).to_contain_text("large refund(amount=2)")
