@@ -92,7 +92,8 @@ def print_cost_of_a_store(repeats: int = 100) -> None:
                 for pool, taken in times.items():
                     time.sleep(0.02)
                     start = time.perf_counter()
-                    assert pool.run("key", code).status == "ok"
+                    with pool.use("key") as session:
+                        assert session.run(code).status == "ok"
                     taken.append((time.perf_counter() - start) * 1e3)
             print(f"{code:24.24}", *(f"{statistics.median(each):9.1f}" for each in times.values()))
 
