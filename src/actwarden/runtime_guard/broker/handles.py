@@ -105,7 +105,7 @@ class Handles(CodecHooks):
 
     def __init__(self, saved: SavedHandles | None = None) -> None:
         saved = saved or SavedHandles()
-        self._last_record, self._counting = saved.records, threading.Lock()
+        self._records, self._counting = saved.records, threading.Lock()
         self._objects = _Numbered(saved.objects)
         self._objects.objects |= {n: Sealed(*each) for n, each in saved.sealed.items()}
         self._classes = _Numbered(max(saved.classes, default=0))
@@ -126,7 +126,7 @@ class Handles(CodecHooks):
         names = {n: (each.__module__, each.__qualname__) for n, each in classes.items()}
         return SavedHandles(
             self._objects.last,
-            self._last_record,
+            self._records,
             sealed,  # type: ignore[arg-type]
             self._earlier_classes | names,
             self._with_private_fields.copy(),
@@ -144,7 +144,7 @@ class Handles(CodecHooks):
             return RecordOrigin()
         kind = self._classes.number(type(record))
         with self._counting:
-            number = self._last_record = self._last_record + 1
+            number, self._records = self._records, self._records + 1
         if kind not in self._with_private_fields and private_state(record):
             self._with_private_fields.add(kind)
         context.originals[number] = record_copies.clone(record)
