@@ -178,13 +178,15 @@ def busy_disk(monkeypatch):
 
 
 def test_a_neighbours_writing_suspends_no_action_that_writes_nothing(
-    session, busy_disk, monkeypatch
+    open_session, busy_disk, monkeypatch
 ):
+    # Each tick in the kernel counts as 2 MiB that may have been written, and a few always pass.
+    value_of(session := open_session("budgets.session.disk = '32MiB'"), SET_UP)
     suspensions, suspended = [], Process.suspended
     monkeypatch.setattr(Process, "suspended", lambda own: suspensions.append(1) or suspended(own))
     value_of(session, "time.sleep(0.1)")
     assert suspensions == []
-    value_of(session, "for _ in range(10): temporary(), kept.clear(), time.sleep(0.01)")
+    value_of(session, "for _ in range(60): temporary(), kept.clear(), time.sleep(0.002)")
     assert suspensions != []
 
 
