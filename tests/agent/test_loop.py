@@ -5,6 +5,7 @@ from itertools import pairwise
 
 import pytest
 
+from actwarden import DEFER, NotPending
 from actwarden.agent import Agent, ModelError, Reply, Tokens
 
 
@@ -151,3 +152,21 @@ def test_mistakes_are_named(gate, session):
         Agent(session, scripted()).run(" ")
     with pytest.raises(TypeError, match="gave a dict"):
         Agent(session, scripted({})).run("Go")
+
+
+def test_the_work_stops_at_a_pending_action_and_goes_on_in_another_agent(open_gate, tmp_path):
+    rule = "[[rules]]", 'id = "costs"', 'effect = "ask"', 'tool = "price"'
+    gate = open_gate(*rule, tools=[price], approver=lambda _: DEFER)
+    first = Agent(session := gate.session(), scripted(fenced("night = price('Oslo')\nnight")))
+    waiting = first.run("What do two nights cost?")
+    assert (waiting.ending, waiting.answer, waiting.pending.tool) == ("pending", None, "price")
+    session.save(tmp_path / "saved")
+    model = scripted(fenced("final_answer(2 * night)"))
+    second = Agent(gate.session(restore=tmp_path / "saved"), model)
+    second.messages = first.messages
+    with pytest.raises(NotPending):
+        second.resume("another", True)
+    outcome = second.resume(waiting.pending.id, True)
+    assert (outcome.ending, outcome.answer, outcome.pending) == ("final_answer", 360, None)
+    assert outcome.steps[0].code == waiting.steps[0].code
+    assert model.prompts[0][-1]["content"].endswith("180")

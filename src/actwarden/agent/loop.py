@@ -7,7 +7,7 @@ from enum import StrEnum
 from typing import Any
 
 import actwarden
-from actwarden import Result
+from actwarden import ApprovalRequest, Result
 from actwarden.agent.extraction import code_blocks, without_reasoning
 from actwarden.agent.replies import ChatMessage, Model, Reply, Tokens
 
@@ -35,6 +35,7 @@ class Ending(StrEnum):
     FINAL_ANSWER = "final_answer"
     REPLIED = "replied"
     OUT_OF_TURNS = "out_of_turns"
+    PENDING = "pending"
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,11 +51,13 @@ class Step:
 
 @dataclass(frozen=True, slots=True)
 class Outcome:
-    """What became of one task. `answer` is None if the turns ran out."""
+    """What became of one task. `answer` is None if the turns ran out, or an action waits."""
 
     ending: Ending
     answer: Any
     steps: tuple[Step, ...]
+    pending: ApprovalRequest | None = None
+    """What to decide on with `Agent.resume`."""
 
 
 class Agent:
@@ -99,25 +102,59 @@ class Agent:
         if not task.strip():
             raise ValueError("The task is empty.")
         self._tell(task)
-        steps: list[Step] = []
+        return self._work([], on_reply, on_step)
+
+    def resume(
+        self,
+        id: str,
+        approved: bool,
+        *,
+        by: str | None = None,
+        reason: str | None = None,
+        on_reply: Callable[[Reply], object] = lambda _: None,
+        on_step: Callable[[Step], object] = lambda _: None,
+    ) -> Outcome:
+        """Decide on the action that waits, as `Session.resume` does, and work on with new turns."""
+        request = self._session.pending
+        result = self._session.resume(id, approved, by=by, reason=reason)
+        said = (each["content"] for each in reversed(self.messages) if each["role"] == "assistant")
+        code = request.code if request else None
+        step = Step(Reply(next(said, "")), result.observation, code, result)
+        return self._take([step], on_step) or self._work([step], on_reply, on_step)
+
+    def json_line(self) -> str:
+        """The conversation as one line of chat-format JSON Lines, with its newline."""
+        return json.dumps({"messages": self.messages}) + "\n"
+
+    def _work(
+        self,
+        steps: list[Step],
+        on_reply: Callable[[Reply], object],
+        on_step: Callable[[Step], object],
+    ) -> Outcome:
         for turns_left in range(self._max_turns, 0, -1):
             if turns_left == 1 and steps:
                 self._tell(_LAST_TURN)
             reply = self._ask()
             on_reply(reply)
-            steps.append(step := self._act(reply, steps[-1] if steps else None))
-            if step.observation is not None:
-                self._tell(f"Observation:\n{step.observation}")
-            on_step(step)
-            if step.observation is None:
-                return Outcome(Ending.REPLIED, without_reasoning(reply.text), tuple(steps))
-            if step.result is not None and step.result.finished:
-                return Outcome(Ending.FINAL_ANSWER, step.result.value, tuple(steps))
+            steps.append(self._act(reply, steps[-1] if steps else None))
+            if outcome := self._take(steps, on_step):
+                return outcome
         return Outcome(Ending.OUT_OF_TURNS, None, tuple(steps))
 
-    def json_line(self) -> str:
-        """The conversation as one line of chat-format JSON Lines, with its newline."""
-        return json.dumps({"messages": self.messages}) + "\n"
+    def _take(self, steps: list[Step], on_step: Callable[[Step], object]) -> Outcome | None:
+        """Tell of the last step. Gives the outcome, if that step ends the work."""
+        step, result = steps[-1], steps[-1].result
+        if step.observation is not None:
+            self._tell(f"Observation:\n{step.observation}")
+        on_step(step)
+        if step.observation is None:
+            return Outcome(Ending.REPLIED, without_reasoning(step.reply.text), tuple(steps))
+        if result is not None and result.finished:
+            return Outcome(Ending.FINAL_ANSWER, result.value, tuple(steps))
+        if result is not None and (request := self._session.pending):
+            return Outcome(Ending.PENDING, None, tuple(steps), request)
+        return None
 
     def _ask(self) -> Reply:
         given = self._model([dict(message) for message in self.messages])
