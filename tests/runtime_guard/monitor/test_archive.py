@@ -85,6 +85,12 @@ def test_odd_names_and_modes_come_back_from_the_middle_of_a_file(root, folder):
     assert (contents(copy), file.read()) == (contents(root), b"after")
 
 
+def test_an_empty_folder_comes_back_from_the_middle_of_a_file(root):
+    file = io.BytesIO(b"before" + (data := packed(root)) + b"after")
+    file.seek(6)
+    assert (archive.unpack(root, file, len(data), None, go_on), file.read()) == ({}, b"after")
+
+
 def test_a_closed_file_comes_back_and_a_set_id_bit_does_not(root, folder):
     for name, mode in {"closed": 0, "program": 0o6755}.items():
         (root / name).write_text(name)
