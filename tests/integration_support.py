@@ -4,6 +4,8 @@ import os
 import subprocess
 import sys
 
+from actwarden import SessionPool
+
 from support import ROOT
 
 QUIET = {
@@ -78,3 +80,55 @@ def run_example(name):
     )
     assert ran.returncode == 0, ran.stderr
     return ran.stdout
+
+
+ASK_FOR_REFUNDS = ("[[rules]]", 'id = "refunds"', 'effect = "ask"', 'tool = "refund"')
+WAITS = "approval"
+"""A word of what the model is told of a pending action."""
+
+
+class Shop:
+    """An application whose refunds wait for approval, and which keeps its sessions in a store."""
+
+    SET_UP = "rate = 2"
+    REFUND = "due = look_up(order=7) * rate\nprint(refund(amount=due))\nlook_up(order=8)"
+    AWAITED_REFUND = REFUND.replace("look_up(", "await look_up(").replace(
+        "refund(", "await refund("
+    )
+
+    def __init__(self, gate, store):
+        self.gate, self.calls = gate, []
+        self._store, self.pool = store, SessionPool(gate, store=store)
+
+        def look_up(order: int) -> int:
+            """What an order cost.
+
+            Args:
+                order: Its number.
+            """
+            self.calls.append(("look_up", order))
+            return 20
+
+        def refund(amount: int) -> str:
+            """Pay money back.
+
+            Args:
+                amount: How much.
+            """
+            self.calls.append(("refund", amount))
+            return f"refunded {amount}"
+
+        self.tools = [look_up, refund]
+
+    def restart(self):
+        """The next pool has only what is on disk."""
+        self.pool.close()
+        self.pool = SessionPool(self.gate, store=self._store)
+
+    def assert_waits(self, request, seen):
+        assert (request.tool, dict(request.arguments)) == ("refund", {"amount": 40})
+        assert (WAITS in seen, self.calls) == (True, [("look_up", 7)]), seen
+
+    def assert_refunded(self, seen):
+        assert "refunded 40" in seen
+        assert self.calls == [("look_up", 7), ("refund", 40), ("look_up", 8)]

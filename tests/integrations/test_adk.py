@@ -142,3 +142,20 @@ def test_what_code_cannot_call_is_named(gate):
 
 def test_the_example_runs():
     assert "cheapest: Rio" in run_example("adk")
+
+
+@pytest.mark.parametrize("restarts", [False, True])
+def test_an_action_waits_for_approval_and_is_resumed(shop, restarts):
+    runner = runner_on(shop.pool, tools=shop.tools)
+    _, seen = turn(runner, shop.SET_UP, shop.AWAITED_REFUND)
+    service, names = runner.session_service, {"app_name": runner.app_name, "user_id": "ada"}
+    session = asyncio.run(service.get_session(**names, session_id="one"))
+    if restarts:
+        shop.restart()
+        runner = runner_on(shop.pool, tools=shop.tools)
+    executor = runner.agent.code_executor
+    shop.assert_waits(request := executor.pending(session), seen)
+    result = asyncio.run(executor.resume(runner, session, request.id, True))
+    shop.assert_refunded(result.observation)
+    assert executor.pending(session) is None
+    assert "80" in turn(runner, "due * rate")[0]

@@ -23,7 +23,7 @@ from integration_support import (
     run_example,
 )
 
-from actwarden import SessionPool
+from actwarden import NotPending, SessionPool
 from actwarden.integrations.agent_framework import GateCodeProvider
 
 
@@ -127,3 +127,21 @@ def test_what_code_cannot_call_is_named(gate):
 
 def test_the_example_runs():
     assert "cheapest: Rio" in run_example("agent_framework")
+
+
+@pytest.mark.parametrize("restarts", [False, True])
+def test_an_action_waits_for_approval_and_is_resumed(shop, restarts):
+    agent = agent_on(shop.pool, tools=shop.tools)
+    session = agent.create_session()
+    _, seen = turn(agent, shop.SET_UP, shop.AWAITED_REFUND, session=session)
+    if restarts:
+        shop.restart()
+        agent = agent_on(shop.pool, tools=shop.tools)
+        session = type(session).from_dict(session.to_dict())
+    provider, other = agent.context_providers[-1], agent.create_session()
+    shop.assert_waits(request := provider.pending(session), seen)
+    with pytest.raises(NotPending):
+        asyncio.run(provider.resume(other, request.id, True))
+    assert (provider.pending(other), other.session_id in shop.pool) == (None, False)
+    shop.assert_refunded(asyncio.run(provider.resume(session, request.id, True)).observation)
+    assert turn(agent, "due * rate", session=session) == ["80"]

@@ -140,3 +140,19 @@ def test_what_is_no_tool_is_named(gate):
 
 def test_the_example_runs():
     assert "cheapest: Rio" in run_example("autogen")
+
+
+@pytest.mark.parametrize("restarts", [False, True])
+def test_an_action_waits_for_approval_and_is_resumed(shop, restarts):
+    executor = GateCodeExecutor(shop.pool, tools=shop.tools, key="ann")
+    turn(executor, shop.SET_UP)
+    seen = turn(executor, shop.AWAITED_REFUND)
+    if restarts:
+        asyncio.run(executor.stop())
+        shop.restart()
+        executor = GateCodeExecutor(shop.pool, tools=shop.tools, key="ann")
+    shop.assert_waits(request := executor.pending(), seen)
+    shop.assert_refunded(asyncio.run(executor.resume(request.id, True)).observation)
+    assert turn(executor, "due * rate") == "80"
+    asyncio.run(executor.restart())
+    assert "NameError" in turn(executor, "rate")

@@ -21,7 +21,7 @@ from actwarden.integrations.common import (
     pool_of,
     python_name,
 )
-from actwarden.integrations.conversations import session_with
+from actwarden.integrations.conversations import calling
 
 from support import rules, value_of
 
@@ -242,16 +242,16 @@ def answering(text, name="ask"):
 
 
 def test_each_action_calls_its_own_tools_and_a_variable_may_take_ones_name(gate):
-    with SessionPool(gate) as pool:
-        with session_with(pool, "a", answering("first")) as session:
+    with gate.session() as session:
+        with calling(session, answering("first")):
             assert value_of(session, "kept = ask\nask = await ask()\nask") == "first"
-        with session_with(pool, "a", answering("second")) as session:
+        with calling(session, answering("second")):
             assert value_of(session, "ask, await kept()") == ("first", "second")
 
 
 def test_an_action_never_gets_the_tools_of_one_that_overlaps(gate):
-    with SessionPool(gate) as pool, session_with(pool, "a", answering("mine")) as session:
-        with session_with(pool, "a", answering("theirs", "delete")):
+    with gate.session() as session, calling(session, answering("mine")):
+        with calling(session, answering("theirs", "delete")):
             pass
         assert session.run("await delete()").error.type == "NameError"
 

@@ -16,7 +16,7 @@ from integration_support import (
     run_example,
 )
 
-from actwarden.integrations.dspy import interpreter_factory
+from actwarden.integrations.dspy import ActionPending, interpreter_factory
 
 from support import eventually, is_alive
 
@@ -138,3 +138,11 @@ def test_the_example():
     printed = run_example("dspy")
     assert "Refused (imports.allow" in printed
     assert printed.endswith("Answer: Rio\n")
+
+
+def test_an_action_that_waits_ends_the_call_and_leaves_its_session_open(shop):
+    with pytest.raises(ActionPending) as raised:
+        ask(rlm_of(shop.gate, tools=shop.tools), shop.SET_UP, shop.REFUND, DONE)
+    with raised.value.session as session:
+        shop.assert_waits(request := raised.value.result.pending, str(raised.value))
+        shop.assert_refunded(session.resume(request.id, True).observation)

@@ -124,7 +124,7 @@ def test_after_an_eviction_the_tools_are_there_and_their_counts_remain(scenario_
         chat.turn("price('Rio')", thread="a")
         chat.turn("pass", thread="b")
         second, third = chat.turn("price('Rio')", "price('Rio')", thread="a")
-    assert second.startswith("70.0\n")
+    assert second == "70.0"
     assert "Refused (tools.max_calls" in third
 
 

@@ -15,6 +15,7 @@ from integration_support import (
 from langchain_core.language_models.fake_chat_models import GenericFakeChatModel
 from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.types import Command
 from langgraph_codeact import create_codeact
 
 from actwarden import SessionPool
@@ -88,13 +89,14 @@ def test_a_frame_in_the_context_arrives_as_itself(gate):
     assert Chat(eval_fn(gate)).turn("int(frame.n.sum())", context=context) == ["3"]
 
 
-def test_after_an_eviction_the_model_is_told_and_has_its_tools_and_context(gate):
+def test_after_an_eviction_the_variables_and_tools_are_there_and_after_a_discard_the_context(gate):
     with SessionPool(gate, max_sessions=1) as pool:
         chat = Chat(eval_fn(pool), [price], InMemorySaver())
-        chat.turn(REMEMBER, thread="a", context={"city": "Rio"})
+        chat.turn(f"{REMEMBER}\ncity = 'Oslo'", thread="a", context={"city": "Rio"})
         chat.turn("pass", thread="b")
-        (seen,) = chat.turn(f"{RECALL}\nprice(city)", thread="a")
-    assert seen.startswith(f"{NOT_RECALLED}\n70.0\n")
+        assert chat.turn(f"{RECALL}\nprice(city)", thread="a") == [f"{RECALLED}\n180.0"]
+        pool.discard("a")
+        assert chat.turn(f"{RECALL}\nprice(city)", thread="a") == [f"{NOT_RECALLED}\n70.0"]
 
 
 def test_a_tool_whose_name_is_not_python_is_renamed(gate):
@@ -113,3 +115,25 @@ def test_the_example():
     printed = run_example("langgraph_codeact")
     assert "Refused (imports.allow" in printed
     assert printed.endswith("Rio\nAnswer: Rio is the cheaper.\n")
+
+
+@pytest.mark.parametrize("make", [eval_fn, async_eval_fn])
+def test_a_deferred_approval_interrupts_the_graph_across_a_restart(shop, make):
+    def invoke(chat, given):
+        arguments = given, {"configurable": {"thread_id": "ann"}}
+        graph = chat.graph
+        return asyncio.run(graph.ainvoke(*arguments)) if chat.is_async else graph.invoke(*arguments)
+
+    chat = Chat(make(shop.pool), shop.tools, saver := InMemorySaver())
+    chat.turn("rate += 1", thread="ann", context={"rate": 1})
+    chat.replies.append(f"```python\n{shop.REFUND}\n```")
+    (asked,) = invoke(chat, {"messages": [("user", "Go.")]})["__interrupt__"]
+    assert (asked.value["arguments"], shop.calls) == ({"amount": 40}, [("look_up", 7)])
+    shop.restart()
+    chat = Chat(make(shop.pool), shop.tools, saver)
+    chat.replies.append("Done.")
+    shop.assert_refunded(invoke(chat, Command(resume=True))["messages"][-2].content)
+    shop.restart()
+    assert Chat(make(shop.pool), shop.tools, saver).turn("rate, look_up(1)", thread="ann") == [
+        "(2, 20)"
+    ]

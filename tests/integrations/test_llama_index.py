@@ -130,3 +130,20 @@ def test_the_example():
     printed = run_example("llama_index")
     assert "Refused (imports.allow" in printed
     assert printed.endswith("Rio\nAnswer: Rio is the cheaper.\n")
+
+
+@pytest.mark.parametrize("restarts", [False, True])
+def test_an_action_waits_for_approval_and_is_resumed(shop, restarts):
+    async def converse():
+        chat = Chat(shop.pool, *shop.tools)
+        ctx = Context(chat.agent)
+        _, seen = await chat.aturn(shop.SET_UP, shop.REFUND, ctx=ctx)
+        if restarts:
+            shop.restart()
+            chat = Chat(shop.pool, *shop.tools)
+            ctx = Context.from_dict(chat.agent, ctx.to_dict())
+        shop.assert_waits(request := await chat.agent.pending(ctx), seen)
+        shop.assert_refunded((await chat.agent.resume(ctx, request.id, True)).observation)
+        assert await chat.aturn("due * rate", ctx=ctx) == ["80"]
+
+    asyncio.run(converse())

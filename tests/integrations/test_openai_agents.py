@@ -1,4 +1,5 @@
 import asyncio
+import copy
 import json
 import uuid
 
@@ -202,3 +203,19 @@ def test_what_code_cannot_call_is_named(gate):
 
 def test_the_example_runs():
     assert "cheapest: Rio" in run_example("openai_agents")
+
+
+@pytest.mark.parametrize("restarts", [False, True])
+def test_an_action_waits_for_approval_and_is_resumed(shop, restarts):
+    def made():
+        return code_tool(shop.pool, tools=shop.tools, conversation=lambda ctx: ctx.context)
+
+    _, seen = turn(tool := made(), shop.SET_UP, shop.AWAITED_REFUND, context="ann")
+    if restarts:
+        shop.restart()
+        tool = made()
+    agent = scripted(tool)
+    assert tool.pending(agent, "bob") is None
+    shop.assert_waits(request := tool.pending(agent, "ann"), seen)
+    shop.assert_refunded(asyncio.run(tool.resume(agent, "ann", request.id, True)).observation)
+    assert turn(copy.copy(tool), "due * rate", context="ann") == ["80"]

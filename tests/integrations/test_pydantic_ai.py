@@ -30,6 +30,7 @@ from pydantic_ai.capabilities import AbstractCapability, HandleDeferredToolCalls
 from pydantic_ai.exceptions import UserError
 from pydantic_ai.models.function import FunctionModel
 
+from actwarden import NotPending
 from actwarden.integrations.pydantic_ai import GateCodeMode
 
 
@@ -222,3 +223,24 @@ def test_a_tool_of_the_same_name_is_reported(gate):
 
 def test_the_example_runs():
     assert "cheapest: Rio" in run_example("pydantic_ai")
+
+
+@pytest.mark.parametrize("restarts", [False, True])
+def test_an_action_waits_for_approval_and_is_resumed(shop, restarts):
+    def made():
+        mode = GateCodeMode(shop.pool)
+        return mode, Agent(tools=shop.tools, capabilities=[mode])
+
+    mode, agent = made()
+    first = Turn(agent, shop.SET_UP, shop.AWAITED_REFUND, user_id="ann")
+    chat = first.result.conversation_id
+    if restarts:
+        shop.restart()
+        mode, agent = made()
+    shop.assert_waits(request := mode.pending(chat, user_id="ann"), first.seen[-1])
+    with pytest.raises(NotPending):
+        asyncio.run(mode.resume(agent, chat, request.id, True, user_id="bob"))
+    result = asyncio.run(mode.resume(agent, chat, request.id, True, user_id="ann"))
+    shop.assert_refunded(result.observation)
+    history = first.result.all_messages()
+    assert Turn(agent, "due * rate", message_history=history, user_id="ann").seen[-1] == "80"

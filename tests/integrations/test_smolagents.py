@@ -1,5 +1,8 @@
+import os
+
 import pandas as pd
 import pytest
+import smolagents
 from integration_support import (
     NOT_RECALLED,
     RECALL,
@@ -23,10 +26,10 @@ from smolagents import (
     tool,
 )
 
-from actwarden import Gate, SandboxUnavailable
+from actwarden import ActwardenError, Gate, SandboxUnavailable
 from actwarden.integrations.smolagents import GateExecutor
 
-from support import eventually, is_alive
+from support import eventually, is_alive, python
 
 DONE = "final_answer('done')"
 PID = "import os\nfinal_answer(os.getpid())"
@@ -258,3 +261,65 @@ def test_the_example():
     printed = run_example("smolagents")
     assert "Refused (imports.allow" in printed
     assert printed.endswith("Answer: Rio\n")
+
+
+@pytest.mark.parametrize("restarts", [False, True])
+def test_an_action_waits_for_approval_and_is_resumed(shop, restarts):
+    def made(*actions):
+        executor = GateExecutor(shop.pool, key="ann")
+        return agent_of(shop.gate, *actions, tools=map(tool, shop.tools), executor=executor)
+
+    agent = made(shop.SET_UP, f"{shop.REFUND}\nfinal_answer(due)")
+    seen = agent.run("Refund order 7.")
+    assert agent.python_executor.last_result.pending == agent.python_executor.pending()
+    if restarts:
+        agent.cleanup()
+        shop.restart()
+        agent = made()
+    shop.assert_waits(request := agent.python_executor.pending(), seen)
+    result = agent.python_executor.resume(agent, request.id, True)
+    shop.assert_refunded(result.observation)
+    assert (result.finished, result.value) == (True, 40)
+    agent.model.actions.append("final_answer(due + look_up(1))")
+    assert agent.run(result.observation, reset=False) == 60
+
+
+def test_a_pool_needs_a_key_and_a_gate_takes_none(shop):
+    for given, options in [(shop.pool, {}), (shop.gate, {"key": "ann"})]:
+        with pytest.raises(ValueError, match="with the conversation's key"):
+            GateExecutor(given, **options)
+
+
+@pytest.fixture
+def saved(gate, tmp_path, monkeypatch):
+    """The folder of an agent that has a managed one. Neither has run."""
+    monkeypatch.setitem(smolagents.agents.MODEL_REGISTRY, "Scripted", Scripted)
+    monkeypatch.setattr(Scripted, "from_dict", lambda _: Scripted(PID))
+    agent_of(gate, managed_agents=[helper_of(gate)]).save(tmp_path)
+    return tmp_path
+
+
+def test_a_loaded_agent_runs_nothing_until_it_has_an_executor(gate, saved):
+    agent = CodeAgent.from_folder(saved, verbosity_level=LogLevel.OFF)
+    with pytest.raises(ActwardenError, match=r"Load it with executor=GateExecutor\(gate\)"):
+        agent.run("Go.")
+    agent = CodeAgent.from_folder(saved, executor=GateExecutor(gate), verbosity_level=LogLevel.OFF)
+    with pytest.raises(ValueError, match="helper needs an executor of its own"):
+        agent.run("Go.")
+    agent.managed_agents["helper"].python_executor = GateExecutor(gate)
+    with agent:
+        assert agent.run("Go.") != os.getpid()
+
+
+@pytest.mark.slow
+def test_a_process_without_actwarden_cannot_load_the_agent(saved):
+    code = """
+        import sys, smolagents
+        smolagents.agents.MODEL_REGISTRY["Scripted"] = smolagents.Model
+        smolagents.CodeAgent.from_folder(sys.argv[1])
+    """
+    assert "Unsupported executor type: actwarden (load this agent" in python(code, saved).stderr
+
+
+def test_an_agent_with_the_stock_executor_is_saved_as_before():
+    assert CodeAgent([], Scripted()).to_dict()["executor_type"] == "local"

@@ -8,11 +8,12 @@ from typing import Any
 
 from pydantic import PrivateAttr
 
-from actwarden import Artifact, Gate, SessionPool, Status
+from actwarden import ApprovalRequest, Artifact, Gate, Result, SessionPool, Status
 from actwarden.integrations import common
-from actwarden.integrations.conversations import session_with
+from actwarden.integrations.conversations import calling, known, pending_in, session_with
 
 with common.needs_extra("adk"):
+    from google.adk.agents import BaseAgent
     from google.adk.agents.invocation_context import InvocationContext
     from google.adk.agents.readonly_context import ReadonlyContext
     from google.adk.code_executors.base_code_executor import BaseCodeExecutor
@@ -21,6 +22,8 @@ with common.needs_extra("adk"):
         CodeExecutionResult,
         File,
     )
+    from google.adk.runners import Runner
+    from google.adk.sessions import Session as AdkSession
     from google.adk.tools.base_tool import BaseTool
     from google.adk.tools.function_tool import FunctionTool
     from google.adk.tools.tool_context import ToolContext
@@ -60,9 +63,8 @@ class GateCodeExecutor(BaseCodeExecutor):
     def execute_code(
         self, invocation_context: InvocationContext, code_execution_input: CodeExecutionInput
     ) -> CodeExecutionResult:
-        conversation = invocation_context.session
-        key = conversation.app_name, conversation.user_id, conversation.id
-        with session_with(self._pool, key, self._functions(invocation_context)) as session:
+        key, tools = _key(invocation_context.session), self._functions(invocation_context)
+        with self._pool.use(key) as session, calling(session, tools):
             result = session.run(code_execution_input.code)
         can_save = invocation_context.artifact_service is not None
         files = [_file(artifact) for artifact in result.artifacts if can_save]
@@ -71,8 +73,40 @@ class GateCodeExecutor(BaseCodeExecutor):
             return CodeExecutionResult(stdout=result.observation, output_files=files, exit_code=0)
         return CodeExecutionResult(stderr=result.observation, output_files=files, exit_code=1)
 
+    def pending(self, session: AdkSession) -> ApprovalRequest | None:
+        """What that session's action waits for, if one does."""
+        return pending_in(self._pool, _key(session))
+
+    async def resume(
+        self,
+        runner: Runner,
+        session: AdkSession,
+        id: str,
+        approved: bool,
+        *,
+        by: str | None = None,
+        reason: str | None = None,
+    ) -> Result:
+        """As `Session.resume`, between runs. The tools get the runner's services."""
+        invocation = InvocationContext(
+            invocation_id=f"e-{uuid.uuid4()}",
+            agent=runner.agent if isinstance(runner.agent, BaseAgent) else None,
+            session=session,
+            session_service=runner.session_service,
+            artifact_service=runner.artifact_service,
+            memory_service=runner.memory_service,
+            credential_service=runner.credential_service,
+        )
+        key, tools = known(self._pool, _key(session)), self._functions(invocation)
+        async with session_with(self._pool, key, tools) as confined:
+            return await confined.aresume(id, approved, by=by, reason=reason)
+
     def _functions(self, invocation: InvocationContext | None) -> dict[str, common.Function]:
         return common.by_python_name((t.name, _function_for(t, invocation)) for t in self._tools)
+
+
+def _key(session: AdkSession) -> tuple[str, str, str]:
+    return session.app_name, session.user_id, session.id
 
 
 def _usable(given: object) -> BaseTool:

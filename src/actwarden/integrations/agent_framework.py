@@ -1,11 +1,11 @@
 """A context provider for Microsoft Agent Framework, which gives an agent a code tool."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Annotated, Any
 
-from actwarden import Gate, SessionPool
+from actwarden import ApprovalRequest, Gate, Result, SessionPool
 from actwarden.integrations import common
-from actwarden.integrations.conversations import session_with
+from actwarden.integrations.conversations import known, pending_in, session_with
 
 with common.needs_extra("agent-framework"):
     from agent_framework import (
@@ -53,7 +53,8 @@ class GateCodeProvider(ContextProvider):
         async def execute_code(
             code: Annotated[str, common.CODE_PARAMETER], ctx: FunctionInvocationContext
         ) -> list[Content]:
-            with session_with(self._pool, session.session_id, self._functions(ctx)) as confined:
+            tools = self._functions(ctx)
+            async with session_with(self._pool, session.session_id, tools) as confined:
                 result = await confined.arun(code)
             shown = common.pictures(result) if self._images else []
             # A failure is text too: the model would not be told what an exception says.
@@ -71,6 +72,28 @@ class GateCodeProvider(ContextProvider):
             approval_mode="always_require" if asks else "never_require",
         )
         context.extend_tools(self.source_id, [code_tool])
+
+    def pending(self, session: AgentSession) -> ApprovalRequest | None:
+        """What that session's action waits for, if one does."""
+        return pending_in(self._pool, session.session_id)
+
+    async def resume(
+        self,
+        session: AgentSession,
+        id: str,
+        approved: bool,
+        *,
+        by: str | None = None,
+        reason: str | None = None,
+        function_invocation_kwargs: Mapping[str, Any] | None = None,
+    ) -> Result:
+        """As `Session.resume`, between runs. The last argument is as for `agent.run`."""
+        outer = FunctionInvocationContext(
+            FunctionTool(name="execute_code"), {}, session, kwargs=function_invocation_kwargs
+        )
+        key = known(self._pool, session.session_id)
+        async with session_with(self._pool, key, self._functions(outer)) as confined:
+            return await confined.aresume(id, approved, by=by, reason=reason)
 
     def _functions(self, outer: FunctionInvocationContext | None) -> dict[str, common.Function]:
         return common.by_python_name((t.name, _function_for(t, outer)) for t in self._tools)

@@ -2,12 +2,13 @@
 
 import asyncio
 import inspect
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from typing import Any
 
-from actwarden import Gate, Session, Status
+from actwarden import ApprovalRequest, Gate, Result, Session, SessionPool, Status
 from actwarden._util.text import one_line
 from actwarden.integrations import common
+from actwarden.integrations.conversations import Conversation, on_a_thread
 
 with common.needs_extra("autogen"):
     from autogen_core import CancellationToken
@@ -20,22 +21,42 @@ _PYTHON = ("python", "python3", "py", "")
 
 
 class GateCodeExecutor(CodeExecutor):
-    """One conversation's session of `gate`. Code awaits `tools`: AutoGen's, or plain functions."""
+    """One conversation's session of `gate`. Code awaits `tools`: AutoGen's, or plain functions.
 
-    def __init__(self, gate: Gate, *, tools: Iterable[Tool | common.Function] = ()) -> None:
-        if not isinstance(gate, Gate):
-            raise TypeError(f"GateCodeExecutor needs a Gate, not a {type(gate).__name__}.")
-        self._gate = gate
+    Given a pool, it uses the pool's session for `key`, which outlasts the executor.
+    """
+
+    def __init__(
+        self,
+        gate: Gate | SessionPool,
+        *,
+        tools: Iterable[Tool | common.Function] = (),
+        key: Hashable = None,
+    ) -> None:
+        self._conversation = Conversation(gate, key)
         self._tools = common.by_python_name(
             (tool.name, _function_for(tool)) for tool in map(_as_tool, tools)
         )
-        self._instructions = common.fenced_code_instructions(gate, self._tools)
-        self._session: Session | None = None
+        self._instructions = common.fenced_code_instructions(self._conversation.gate, self._tools)
+        self._equipped: Session | None = None
 
     @property
     def session(self) -> Session:
         """The current conversation's session."""
-        return self._opened()
+        with self._conversation.use() as session:
+            return self._with_tools(session)
+
+    def pending(self) -> ApprovalRequest | None:
+        """What the action waits for, if one does."""
+        with self._conversation.use() as session:
+            return session.pending
+
+    async def resume(
+        self, id: str, approved: bool, *, by: str | None = None, reason: str | None = None
+    ) -> Result:
+        """As `Session.resume`, between runs."""
+        async with on_a_thread(self._conversation.use()) as session:
+            return await self._with_tools(session).aresume(id, approved, by=by, reason=reason)
 
     def instructions(self) -> str:
         """A system message for a model that writes code in its replies."""
@@ -55,34 +76,36 @@ class GateCodeExecutor(CodeExecutor):
 
     async def start(self) -> None:
         """Optional: agents never call it."""
-        self._opened()
+        async with on_a_thread(self._conversation.use()) as session:
+            self._with_tools(session)
 
     async def stop(self) -> None:
-        """End the conversation. Code that comes later starts another."""
-        session, self._session = self._session, None
-        if session is not None:
-            await asyncio.to_thread(session.close)
+        """End the conversation, unless a pool keeps it. Code that comes later starts another."""
+        await asyncio.to_thread(self._conversation.leave)
 
     async def restart(self) -> None:
         """Start another conversation, without this one's variables, files or spent budgets."""
-        await self.stop()
+        await asyncio.to_thread(self._conversation.discard)
         await self.start()
 
     async def _run(self, blocks: list[CodeBlock]) -> CodeResult:
-        session = self._opened()
         observations = []
         for number, block in enumerate(blocks, 1):
-            result = await session.arun(block.code)
+            async with on_a_thread(self._conversation.use()) as session:
+                result = await self._with_tools(session).arun(block.code)
             observations.append(result.observation)
             if result.status is not Status.OK or result.finished:
                 observations += ["The blocks after this one did not run."] * (number < len(blocks))
-                return CodeResult(int(result.status is not Status.OK), "\n".join(observations))
+                # After a failure, an agent with retries would write more code at once.
+                has_failed = result.status not in (Status.OK, Status.PENDING)
+                return CodeResult(int(has_failed), "\n".join(observations))
         return CodeResult(0, "\n".join(observations))
 
-    def _opened(self) -> Session:
-        if self._session is None:
-            self._session = self._gate.session(tools=self._tools)
-        return self._session
+    def _with_tools(self, session: Session) -> Session:
+        if session is not self._equipped:
+            session.update(tools=self._tools)
+            self._equipped = session
+        return session
 
 
 def _as_tool(tool: object) -> Tool:

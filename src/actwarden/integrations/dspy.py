@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-from actwarden import FinalAnswer, Gate, Status
+from actwarden import ActwardenError, FinalAnswer, Gate, Result, Session, Status
 from actwarden.integrations.common import Function, instructions_with, needs_extra
 
 with needs_extra("dspy"):
@@ -17,10 +17,22 @@ with needs_extra("dspy"):
         FinalOutput,
     )
 
-__all__ = ["interpreter_factory"]
+__all__ = ["ActionPending", "interpreter_factory"]
 
 _BRIDGE = "__dspy"
 """How the names begin with which DSPy would load itself into an interpreter."""
+
+
+class ActionPending(ActwardenError):
+    """Ends a module's call, as its action waits for approval and no other code can run meanwhile.
+
+    `session` is left open, to resume or to save. Whoever catches this closes it.
+    """
+
+    def __init__(self, session: Session, result: Result) -> None:
+        super().__init__(result.observation)
+        self.session = session
+        self.result = result
 
 
 def interpreter_factory(
@@ -49,6 +61,7 @@ class GateInterpreter:
         self.tools: dict[str, Function] = {}
         self.output_fields: list[dict[str, str]] = []
         self._session = gate.session(context=context)
+        self._is_handed_over = False
 
     def start(self) -> None:
         """There is nothing to do: the first action starts the worker."""
@@ -60,12 +73,16 @@ class GateInterpreter:
         self._deliver_tools()
         self._session.update(variables=variables)
         result = self._session.run(code)
+        if result.status is Status.PENDING:
+            self._is_handed_over = True
+            raise ActionPending(self._session, result)
         if result.status is not Status.OK:
             raise CodeExecutionError(result.observation)
         return FinalOutput(result.value) if result.finished else result.observation
 
     def shutdown(self) -> None:
-        self._session.close()
+        if not self._is_handed_over:
+            self._session.close()
 
     def _deliver_tools(self) -> None:
         tools = {name: tool for name, tool in self.tools.items() if not name.startswith(_BRIDGE)}

@@ -7,16 +7,19 @@ import uuid
 from collections.abc import Hashable, Iterable, Iterator, Mapping
 from typing import Annotated, Any, NotRequired, get_origin, get_type_hints
 
-from actwarden import Gate, Result, Session, SessionPool, Status
-from actwarden.integrations import common
+from actwarden import ApprovalRequest, Gate, Result, Session, SessionPool, Status
+from actwarden.integrations import approvals, common
+from actwarden.integrations.conversations import known, on_a_thread, pending_in
 
 with common.needs_extra("langchain"):
     from langchain.agents.middleware.types import AgentMiddleware, AgentState, PrivateStateAttr
     from langchain.tools import ToolRuntime
-    from langchain_core.messages import ToolMessage
+    from langchain_core.messages import AIMessage, ToolMessage
     from langchain_core.tools import BaseTool, StructuredTool
     from langchain_core.tools import tool as as_tool
     from langchain_core.utils.function_calling import convert_to_openai_tool
+
+    from actwarden.integrations import interrupts
 
 __all__ = ["GateMiddleware"]
 
@@ -32,6 +35,7 @@ class GateMiddleware(AgentMiddleware[_State, Any]):
     """Gives an agent a tool, `name`, that runs Python from which `tools` can be called.
 
     Each `thread_id` has a session in `pool`. A run without one has a session until it ends.
+    In a thread, an action whose approval is deferred interrupts the graph.
     """
 
     state_schema = _State
@@ -48,12 +52,15 @@ class GateMiddleware(AgentMiddleware[_State, Any]):
         self._functions = common.by_python_name((each.name, _function(each)) for each in converted)
 
         def run(code: _Code, runtime: ToolRuntime[Any, Any]) -> ToolMessage | str:
-            with self._session(runtime) as session:
-                return _message(session.run(code), name, runtime.tool_call_id)
+            act = interrupts.run if _can_interrupt(runtime) else Session.run
+            with self.pool.use(_key(runtime)) as session, self._equipped(session, runtime):
+                return _message(act(session, code), name, runtime.tool_call_id)
 
         async def arun(code: _Code, runtime: ToolRuntime[Any, Any]) -> ToolMessage | str:
-            with self._session(runtime) as session:
-                return _message(await session.arun(code), name, runtime.tool_call_id)
+            act = interrupts.arun if _can_interrupt(runtime) else Session.arun
+            async with on_a_thread(self.pool.use(_key(runtime))) as session:
+                with self._equipped(session, runtime):
+                    return _message(await act(session, code), name, runtime.tool_call_id)
 
         description = common.code_tool_description(self.pool.gate, self._functions)
         self.tools = [StructuredTool.from_function(run, arun, name, description)]
@@ -64,13 +71,30 @@ class GateMiddleware(AgentMiddleware[_State, Any]):
     def after_agent(self, state: _State, runtime: object) -> None:
         self.pool.discard(("run", state.get("actwarden_run")))
 
+    def pending(self, thread_id: object) -> ApprovalRequest | None:
+        """What that thread's action waits for, if one does."""
+        return pending_in(self.pool, str(thread_id))
+
+    def resume(
+        self,
+        thread_id: object,
+        id: str,
+        approved: bool,
+        *,
+        by: str | None = None,
+        reason: str | None = None,
+    ) -> Result:
+        """As `Session.resume`, between runs, for an action that has no interrupt to answer."""
+        with self.pool.use(known(self.pool, str(thread_id))) as session:
+            session.update(tools=self._functions)
+            return session.resume(id, approved, by=by, reason=reason)
+
     @contextlib.contextmanager
-    def _session(self, runtime: ToolRuntime[Any, Any]) -> Iterator[Session]:
+    def _equipped(self, session: Session, runtime: ToolRuntime[Any, Any]) -> Iterator[None]:
+        session.update(tools=self._functions)
         token = _runtime.set(runtime)
         try:
-            with self.pool.use(_key(runtime)) as session:
-                session.update(tools=self._functions)
-                yield session
+            yield
         finally:
             _runtime.reset(token)
 
@@ -86,17 +110,32 @@ def _key(runtime: ToolRuntime[Any, Any]) -> Hashable:
     )
 
 
+def _can_interrupt(runtime: ToolRuntime[Any, Any]) -> bool:
+    """Whether there is a thread to resume, and no other call would run again with this one."""
+    path = runtime.config.get("metadata", {}).get("langgraph_path")
+    if not path or runtime.config.get("configurable", {}).get("thread_id") is None:
+        return False
+    state = runtime.state
+    messages = (
+        state.get("messages") if isinstance(state, Mapping) else getattr(state, "messages", state)
+    )
+    replies = [each for each in messages or () if isinstance(each, AIMessage)]
+    has_own_node = path[0] == "__pregel_push"  # By a `Send`, as `create_agent` gives each call.
+    return has_own_node or (bool(replies) and len(replies[-1].tool_calls) == 1)
+
+
 def _message(result: Result, name: str, call_id: str | None) -> ToolMessage | str:
     if call_id is None:
         return result.observation
     # Plain data, as it goes into checkpoints.
     files = [dataclasses.asdict(each) for each in result.artifacts]
+    pending = {"pending": approvals.as_data(result.pending)} if result.pending else {}
     return ToolMessage(
         result.observation,
         name=name,
         tool_call_id=call_id,
         status="success" if result.status is Status.OK else "error",
-        artifact={"status": result.status.value, "artifacts": files},
+        artifact={"status": result.status.value, "artifacts": files, **pending},
     )
 
 
@@ -116,8 +155,10 @@ def _function(tool: BaseTool) -> common.Function:
         if isinstance(kind := arguments.get("type"), str) and kind == "tool_call":
             # LangChain would take the real arguments from `args`, where no rule looks.
             raise TypeError("A LangChain tool cannot be given type='tool_call'.")
+        if (runtime := _runtime.get(None)) is None and wanting:
+            raise RuntimeError(f"{tool.name} needs a ToolRuntime, and no graph is running.")
         given = common.jsonable(arguments) if isinstance(tool.args_schema, dict) else arguments
-        return {**given, **dict.fromkeys(wanting, _runtime.get())}
+        return {**given, **dict.fromkeys(wanting, runtime)}
 
     def call(arguments: dict[str, Any]) -> Any:
         return tool.invoke(completed(arguments))

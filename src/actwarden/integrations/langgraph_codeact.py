@@ -1,16 +1,18 @@
 """langgraph-codeact: `create_codeact(model, tools, eval_fn(gate))`."""
 
-import contextlib
 import uuid
 import weakref
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Hashable
 from typing import Any
 
 from actwarden import Gate, Session, SessionPool
 from actwarden.integrations.common import by_python_name, needs_extra, pool_of
+from actwarden.integrations.conversations import on_a_thread
 
 with needs_extra("langgraph-codeact"):
     from langgraph.config import get_config
+
+    from actwarden.integrations import interrupts
 
 __all__ = ["async_eval_fn", "eval_fn"]
 
@@ -21,12 +23,18 @@ _NOTE = "__actwarden__"
 
 
 def eval_fn(gate: Gate | SessionPool) -> Callable[[str, Context], tuple[str, Context]]:
-    """Runs code in the session of the `thread_id`, or without one in a session for that run."""
-    conversations = _Conversations(pool_of(gate))
+    """Runs code in the session of the `thread_id`, or without one in a session for that run.
+
+    In a thread, an action whose approval is deferred interrupts the graph.
+    """
+    pool, equipped = pool_of(gate), weakref.WeakSet[Session]()
 
     def evaluate(code: str, context: Context) -> tuple[str, Context]:
-        with conversations.use(context) as (session, update):
-            return session.run(code).observation, update
+        key, note = _conversation(pool, context)
+        with pool.use(key) as session:
+            update = _deliver(session, context, note, equipped)
+            act = interrupts.run if isinstance(key, str) else Session.run
+            return act(session, code).observation, update
 
     return evaluate
 
@@ -35,35 +43,41 @@ def async_eval_fn(
     gate: Gate | SessionPool,
 ) -> Callable[[str, Context], Awaitable[tuple[str, Context]]]:
     """Like `eval_fn`, for `ainvoke` and `astream`. Cancelling the run stops the action."""
-    conversations = _Conversations(pool_of(gate))
+    pool, equipped = pool_of(gate), weakref.WeakSet[Session]()
 
     async def evaluate(code: str, context: Context) -> tuple[str, Context]:
-        with conversations.use(context) as (session, update):
-            return (await session.arun(code)).observation, update
+        key, note = _conversation(pool, context)
+        async with on_a_thread(pool.use(key)) as session:
+            update = _deliver(session, context, note, equipped)
+            act = interrupts.arun if isinstance(key, str) else Session.arun
+            return (await act(session, code)).observation, update
 
     return evaluate
 
 
-class _Conversations:
-    def __init__(self, pool: SessionPool) -> None:
-        self._pool = pool
-        self._equipped: weakref.WeakSet[Session] = weakref.WeakSet()
+def _conversation(pool: SessionPool, context: Context) -> tuple[Hashable, Context]:
+    """The pool's key, which is a string for a thread, and our note."""
+    note = context.get(_NOTE) or {"run": uuid.uuid4().hex, "delivered": []}
+    thread = get_config().get("configurable", {}).get("thread_id")
+    key = ("run", note["run"]) if thread is None else str(thread)
+    return key, note if key in pool else note | {"delivered": []}
 
-    @contextlib.contextmanager
-    def use(self, context: Context) -> Iterator[tuple[Session, Context]]:
-        """The session, holding what is in `context`, and the update for the graph's state."""
-        given = {name: value for name, value in context.items() if name != _NOTE}
-        note = context.get(_NOTE) or {"run": uuid.uuid4().hex, "delivered": []}
-        thread = get_config().get("configurable", {}).get("thread_id")
-        with self._pool.use(("run", note["run"]) if thread is None else str(thread)) as session:
-            # Delivering a name again would undo what actions have done with it. A context that
-            # the caller passes in replaces our note, and so is delivered in full.
-            delivered = note["delivered"] if session in self._equipped else []
-            if news := {name: value for name, value in given.items() if name not in delivered}:
-                tools = by_python_name(each for each in given.items() if callable(each[1]))
-                session.update(
-                    variables={name: value for name, value in news.items() if not callable(value)},
-                    tools=tools if any(map(callable, news.values())) else None,
-                )
-            self._equipped.add(session)
-            yield session, {_NOTE: {"run": note["run"], "delivered": list(given)}}
+
+def _deliver(
+    session: Session, context: Context, note: Context, equipped: weakref.WeakSet[Session]
+) -> Context:
+    """Give the session what is in `context`. Returns the update for the graph's state."""
+    given = {name: value for name, value in context.items() if name != _NOTE}
+    # Delivering a name again would undo what actions have done with it. A context that the caller
+    # passes in replaces our note, and so is delivered in full.
+    delivered = given if session.pending else note["delivered"]
+    news = {name: value for name, value in given.items() if name not in delivered}
+    tools = by_python_name(each for each in given.items() if callable(each[1]))
+    # A session that has been saved comes back with its variables, and without its tools.
+    lacks_tools = any(map(callable, (news if session in equipped else given).values()))
+    session.update(
+        variables={name: value for name, value in news.items() if not callable(value)},
+        tools=tools if lacks_tools else None,
+    )
+    equipped.add(session)
+    return {_NOTE: {"run": note["run"], "delivered": list(given)}}

@@ -1,22 +1,52 @@
 """LlamaIndex: `code_act_agent(gate, tools=[...], llm=llm)` makes a `CodeActAgent`."""
 
+import asyncio
 import functools
 import inspect
 import uuid
 from collections.abc import Iterable
 from typing import Any
 
-from actwarden import Gate, SessionPool
+from pydantic import PrivateAttr
+
+from actwarden import ApprovalRequest, Gate, Result, SessionPool
 from actwarden.integrations import common
+from actwarden.integrations.conversations import known, on_a_thread, pending_in
 
 with common.needs_extra("llama-index"):
     from llama_index.core.agent.workflow import CodeActAgent
     from llama_index.core.tools import BaseTool, FunctionTool, ToolOutput, adapt_to_async_tool
     from llama_index.core.workflow import Context
 
-__all__ = ["code_act_agent", "conversation_key"]
+__all__ = ["GateCodeActAgent", "code_act_agent", "conversation_key"]
 
 _KEY = "actwarden_conversation"
+
+
+class GateCodeActAgent(CodeActAgent):
+    """Made by `code_act_agent`."""
+
+    _pool: SessionPool = PrivateAttr()
+    _functions: dict[str, common.Function] = PrivateAttr()
+
+    async def pending(self, ctx: Context) -> ApprovalRequest | None:
+        """What that context's action waits for, if one does."""
+        return await asyncio.to_thread(pending_in, self._pool, await conversation_key(ctx))
+
+    async def resume(
+        self,
+        ctx: Context,
+        id: str,
+        approved: bool,
+        *,
+        by: str | None = None,
+        reason: str | None = None,
+    ) -> Result:
+        """As `Session.resume`, between runs."""
+        key = known(self._pool, await conversation_key(ctx))
+        async with on_a_thread(self._pool.use(key)) as session:
+            session.update(tools=self._functions)
+            return await session.aresume(id, approved, by=by, reason=reason)
 
 
 def code_act_agent(
@@ -25,7 +55,7 @@ def code_act_agent(
     tools: Iterable[BaseTool | common.Function] = (),
     system_prompt: str | None = None,
     **options: Any,
-) -> CodeActAgent:
+) -> GateCodeActAgent:
     """An agent whose code can call `tools`, with one session for each `Context`.
 
     `options` go to `CodeActAgent`.
@@ -36,14 +66,16 @@ def code_act_agent(
 
     async def execute(ctx: Context, code: str) -> str:
         """Run Python code."""
-        with pool.use(await conversation_key(ctx)) as session:
+        async with on_a_thread(pool.use(await conversation_key(ctx))) as session:
             session.update(tools=functions)
             return (await session.arun(code)).observation
 
     # The agent is not given the tools: it would run a model's direct call of one, past the policy.
     instructions = common.instructions_with(pool.gate, functions)
     prompt = "\n\n".join(filter(None, [instructions, system_prompt]))
-    return CodeActAgent(execute, system_prompt=prompt, **options)
+    agent = GateCodeActAgent(execute, system_prompt=prompt, **options)
+    agent._pool, agent._functions = pool, functions  # noqa: SLF001 (its __init__ is LlamaIndex's)
+    return agent
 
 
 async def conversation_key(ctx: Context) -> str:

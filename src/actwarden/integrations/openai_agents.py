@@ -1,17 +1,18 @@
 """A code tool for the OpenAI Agents SDK."""
 
 import base64
+import contextlib
 import dataclasses
 import json
 import uuid
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections.abc import AsyncIterator, Callable, Hashable, Iterable, Mapping
 from typing import Any
 
 from pydantic import BaseModel, Field, ValidationError
 
-from actwarden import Gate, Result, SessionPool
+from actwarden import ApprovalRequest, Gate, Result, Session, SessionPool
 from actwarden.integrations import common
-from actwarden.integrations.conversations import session_with
+from actwarden.integrations.conversations import known, pending_in, session_with
 
 with common.needs_extra("openai-agents"):
     import agents
@@ -19,8 +20,9 @@ with common.needs_extra("openai-agents"):
     from agents.tool import invoke_function_tool
     from agents.tool_context import ToolContext
 
-__all__ = ["code_tool"]
+__all__ = ["CodeTool", "code_tool"]
 
+_NAME = "run_code"
 _TRIPWIRES = (
     agents.ToolInputGuardrailTripwireTriggered,
     agents.ToolOutputGuardrailTripwireTriggered,
@@ -37,7 +39,7 @@ def code_tool(
     conversation: Callable[[ToolContext[Any]], Hashable],
     tools: Iterable[FunctionTool | common.Function] = (),
     images: bool = True,
-) -> FunctionTool:
+) -> "CodeTool":
     """The tool `run_code`. `conversation` gives a session's key, as the SDK's runs have no id.
 
     Code awaits `tools`. If one of them may need approval, every `run_code` does.
@@ -48,26 +50,78 @@ def code_tool(
     pool, inner = common.pool_of(gate), [_usable(tool) for tool in tools]
     # The SDK cannot pause a call that code makes, so the code is what gets approved.
     asks = any(tool.needs_approval is not False for tool in inner)
+    conversations = _Conversations(pool, conversation, inner, asks)
 
     async def run_code(context: ToolContext[Any], arguments: str) -> object:
         try:
             code = _Arguments.model_validate_json(arguments).code
         except ValidationError:
             return 'Nothing ran. Give a JSON object with the source as text: {"code": "..."}'
-        key = conversation(context)
-        if key is None:
-            raise ValueError("`conversation` gave None, which would put all runs in one session.")
-        calls = _Calls(context, approved=asks)
-        functions = calls.functions(await _in_force(inner, context))
-        with session_with(pool, key, functions) as session:
+        async with conversations.session(conversations.key(context), context) as session:
             result = await session.arun(code)
-        if calls.tripwire is not None:
-            raise calls.tripwire
         return _output(result) if images else result.observation
 
     description = common.code_tool_description(pool.gate, _Calls(None).functions(inner))
     schema = _Arguments.model_json_schema()
-    return FunctionTool("run_code", description, schema, run_code, needs_approval=asks)
+    tool = CodeTool(_NAME, description, schema, run_code, needs_approval=asks)
+    tool._conversations = conversations  # noqa: SLF001 (the SDK's copies need its own __init__)
+    return tool
+
+
+class CodeTool(FunctionTool):
+    """Made by `code_tool`. `agent` and `context` are what `Runner.run` was given."""
+
+    _conversations: "_Conversations"
+
+    def pending(self, agent: agents.Agent[Any], context: object) -> ApprovalRequest | None:
+        """What that conversation's action waits for, if one does."""
+        key = self._conversations.key(_between_runs(agent, context))
+        return pending_in(self._conversations.pool, key)
+
+    async def resume(
+        self,
+        agent: agents.Agent[Any],
+        context: object,
+        id: str,
+        approved: bool,
+        *,
+        by: str | None = None,
+        reason: str | None = None,
+    ) -> Result:
+        """As `Session.resume`, between runs."""
+        conversations, outer = self._conversations, _between_runs(agent, context)
+        key = known(conversations.pool, conversations.key(outer))
+        async with conversations.session(key, outer) as session:
+            return await session.aresume(id, approved, by=by, reason=reason)
+
+
+def _between_runs(agent: agents.Agent[Any], context: object) -> ToolContext[Any]:
+    call_id = f"code_{uuid.uuid4().hex}"
+    return ToolContext(
+        context, tool_name=_NAME, tool_call_id=call_id, tool_arguments="{}", agent=agent
+    )
+
+
+@dataclasses.dataclass
+class _Conversations:
+    pool: SessionPool
+    conversation: Callable[[ToolContext[Any]], Hashable]
+    tools: list[FunctionTool]
+    is_code_approved: bool
+
+    def key(self, context: ToolContext[Any]) -> Hashable:
+        if (key := self.conversation(context)) is None:
+            raise ValueError("`conversation` gave None, which would put all runs in one session.")
+        return key
+
+    @contextlib.asynccontextmanager
+    async def session(self, key: Hashable, context: ToolContext[Any]) -> AsyncIterator[Session]:
+        calls = _Calls(context, approved=self.is_code_approved)
+        functions = calls.functions(await _in_force(self.tools, context))
+        async with session_with(self.pool, key, functions) as session:
+            yield session
+        if calls.tripwire is not None:
+            raise calls.tripwire
 
 
 class _Calls:

@@ -2,19 +2,23 @@
 
 import asyncio
 import contextlib
+import contextvars
 import itertools
 import json
+import uuid
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Annotated, Any
 
 from pydantic import Field
 
-from actwarden import Gate, SessionPool, Status
+from actwarden import ApprovalRequest, Gate, NotPending, Result, Session, SessionPool, Status
 from actwarden.integrations import common
-from actwarden.integrations.conversations import session_with
+from actwarden.integrations.conversations import pending_in, session_with
 
 with common.needs_extra("pydantic-ai"):
     from pydantic_ai import BinaryContent, RunContext, Tool, ToolDefinition, ToolDenied, ToolReturn
+    from pydantic_ai.agent import AbstractAgent
     from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering, ToolSearch
     from pydantic_ai.exceptions import (
         ApprovalRequired,
@@ -23,19 +27,24 @@ with common.needs_extra("pydantic-ai"):
         UsageLimitExceeded,
         UserError,
     )
-    from pydantic_ai.messages import ToolCallPart
+    from pydantic_ai.messages import ModelResponse, ToolCallPart
+    from pydantic_ai.models.function import FunctionModel
     from pydantic_ai.tool_manager import ToolManager
     from pydantic_ai.toolsets import AbstractToolset, ToolsetTool, WrapperToolset
 
 __all__ = ["GateCodeMode"]
 
 _NAME = "run_code"
+_NOT_RESUMED = f"The agent did not let {_NAME} run, so the action still waits."
 
 
 def _parameters(code: Annotated[str, Field(description=common.CODE_PARAMETER)]) -> None: ...
 
 
 _ARGUMENTS = Tool(_parameters).function_schema
+_instead: contextvars.ContextVar[Callable[[Session], Awaitable[Result]] | None]
+_instead = contextvars.ContextVar("instead", default=None)
+"""What `run_code` does in the run that `resume` makes."""
 
 
 class GateCodeMode(AbstractCapability[Any]):
@@ -60,6 +69,58 @@ class GateCodeMode(AbstractCapability[Any]):
 
     def get_wrapper_toolset(self, toolset: AbstractToolset[Any]) -> AbstractToolset[Any]:
         return _CodeToolset(toolset, self._pool, self._images)
+
+    def pending(
+        self, conversation_id: str, *, user_id: str | None = None
+    ) -> ApprovalRequest | None:
+        """What that conversation's action waits for, if one does."""
+        return pending_in(self._pool, (user_id, conversation_id))
+
+    async def resume(
+        self,
+        agent: AbstractAgent[Any, Any],
+        conversation_id: str,
+        id: str,
+        approved: bool,
+        *,
+        by: str | None = None,
+        reason: str | None = None,
+        user_id: str | None = None,
+        **options: Any,
+    ) -> Result:
+        """As `Session.resume`, between runs. `options`, such as `deps`, are as for `agent.run`.
+
+        An agent has its tools only during a run, so this makes one that asks no model.
+        """
+        request = await asyncio.to_thread(self.pending, conversation_id, user_id=user_id)
+        if request is None or request.id != id:
+            raise NotPending(f"No request with the id {id!r} waits in that conversation.")
+        results: list[Result] = []
+
+        async def decide(session: Session) -> Result:
+            _instead.set(None)  # A tool of the action's may run another agent.
+            results.append(await session.aresume(id, approved, by=by, reason=reason))
+            return results[0]
+
+        replies = [ModelResponse([ToolCallPart(_NAME, {"code": request.code})])]
+
+        async def reply(*_: object) -> ModelResponse:
+            if not replies:
+                raise UserError(_NOT_RESUMED)
+            return replies.pop()
+
+        options |= {"conversation_id": conversation_id, "user_id": user_id}
+        token = _instead.set(decide)
+        try:
+            async with agent.iter("Resume.", model=FunctionModel(reply), **options) as run:
+                async for _ in run:
+                    if results:
+                        break
+        finally:
+            _instead.reset(token)
+        if not results:
+            raise UserError(_NOT_RESUMED)
+        return results[0]
 
 
 @dataclass(kw_only=True)
@@ -99,10 +160,11 @@ class _CodeToolset(WrapperToolset[Any]):
     ) -> Any:
         if not isinstance(tool, _CodeTool):
             return await self.wrapped.call_tool(name, tool_args, ctx, tool)
-        key = ctx.user_id, ctx.conversation_id or ctx.run_id or object()
-        with session_with(self.pool, key, self._functions(tool.inner, ctx)) as session:
-            result = await session.arun(tool_args["code"])
-        if result.status is not Status.OK:
+        key = ctx.user_id, ctx.conversation_id or ctx.run_id or uuid.uuid4().hex
+        async with session_with(self.pool, key, self._functions(tool.inner, ctx)) as session:
+            decide = _instead.get()
+            result = await (decide(session) if decide else session.arun(tool_args["code"]))
+        if result.status not in (Status.OK, Status.PENDING):
             raise ToolFailed(result.observation)  # Unlike ModelRetry, it spends no retries.
         shown = common.pictures(result) if self.images else []
         content = [BinaryContent(each.data, media_type=each.media_type) for each in shown]

@@ -1,11 +1,23 @@
 """smolagents: `CodeAgent(tools, model, executor=GateExecutor(gate))`."""
 
+import dataclasses
+import functools
 import inspect
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from typing import Any
 
-from actwarden import ActwardenError, FinalAnswer, Gate, Result, Session, State, Status
+from actwarden import (
+    ActwardenError,
+    ApprovalRequest,
+    FinalAnswer,
+    Gate,
+    Result,
+    Session,
+    SessionPool,
+    State,
+    Status,
+)
 from actwarden.integrations.common import (
     Function,
     function_from_schema,
@@ -13,9 +25,15 @@ from actwarden.integrations.common import (
     printed_part,
     python_name,
 )
+from actwarden.integrations.conversations import Conversation
 
 with needs_extra("smolagents"):
-    from smolagents import AgentImage, MultiStepAgent, Tool  # type: ignore[import-untyped]
+    from smolagents import (  # type: ignore[import-untyped]
+        AgentImage,
+        CodeAgent,
+        MultiStepAgent,
+        Tool,
+    )
     from smolagents.local_python_executor import (  # type: ignore[import-untyped]
         CodeOutput,
         LocalPythonExecutor,
@@ -24,24 +42,33 @@ with needs_extra("smolagents"):
 
 __all__ = ["GateExecutor"]
 
+_SAVED_TYPE = "actwarden (load this agent with executor=GateExecutor(gate))"
+"""A saved agent's `executor_type`. smolagents refuses one that it does not know, and shows it."""
+
 
 class GateExecutor(PythonExecutor):  # type: ignore[misc]
     """Runs one agent's code in one session, which lasts until `cleanup`.
 
+    Given a pool, it uses the pool's session for `key`, which outlasts the executor.
     `last_result` is the latest action's `Result`, with its findings and artifacts.
     """
 
-    def __init__(self, gate: Gate, *, workspace: str | os.PathLike[str] | None = None) -> None:
-        if not isinstance(gate, Gate):
-            raise TypeError(f"GateExecutor needs a Gate, not a {type(gate).__name__}.")
-        self._gate, self._workspace = gate, workspace
+    def __init__(
+        self,
+        gate: Gate | SessionPool,
+        *,
+        workspace: str | os.PathLike[str] | None = None,
+        key: Hashable = None,
+    ) -> None:
+        self._conversation = Conversation(gate, key, workspace)
         self._start_over()
 
     def _start_over(self) -> None:
         self.last_result: Result | None = None
         self.state: dict[str, str] = {}
         """Where the agent looks for what a failed action printed."""
-        self._session: Session | None = None
+        self._equipped: Session | None = None
+        """The session that has `_tools`. A pool makes another after an eviction."""
         self._tools: dict[str, Any] = {}
         self._waiting: list[Mapping[str, Any]] = []
         self._owner: object = None
@@ -51,9 +78,31 @@ class GateExecutor(PythonExecutor):  # type: ignore[misc]
     @property
     def session(self) -> Session:
         """The current conversation's session."""
-        if self._session is None:
-            self._session = self._gate.session(workspace=self._workspace)
-        return self._session
+        with self._conversation.use() as session:
+            return session
+
+    def pending(self) -> ApprovalRequest | None:
+        """What the action waits for, if one does."""
+        with self._conversation.use() as session:
+            return session.pending
+
+    def resume(
+        self,
+        agent: CodeAgent,
+        id: str,
+        approved: bool,
+        *,
+        by: str | None = None,
+        reason: str | None = None,
+    ) -> Result:
+        """As `Session.resume`, between runs of `agent`, whose tools the action may call."""
+        if self._owner is not agent.state:
+            self.send_variables(agent.state)
+        self.send_tools(agent.tools | agent.managed_agents)
+        with self._conversation.use() as session:
+            self._equip(session)
+            self.last_result = result = session.resume(id, approved, by=by, reason=reason)
+        return dataclasses.replace(result, value=self._value_of(result))
 
     def send_variables(self, variables: dict[str, Any]) -> None:
         # They wait until `send_tools` has seen whose they are.
@@ -63,42 +112,49 @@ class GateExecutor(PythonExecutor):  # type: ignore[misc]
         self._require_one_agent()
         for agent in _managed(tools):
             executor = getattr(agent, "python_executor", None)
-            if executor is self or isinstance(executor, LocalPythonExecutor):
+            if executor is self or isinstance(executor, LocalPythonExecutor | _NoExecutor):
                 raise ValueError(
                     f"The managed agent {agent.name} needs an executor of its own that confines "
                     "its code. Give it executor=GateExecutor(gate)."
                 )
-        self.session.update(tools={name: _function(name, tool) for name, tool in tools.items()})
-        self._tools = dict(tools)
-        self._deliver_variables()
+        with self._conversation.use() as session:
+            session.update(tools=_functions(tools))
+            self._tools, self._equipped = dict(tools), session
+            self._equip(session)
         # Raises if this host cannot confine. From an action, that would go to the model.
-        self._gate.start()
+        self._conversation.gate.start()
 
     def __call__(self, code_action: str) -> CodeOutput:
         self.state["_print_outputs"], self.last_result = "", None
-        self._deliver_variables()
-        self.last_result = result = self.session.run(code_action)
+        with self._conversation.use() as session:
+            self._equip(session)
+            self.last_result = result = session.run(code_action)
+            is_waiting = session.pending is not None
+        if is_waiting:  # The agent can only write code, even to answer, and none would run.
+            return CodeOutput(result.observation, f"{result.observation}\n", True)
         verbatim = printed_part(result)
         self.state["_print_outputs"] = printed = verbatim or ""
         if result.status is not Status.OK:
             raise ActwardenError(result.observation.removeprefix(printed).removeprefix("\n"))
-        value = result.value
-        if result.finished and "final_answer" in self._tools:
-            value = self._tools["final_answer"](**value)
+        value = self._value_of(result)
         # The agent shows the value itself, so the observation is needed only if it says more.
         says_more = result.findings or result.artifacts or result.state is not State.KEPT
         logs = result.observation if says_more or verbatim is None else printed
         return CodeOutput(value, logs and f"{logs}\n", result.finished)
 
     def cleanup(self) -> None:
-        """End the conversation, and those of managed agents. The next run starts a new one."""
-        session, tools = self._session, self._tools
+        """End the conversation, and those of managed agents, unless a pool keeps them."""
+        tools = self._tools
         self._start_over()
-        if session is not None:
-            session.close()
+        self._conversation.leave()
         for agent in _managed(tools):
             if isinstance(executor := getattr(agent, "python_executor", None), GateExecutor):
                 executor.cleanup()
+
+    def _value_of(self, result: Result) -> Any:
+        if result.finished and "final_answer" in self._tools:
+            return self._tools["final_answer"](**result.value)
+        return result.value
 
     def _require_one_agent(self) -> None:
         # A run sends its agent's own dict of variables, and then the tools.
@@ -110,12 +166,15 @@ class GateExecutor(PythonExecutor):  # type: ignore[misc]
             )
         self._owner = sender
 
-    def _deliver_variables(self) -> None:
+    def _equip(self, session: Session) -> None:
+        if session is not self._equipped and self._tools:
+            session.update(tools=_functions(self._tools))
+            self._equipped = session
         waiting, self._waiting = self._waiting, []
         given = {name: value for variables in waiting for name, value in self._news(variables)}
         # smolagents takes any key, though code could never name it.
         usable = [name for name in given if isinstance(name, str) and python_name(name) == name]
-        self.session.update(variables={name: _plain(given[name]) for name in usable})
+        session.update(variables={name: _plain(given[name]) for name in usable})
         for variables in waiting:
             if variables is self._owner:
                 self._from_owner = dict(variables)
@@ -129,11 +188,49 @@ class GateExecutor(PythonExecutor):  # type: ignore[misc]
                 yield name, value
 
 
+class _NoExecutor(PythonExecutor):  # type: ignore[misc]
+    """What an agent that was saved with a GateExecutor has once it is loaded without one."""
+
+    def __call__(self, *_: object, **__: object) -> Any:
+        raise ActwardenError(
+            "This agent was saved with a GateExecutor, and the stock executor would run its code "
+            "in your process. Load it with executor=GateExecutor(gate), or set its python_executor."
+        )
+
+    send_tools = send_variables = __call__
+
+
+def _guard_saved_agents() -> None:
+    """smolagents saves only `executor_type`, which stays "local" whatever executor it was given.
+
+    An executor is never told of its agent, so these two methods are the only place to change that.
+    """
+    to_dict, create = CodeAgent.to_dict, CodeAgent.create_python_executor
+
+    @functools.wraps(to_dict)
+    def to_marked_dict(agent: CodeAgent) -> Any:
+        is_ours = isinstance(agent.python_executor, GateExecutor)
+        return to_dict(agent) | ({"executor_type": _SAVED_TYPE} if is_ours else {})
+
+    @functools.wraps(create)
+    def create_unless_marked(agent: CodeAgent) -> Any:
+        return _NoExecutor() if agent.executor_type == _SAVED_TYPE else create(agent)
+
+    CodeAgent.to_dict, CodeAgent.create_python_executor = to_marked_dict, create_unless_marked
+
+
+_guard_saved_agents()
+
+
 def _managed(tools: Mapping[str, Any]) -> Iterator[Any]:
     for tool in tools.values():
         if isinstance(tool, MultiStepAgent):
             yield tool
             yield from _managed(tool.managed_agents)
+
+
+def _functions(tools: Mapping[str, Any]) -> dict[str, Function]:
+    return {name: _function(name, tool) for name, tool in tools.items()}
 
 
 def _function(name: str, tool: Any) -> Function:
