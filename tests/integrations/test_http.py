@@ -15,8 +15,9 @@ import httpx
 import jsonschema
 import pytest
 import uvicorn
+from integration_support import ASK_FOR_REFUNDS
 
-from actwarden import Gate, SandboxUnavailable, Session
+from actwarden import DEFER, Gate, SandboxUnavailable, Session
 from actwarden.integrations.http import Limits, bind, create_app
 
 from support import eventually, is_alive, policy
@@ -26,8 +27,9 @@ PLOT = "import matplotlib.pyplot as plt\nplt.plot([1, 2])\nplt.show()"
 
 
 @contextlib.contextmanager
-def serving(gate, *, token=None, allowed_hosts=(), **limits):
-    app = create_app(gate, token=token, allowed_hosts=allowed_hosts, limits=Limits(**limits))
+def serving(gate, *, token=None, allowed_hosts=(), store=None, **limits):
+    options = {"token": token, "allowed_hosts": allowed_hosts, "store": store}
+    app = create_app(gate, limits=Limits(**limits), **options)
     server = uvicorn.Server(uvicorn.Config(app, log_level="warning", ws="none"))
     with bind("127.0.0.1", 0, has_token=False) as listener:
         url = f"http://127.0.0.1:{listener.getsockname()[1]}"
@@ -250,7 +252,7 @@ def test_execute_words_a_timeout_as_codeact_does(open_gate):
         assert execute(client, "x")["result"] == "1"
 
 
-def test_an_idle_session_ends_and_a_conversation_keeps_its_spent_budget(open_gate):
+def test_an_idle_session_ends_and_a_conversation_keeps_its_variables_and_spent_budget(open_gate):
     with serving(
         open_gate("budgets.session.actions = 2"), idle_seconds=1, max_sessions=2
     ) as client:
@@ -258,9 +260,8 @@ def test_an_idle_session_ends_and_a_conversation_keeps_its_spent_budget(open_gat
         pid = int(execute(client, "import os\nos.getpid()")["result"])
         eventually(lambda: not is_alive(pid))
         assert client.get(f"{url}/files").status_code == 404
-        again = execute(client, "os")
-        assert again["new_kernel_created"] is True
-        assert "are lost" in again["result"]
+        again = execute(client, "os.sep")
+        assert (again["new_kernel_created"], "'/'" in again["result"]) == (False, True)
         assert "all of its 2 actions" in execute(client, "1")["result"]
         opened(client)
 
@@ -484,3 +485,95 @@ def test_an_answer_lists_the_programs():
         path = f"/sessions/{client.post('/sessions').json()['id']}/run"
         ran = client.post(path, json={"code": "import subprocess\nsubprocess.run(['ls', '-a'])"})
     assert ran.json()["programs"] == [{"name": "ls", "arguments": ["-a"], "allowed": True}]
+
+
+def test_a_session_can_have_the_callers_own_id(client):
+    assert client.post("/sessions", json={"id": "order-7"}).json()["id"] == "order-7"
+    run(client, "/sessions/order-7", "kept = 1")
+    assert client.post("/sessions", json={"id": "order-7"}).status_code == 409
+    assert run(client, "/sessions/order-7", "kept")["value"] == 1
+    for bad in ("", "..", "a/b", "a\n", "x" * 129, 7):
+        assert client.post("/sessions", json={"id": bad}).status_code == 422
+    assert client.delete("/sessions/order-7").status_code == 204
+    assert client.post("/sessions", json={"id": "order-7"}).status_code == 201
+    assert run(client, "/sessions/order-7", "kept")["error"]["type"] == "NameError"
+
+
+@pytest.fixture
+def deferring(shop, open_gate, tmp_path):
+    options = {"tools": shop.tools, "approver": lambda _: DEFER, "audit_log": tmp_path / "log"}
+    return open_gate(*ASK_FOR_REFUNDS, **options)
+
+
+def test_a_client_reads_what_is_pending_and_decides(shop, deferring, tmp_path):
+    with serving(deferring, token=TOKEN) as client:
+        for answer in (client.get("/sessions/a/pending"), client.post("/sessions/a/resume")):
+            assert answer.status_code == 401
+        client.headers["Authorization"] = f"Bearer {TOKEN}"
+        url = opened(client)
+        assert client.get(f"{url}/pending").json() == {"pending": None}
+        result = run(client, url, f"{shop.SET_UP}\n{shop.REFUND}\nrefund(amount=1)")
+        request = result["pending"]
+        assert (result["status"], request["arguments"]) == ("pending", {"amount": 40})
+        api = client.get("/openapi.json").json()
+        jsonschema.validate(result, api | {"$ref": "#/components/schemas/Ran"})
+        assert client.get(f"{url}/pending").json() == {"pending": request}
+        assert run(client, url, "look_up(order=1)")["status"] == "denied"
+        yes = {"id": request["id"], "approved": True, "by": "kim@example.com"}
+        for wrong in ({"approved": "false"}, {"approved": 1}, {"amount": 1}):
+            assert client.post(f"{url}/resume", json=yes | wrong).status_code == 422
+        assert client.post(f"{opened(client)}/resume", json=yes).status_code == 409
+        second = client.post(f"{url}/resume", json=yes).json()["pending"]
+        assert client.post(f"{url}/resume", json=yes).status_code == 409
+        no = {"id": second["id"], "approved": False, "reason": "One is enough."}
+        result = client.post(f"{url}/resume", json=no).json()
+    assert (result["pending"], "One is enough." in result["observation"]) == (None, True)
+    shop.assert_refunded(result["stdout"])
+    assert "kim@example.com" in (tmp_path / "log").read_text()
+
+
+def test_sessions_that_wait_take_no_place_and_do_not_expire(shop, deferring):
+    with serving(deferring, max_sessions=1, idle_seconds=1) as client:
+        waiting = {}
+        for amount in (1, 2):
+            waiting[url] = run(client, url := opened(client), f"refund(amount={amount})")["pending"]
+        pid = run(client, idle := opened(client), "import os\nos.getpid()")["value"]
+        eventually(lambda: not is_alive(pid))
+        assert client.get(f"{idle}/pending").status_code == 404
+        for url, request in waiting.items():
+            client.post(f"{url}/resume", json={"id": request["id"], "approved": True})
+    assert shop.calls == [("refund", 1), ("refund", 2)]
+
+
+def test_codeacts_route_cannot_wait_so_it_refuses(shop, deferring):
+    with serving(deferring) as client:
+        assert "nobody here to approve" in execute(client, "refund(amount=1)")["result"]
+        assert execute(client, "1")["result"] == "1"
+    assert shop.calls == []
+
+
+def test_with_a_store_a_session_gives_way_and_comes_back(gate, tmp_path):
+    with serving(gate, store=tmp_path, max_sessions=1) as client:
+        client.put(f"{(first := opened(client))}/files/note", content=b"uploaded")
+        run(client, second := opened(client), "kept = 2")
+        assert client.get(f"{first}/files/note").content == b"uploaded"
+        assert run(client, second, "kept")["value"] == 2
+        with serving(gate, store=tmp_path) as other:
+            for answer in (other.get(f"{second}/pending"), other.delete(second)):
+                assert (answer.status_code, "Another process" in answer.text) == (409, True)
+        assert client.delete(first).status_code == 204
+        assert client.get(f"{first}/files").status_code == 404
+
+
+def test_a_random_id_is_in_no_record_and_a_given_one_is(open_gate, tmp_path):
+    gate = open_gate(audit_log=tmp_path / "log")
+    with serving(gate, store=tmp_path / "store") as client:
+        name = run(client, url := opened(client), "1")["session_id"]
+        client.post("/sessions", json={"id": "order-7"})
+        assert run(client, "/sessions/order-7", "1")["session_id"] == "order-7"
+        assert client.get(f"/sessions/{name}/pending").status_code == 404
+        secret = url.rpartition("/")[2]
+        assert client.post("/sessions", json={"id": secret}).status_code == 409
+    log = (tmp_path / "log").read_text()
+    assert (json.dumps(name) in log, '"order-7"' in log, secret in log) == (True, True, False)
+    assert not list(tmp_path.glob(f"store/*{secret[:16]}*"))

@@ -29,7 +29,7 @@ main()
 
 @contextlib.contextmanager
 def served(folder, *options, **variables):
-    (folder / "tmp").mkdir()
+    (folder / "tmp").mkdir(exist_ok=True)
     command = [sys.executable, "-m", "actwarden", "serve", "--port", "0", *options]
     environment = os.environ | {"TMPDIR": str(folder / "tmp")} | variables
     with subprocess.Popen(
@@ -109,3 +109,59 @@ def test_a_port_that_is_taken_is_named(actwarden):
 def test_a_missing_extra_is_named():
     ran = python("import sys; sys.modules['fastapi'] = None\n" + UNABLE_TO_BIND, "serve")
     assert (ran.returncode, "actwarden[server]" in ran.stderr) == (2, True)
+
+
+ASKING = """
+extends = "default"
+budgets.session.actions = 4
+
+[[rules]]
+id = "maths"
+effect = "ask"
+import = "statistics"
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
+def test_a_stored_session_and_its_pending_action_outlive_the_server(tmp_path, number):
+    def run(code, session="order-7"):
+        return client.post(f"/sessions/{session}/run", json={"code": code}).json()
+
+    (tmp_path / "actwarden.toml").write_text(ASKING)
+    options = "--store", "store", "--defer-approvals"
+    with served(tmp_path, *options) as (process, client):
+        for name in ("order-7", "busy", "unused"):
+            client.post("/sessions", json={"id": name})
+        run("values = [1, 3]\nopen('note', 'w').write('kept')")
+        request = run("import statistics\nstatistics.mean(values)")["pending"]
+        run("earlier = 1", "busy")
+        with ThreadPoolExecutor() as threads:
+            slow = "import time\nopen('started', 'w').close()\nearlier = 2\ntime.sleep(600)"
+            threads.submit(run, slow, "busy")
+            eventually(lambda: list(tmp_path.glob("**/started")))
+            process.send_signal(number)
+            assert process.wait(60) == (0 if number == signal.SIGTERM else -number)
+    with served(tmp_path, *options) as (_, client):
+        assert client.get("/sessions/unused/pending").json() == {"pending": None}
+        assert client.get("/sessions/order-7/pending").json() == {"pending": request}
+        assert client.get("/sessions/order-7/files/note").content == b"kept"
+        decision = {"id": request["id"], "approved": True}
+        assert client.post("/sessions/order-7/resume", json=decision).json()["value"] == 2
+        assert [run("1")["status"] for _ in range(3)] == ["ok", "ok", "over_budget"]
+        after = run("earlier", "busy")
+        assert after["value"] == 1 or (number == signal.SIGKILL and "lost" in after["observation"])
+
+
+def test_without_the_option_ask_is_a_refusal(tmp_path):
+    (tmp_path / "actwarden.toml").write_text(ASKING)
+    with served(tmp_path) as (_, client):
+        url = f"/sessions/{client.post('/sessions').json()['id']}"
+        result = client.post(f"{url}/run", json={"code": "import statistics"}).json()
+    assert (result["status"], result["pending"]) == ("denied", None)
+
+
+def test_a_store_that_is_no_folder_is_named(actwarden, tmp_path):
+    (tmp_path / "file").touch()
+    ran = actwarden("serve", "--port", "0", "--store", "file")
+    assert (ran.returncode, "--store: " in ran.stderr) == (2, True), ran.stderr

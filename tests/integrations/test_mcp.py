@@ -8,11 +8,12 @@ import signal
 import subprocess
 import sys
 
+import anyio
 import pytest
 from anyio.from_thread import start_blocking_portal
-from mcp import Client, MCPError, StdioServerParameters
+from mcp import Client, MCPError, StdioServerParameters, types
 
-from support import eventually, is_alive, members, python
+from support import eventually, is_alive, members, python, stat_fields
 
 COMMAND = [sys.executable, "-m", "actwarden", "mcp"]
 POLICY = """
@@ -129,13 +130,13 @@ def prepared(folder, servers):
 
 
 @contextlib.contextmanager
-def connected(folder, *options, mode="auto"):
+def connected(folder, *options, **client_options):
     environment = {"SHOP_KEY": "sesame", "TMPDIR": str(folder / "tmp")}
     arguments = [*COMMAND[1:], "--servers", "servers.json", *options]
     server = StdioServerParameters(command=COMMAND[0], args=arguments, cwd=folder, env=environment)
     with (
         start_blocking_portal() as portal,
-        portal.wrap_async_context_manager(Client(server, mode=mode)) as client,
+        portal.wrap_async_context_manager(Client(server, **client_options)) as client,
     ):
         yield Caller(portal, client)
 
@@ -322,3 +323,53 @@ def test_a_missing_extra_is_named():
     code = "import sys; sys.modules['mcp'] = None; from actwarden.cli import main; main()"
     ran = python(code, "mcp", input="")
     assert (ran.returncode, "actwarden[mcp]" in ran.stderr) == (2, True)
+
+
+ASKING = """
+extends = "default"
+
+[[rules]]
+id = "mail"
+effect = "ask"
+tool = "shop_send_mail"
+when = { to = { email_domain = "example.org" } }
+"""
+MAIL = "await shop_send_mail('first@example.com')\nawait shop_send_mail(to)\nprint('sent')"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
+def test_a_stored_session_and_its_pending_action_outlive_the_server(tmp_path, number):
+    async def stop_the_server(*_):
+        os.kill(pid, number)
+        await anyio.sleep_forever()
+
+    async def agree(*_):
+        return types.ElicitResult(action="accept", content={"approved": True})
+
+    (prepared(tmp_path, {"shop": SHOP_ENTRY}) / "actwarden.toml").write_text(ASKING)
+    options = {"mode": "legacy", "elicitation_callback": stop_the_server}
+    with connected(tmp_path, "--store", "store", **options) as caller:
+        fork_server = caller.text("import os\nto = 'ann@example.org'\nos.getppid()")
+        pid = int(stat_fields(fork_server)[1])
+        second = subprocess.run(
+            [*COMMAND, "--store", "store"], cwd=tmp_path, input="", capture_output=True, text=True
+        )
+        assert (second.returncode, "--store: " in second.stderr) == (2, True), second.stderr
+        with pytest.raises(MCPError):
+            caller.run(MAIL)
+        eventually(lambda: not is_alive(pid))
+    with connected(tmp_path, "--store", "store", elicitation_callback=agree) as caller:
+        assert caller.text("to = None").startswith("Your code did not run")
+        assert caller.text("to") == "'ann@example.org'"
+    assert (tmp_path / "sent").read_text().split() == ["first@example.com", "ann@example.org"]
+
+
+@pytest.mark.slow
+def test_asking_can_be_turned_off_and_a_client_that_leaves_has_its_session_saved(tmp_path):
+    (prepared(tmp_path, {"shop": SHOP_ENTRY}) / "actwarden.toml").write_text(ASKING)
+    with connected(tmp_path, "--store", "store") as caller:
+        caller.text("to = 'ann@example.org'")
+    options = "--store", "store", "--no-ask-user"
+    with connected(tmp_path, *options, elicitation_callback=pytest.fail) as caller:
+        assert "nobody here to approve" in caller.failure(MAIL)

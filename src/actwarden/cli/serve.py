@@ -7,6 +7,7 @@ from typing import Annotated
 
 import typer
 
+import actwarden
 from actwarden._util.text import marked_encoding
 from actwarden.cli.inputs import PolicyOption, find_policy
 from actwarden.cli.recording import AuditLogOption, TraceFileOption, recording_gate
@@ -33,7 +34,20 @@ BodyOption = Annotated[str, typer.Option(metavar="SIZE", help="The largest reque
 SessionsOption = Annotated[int, typer.Option(min=1, help="Sessions open at once.")]
 RunningOption = Annotated[int, typer.Option(min=1, help="Requests worked on at once.")]
 QueueOption = Annotated[int, typer.Option(min=0, help="Requests held beyond those.")]
-IdleOption = Annotated[float, typer.Option(help="An unused session is closed after this long.")]
+IdleOption = Annotated[
+    float, typer.Option(help="An unused session is closed, or with --store saved, after this long.")
+]
+StoreOption = Annotated[
+    Path | None, typer.Option(help="A folder in which sessions are kept, across restarts too.")
+]
+DeferOption = Annotated[
+    bool,
+    typer.Option(
+        "--defer-approvals",
+        help="Where the policy says `ask`, let the action wait for a client to decide. "
+        "Default: refuse.",
+    ),
+]
 
 
 def serve(
@@ -49,6 +63,8 @@ def serve(
     idle_seconds: IdleOption = 600,
     audit_log: AuditLogOption = None,
     trace_file: TraceFileOption = None,
+    store: StoreOption = None,
+    defer_approvals: DeferOption = False,
 ) -> None:
     """Offer confined sessions over HTTP."""
     with as_usage_error(ImportError):
@@ -74,8 +90,12 @@ def serve(
         raise UsageError(f"Cannot listen on {host}, port {port}: {cause}.") from None
 
     _return_large_blocks()
-    with listener, recording_gate(loaded, audit_log, trace_file) as gate:
-        app = http.create_app(gate, token=token, allowed_hosts=allow_host or (), limits=limits)
+    approver = (lambda _: actwarden.DEFER) if defer_approvals else None
+    with listener, recording_gate(loaded, audit_log, trace_file, approver=approver) as gate:
+        with as_usage_error(OSError, ValueError, actwarden.SavedSessionError, prefix="--store: "):
+            app = http.create_app(
+                gate, token=token, allowed_hosts=allow_host or (), limits=limits, store=store
+            )
 
         def ready() -> None:
             gate.start()

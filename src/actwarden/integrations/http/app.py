@@ -64,11 +64,15 @@ def create_app(
     token: str | None = None,
     allowed_hosts: Iterable[str] = (),
     limits: Limits | None = None,
+    store: str | os.PathLike[str] | None = None,
 ) -> FastAPI:
-    """An ASGI application for one process. It closes its sessions, and leaves the gate open."""
+    """An ASGI application for one process. It closes its sessions, and leaves the gate open.
+
+    With `store`, a folder, sessions last until they are deleted, across restarts too.
+    """
     limits = limits or Limits()
     queue = RequestQueue(limits.max_running + limits.max_queue)
-    access, sessions = Access(token, allowed_hosts), Sessions(gate, limits, queue)
+    access, sessions = Access(token, allowed_hosts), Sessions(gate, limits, queue, store)
 
     @contextlib.asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
@@ -108,7 +112,8 @@ def _action_routes(gate: actwarden.Gate, sessions: Sessions) -> APIRouter:
     @router.post("/sessions", status_code=201, response_model=bodies.Opened)
     async def create_session(options: bodies.SessionOptions | None = None) -> Response:
         """Open a session, under the server's policy."""
-        session_id = await sessions.create(options.context if options else None)
+        options = options or bodies.SessionOptions(id=None)
+        session_id = await sessions.create(options.id, options.context)
         return bodies.answer({"id": session_id, "instructions": instructions}, 201)
 
     @router.delete("/sessions/{session_id}", status_code=204)
@@ -120,6 +125,16 @@ def _action_routes(gate: actwarden.Gate, sessions: Sessions) -> APIRouter:
     async def run(session_id: str, action: bodies.RunRequest) -> Response:
         """Run an action. One that fails or is refused is still a 200: see its `status`."""
         return await sessions.run(session_id, action.code, action.context, bodies.ran)
+
+    @router.get("/sessions/{session_id}/pending", response_model=bodies.Waiting)
+    async def pending(session_id: str) -> Response:
+        """The request for approval that the session's action waits for, if it does."""
+        return await sessions.pending(session_id, bodies.waiting)
+
+    @router.post("/sessions/{session_id}/resume", response_model=bodies.Ran)
+    async def resume(session_id: str, decision: bodies.ApprovalDecision) -> Response:
+        """Decide on that request. The action goes on, and may be pending again."""
+        return await sessions.resume(session_id, decision, bodies.ran)
 
     @router.post("/sessions/{session_id}/check", response_model=bodies.Checked)
     async def check_in_session(session_id: str, action: bodies.Action) -> Response:

@@ -7,13 +7,15 @@ from collections import deque
 from typing import Annotated, Any
 
 from fastapi import Response
-from pydantic import BaseModel, ConfigDict, Field, StrictInt
+from pydantic import BaseModel, ConfigDict, Field, StrictBool, StrictInt
 
 from actwarden import (
     ActionError,
+    ApprovalRequest,
     Connection,
     Effect,
     Finding,
+    HttpRequest,
     Program,
     Result,
     State,
@@ -23,6 +25,7 @@ from actwarden import (
     Verdict,
 )
 from actwarden._util.jsonable import as_json
+from actwarden.integrations import approvals
 
 
 class Action(BaseModel):
@@ -48,7 +51,23 @@ class RunRequest(Action):
 class SessionOptions(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
+    id: str | None = Field(
+        None,
+        pattern=r"^[A-Za-z0-9][A-Za-z0-9_.:@-]{0,127}$",
+        description="The application's own id for the session. The default is a random one.",
+    )
     context: _Context = None
+
+
+class ApprovalDecision(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    id: str = Field(description="That of the pending request.")
+    approved: StrictBool
+    by: str | None = Field(None, max_length=256, description="Who decided, for the audit log.")
+    reason: str | None = Field(
+        None, max_length=4096, description="Why. The model is told the reason for a no."
+    )
 
 
 class Execution(BaseModel):
@@ -103,8 +122,33 @@ class Artifact(BaseModel):
     data: str = Field(description="In base64.")
 
 
+class AskedRule(BaseModel):
+    rule: str
+    message: str
+    line: int | None
+
+
+class Approval(BaseModel):
+    id: str
+    session_id: str
+    finding: AskedRule
+    code: str
+    tool: str | None
+    arguments: dict[str, Any] | None
+    command: list[str] | None
+    method: str | None
+    url: str | None
+    seen_in: dict[str, list[str]] | None
+
+
+class Waiting(BaseModel):
+    pending: Approval | None
+
+
 class Ran(BaseModel):
     status: Status
+    session_id: str = Field(description="The session's name in spans and in the audit log.")
+    pending: Approval | None = Field(description="What the action waits for, if it does.")
     state: State
     observation: str = Field(description="The text for the model.")
     stdout: str
@@ -116,6 +160,7 @@ class Ran(BaseModel):
     tool_calls: list[Call]
     artifacts: list[Artifact]
     connections: list[Connection]
+    requests: list[HttpRequest]
     programs: list[Program]
     usage: Usage
 
@@ -137,7 +182,12 @@ def ran(result: Result) -> Response:
         for each in result.artifacts
     ]
     fields = {name: getattr(result, name) for name in Ran.model_fields}
-    return answer(fields | {"tool_calls": calls, "artifacts": artifacts})
+    request = result.pending and approvals.as_data(result.pending)
+    return answer(fields | {"tool_calls": calls, "artifacts": artifacts, "pending": request})
+
+
+def waiting(request: ApprovalRequest | None) -> Response:
+    return answer({"pending": request and approvals.as_data(request)})
 
 
 def _described(value: object) -> str:

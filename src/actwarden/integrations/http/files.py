@@ -37,7 +37,7 @@ class SessionFiles:
     """Those of one session. Use it only while no action of that session runs."""
 
     def __init__(self, workspace: Path, budget: int | None) -> None:
-        self._workspace = workspace
+        self.workspace = workspace
         self._budget = budget
         self._uploaded = 0
         """Never lowered: an action can move an upload out of sight, or trade it for room."""
@@ -106,7 +106,7 @@ class SessionFiles:
 
     @contextlib.contextmanager
     def _entered(self, folders: Sequence[str], *, create: bool = False) -> Iterator[int]:
-        current = os.open(self._workspace, _FOLDER)
+        current = os.open(self.workspace, _FOLDER)
         try:
             for name in folders:
                 if create:

@@ -2,6 +2,8 @@
 
 import asyncio
 import contextlib
+import hashlib
+import os
 import secrets
 from collections.abc import AsyncIterator, Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -10,8 +12,21 @@ from typing import TypeVar
 from fastapi import HTTPException
 from fastapi.concurrency import run_in_threadpool
 
-from actwarden import Gate, Result, Session, SessionPool, Verdict
+from actwarden import (
+    ApprovalRequest,
+    Gate,
+    NotPending,
+    PoolFull,
+    Result,
+    Session,
+    SessionInUse,
+    SessionPool,
+    Verdict,
+)
 from actwarden._util.text import one_line
+from actwarden.integrations import approvals
+from actwarden.integrations.conversations import on_a_thread
+from actwarden.integrations.http.bodies import ApprovalDecision
 from actwarden.integrations.http.files import SessionFiles
 from actwarden.integrations.http.limits import Limits
 from actwarden.integrations.http.queueing import RequestQueue
@@ -19,44 +34,80 @@ from actwarden.integrations.http.queueing import RequestQueue
 T = TypeVar("T")
 Context = Mapping[str, object] | None
 
+_CONVERSATION = "conversation"
+
 
 @dataclass(eq=False, slots=True)
 class _Seat:
+    """What the server keeps for a session that has been used within `idle_seconds`."""
+
     turn: asyncio.Lock = field(default_factory=asyncio.Lock)
     folder_in_use: asyncio.Lock = field(default_factory=asyncio.Lock)
     files: SessionFiles | None = None
     closing: bool = False
+    requests: int = 0
+    expiry: asyncio.TimerHandle | None = None
+    is_pending: bool = False
 
 
 class Sessions:
-    """Belongs to one event loop. A session's key is its id, and a conversation's is a tuple."""
+    """Belongs to one event loop. A session's key is the id that its client chose, or a tuple."""
 
-    def __init__(self, gate: Gate, limits: Limits, queue: RequestQueue) -> None:
+    def __init__(
+        self, gate: Gate, limits: Limits, queue: RequestQueue, store: str | os.PathLike[str] | None
+    ) -> None:
         self._gate = gate
         self._queue = queue
-        self._most = limits.max_sessions
-        self._pool = SessionPool(gate, max_sessions=self._most, idle_seconds=limits.idle_seconds)
+        self._limits = limits
+        self._has_store = store is not None
+        self._pool = SessionPool(
+            gate, max_sessions=limits.max_sessions, idle_seconds=limits.idle_seconds, store=store
+        )
         self._running = asyncio.Semaphore(limits.max_running)
         self._seats: dict[Hashable, _Seat] = {}
+        self._expiring: set[asyncio.Task[None]] = set()
         self._stopping = False
 
-    async def create(self, context: Context) -> str:
+    async def create(self, own_id: str | None, context: Context) -> str:
         await self._require_valid(context)
-        self._open(session_id := secrets.token_hex(16))
-        if context:
-            with self._pool.use(session_id) as session:
-                await run_in_threadpool(session.update, context=context)
+        self._require_serving()
+        session_id = own_id or secrets.token_hex(16)
+        if self._has(self._key(session_id)):
+            raise HTTPException(409, "There is a session with this id already.")
+        seat = self._new_seat(key := own_id or _random_key(session_id))
+        try:
+            with self._request(key, seat):
+                async with seat.turn, self._session(key, seat) as session:
+                    await _update(session, context)
+        except HTTPException:
+            self._seats.pop(key, None)
+            raise
         return session_id
 
     async def run(
-        self, key: Hashable, code: str, context: Context, render: Callable[[Result], T]
+        self, session_id: str, code: str, context: Context, render: Callable[[Result], T]
     ) -> T:
         """Renders within the turn, so that only `max_running` results are in memory at once."""
-        async with self._turn(key) as (session, _):
-            if context:
-                with _as_bad_context():
-                    await run_in_threadpool(session.update, context=context)
+        async with self._turn(self._key(session_id)) as (session, _):
+            await _update(session, context)
             return await run_in_threadpool(render, await session.arun(code))
+
+    async def pending(self, session_id: str, render: Callable[[ApprovalRequest | None], T]) -> T:
+        async with self._turn(self._key(session_id)) as (session, _):
+            return await run_in_threadpool(render, session.pending)
+
+    async def resume(
+        self, session_id: str, decision: ApprovalDecision, render: Callable[[Result], T]
+    ) -> T:
+        async with self._turn(self._key(session_id)) as (session, _):
+            try:
+                result = await session.aresume(
+                    decision.id, decision.approved, by=decision.by, reason=decision.reason
+                )
+            except NotPending:
+                message = "No request with this id waits in the session; it may have been decided."
+                raise HTTPException(409, message) from None
+            return await run_in_threadpool(render, result)
 
     async def converse(
         self,
@@ -67,16 +118,22 @@ class Sessions:
     ) -> T:
         """`render` is also told whether the conversation had no session until now."""
         await self._require_valid(context)
-        key = ("conversation", conversation)
-        if is_new := not self._pool.is_open(key):
-            self._open(key)
-        return await self.run(key, code, context, lambda result: render(result, is_new))
+        self._require_serving()
+        is_new = not self._has(key := (_CONVERSATION, conversation))
+        if key not in self._seats:
+            self._new_seat(key)
+        async with self._turn(key) as (session, _):
+            # CodeAct's clients have no way to decide, so nothing is left to wait for one.
+            await _refuse_all(session)
+            await _update(session, context)
+            result = await session.arun(code)
+            return await run_in_threadpool(render, await _refuse_all(session) or result, is_new)
 
     async def check(self, session_id: str | None, code: str) -> Verdict:
         if session_id is None:
             async with self._queue.turn(self._running):
                 return await run_in_threadpool(self._gate.check, code)
-        async with self._turn(session_id) as (session, _):
+        async with self._turn(self._key(session_id)) as (session, _):
             return await run_in_threadpool(session.check, code)
 
     async def with_files(self, session_id: str, work: Callable[[SessionFiles], T]) -> T:
@@ -84,21 +141,19 @@ class Sessions:
         policy = self._gate.policy
         if not policy.files.workspace:
             raise HTTPException(403, "The policy has `workspace = false`, so there are no files.")
-        async with self._turn(session_id) as (session, seat), seat.folder_in_use:
-            seat.files = seat.files or SessionFiles(session.workspace, policy.budgets.session.disk)
+        async with self._turn(self._key(session_id)) as (session, seat), seat.folder_in_use:
+            workspace = await run_in_threadpool(lambda: session.workspace)
+            seat.files = seat.files or SessionFiles(workspace, policy.budgets.session.disk)
+            seat.files.workspace = workspace  # It is another after an eviction.
             return await run_in_threadpool(work, seat.files)
 
     async def close(self, session_id: str) -> None:
-        seat = self._seat(session_id)
+        seat = self._seat(key := self._key(session_id))
         seat.closing = True
-        async with seat.folder_in_use:
-            try:
-                await run_in_threadpool(self._pool.discard, session_id)
-            finally:
-                self._seats.pop(session_id, None)
+        await self._discard(key, seat)
 
     async def stop(self) -> None:
-        """Ends every action, so that each waiting request gets its answer."""
+        """Ends every action, so that each waiting request gets its answer, and then saves."""
         self._stopping = True
         await run_in_threadpool(self._pool.close)
 
@@ -108,25 +163,36 @@ class Sessions:
             with _as_bad_context():
                 await run_in_threadpool(lambda: self._gate.session(context=context).close())
 
-    def _open(self, key: Hashable) -> None:
-        self._require_serving()
-        for expired in [each for each in self._seats if not self._pool.is_open(each)]:
-            del self._seats[expired]
-            # An id is never used again, but a conversation may come back to its spent budgets.
-            if isinstance(expired, str):
-                self._pool.discard(expired)
-        # The pool would make room by evicting, and so let one client end another's session.
-        if len(self._seats) >= self._most:
-            message = f"All {self._most} sessions are taken; close one, or wait for one to expire."
-            raise HTTPException(429, message, {"Retry-After": "10"})
-        with self._pool.use(key):
-            self._seats[key] = _Seat()
+    def _key(self, session_id: str) -> Hashable:
+        return session_id if self._has(session_id) else _random_key(session_id)
+
+    def _has(self, key: Hashable) -> bool:
+        return key in self._seats or key in self._pool
+
+    def _new_seat(self, key: Hashable) -> _Seat:
+        # Without a store, the sessions that nobody closes would otherwise fill TMPDIR.
+        taken = sum(not each.is_pending for each in self._seats.values())
+        if not self._has_store and taken >= self._limits.max_sessions:
+            raise self._full()
+        return self._seats.setdefault(key, _Seat())
+
+    def _full(self) -> HTTPException:
+        most = self._limits.max_sessions
+        message = f"All {most} sessions are taken; close one, or wait for one to expire."
+        return HTTPException(429, message, {"Retry-After": "10"})
 
     def _seat(self, key: Hashable) -> _Seat:
         self._require_serving()
-        if key not in self._seats or self._seats[key].closing or not self._pool.is_open(key):
+        if key not in self._seats and key in self._pool:
+            # Without a store, only a pending action makes a session outlast its seat.
+            self._seats[key] = _Seat(is_pending=not self._has_store)
+        return self._still_open(self._seats.get(key))
+
+    def _still_open(self, seat: _Seat | None) -> _Seat:
+        self._require_serving()
+        if seat is None or seat.closing:
             raise HTTPException(404, "There is no such session; it may be closed, or have expired.")
-        return self._seats[key]
+        return seat
 
     def _require_serving(self) -> None:
         if self._stopping:
@@ -134,15 +200,89 @@ class Sessions:
 
     @contextlib.asynccontextmanager
     async def _turn(self, key: Hashable) -> AsyncIterator[tuple[Session, _Seat]]:
-        seat = self._seat(key)
-        with self._pool.use(key) as session:
-            async with self._queue.turn(seat.turn), self._queue.turn(self._running):
-                self._seat(key)  # It may have been closed during the wait.
+        with self._request(key, seat := self._seat(key)):
+            async with (
+                self._queue.turn(seat.turn),
+                self._queue.turn(self._running),
+                self._session(key, seat) as session,
+            ):
+                yield session, seat
+
+    @contextlib.asynccontextmanager
+    async def _session(self, key: Hashable, seat: _Seat) -> AsyncIterator[Session]:
+        try:
+            async with contextlib.AsyncExitStack() as stack:
+                async with seat.folder_in_use:  # Or a key that is being discarded would open anew.
+                    self._still_open(seat)
+                    session = await stack.enter_async_context(on_a_thread(self._pool.use(key)))
                 try:
-                    yield session, seat
-                except RuntimeError:
-                    self._seat(key)  # Or just after.
-                    raise
+                    yield session
+                finally:
+                    seat.is_pending = not session.closed and session.pending is not None
+        except PoolFull:
+            raise self._full() from None
+        except SessionInUse:
+            raise _in_use() from None
+        except RuntimeError:
+            self._still_open(seat)  # It may have been closed meanwhile.
+            raise
+
+    @contextlib.contextmanager
+    def _request(self, key: Hashable, seat: _Seat) -> Iterator[None]:
+        """The seat expires `idle_seconds` after its last request."""
+        if seat.expiry is not None:
+            seat.expiry.cancel()
+        seat.requests += 1
+        try:
+            yield
+        finally:
+            seat.requests -= 1
+            if not seat.requests:
+                loop = asyncio.get_running_loop()
+                seat.expiry = loop.call_later(self._limits.idle_seconds, self._expire, key, seat)
+
+    def _expire(self, key: Hashable, seat: _Seat) -> None:
+        if self._seats.get(key) is not seat or seat.closing or self._stopping:
+            return
+        may_come_back = isinstance(key, tuple) and key[0] == _CONVERSATION
+        if self._has_store or seat.is_pending or may_come_back:
+            del self._seats[key]
+            return
+        seat.closing = True
+        self._expiring.add(task := asyncio.create_task(self._discard(key, seat)))
+        task.add_done_callback(self._expiring.discard)
+
+    async def _discard(self, key: Hashable, seat: _Seat) -> None:
+        async with seat.folder_in_use:
+            try:
+                await run_in_threadpool(self._pool.discard, key)
+            except SessionInUse:
+                raise _in_use() from None
+            finally:
+                self._seats.pop(key, None)
+
+
+def _random_key(session_id: str) -> Hashable:
+    """A key is in spans and in the audit log, and whoever knows a random id can use its session."""
+    return "session", hashlib.sha256(session_id.encode(errors="replace")).hexdigest()[:32]
+
+
+def _in_use() -> HTTPException:
+    return HTTPException(409, "Another process has this session open.", {"Retry-After": "10"})
+
+
+async def _refuse_all(session: Session) -> Result | None:
+    """The result of the action that was pending, if one was."""
+    result = None
+    while request := session.pending:
+        result = await session.aresume(request.id, False, reason=approvals.NOBODY)
+    return result
+
+
+async def _update(session: Session, context: Context) -> None:
+    if context:
+        with _as_bad_context():
+            await run_in_threadpool(session.update, context=context)
 
 
 @contextlib.contextmanager

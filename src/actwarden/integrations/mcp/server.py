@@ -7,22 +7,33 @@ import re
 from typing import Any
 
 from mcp import MCPError, types
+from mcp.server.context import ServerRequestContext
 from mcp.server.lowlevel import Server
 
 import actwarden
 from actwarden import Artifact, Result, Session, Status
 from actwarden._util.text import one_line, printable
 from actwarden.integrations import common
+from actwarden.integrations.mcp import elicitation
 
 _log = logging.getLogger("actwarden")
 
 _RUN, _RESET = "run_python", "reset_python"
 _FIGURE = re.compile(r"figure-\d+\.[a-z]+")
 _MAX_NAMES = 20
+_OWN, _EARLIER = "own", "earlier"
+"""Whose action a call is asking about. A client that repeats the call sends this back."""
+_NOT_RUN = "Your code did not run, as an earlier action was waiting for approval. Its result:"
+_DECIDED = "That request has been decided already, so nothing ran now."
+
+_Answer = types.CallToolResult | types.InputRequiredResult
 
 
 def create_server(session: Session) -> Server[Any]:
-    """A server for one client, as all its calls share `session`."""
+    """A server for one client, as all its calls share `session`.
+
+    An approval that the gate's approver defers is put to the client's user.
+    """
     run = types.Tool(
         name=_RUN,
         description=_encodable(common.code_tool_description(session)),
@@ -43,7 +54,9 @@ def create_server(session: Session) -> Server[Any]:
     async def list_tools(*_: object) -> types.ListToolsResult:
         return types.ListToolsResult(tools=[run, reset])
 
-    async def call_tool(_: object, call: types.CallToolRequestParams) -> types.CallToolResult:
+    async def call_tool(
+        context: ServerRequestContext[Any], call: types.CallToolRequestParams
+    ) -> _Answer:
         arguments = call.arguments or {}
         if call.name not in (_RUN, _RESET):
             message = f"There is no tool {one_line(call.name)!r}; use {_RUN}."
@@ -53,7 +66,7 @@ def create_server(session: Session) -> Server[Any]:
         try:
             async with turn:
                 if call.name == _RUN:
-                    return _shown(await session.arun(arguments["code"]))
+                    return await _run(session, arguments["code"], context, call)
                 await asyncio.to_thread(session.reset)
                 return _said("The variables and imports are forgotten.")
         except actwarden.ActwardenError as error:
@@ -65,13 +78,33 @@ def create_server(session: Session) -> Server[Any]:
     )
 
 
-def _shown(result: Result) -> types.CallToolResult:
+async def _run(
+    session: Session,
+    code: str,
+    context: ServerRequestContext[Any],
+    call: types.CallToolRequestParams,
+) -> _Answer:
+    whose, result = call.request_state, None
+    if whose is None and not call.input_responses:
+        # A pending action was left by a call that was cancelled, or by an earlier process.
+        earlier = session.pending
+        whose = _EARLIER if earlier and earlier.code.strip() != code.strip() else _OWN
+        result = None if earlier else await session.arun(code)
+    outcome = await elicitation.settle(session, context, call) or result
+    if outcome is None:
+        return _said(_DECIDED, failed=True)
+    if not isinstance(outcome, Result):
+        return types.InputRequiredResult(input_requests=outcome, request_state=whose)
+    return _shown(outcome, [_NOT_RUN] if whose == _EARLIER else [])
+
+
+def _shown(result: Result, preface: list[str]) -> types.CallToolResult:
     figures = [each for each in result.artifacts if _FIGURE.fullmatch(each.name)]
     files = [each for each in result.artifacts if not _FIGURE.fullmatch(each.name)]
     # A figure that is saved and left open comes twice, so files count only when there is none.
     images = [*filter(common.is_picture, figures)] or [*filter(common.is_picture, files)]
     sent = common.within_limits(images)
-    lines = [result.observation]
+    lines = [*preface, result.observation]
     if files:
         lines.append(f"Files written: {_names(files)}.")
     if unsent := [each for each in images if each not in sent]:
