@@ -561,8 +561,11 @@ def test_with_a_store_a_session_gives_way_and_comes_back(gate, tmp_path):
         with serving(gate, store=tmp_path) as other:
             for answer in (other.get(f"{second}/pending"), other.delete(second)):
                 assert (answer.status_code, "Another process" in answer.text) == (409, True)
-        assert client.delete(first).status_code == 204
+            assert other.delete(first).status_code == 204
         assert client.get(f"{first}/files").status_code == 404
+        urls = [second, opened(client), opened(client)]
+        with ThreadPoolExecutor() as threads:
+            assert [*threads.map(lambda url: run(client, url, "1")["value"], urls)] == [1] * 3
 
 
 def test_a_random_id_is_in_no_record_and_a_given_one_is(open_gate, tmp_path):

@@ -63,7 +63,7 @@ class Sessions:
         self._pool = SessionPool(
             gate, max_sessions=limits.max_sessions, idle_seconds=limits.idle_seconds, store=store
         )
-        self._running = asyncio.Semaphore(limits.max_running)
+        self._running = asyncio.Semaphore(min(limits.max_running, limits.max_sessions))
         self._seats: dict[Hashable, _Seat] = {}
         self._expiring: set[asyncio.Task[None]] = set()
         self._stopping = False
@@ -120,9 +120,8 @@ class Sessions:
         await self._require_valid(context)
         self._require_serving()
         is_new = not self._has(key := (_CONVERSATION, conversation))
-        if key not in self._seats:
-            self._new_seat(key)
-        async with self._turn(key) as (session, _):
+        seat = self._seats.get(key) or self._new_seat(key)
+        async with self._turn(key, seat) as (session, _):
             # CodeAct's clients have no way to decide, so nothing is left to wait for one.
             await _refuse_all(session)
             await _update(session, context)
@@ -167,7 +166,11 @@ class Sessions:
         return session_id if self._has(session_id) else _random_key(session_id)
 
     def _has(self, key: Hashable) -> bool:
-        return key in self._seats or key in self._pool
+        seat = self._seats.get(key)
+        if (seat is not None and (seat.requests or seat.closing)) or key in self._pool:
+            return True
+        self._seats.pop(key, None)  # Another server has deleted it from the store.
+        return False
 
     def _new_seat(self, key: Hashable) -> _Seat:
         # Without a store, the sessions that nobody closes would otherwise fill TMPDIR.
@@ -183,7 +186,7 @@ class Sessions:
 
     def _seat(self, key: Hashable) -> _Seat:
         self._require_serving()
-        if key not in self._seats and key in self._pool:
+        if self._has(key) and key not in self._seats:
             # Without a store, only a pending action makes a session outlast its seat.
             self._seats[key] = _Seat(is_pending=not self._has_store)
         return self._still_open(self._seats.get(key))
@@ -199,8 +202,10 @@ class Sessions:
             raise HTTPException(503, "The server is shutting down.")
 
     @contextlib.asynccontextmanager
-    async def _turn(self, key: Hashable) -> AsyncIterator[tuple[Session, _Seat]]:
-        with self._request(key, seat := self._seat(key)):
+    async def _turn(
+        self, key: Hashable, seat: _Seat | None = None
+    ) -> AsyncIterator[tuple[Session, _Seat]]:
+        with self._request(key, seat := seat or self._seat(key)):
             async with (
                 self._queue.turn(seat.turn),
                 self._queue.turn(self._running),
