@@ -349,7 +349,7 @@ def test_a_stored_session_and_its_pending_action_outlive_the_server(tmp_path, nu
 
     (prepared(tmp_path, {"shop": SHOP_ENTRY}) / "actwarden.toml").write_text(ASKING)
     options = {"mode": "legacy", "elicitation_callback": stop_the_server}
-    with connected(tmp_path, "--store", "store", **options) as caller:
+    with connected(tmp_path, "--store", "store", "--ask-user", **options) as caller:
         fork_server = caller.text("import os\nto = 'ann@example.org'\nos.getppid()")
         pid = int(stat_fields(fork_server)[1])
         second = subprocess.run(
@@ -359,17 +359,18 @@ def test_a_stored_session_and_its_pending_action_outlive_the_server(tmp_path, nu
         with pytest.raises(MCPError):
             caller.run(MAIL)
         eventually(lambda: not is_alive(pid))
-    with connected(tmp_path, "--store", "store", elicitation_callback=agree) as caller:
+    with connected(
+        tmp_path, "--store", "store", "--ask-user", elicitation_callback=agree
+    ) as caller:
         assert caller.text("to = None").startswith("Your code did not run")
         assert caller.text("to") == "'ann@example.org'"
     assert (tmp_path / "sent").read_text().split() == ["first@example.com", "ann@example.org"]
 
 
 @pytest.mark.slow
-def test_asking_can_be_turned_off_and_a_client_that_leaves_has_its_session_saved(tmp_path):
+def test_nobody_is_asked_by_default_and_a_client_that_leaves_has_its_session_saved(tmp_path):
     (prepared(tmp_path, {"shop": SHOP_ENTRY}) / "actwarden.toml").write_text(ASKING)
     with connected(tmp_path, "--store", "store") as caller:
         caller.text("to = 'ann@example.org'")
-    options = "--store", "store", "--no-ask-user"
-    with connected(tmp_path, *options, elicitation_callback=pytest.fail) as caller:
+    with connected(tmp_path, "--store", "store", elicitation_callback=pytest.fail) as caller:
         assert "nobody here to approve" in caller.failure(MAIL)

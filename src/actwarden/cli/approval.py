@@ -8,8 +8,8 @@ import threading
 import time
 
 from actwarden import ApprovalRequest
-from actwarden._util.text import lines_of, one_line
 from actwarden.cli.terminal import complain
+from actwarden.integrations import approvals
 
 
 class TerminalApprover:
@@ -21,13 +21,7 @@ class TerminalApprover:
         self._withdrawn = threading.Event()
 
     def __call__(self, request: ApprovalRequest) -> bool:
-        finding = request.finding
-        question = f"Approval needed ({one_line(finding.rule)}): {one_line(finding.message, 1000)}"
-        if request.url is not None:
-            question += "\n" + one_line(f"The request is {request.method} {request.url}", 20_000)
-        for argument, places in (request.seen_in or {}).items():
-            where = f"in {', '.join(places)}" if places else "nowhere else"
-            question += "\n" + one_line(f"The value of {argument} has appeared {where}.", 1000)
+        question = approvals.question(request)
         if not (os.isatty(0) and os.isatty(2)):
             complain(f"{question}\nThere is no terminal to ask at, so the answer is no.")
             return False
@@ -37,8 +31,8 @@ class TerminalApprover:
         with self._asking:
             if withdrawn.is_set() or time.monotonic() >= deadline:
                 return False
-            for number, line in enumerate(lines_of(request.code.rstrip()), 1):
-                complain(f"{'>' if number == finding.line else ' '}{number:4} | {line}")
+            for line in approvals.numbered_code(request):
+                complain(line)
             complain(question)
             # What was typed earlier was no answer to this question.
             termios.tcflush(0, termios.TCIFLUSH)

@@ -39,7 +39,7 @@ def mcp(
     trace_file: TraceFileOption = None,
     context: ContextOption = None,
     store: StoreOption = None,
-    ask_user: AskOption = True,
+    ask_user: AskOption = False,
 ) -> None:
     """Offer a confined Python tool to an MCP client, over standard input and output."""
     with as_usage_error(ImportError):
