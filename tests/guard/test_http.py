@@ -226,6 +226,20 @@ def test_a_line_outlasts_the_servers_connection(session, server):
     assert len({each.port for each in server.seen}) == 2
 
 
+@pytest.mark.parametrize(("path", "is_whole"), [("drip", True), ("cut", False)])
+def test_tls_ends_in_order_unless_only_that_could_show_a_response_to_be_cut(
+    session, path, is_whole
+):
+    result = session.run(
+        "s = socket.create_connection(('localhost', port))\n"
+        "s = ssl.create_default_context().wrap_socket(\n"
+        "    s, server_hostname='localhost', suppress_ragged_eofs=False)\n"
+        f"s.sendall(b'GET /api/{path} HTTP/1.0\\r\\nHost: localhost:%d\\r\\n\\r\\n' % port)\n"
+        "while s.recv(9999): pass"
+    )
+    assert (result.requests[0].status, result.error is None) == (200, is_whole)
+
+
 def test_an_event_is_passed_on_while_its_stream_stays_open(session):
     code = "c = http.client.HTTPSConnection('localhost', port)\nc.request('GET', '/api/event')\n"
     assert value_of(session, code + "c.getresponse().read(9)") == b"data: 1\n\n"

@@ -80,6 +80,11 @@ class ProxyLine:
                     self._enter_tunnel(*destination)
                 while self._serve_one():
                     pass
+            self._drop_upstream()
+            # For an HTTP/1.0 client, nothing else may show that its response was cut.
+            state = self._client.http
+            if state.our_state is not h11.SEND_BODY or state.their_http_version == b"1.1":
+                self._client.end_tls()
         finally:
             self.is_closed = True
             self._drop_upstream()

@@ -56,6 +56,13 @@ class Peer:
             )
         self._when_ready(select.POLLIN, secured.do_handshake)
 
+    def end_tls(self) -> None:
+        """Without this, OpenSSL takes the end of the connection for an error."""
+        if isinstance(self.socket, ssl.SSLSocket):
+            self._wait(select.POLLOUT)
+            with contextlib.suppress(OSError):  # Also that no answer has come, and none is needed.
+                self.socket.unwrap()
+
     def next_event(self, before_reading: Callable[[], object] = lambda: None) -> object:
         while (event := self.http.next_event()) is h11.NEED_DATA:
             before_reading()
