@@ -108,7 +108,11 @@ class Handler(http.server.BaseHTTPRequestHandler):
 
     def at_upload(self):
         """Never answers, and notes what has come by the time that the connection ends."""
-        self.server.uploads.append(self.rfile.read())
+        received = b""
+        with contextlib.suppress(ConnectionError):  # How a recent OpenSSL reports an abrupt end.
+            while piece := self.rfile.read1():
+                received += piece
+        self.server.uploads.append(received)
         self.close_connection = True
 
     def at_zeros(self):
