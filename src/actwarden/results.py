@@ -50,7 +50,9 @@ class RequestOutcome(StrEnum):
     COMPLETED = "completed"
     """The server's whole response was passed on, whatever its status."""
     FAILED = "failed"
+    """The server may have acted on it all the same."""
     DENIED = "denied"
+    """It was not sent."""
 
 
 class Output(str):

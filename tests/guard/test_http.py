@@ -114,7 +114,7 @@ def test_a_response_that_cannot_be_masked_is_withheld(session, path):
     result = session.run(f"get('/api/{path}')")
     assert (result.value[0], rules(result)) == (403, ["network.http"])
     assert "could not be masked" in result.value[1]
-    assert result.requests[0].outcome == "denied"
+    assert result.requests[0].outcome == "failed"  # And not denied, as it was sent.
 
 
 @pytest.mark.parametrize("path", ["garbage", "cut"])
@@ -188,7 +188,9 @@ def test_an_ambiguous_request_is_refused_and_never_sent(session, server, case):
     result = session.run("raw(text)")
     assert result.value.startswith("HTTP/1.1 403"), result.observation
     assert (rules(result), server.seen) == (["network.http"], [])
-    assert [each.outcome for each in result.requests] == ["denied"]
+    # Had the bad chunk come later, those before it would have been passed on.
+    outcome = "failed" if case == "a bad chunk" else "denied"
+    assert [each.outcome for each in result.requests] == [outcome]
 
 
 def test_the_tls_name_must_agree_too(session, server):

@@ -268,7 +268,7 @@ class _Judge:
             least = [each for each in least if each.rule != RULE]
         if not (asked.admitted and action.outcome(asked) == "denied"):
             return _judgement(action, asked, _Range(least, most), doubt)
-        # It was refused later, for where its name led or for what the server answered.
+        # It was refused later, for where its name led.
         found = _Range(least + refused * is_own, most + refused)
         return replace(_judgement(action, asked, found, doubt), before=Effect.DENY)
 

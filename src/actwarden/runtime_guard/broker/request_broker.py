@@ -212,7 +212,7 @@ def _resolved(command: protocol.Resolve) -> Steps[protocol.Succeeded | protocol.
 
 
 def _event(pending: PendingRequest, url: Url, ruling: Permit | Rejection) -> HttpRequest:
-    if pending.objection or type(ruling) is Rejection:
+    if type(ruling) is Rejection:
         outcome = RequestOutcome.DENIED
     else:
         outcome = RequestOutcome.COMPLETED if pending.is_complete else RequestOutcome.FAILED
