@@ -1,8 +1,12 @@
 """HTTP requests in an action that waits for approval."""
 
+import threading
+
 import pytest
 from bank import ASK, Bank, defer
-from web import TOKEN, application_environment, grant, serving
+from web import TOKEN, WAIT, application_environment, grant, serving
+
+from actwarden.runtime_guard.broker.proxy import line
 
 from support import eventually, rules
 
@@ -101,6 +105,16 @@ def test_the_lines_of_an_abandoned_action_are_closed(session, server, ending):
 def test_an_action_that_has_used_the_network_is_not_run_again(after_a_restart, server, code, sent):
     result = after_a_restart(code)
     assert (len(server.seen), "it used the network" in result.observation) == (sent, True)
+
+
+def test_nor_is_one_that_has_hung_up_before_the_proxy_notices(after_a_restart, server, monkeypatch):
+    noticed, settle = threading.Event(), line.settle
+    monkeypatch.setattr(line, "settle", lambda *given: noticed.wait(WAIT) and settle(*given))
+    try:
+        result = after_a_restart(sending("POST", "/api/x") + "arrived()\nc.close()" + REFUND)
+    finally:
+        noticed.set()
+    assert (len(server.seen), "it used the network" in result.observation) == (1, True)
 
 
 def test_one_whose_request_was_refused_is_run_again(after_a_restart, server):

@@ -121,6 +121,7 @@ class RequestBroker:
                 self._cancel_token.check()
                 settle(pending.ruling, ruling)
                 if isinstance(ruling, Permit):
+                    self._events[call] = _event(pending, url, ruling)  # If the action is frozen.
                     yield Wait(pending.over)
             finally:
                 if isinstance(ruling, Permit) and pending.objection:
