@@ -322,6 +322,21 @@ def test_stalled_peers_hold_up_no_other_session_and_leave_nothing_behind(open_se
     eventually(lambda: not threads & proxy_threads())
 
 
+def test_the_proxy_stops_connecting_when_the_client_is_gone(open_gate):
+    # With its queue full, a server leaves each further attempt unanswered.
+    with socket.create_server(("127.0.0.1", 0), backlog=0) as full:
+        address, earlier = full.getsockname(), proxy_threads()
+        with socket.create_connection(address):
+            session = open_gate(grant("http://{}:{}".format(*address))).session()
+            code = (
+                "import contextlib, urllib.request\nfor _ in range(5):\n"
+                "    with contextlib.suppress(TimeoutError):\n"
+                "        urllib.request.urlopen('http://{}:{}/', timeout=0.1)"
+            )
+            assert len(session.run(code.format(*address)).requests) == 5
+            eventually(lambda: not proxy_threads() - earlier, seconds=10)
+
+
 def test_a_silent_server_costs_the_action_its_wall_time(open_gate, server):
     gate = open_gate("budgets.action.wall_time = '1s'", *lines_for(server))
     result = gate.run(f"port = {server.server_port}\n{HELPERS}\nget('/api/upload')")

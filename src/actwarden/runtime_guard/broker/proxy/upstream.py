@@ -44,8 +44,8 @@ class Upstream:
         self.endpoint, self._egress = endpoint, egress
         self._outer = outer = egress.proxy_for(endpoint, checked)
         candidates = sockets.resolve(outer.host, outer.port) if outer else checked
-        deadline = time.monotonic() + _CONNECT_SECONDS
-        connection, address = sockets.connect(candidates, (outer or endpoint).port, deadline)
+        port, deadline = (outer or endpoint).port, time.monotonic() + _CONNECT_SECONDS
+        connection, address = sockets.connect(candidates, port, deadline, client.socket)
         self._is_private = endpoint.scheme == "https" or (not outer and is_loopback([address]))
         self.peer = Peer(connection, client)
 
