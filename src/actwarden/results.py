@@ -49,6 +49,8 @@ class RequestOutcome(StrEnum):
 
     COMPLETED = "completed"
     """The server's whole response was passed on, whatever its status."""
+    UNFINISHED = "unfinished"
+    """It was still under way when its action ended or was paused. What follows is not counted."""
     FAILED = "failed"
     """The server may have acted on it all the same."""
     DENIED = "denied"

@@ -66,7 +66,8 @@ def test_a_large_body_passes_both_ways(session):
 
 def test_a_response_is_read_in_a_later_action_and_waits_at_the_server_until_then(session, server):
     server.megabytes_sent = 0
-    value_of(session, "c.request('GET', '/api/zeros?64')\nr = c.getresponse()")
+    result = session.run("c.request('GET', '/api/zeros?64')\nr = c.getresponse()")
+    assert [(each.status, each.outcome) for each in result.requests] == [(200, "unfinished")]
     time.sleep(0.3)
     assert server.megabytes_sent < 32
     assert value_of(session, "sum(map(len, iter(lambda: r.read(2**20), b'')))") == 64 * 2**20

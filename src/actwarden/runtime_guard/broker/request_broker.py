@@ -102,7 +102,7 @@ class RequestBroker:
         """One for each request that is waiting."""
         for _ in range(len(self._routes.posted)):
             number, pending = self._routes.posted.popleft()
-            if (line := self._routes.lines.get(number)) is None or line.is_closed:
+            if not self._is_open(number):
                 settle(pending.ruling, Unreachable("The connection was closed."))
             else:
                 yield (call := next(self._calls)), self._serve(call, number, pending)
@@ -121,14 +121,20 @@ class RequestBroker:
                 self._cancel_token.check()
                 settle(pending.ruling, ruling)
                 if isinstance(ruling, Permit):
-                    self._events[call] = _event(pending, url, ruling)  # If the action is frozen.
+                    # For an action that is frozen meanwhile.
+                    self._events[call] = _event(pending, url, ruling, is_open=True)
                     yield Wait(pending.over)
             finally:
                 if isinstance(ruling, Permit) and pending.objection:
                     spelled = addresses.spelled(url.host, url.port)
                     self._authorizer.refuse_request(spelled, pending.objection, line)
-                self._events[call] = event = _event(pending, url, ruling)
+                # The end of the action cancels the wait.
+                is_open = pending.over.cancelled() and self._is_open(number)
+                self._events[call] = event = _event(pending, url, ruling, is_open=is_open)
                 trace.end(event)
+
+    def _is_open(self, number: int) -> bool:
+        return (line := self._routes.lines.get(number)) is not None and not line.is_closed
 
     def _rule(
         self,
@@ -212,10 +218,16 @@ def _resolved(command: protocol.Resolve) -> Steps[protocol.Succeeded | protocol.
     )
 
 
-def _event(pending: PendingRequest, url: Url, ruling: Permit | Rejection) -> HttpRequest:
+def _event(
+    pending: PendingRequest, url: Url, ruling: Permit | Rejection, *, is_open: bool
+) -> HttpRequest:
     if type(ruling) is Rejection:
         outcome = RequestOutcome.DENIED
+    elif pending.is_complete:
+        outcome = RequestOutcome.COMPLETED
+    elif is_open and not pending.has_failed:
+        outcome = RequestOutcome.UNFINISHED
     else:
-        outcome = RequestOutcome.COMPLETED if pending.is_complete else RequestOutcome.FAILED
+        outcome = RequestOutcome.FAILED
     sizes = pending.sent_bytes, pending.received_bytes
     return HttpRequest(pending.method, str(url), pending.status, outcome, *sizes)

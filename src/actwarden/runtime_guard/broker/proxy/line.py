@@ -173,6 +173,7 @@ class ProxyLine:
                     heads.require_maskable(response)
                 self._pass_response(response, upstream.peer, pending)
         except Rejection as rejection:
+            pending.has_failed = True
             self._drop_upstream()
             is_failure = isinstance(rejection, Unreachable)
             # A kept connection that the server has just closed is one that clients try again.

@@ -59,6 +59,8 @@ class PendingRequest:
     sent_bytes: int = 0
     received_bytes: int = 0
     is_complete: bool = False
+    has_failed: bool = False
+    """Like `is_complete`, it is set before the client can know, and end its action."""
     over: waiting.Pending = field(default_factory=waiting.Pending)
 
 
