@@ -117,6 +117,10 @@ def test_a_response_that_cannot_be_masked_is_withheld(session, path):
     assert result.requests[0].outcome == "failed"  # And not denied, as it was sent.
 
 
+def test_a_response_without_a_body_is_not_withheld(session):
+    assert value_of(session, "get('/api/gzip', 'HEAD')") == (200, "")
+
+
 @pytest.mark.parametrize("path", ["garbage", "cut"])
 def test_a_broken_response_gives_away_no_part_of_a_secret(session, path):
     result = session.run(f"raw('GET /api/{path} HTTP/1.1|HOST|Connection: close||')")

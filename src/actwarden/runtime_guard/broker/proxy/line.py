@@ -169,7 +169,8 @@ class ProxyLine:
                 self._pass_body(upstream.peer, pending)
                 response = upstream.response()
                 pending.status = response.status_code
-                if permit.has_secret:
+                has_body = head.method != b"HEAD" and response.status_code not in (204, 304)
+                if permit.has_secret and has_body:
                     heads.require_maskable(response)
                 self._pass_response(response, upstream.peer, pending)
         except Rejection as rejection:
