@@ -108,12 +108,8 @@ class BrokeredSockets:
     def _connect_as_a_program(self, placeholder: socket.socket, address: Any) -> None:
         """In a process that an action has forked, which cannot ask the host."""
         made_up = self._address_for(address[0])
-        name = self._names.get(made_up, made_up)
-        where = f"[{name}]:{address[1]}" if ":" in name else f"{name}:{address[1]}"
         with contextlib.closing(socket.SocketType()) as line:
-            line.sendall(f"CONNECT {where} HTTP/1.1\r\nHost: {where}\r\n\r\n".encode())
-            if not line.recv(1024).startswith(b"HTTP/1.1 200"):
-                raise OSError(errno.ECONNREFUSED, os.strerror(errno.ECONNREFUSED))
+            proxied.open_tunnel(line.fileno(), self._names.get(made_up, made_up), address[1])
             descriptor = os.dup2(line.fileno(), placeholder.fileno(), inheritable=False)
         os.set_blocking(descriptor, placeholder.gettimeout() is None)
 

@@ -140,6 +140,23 @@ def test_the_libraries_work_in_a_child_python(coding, servers):
     assert (result.stdout, result.stderr, result.findings) == ("hello hello hello\n", "", ())
 
 
+@pytest.mark.parametrize(
+    "script",
+    [
+        "import http.client, urllib.parse\nparts = urllib.parse.urlsplit(url)\n"
+        "c = getattr(http.client, f'{parts.scheme.upper()}Connection')(parts.netloc, timeout=30)\n"
+        "c.request('GET', parts.path)\nprint(c.getresponse().read().decode())",
+        "import asyncio, httpx\nc = httpx.AsyncClient(trust_env=False)\n"
+        "print(asyncio.run(c.get(url)).text)",
+    ],
+    ids=["http.client", "async httpx"],
+)
+def test_in_a_child_python_a_client_need_not_know_of_the_proxy(coding, server, script):
+    script = f"url = '{server.url}/api/x'\n{script}"
+    result = coding.run(f"import subprocess\nsubprocess.run(['python', '-c', {script!r}])")
+    assert (result.stdout, result.stderr, result.findings) == ("hello\n", "", ())
+
+
 def test_curl_shows_why_a_host_is_refused(coding):
     result = coding.run("!curl -sS https://elsewhere.test/")
     assert "does not allow the request GET https://elsewhere.test/" in result.stdout
