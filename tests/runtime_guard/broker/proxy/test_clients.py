@@ -192,6 +192,16 @@ def test_pip_installs_for_the_session_alone(coding, servers):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("where", ["--user", "--target ."])
+def test_pip_can_be_told_where_to_install(coding, servers, where):
+    publish(servers["https"], "gadget", "1.0")
+    result = coding.run(
+        f"import os\nos.system('pip install -q {where} gadget')\nimport gadget\ngadget.VERSION"
+    )
+    assert (result.value, result.stderr, result.findings) == ("1.0", "", ())
+
+
+@pytest.mark.slow
 def test_the_pip_magic_installs_where_only_python_may_start(servers):
     publish(servers["https"], "gadget", "1.0")
     with gate_for(servers, extends="notebook") as gate:

@@ -137,6 +137,11 @@ def _have_pip_start_no_programs(session: Any) -> None:
 
 
 def _have_pip_use(prefix: str) -> None:
+    # pip takes neither of these together with a prefix, and the user's folder is this one.
+    if "install" in sys.argv:
+        sys.argv[:] = [each for each in sys.argv if each != "--user"]
+    if any(each.startswith(("-t", "--target")) for each in sys.argv):
+        return
     os.environ["PIP_PREFIX"] = prefix
     sys.prefix = prefix  # pip removes packages only there, and so leaves the application's alone.
     # It warns if this is missing.
