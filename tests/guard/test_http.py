@@ -128,6 +128,15 @@ def test_a_broken_response_gives_away_no_part_of_a_secret(session, path):
     assert result.requests[0].outcome == "failed"
 
 
+def test_a_secret_is_taken_out_of_a_tools_exception(session):
+    def fetch():
+        raise ValueError(f"Invalid header {f'Bearer {TOKEN}'!r}")
+
+    session.update(tools=[fetch])
+    code = "try: fetch()\nexcept ValueError as error: seen = error.args\nseen"
+    assert value_of(session, code) == ("Invalid header 'Bearer ...'",)
+
+
 def memory_of(pid):
     with open(f"/proc/{pid}/mem", "rb", buffering=0) as memory:
         for row in Path(f"/proc/{pid}/maps").read_text().splitlines():

@@ -243,7 +243,8 @@ class ToolBroker:
             else:
                 self._authorizer.note_result(name, result)
                 return messages.ToolReply(request.call, value), None
-        given, fixed = [*passed[0], *passed[1].values()], [*tool.binding.fixed.values()]
+        given = [*passed[0], *passed[1].values()]
+        fixed = [*tool.binding.fixed.values(), *self._authorizer.secret_values]
         if sealer is None or is_ours:
             described = tool_errors.describe(error, given, fixed)
         else:
