@@ -217,3 +217,43 @@ def test_where_nothing_can_resume_deferring_is_a_no(open_gate):
 def test_only_a_truth_value_decides(session, answer):
     with pytest.raises(TypeError, match="True or False"):
         session.resume("id", answer)
+
+
+SIDE_BY_SIDE = """\
+import os, threading, time
+here = os.path.getsize('run')
+def later():
+    time.sleep(0.2)
+    {}
+thread = threading.Thread(target=later)
+thread.start()
+{}
+thread.join()"""
+
+
+def run_again_side_by_side(open_gate, tmp_path, code, awaited):
+    """`here` is 0 in the first run and 1 in the second. The approver waits for `awaited` calls."""
+
+    def approver(request):
+        eventually(lambda: len(bank.ran) >= awaited)
+        return defer(request)
+
+    gate, bank = open_gate(ASK, approver=approver), Bank()
+    (workspace := tmp_path / "workspace").mkdir()
+    (workspace / "run").touch()
+    with carried_over(gate, gate, code, tmp_path, bank.tools(), workspace=workspace) as session:
+        (workspace / "run").write_text("1")
+        return approve(session), bank.ran
+
+
+def test_a_call_beside_the_approved_one_is_not_made_twice(open_gate, tmp_path, monkeypatch):
+    monkeypatch.setattr("actwarden.runtime_guard.broker.call_journal.CATCH_UP_SECONDS", 0.5)
+    code = SIDE_BY_SIDE.format("lookup(f'key {here}')", "refund('o7', 200)")
+    result, ran = run_again_side_by_side(open_gate, tmp_path, code, 1)
+    assert (result.status, ran) == ("crashed", [("lookup", "key 0")])
+
+
+def test_a_call_that_overtakes_the_approved_one_waits_for_it(open_gate, tmp_path):
+    code = SIDE_BY_SIDE.format("refund('o7', 200)", "here or thread.join()\nlookup('o8')")
+    result, ran = run_again_side_by_side(open_gate, tmp_path, code, 0)
+    assert (result.status, sorted(ran)) == ("ok", [("lookup", "o8"), ("refund", "o7", 200)])

@@ -1,14 +1,19 @@
 """The record of an action's tool calls, by which it can be run again with no tool running twice."""
 
 import hashlib
+import time
 from collections import Counter, defaultdict, deque
 
 import msgspec
 
+from actwarden.runtime_guard import waiting
+from actwarden.runtime_guard.broker.jobs import Steps, Wait
 from actwarden.runtime_guard.wire import messages
 from actwarden.runtime_guard.wire.cancellation import CancelToken, Fault, Stopped
 
 MAX_BYTES = 64 * 2**20
+CATCH_UP_SECONDS = 10.0
+"""How long a call waits for those that were made beside it in the earlier run."""
 ANOTHER_WAY = Fault(
     "was stopped, as the action went another way when it was run again to reach the step that "
     "waited for approval. That step was not taken"
@@ -39,34 +44,41 @@ class CallJournal:
         """Those that the action has yet to ask for again. So is the next, which has no replies."""
         self._unanswered = Counter(earlier.unanswered)
         self._deferred = earlier.deferred
+        self._catching_up = waiting.Pending()
         for digest, reply in earlier.answered:
             self._replies[digest].append(reply)
 
     @property
     def has_caught_up(self) -> bool:
         """Whether the action has come as far as it had before."""
-        if self._deferred is None:
-            return not any(self._replies.values())
-        return not self._unanswered[self._deferred]
+        return not (self._replies or (self._deferred and self._unanswered[self._deferred]))
 
     def recalled(self, request: messages.ToolRequest, digest: bytes) -> CallReply | None:
-        """The reply that this call had before. Raises Stopped if the action has gone astray."""
-        if replies := self._replies.get(digest):
-            return msgspec.structs.replace(replies.popleft(), call=request.call)
-        if not self.has_caught_up:
-            # Calls made side by side need not come in the same order.
-            has_skipped = request.alone and any(self._replies.values())
-            if has_skipped or not self._unanswered[digest]:
-                self._cancel_token.stop(ANOTHER_WAY)
-                raise Stopped
-        return None
+        """The reply that this call had before."""
+        if (replies := self._replies.get(digest)) is None:
+            return None
+        reply = replies.popleft()
+        if not replies:
+            del self._replies[digest]
+        self._release_if_caught_up()
+        return msgspec.structs.replace(reply, call=request.call)
 
     def begin(self, call: int, digest: bytes) -> bool:
         """Says whether the call is new, and so has yet to be counted."""
         self._under_way[call] = digest
         is_new = not self._unanswered[digest]
         self._unanswered[digest] -= not is_new
+        self._release_if_caught_up()
         return is_new
+
+    def hold(self, request: messages.ToolRequest) -> Steps[None]:
+        """No tool runs before the action has caught up. Raises Stopped if it has gone astray."""
+        # Calls made side by side need not come in the same order.
+        if not (self.has_caught_up or request.alone):
+            yield Wait(self._catching_up, time.monotonic() + CATCH_UP_SECONDS)
+        if not self.has_caught_up:
+            self._cancel_token.stop(ANOTHER_WAY)
+            raise Stopped
 
     def end(self, reply: CallReply) -> None:
         self._answered.append((self._under_way.pop(reply.call), reply))
@@ -81,6 +93,10 @@ class CallJournal:
         unanswered = [*self._under_way.values(), *self._unanswered.elements()]
         deferred = None if deferred_call is None else self._under_way.get(deferred_call)
         return JournalEntries([*self._answered], unanswered, deferred)
+
+    def _release_if_caught_up(self) -> None:
+        if self.has_caught_up and not self._catching_up.done():
+            self._catching_up.set_result((None, None))
 
 
 def digest_of(request: messages.ToolRequest) -> bytes:

@@ -111,6 +111,8 @@ class ToolBroker:
                 raise Stopped
             # Counted even if it cannot be made, so that wrong calls are bounded too.
             self.attempts += 1
+        if journal is not None:
+            yield from journal.hold(request)
         reply = yield from self._serve(request, decode, network, cancelled, digest)
         if journal is not None:
             journal.end(reply)
