@@ -3,6 +3,7 @@
 import concurrent.futures
 import os
 import uuid
+from pathlib import Path
 
 import pytest
 from bank import ASK, Bank, defer
@@ -125,3 +126,16 @@ def test_without_a_store_what_is_kept_is_bounded(gate, monkeypatch):
         assert run(pool, "b", "len(x)").value == 100_000
         result = run(pool, "a", "x")
         assert (result.state, "new, empty folder" in result.observation) == ("lost", True)
+
+
+def test_a_key_is_free_though_a_new_process_still_has_its_descriptor(gate, store):
+    with SessionPool(gate, store=store) as pool:
+        run(pool, "a", "x = 1")
+        (folder,) = store.iterdir()
+        (locked,) = (e for e in Path("/proc/self/fd").iterdir() if e.resolve() == folder.resolve())
+        copy = os.dup(int(locked.name))  # As any child has, until its exec.
+    try:
+        with SessionPool(gate, store=store) as pool:
+            assert run(pool, "a", "x").value == 1
+    finally:
+        os.close(copy)

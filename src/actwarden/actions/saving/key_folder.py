@@ -60,6 +60,11 @@ class KeyFolder:
             each.unlink()
 
     def close(self) -> None:
+        import fcntl
+
+        # A child process that is just starting has a copy of the descriptor, and so of the lock.
+        if self._close.alive:
+            fcntl.flock(self._number, fcntl.LOCK_UN)
         self._close()
 
     def remove(self) -> None:
@@ -76,7 +81,7 @@ class KeyFolder:
             self.path.parent.mkdir(0o700, parents=True, exist_ok=True)
             self.path.mkdir(0o700, exist_ok=True)
             sync_folder(self.path.parent)
-        number = os.open(self.path, os.O_RDONLY | os.O_DIRECTORY)
+        number = self._number = os.open(self.path, os.O_RDONLY | os.O_DIRECTORY)
         self._close = weakref.finalize(self, os.close, number)
         try:
             fcntl.flock(number, fcntl.LOCK_EX | fcntl.LOCK_NB)
