@@ -139,7 +139,7 @@ class SessionPool(Closing):
                     yield
                     return
             self._close_evicted([closing] if closing else [])
-            if inside_an_action() and not keeper.is_free.is_set() and closing:
+            if keeper.waits_for_caller():
                 raise RuntimeError("This key's session is closed, and its action has yet to end.")
             keeper.is_free.wait()
 

@@ -66,6 +66,8 @@ class Session(Closing):
         self._resources = resources
         self._single_use = single_use
         self._action_lock = SessionLock()
+        if keeper is not None:
+            keeper.waits_for_caller = self._action_lock.is_held_by_caller
         self._admission = SessionAdmission(
             resources.checker, resources.approver, can_defer=may_freeze
         )

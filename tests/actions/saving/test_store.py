@@ -2,6 +2,7 @@
 
 import concurrent.futures
 import os
+import threading
 import uuid
 from pathlib import Path
 
@@ -139,3 +140,22 @@ def test_a_key_is_free_though_a_new_process_still_has_its_descriptor(gate, store
             assert run(pool, "a", "x").value == 1
     finally:
         os.close(copy)
+
+
+def test_a_tool_never_waits_for_the_end_of_its_own_action(open_gate):
+    refusals = []
+
+    def reopen():
+        with pool.use("a") as session:
+            session.close()
+        for _ in range(2):
+            with pytest.raises(RuntimeError, match="has yet to end") as refusal, pool.use("a"):
+                pass
+            refusals.append(refusal)
+
+    with SessionPool(open_gate(tools=[reopen])) as pool:
+        caller = threading.Thread(target=run, args=(pool, "a", "reopen()"), daemon=True)
+        caller.start()
+        caller.join(20)
+        assert len(refusals) == 2
+        assert run(pool, "a", "1").value == 1

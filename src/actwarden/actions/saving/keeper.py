@@ -2,6 +2,7 @@
 
 import contextlib
 import threading
+from collections.abc import Callable
 from pathlib import Path
 
 from actwarden.actions.saving import session_file
@@ -24,6 +25,8 @@ class Keeper:
         self.is_free = threading.Event()
         """Set while no session has it."""
         self.is_free.set()
+        self.waits_for_caller: Callable[[], bool] = lambda: False
+        """Whether the caller is a tool of the session that has it, and so must not wait for it."""
         self.history: SavedHistory | None = None
         """What the session is to carry on from."""
         self._locked: KeyFolder | None = None

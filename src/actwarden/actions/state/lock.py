@@ -38,13 +38,15 @@ class SessionLock:
         self._start_afresh()
         forking.in_forked_child(self._start_afresh)
 
+    def is_held_by_caller(self) -> bool:
+        return self._running in _enclosing.get()
+
     @contextlib.contextmanager
     def take(self, attempt: Attempt) -> Iterator[None]:
         """Raises Stopped if the attempt was abandoned while it waited."""
-        enclosing = _enclosing.get()
-        if self._running in enclosing:
+        if self.is_held_by_caller():
             raise RuntimeError("A tool cannot use the session that is calling it; open another.")
-        token = _enclosing.set((*enclosing, attempt))
+        token = _enclosing.set((*_enclosing.get(), attempt))
         try:
             with self._turn:
                 try:
