@@ -63,6 +63,8 @@ class SessionPool(Closing):
         self._lock = forking.Lock()
         self._open: OrderedDict[Hashable, _Place] = OrderedDict()
         """The longest unused first."""
+        self._discarding: dict[Hashable, Keeper] = {}
+        """Those that may still have their key's folder locked."""
         folder = None if store is None else Path(store).expanduser().resolve()
         if folder is not None:
             folder.mkdir(0o700, parents=True, exist_ok=True)
@@ -99,6 +101,8 @@ class SessionPool(Closing):
             if place is not None:
                 place.keeper.discard()
                 self._keepers.forget(place.keeper)
+                if place.keeper.history_folder is not None:
+                    self._discarding[key] = place.keeper
         if place is not None:
             place.session.close()
 
@@ -131,7 +135,11 @@ class SessionPool(Closing):
         """Holds the lock, once no earlier session of the key is on its way out."""
         while True:
             with self._lock.held():
-                place, keeper = self._open.get(key), self._keepers.evicted(key)
+                self._discarding = {
+                    k: each for k, each in self._discarding.items() if not each.is_free.is_set()
+                }
+                place = self._open.get(key)
+                keeper = self._discarding.get(key) or self._keepers.evicted(key)
                 closing = place if place is not None and place.session.closed else None
                 if closing is not None:  # Its user closed it, which must not give a budget back.
                     keeper = self._evict(key).keeper

@@ -11,6 +11,8 @@ from bank import ASK, Bank, defer
 
 from actwarden import SavedSessionError, SessionInUse, SessionPool
 
+from support import eventually
+
 
 def run(pool, key, code):
     with pool.use(key) as session:
@@ -159,3 +161,18 @@ def test_a_tool_never_waits_for_the_end_of_its_own_action(open_gate):
         caller.join(20)
         assert len(refusals) == 2
         assert run(pool, "a", "1").value == 1
+
+
+@pytest.mark.parametrize("kind", ["store", "workspace"])
+def test_a_key_that_is_wanted_while_it_is_discarded_starts_afresh(open_gate, store, kind):
+    begun, may_end = threading.Event(), threading.Event()
+    gate = open_gate(tools={"slow": lambda: begun.set() or may_end.wait(20)})
+    kept = {"store": store} if kind == "store" else {"workspace": lambda key: store / key}
+    with SessionPool(gate, **kept) as pool, concurrent.futures.ThreadPoolExecutor() as threads:
+        threads.submit(run, pool, "a", "slow()")
+        begun.wait(20)
+        threads.submit(pool.discard, "a")
+        eventually(lambda: not pool.is_open("a"))
+        threading.Timer(0.2, may_end.set).start()
+        with pool.use("a") as session:
+            assert session.state.tools_called == {}
