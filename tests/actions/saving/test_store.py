@@ -176,3 +176,19 @@ def test_a_key_that_is_wanted_while_it_is_discarded_starts_afresh(open_gate, sto
         threading.Timer(0.2, may_end.set).start()
         with pool.use("a") as session:
             assert session.state.tools_called == {}
+
+
+def test_a_forked_host_leaves_evicted_variables_to_its_parent(open_gate):
+    with SessionPool(gate := open_gate(), max_sessions=1) as pool:
+        run(pool, "a", "x = 'parent'")
+        run(pool, "b", "1")
+        if not (child := os.fork()):
+            try:
+                with gate, pool:
+                    state = run(pool, "a", "x = 'child'").state
+                    run(pool, "b", "1")
+                os._exit(state != "lost")
+            finally:
+                os._exit(2)
+        status = os.waitpid(child, 0)[1]
+        assert (run(pool, "a", "x").value, status) == ("parent", 0)

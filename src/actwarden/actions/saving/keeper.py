@@ -5,6 +5,7 @@ import threading
 from collections.abc import Callable
 from pathlib import Path
 
+from actwarden._util import forking
 from actwarden.actions.saving import session_file
 from actwarden.actions.saving.contents import SavedHistory
 from actwarden.actions.saving.key_folder import KeyFolder
@@ -31,6 +32,7 @@ class Keeper:
         """What the session is to carry on from."""
         self._locked: KeyFolder | None = None
         self._is_discarded = False
+        forking.in_forked_child(self._leave_to_parent)
 
     def file(self, name: str) -> Path | None:
         return self.variables_folder and self.variables_folder / name
@@ -71,6 +73,11 @@ class Keeper:
                         locked.remove()
         finally:
             self.is_free.set()
+
+    def _leave_to_parent(self) -> None:
+        """No lock keeps a forked host from writing over a temporary folder."""
+        if not self.is_store:
+            self.variables_folder = None
 
 
 def _read_history(folder: Path) -> SavedHistory | None:

@@ -6,6 +6,7 @@ import weakref
 from collections.abc import Hashable, Iterator
 from pathlib import Path
 
+from actwarden._util import forking
 from actwarden.actions.saving.keeper import Keeper
 from actwarden.actions.saving.key_folder import KeyFolder, folder_name
 from actwarden.errors import SavedSessionError
@@ -34,6 +35,7 @@ class Keepers:
         self._workspaces: set[Path] = set()
         self._history_parents: set[Path] = set()
         """Every folder that has some key's history below it."""
+        forking.in_forked_child(self._leave_to_parent)
 
     def __contains__(self, key: Hashable) -> bool:
         stored = self._store and self._store / folder_name(key) / "history"
@@ -112,6 +114,9 @@ class Keepers:
         self._evicted, self._sizes = {}, {}
         if self._temporary is not None:
             self._remove_temporary()
+
+    def _leave_to_parent(self) -> None:
+        self._temporary, self._sizes = None, {}
 
     def _history_folder(self, key: Hashable, workspace: Path | None) -> Path | None:
         if workspace is None:
