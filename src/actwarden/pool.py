@@ -111,9 +111,9 @@ class SessionPool(Closing):
         return key in self._open
 
     def __contains__(self, key: Hashable) -> bool:
-        """Whether the key has a session: open, evicted or in the store."""
+        """Whether the key has a session: open, evicted or on disk."""
         with self._lock.held():
-            return key in self._open or key in self._keepers
+            return key in self._open or self._keepers.has(key, self._workspace_of)
 
     def close(self) -> None:
         """Close the pool's sessions, which saves them if it has a store. The gate stays open."""

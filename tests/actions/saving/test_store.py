@@ -10,6 +10,7 @@ import pytest
 from bank import ASK, Bank, defer
 
 from actwarden import SavedSessionError, SessionInUse, SessionPool
+from actwarden.integrations.conversations import pending_in
 
 from support import eventually
 
@@ -192,3 +193,13 @@ def test_a_forked_host_leaves_evicted_variables_to_its_parent(open_gate):
                 os._exit(2)
         status = os.waitpid(child, 0)[1]
         assert (run(pool, "a", "x").value, status) == ("parent", 0)
+
+
+def test_a_history_beside_a_workspace_is_found_after_a_restart(open_gate, store):
+    """The adapters resume only a key that is in the pool."""
+    gate, folders = open_gate(ASK, approver=defer, tools=Bank().tools()), {"a": store / "a"}
+    with SessionPool(gate, workspace=folders.__getitem__) as pool:
+        assert "a" not in pool
+        request = run(pool, "a", "refund('o7', 200)").pending
+    with SessionPool(gate, workspace=folders.__getitem__) as pool:
+        assert (pending_in(pool, "a").id, "b" in pool) == (request.id, False)

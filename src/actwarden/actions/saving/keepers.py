@@ -3,7 +3,7 @@
 import os
 import tempfile
 import weakref
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from pathlib import Path
 
 from actwarden._util import forking
@@ -37,9 +37,16 @@ class Keepers:
         """Every folder that has some key's history below it."""
         forking.in_forked_child(self._leave_to_parent)
 
-    def __contains__(self, key: Hashable) -> bool:
-        stored = self._store and self._store / folder_name(key) / "history"
-        return key in self._evicted or bool(stored and stored.exists())
+    def has(self, key: Hashable, workspace: Callable[[Hashable], Path | None]) -> bool:
+        if key in self._evicted:
+            return True
+        if self._store is not None:
+            return (self._store / folder_name(key) / "history").exists()
+        try:
+            folder = workspace(key)
+            return folder is not None and os.path.exists(_beside(folder, key) / "history")
+        except (LookupError, TypeError):  # The key has no workspace, or no name on disk.
+            return False
 
     def evicted(self, key: Hashable) -> Keeper | None:
         return self._evicted.get(key)
@@ -124,7 +131,7 @@ class Keepers:
         workspace = Path(os.path.realpath(workspace))
         home = self._store or workspace.parent / HISTORIES
         self._require_apart(workspace, home)
-        return home / folder_name(key if self._store else (workspace.name, folder_name(key)))
+        return home / folder_name(key) if self._store else _beside(workspace, key)
 
     def _require_apart(self, workspace: Path, home: Path) -> None:
         """An action that could reach any key's history could rewrite it."""
@@ -153,6 +160,12 @@ class Keepers:
         if keeper.variables_folder is not None and not keeper.is_store:
             folders.remove(keeper.variables_folder)
             keeper.variables_folder = None
+
+
+def _beside(workspace: Path, key: Hashable) -> Path:
+    """Where a pool with no store has the key's history."""
+    workspace = Path(os.path.realpath(workspace))
+    return workspace.parent / HISTORIES / folder_name((workspace.name, folder_name(key)))
 
 
 def _remove(folder: str, owner: int) -> None:
