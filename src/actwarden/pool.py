@@ -183,7 +183,8 @@ class SessionPool(Closing):
         return _Place(key, session, keeper)
 
     def _workspace_of(self, key: Hashable) -> Path | None:
-        return None if self._workspace is None else Path(self._workspace(key))
+        folder = None if self._workspace is None else self._workspace(key)
+        return None if folder is None else Path(folder)
 
     def _evict(self, key: Hashable) -> _Place:
         place = self._open.pop(key)

@@ -203,3 +203,19 @@ def test_a_history_beside_a_workspace_is_found_after_a_restart(open_gate, store)
         request = run(pool, "a", "refund('o7', 200)").pending
     with SessionPool(gate, workspace=folders.__getitem__) as pool:
         assert (pending_in(pool, "a").id, "b" in pool) == (request.id, False)
+
+
+def test_workspaces_within_a_grant_need_a_store_only_if_the_history_counts(open_gate, tmp_path):
+    grant, workspace = f'files.read = ["{tmp_path}"]', lambda key: tmp_path / "work" / key
+    with SessionPool(open_gate(grant), workspace=workspace, max_sessions=1) as pool:
+        run(pool, "a", "x = 1")
+        run(pool, "b", "2")
+        assert (run(pool, "a", "x").value, sorted(os.listdir(tmp_path / "work"))) == (1, ["a", "b"])
+    pool = SessionPool(open_gate(grant, "budgets.session.actions = 9"), workspace=workspace)
+    with pool, pytest.raises(SavedSessionError, match="actions can reach"):
+        run(pool, "a", "1")
+
+
+def test_a_key_may_have_no_workspace_of_the_callers(gate):
+    with SessionPool(gate, workspace={}.get) as pool:
+        assert run(pool, "a", "1").value == 1

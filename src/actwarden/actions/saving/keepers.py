@@ -58,7 +58,8 @@ class Keepers:
         """Raises SessionInUse or SavedSessionError."""
         keeper = self._evicted.get(key) or Keeper(is_store=self._store is not None)
         try:
-            keeper.acquire(self._history_folder(key, workspace))
+            folder = self._history_folder(key, workspace)
+            keeper.acquire(None if folder and self._does_without(folder) else folder)
         except (OSError, TypeError) as error:
             if self._store is not None or _depends_on_history(self._policy):
                 if isinstance(error, TypeError):
@@ -121,6 +122,13 @@ class Keepers:
         self._evicted, self._sizes = {}, {}
         if self._temporary is not None:
             self._remove_temporary()
+
+    def _does_without(self, folder: Path) -> bool:
+        """A history within a grant is refused, so one that no rule needs stays in memory."""
+        files = self._policy.files
+        granted = map(os.path.realpath, (*files.read, *files.write))
+        is_granted = self._store is None and any(map(folder.is_relative_to, granted))
+        return is_granted and not _depends_on_history(self._policy)
 
     def _leave_to_parent(self) -> None:
         self._temporary, self._sizes = None, {}
