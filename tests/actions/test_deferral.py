@@ -1,5 +1,6 @@
 """What can be deferred, what is recorded of it, and what a later policy makes of it."""
 
+import asyncio
 import json
 import socket
 import threading
@@ -257,3 +258,15 @@ def test_a_call_that_overtakes_the_approved_one_waits_for_it(open_gate, tmp_path
     code = SIDE_BY_SIDE.format("refund('o7', 200)", "here or thread.join()\nlookup('o8')")
     result, ran = run_again_side_by_side(open_gate, tmp_path, code, 0)
     assert (result.status, sorted(ran)) == ("ok", [("lookup", "o8"), ("refund", "o7", 200)])
+
+
+def test_a_caller_that_gives_up_too_late_leaves_the_action_waiting(open_gate):
+    async def on_output(text):
+        await asyncio.to_thread(eventually, lambda: session.pending)
+        raise asyncio.CancelledError
+
+    bank = Bank()
+    with open_gate(ASK, approver=defer).session(tools=bank.tools()) as session:
+        with pytest.raises(asyncio.CancelledError):
+            asyncio.run(session.arun("print(1)\nrefund('o7', 200)", on_output=on_output))
+        assert (approve(session).status, bank.ran) == ("ok", [("refund", "o7", 200)])

@@ -170,6 +170,9 @@ class ActionRun:
         try:
             with self.record.run():
                 ending = run()
+                if isinstance(ending, protocol.Frozen) and self._cancel_token.reason is None:
+                    # A caller that gives up from here on must not stop what another may resume.
+                    attempt.cancel_token = CancelToken()
         finally:
             self._count_calls()
             authorizer.count_denial(authorizer.findings)
