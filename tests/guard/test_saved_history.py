@@ -177,3 +177,12 @@ def test_no_workspace_holds_a_history(gate, tmp_path, store, workspaces):
                 pass
         with pytest.raises(SavedSessionError, match="overlaps"), pool.use(workspaces[-1]):
             pass
+
+
+def test_a_second_kill_does_not_hide_what_the_first_cut_off(open_gate, killed):
+    killed("", "store", "refund('o7', 5)", fatal="refund")
+    kept = killed("", "store", "pay(1)", fatal="pay")
+    with SessionPool(open_gate(), **kept) as pool, pool.use("a") as session:
+        told = session.run("1").observation
+        assert ("effect: refund." in told, "effect: pay." in told) == (True, True)
+        assert session.run("1").observation == "1"

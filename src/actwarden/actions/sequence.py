@@ -30,6 +30,8 @@ class ActionSequence:
         """What `pending` waits for."""
         self.called_before: dict[str, int] | None = None
         """While an action is under way: the session's `tools_called` when it began."""
+        self.attempt = Attempt()
+        """The latest. Its losses have not been told while `called_before` is set."""
         self._sandbox = sandbox
         self._admission = sandbox.admission
         self._recorder = sandbox.resources.recorder
@@ -44,7 +46,7 @@ class ActionSequence:
         if self.request is not None:
             return outcomes.behind_pending(self.request)
         sandbox, state, inputs = self._sandbox, self._admission.state, self._sandbox.inputs
-        self.called_before = dict(state.tools_called)
+        self.attempt, self.called_before = attempt, dict(state.tools_called)
         with self._recorder.action(state.session_id, state.attempts + 1) as record:
             if inputs.tools is not sandbox.delivered.tools:
                 sandbox.resources.tool_names.warn_of_absent(inputs.tools)
@@ -71,6 +73,7 @@ class ActionSequence:
                 f"No action of this session waits for the approval {request_id!r}. "
                 "It may have been decided already."
             )
+        self.attempt = attempt
         answer = approvals.decided(pending.question.finding, approved, reason)
         earlier = frozen.record if frozen else pending.records
         with self._recorder.resumed(self._session_id, pending.number, earlier) as record:

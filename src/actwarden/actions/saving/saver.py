@@ -1,6 +1,7 @@
 """Puts the parts of a session into a session file."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import partial
 from typing import BinaryIO
 
@@ -27,13 +28,16 @@ class Saver:
         self._actions = actions
 
     def history(self) -> SavedHistory:
-        pending = self._actions.pending
+        pending, state = self._actions.pending, self._sandbox.admission.state
+        called_before = None if pending else self._actions.called_before
+        if called_before is not None:  # The result that is to tell of them may never come.
+            state = replace(state, untold=self._actions.attempt.losses | state.untold)
         return SavedHistory(
-            state=self._sandbox.admission.state,
+            state=state,
             handles=self._sandbox.handles.saved(),
             generation=self._sandbox.generation,
             pending=pending,
-            called_before=None if pending else self._actions.called_before,
+            called_before=called_before,
         )
 
     def add_variables(self, out: SessionFileWriter, cancel_token: CancelToken) -> None:
