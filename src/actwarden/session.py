@@ -291,13 +291,13 @@ class Session(Closing):
                     self._require_open()
                 raise
             finally:
-                self._actions.called_before = None
+                called_before, self._actions.called_before = self._actions.called_before, None
                 if attempt.cancel_token.cancelled:
                     self.state.give_back(attempt)
                 if self._action_lock.closed or self._single_use:
                     self._release()
                 elif self._keeping is not None:
-                    self._keeping.after_turn(at_once=must_save)
+                    self._keeping.after_turn(called_before, at_once=must_save)
                     if self._action_lock.closed:
                         self._release()
 

@@ -2,6 +2,7 @@
 
 import concurrent.futures
 import os
+import shutil
 import threading
 import uuid
 from pathlib import Path
@@ -219,3 +220,19 @@ def test_workspaces_within_a_grant_need_a_store_only_if_the_history_counts(open_
 def test_a_key_may_have_no_workspace_of_the_callers(gate):
     with SessionPool(gate, workspace={}.get) as pool:
         assert run(pool, "a", "1").value == 1
+
+
+def test_a_kill_while_variables_are_saved_still_tells_of_the_calls(open_gate, store, tmp_path):
+    gate = open_gate(tools=Bank().tools())
+    slow = "import os, time\nclass Slow:\n    def __reduce__(self):\n"
+    slow += "        open('saving', 'w').close()\n"
+    slow += "        while os.path.exists('saving'): time.sleep(0.01)\n        return int, ()\n"
+    with SessionPool(gate, store=store) as pool, concurrent.futures.ThreadPoolExecutor() as threads:
+        running = threads.submit(run, pool, "a", slow + "x = Slow()\nrefund('o7', 5)")
+        (mark,) = eventually(lambda: [*store.glob("*/workspace/saving")])
+        shutil.copytree(store, tmp_path / "as a kill leaves it")
+        mark.unlink()
+        assert running.result().status == "ok"
+    for folder, is_told in ((tmp_path / "as a kill leaves it", True), (store, False)):
+        with SessionPool(gate, store=folder) as pool:
+            assert ("effect: refund." in run(pool, "a", "1").observation) == is_told

@@ -80,12 +80,24 @@ class Keeping:
             if not self._is_closed:
                 self._keeper.write(self._saver.history())
 
-    def after_turn(self, *, at_once: bool) -> None:
+    def after_turn(self, called_before: dict[str, int] | None, *, at_once: bool) -> None:
         """A failure is only logged, as raising would lose the result of what has already run."""
-        if self._keeper.history_folder is not None:
-            is_due = at_once or self._actions.is_frozen or time.monotonic() >= self._next_save
+        if self._keeper.history_folder is None:
+            return
+        actions, called = self._actions, self._sandbox.admission.state.tools_called
+        is_due = at_once or actions.is_frozen or time.monotonic() >= self._next_save
+        variables = self._keeper.is_store and is_due
+        # Until the caller has the result, only the history can tell of the action's tool calls.
+        is_unfinished = variables and not actions.pending and called_before not in (None, called)
+        actions.called_before = called_before if is_unfinished else None
+        try:
             with self._logging_failure():
-                self._save(variables=self._keeper.is_store and is_due)
+                self._save(variables=variables)
+        finally:
+            actions.called_before = None
+        if is_unfinished:
+            with self._logging_failure():
+                self.write_history()
 
     def leave_to_parent(self) -> bool:
         """In a forked host. Says whether the parent has the key locked."""
