@@ -270,3 +270,16 @@ def test_a_caller_that_gives_up_too_late_leaves_the_action_waiting(open_gate):
         with pytest.raises(asyncio.CancelledError):
             asyncio.run(session.arun("print(1)\nrefund('o7', 200)", on_output=on_output))
         assert (approve(session).status, bank.ran) == ("ok", [("refund", "o7", 200)])
+
+
+def test_a_call_that_the_action_gave_up_on_times_out_again(open_gate, tmp_path):
+    async def never():
+        begun.append(1)
+        await asyncio.Event().wait()
+
+    code = "import asyncio\ntry:\n    await asyncio.wait_for(never(), 0.3)\n"
+    code += "except TimeoutError:\n    print(refund('o7', 200))"
+    gate, begun = open_gate(ASK, approver=defer), []
+    with carried_over(gate, gate, code, tmp_path, [never, Bank().refund]) as session:
+        before = len(begun)
+        assert (approve(session).stdout, len(begun)) == ("refunded 200\n", before)

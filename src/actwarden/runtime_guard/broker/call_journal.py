@@ -14,6 +14,7 @@ from actwarden.runtime_guard.wire.cancellation import CancelToken, Fault, Stoppe
 MAX_BYTES = 64 * 2**20
 CATCH_UP_SECONDS = 10.0
 """How long a call waits for those that were made beside it in the earlier run."""
+_SECONDS_TO_CANCEL = 120.0
 ANOTHER_WAY = Fault(
     "was stopped, as the action went another way when it was run again to reach the step that "
     "waited for approval. That step was not taken"
@@ -53,7 +54,7 @@ class CallJournal:
         """Whether the action has come as far as it had before."""
         return not (self._replies or (self._deferred and self._unanswered[self._deferred]))
 
-    def recalled(self, request: messages.ToolRequest, digest: bytes) -> CallReply | None:
+    def recalled(self, request: messages.ToolRequest, digest: bytes) -> Steps[CallReply | None]:
         """The reply that this call had before."""
         if (replies := self._replies.get(digest)) is None:
             return None
@@ -61,6 +62,8 @@ class CallJournal:
         if not replies:
             del self._replies[digest]
         self._release_if_caught_up()
+        if reply == messages.cancelled(reply.call):  # The action gave up on it, and has to again.
+            yield Wait(waiting.Pending(), time.monotonic() + _SECONDS_TO_CANCEL, cancellable=True)
         return msgspec.structs.replace(reply, call=request.call)
 
     def begin(self, call: int, digest: bytes) -> bool:

@@ -103,7 +103,7 @@ class ToolBroker:
         journal, digest = self.setting.journal, b""
         if journal is not None:
             digest = digest_of(request)
-            if (recalled := journal.recalled(request, digest)) is not None:
+            if (recalled := (yield from journal.recalled(request, digest))) is not None:
                 return recalled
         if journal is None or journal.begin(request.call, digest):
             if self.attempts >= self.setting.allowance.calls:
