@@ -97,7 +97,10 @@ class SessionPool(Closing):
         with self._once_saved(key):
             place = self._open.pop(key, None)
             if place is None or place.keeper.is_free.is_set():
-                self._keepers.discard(key, self._workspace_of(key))
+                folder = None
+                with contextlib.suppress(LookupError):  # The application has forgotten the key.
+                    folder = self._workspace_of(key)
+                self._keepers.discard(key, folder)
             if place is not None:
                 place.keeper.discard()
                 self._keepers.forget(place.keeper)

@@ -236,3 +236,13 @@ def test_a_kill_while_variables_are_saved_still_tells_of_the_calls(open_gate, st
     for folder, is_told in ((tmp_path / "as a kill leaves it", True), (store, False)):
         with SessionPool(gate, store=folder) as pool:
             assert ("effect: refund." in run(pool, "a", "1").observation) == is_told
+
+
+def test_a_key_whose_workspace_is_forgotten_can_be_discarded(gate, store):
+    folders = {"a": store / "a", "b": store / "b"}
+    with SessionPool(gate, workspace=folders.__getitem__, max_sessions=1) as pool:
+        run(pool, "a", "1")
+        run(pool, "b", "1")
+        del folders["a"]
+        pool.discard("a")
+        assert "a" not in pool
