@@ -21,6 +21,8 @@ from actwarden.errors import PoolFull
 from actwarden.gate import Gate
 from actwarden.session import Session
 
+_PATIENCE_SECONDS = 1.0
+
 
 @dataclass(eq=False, slots=True)
 class _Place:
@@ -83,7 +85,8 @@ class SessionPool(Closing):
         with self._once_saved(key):
             place, displaced = self._take(key)
         try:
-            self._close_evicted(displaced)
+            if displaced:
+                self._close_displaced(displaced)
             yield place.session
         finally:
             with self._lock.held():
@@ -200,6 +203,12 @@ class SessionPool(Closing):
             place.session.close()
             with self._lock.held():
                 self._keepers.settle(place.key, place.keeper)
+
+    def _close_displaced(self, places: list[_Place]) -> None:
+        """A session that is slow to save must not hold up the one that takes its place."""
+        thread = threading.Thread(None, self._close_evicted, "actwarden-pool", [places])
+        thread.start()
+        thread.join(_PATIENCE_SECONDS)
 
     def _keep_sweeping(self) -> None:
         # After a fork, the thread is no longer alive.

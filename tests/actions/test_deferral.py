@@ -283,3 +283,13 @@ def test_a_call_that_the_action_gave_up_on_times_out_again(open_gate, tmp_path):
     with carried_over(gate, gate, code, tmp_path, [never, Bank().refund]) as session:
         before = len(begun)
         assert (approve(session).stdout, len(begun)) == ("refunded 200\n", before)
+
+
+def test_an_action_that_fails_when_it_is_run_again_shows_why(open_gate, tmp_path):
+    gate = open_gate(ASK, approver=defer)
+    with gate.session(tools=Bank().tools()) as session:
+        session.run("orders = (each for each in ['o7'])")
+        session.run("refund(next(orders), 200)")
+        session.save(tmp_path / "saved")
+    result = approve(gate.session(restore=tmp_path / "saved", tools=Bank().tools()))
+    assert (result.status, "NameError: name 'orders'" in result.observation) == ("crashed", True)

@@ -114,6 +114,9 @@ def test_a_call_that_cannot_be_put_on_disk_is_not_made(open_gate, tmp_path):
         with pool.use("a") as session:
             result = session.run("spoil()\nrefund('o7', 5)")
         assert ("could not be written to disk" in result.observation, bank.ran) == (True, [])
+        with pool.use("a") as session, pytest.raises(SavedSessionError, match="Is a directory"):
+            session.run("refund('o7', 5)")
+        assert bank.ran == []
 
 
 def test_a_forked_host_does_not_share_a_key(open_gate, tmp_path):

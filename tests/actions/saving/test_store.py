@@ -246,3 +246,30 @@ def test_a_key_whose_workspace_is_forgotten_can_be_discarded(gate, store):
         del folders["a"]
         pool.discard("a")
         assert "a" not in pool
+
+
+def test_a_session_that_is_slow_to_save_holds_up_no_other(kernel_only_gate, tmp_path, monkeypatch):
+    monkeypatch.setattr("actwarden.pool._PATIENCE_SECONDS", 0.01)
+    code = """\
+import os, time
+class Slow:
+    def __reduce__(self):
+        while not os.path.exists("go"):
+            time.sleep(0.01)
+        return int, (7,)
+slow = Slow()"""
+    with SessionPool(kernel_only_gate, max_sessions=1, workspace=lambda k: tmp_path / k) as pool:
+        run(pool, "a", code)
+        assert run(pool, "b", "1").value == 1
+        (tmp_path / "a/go").touch()
+        assert run(pool, "a", "slow").value == 7
+
+
+def test_the_history_for_a_tool_call_has_nothing_that_is_only_for_the_log(open_gate, store):
+    def look(text):
+        return next(store.glob("*/history")).stat().st_size
+
+    gate = open_gate(tools=[look], audit_log=store.parent / "log")
+    with SessionPool(gate, store=store) as pool:
+        first, last = run(pool, "a", "look(''), look(' '.join(map(str, range(5000))))").value
+    assert last < first + 100

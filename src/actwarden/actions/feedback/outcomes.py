@@ -106,7 +106,8 @@ def ran(
             else "was stopped by its caller"
         )
         message = f"The process running the action {cause}."
-        error = ActionError("WorkerCrashed", message, message)
+        # An action that is run again may fail before it comes to its approved step.
+        error = ActionError("WorkerCrashed", message, (error.traceback if error else "") + message)
     completed = done if stop_reason is None else None
     result = Result(
         status=status,

@@ -53,11 +53,18 @@ class Keeper:
         self.is_free.clear()
 
     def write(self, history: SavedHistory) -> None:
+        """Raises SavedSessionError."""
         if self.history_folder is None:
             self.history = history
         elif self._locked is not None:
-            with session_file.writing(self.history_folder / "history") as out:
-                out.header.history = history
+            try:
+                with session_file.writing(self.history_folder / "history") as out:
+                    out.header.history = history
+            except OSError as error:
+                raise SavedSessionError(
+                    f"The session's history cannot be written to {self.history_folder}: "
+                    f"{error.strerror}. Nothing runs until it can."
+                ) from error
 
     def discard(self) -> None:
         """Keep nothing, once the session has released it."""

@@ -125,27 +125,31 @@ class Keeping:
 
     def _save(self, *, variables: bool) -> None:
         cancel_token = CancelToken()  # The budgets bound it, and closing would only save again.
-        # First, as the variables can refer to handles, and must never be newer than the counts.
-        self.write_history()
-        if not variables or self._keeper.variables_folder is None:
+        folder = self._keeper.variables_folder if variables and self._loader is None else None
+        try:
+            if folder is not None:  # So that no history has a pending action without them.
+                self._save_changes(folder / "changes", cancel_token)
+        finally:
+            # Before the variables, which refer to handles and must not be newer than the counts.
+            self.write_history()
+        if folder is None:
             return
         now = self._sandbox.generation, self._sandbox.inputs.variables
         is_temporary = self._sandbox.given_workspace is None
-        if self._loader is not None:  # It has not been used, so its files still hold.
-            return
         began = time.monotonic()
         if now != self._saved or is_temporary:
-            self._save_variables(self._keeper.variables_folder / "variables", cancel_token)
+            self._save_variables(folder / "variables", cancel_token)
             self._saved = now
-        if (request := self._actions.request) and self._actions.is_frozen:
-            if request.id != self._changes_of:
-                with session_file.writing(self._keeper.variables_folder / "changes") as out:
-                    self._saver.add_changes(out, cancel_token)
-                self._changes_of = request.id
-        elif request is None:
-            (self._keeper.variables_folder / "changes").unlink(missing_ok=True)
         if (took := time.monotonic() - began) > _QUICK_SECONDS:
             self._next_save = time.monotonic() + took * _REST_PER_SAVE
+
+    def _save_changes(self, path: Path, cancel_token: CancelToken) -> None:
+        if (request := self._actions.request) is None:
+            path.unlink(missing_ok=True)
+        elif self._actions.is_frozen and request.id != self._changes_of:
+            with session_file.writing(path) as out:
+                self._saver.add_changes(out, cancel_token)
+            self._changes_of = request.id
 
     def _save_variables(self, path: Path, cancel_token: CancelToken) -> None:
         began = time.monotonic()
@@ -177,6 +181,6 @@ class Keeping:
     def _logging_failure(self) -> Iterator[None]:
         try:
             yield
-        except (OSError, SandboxUnavailable, _NotSaved) as error:
+        except (OSError, SandboxUnavailable, SavedSessionError, _NotSaved) as error:
             session = self._sandbox.admission.state.session_id
             _log.error("The session %r could not be saved: %s", session, error)

@@ -31,7 +31,10 @@ class Saver:
         pending, state = self._actions.pending, self._sandbox.admission.state
         called_before = None if pending else self._actions.called_before
         if called_before is not None:  # The result that is to tell of them may never come.
-            state = replace(state, untold=self._actions.attempt.losses | state.untold)
+            untold = self._actions.attempt.losses | state.untold
+            state = replace(state, untold=untold, provenance=replace(state.provenance))
+            # This is written for each tool call, so it has only what rules need.
+            state.provenance.shrink(for_rules=self._sandbox.resources.engine.tools.has_sources)
         return SavedHistory(
             state=state,
             handles=self._sandbox.handles.saved(),

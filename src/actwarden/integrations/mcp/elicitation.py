@@ -75,7 +75,7 @@ def _message(request: ApprovalRequest) -> str:
         parts += [f"The call is to {request.tool}, with:"] if arguments else []
         # Each is cut by itself, so that a long one cannot push another out of sight.
         parts += [
-            f"  {name} = {one_line(json.dumps(value, ensure_ascii=False), 2000)}"
+            f"  {name} = {clip(json.dumps(value, ensure_ascii=False), 2000)}"
             for name, value in arguments.items()
         ]
     parts += ["The action:", clip("\n".join(approvals.numbered_code(request)), _MAX_SHOWN)]

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, Protocol
 
+from actwarden.errors import SavedSessionError
 from actwarden.findings import Finding
 from actwarden.policy.config.units import format_duration
 from actwarden.policy.matching import interruption
@@ -70,7 +71,7 @@ class ToolSetting:
     journal: CallJournal | None = None
     """Kept if the action may have to be run again."""
     before_call: Callable[[], None] | None = None
-    """Called once a call is counted. If it raises OSError, the tool is not called."""
+    """Called once a call is counted. If it raises SavedSessionError, the tool is not called."""
 
 
 class ToolBroker:
@@ -162,7 +163,7 @@ class ToolBroker:
             if setting.before_call is not None:
                 try:
                     setting.before_call()
-                except OSError as error:
+                except SavedSessionError as error:
                     outcome, failure = ToolOutcome.ERROR, error
                     return _failed(request, RuntimeError(_NOT_COUNTED.format(name)))
             if setting.sealer is not None:
