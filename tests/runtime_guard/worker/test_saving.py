@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import pytest
 from saving import load, move, save
+from views import gate_with_view
 
 from actwarden.runtime_guard import Fault, Overrun
 
@@ -492,6 +493,46 @@ def test_a_save_that_is_stopped_writes_nothing_and_costs_nothing(open_session, h
     assert (worker_of(session), value_of(session, "thread.is_alive()")) == (worker, True)
     assert session.run(SEGFAULT).state == "rolled_back"
     assert value_of(session, "len(large)") == 3_000_000
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("method", "side"), [("__reduce__", 0), ("__setstate__", 1)])
+def test_a_variable_that_never_ends_is_named_and_costs_nothing_else(open_session, method, side):
+    first, second = (open_session("budgets.action.wall_time = '2s'") for _ in range(2))
+    code = f"""
+        import time
+        class Endless:
+            def {method}(self, *_):
+                while True:
+                    try: time.sleep(9)
+                    except Exception: pass
+        before, endless = [1], Endless()
+        endless.held = before
+        after = [before]
+        """
+    value_of(first, textwrap.dedent(code))
+    losses = move(first, second)
+    assert (losses[side], losses[1 - side]) == ({"endless": "it takes too long"}, {})
+    assert value_of(second, "after[0] is before") is True
+
+
+@pytest.mark.parametrize("has_view", [True, False])
+def test_temporary_files_and_installed_packages_are_named(tmp_path, has_view):
+    with gate_with_view(has_view, "notebook") as gate, gate.session() as session:
+        value_of(
+            session, "import os, site, tempfile\nos.makedirs(os.path.expanduser('~/.cache/x'))"
+        )
+        assert session.save(tmp_path / "saved").lost == {}
+        folder = "'/tmp'" if has_view else "tempfile.gettempdir()"
+        value_of(session, f"open({folder} + '/notes.txt', 'w').close()")
+        scheme = "lib/python{}.{}/site-packages".format(*sys.version_info)
+        value_of(
+            session, f"os.makedirs(os.path.expanduser('~/.local/{scheme}/shop-1.0.dist-info'))"
+        )
+        assert session.save(tmp_path / "saved").lost == {
+            "temporary files": f"they are outside the workspace: {'/tmp/' * has_view}notes.txt",
+            "installed packages": "they are outside the workspace: shop",
+        }
 
 
 def test_what_is_loaded_survives_a_rollback_and_a_checkpoint_that_saved_takes_over(open_session):

@@ -252,6 +252,7 @@ class LocalSandbox:
             return Transfer({}, Fault("has no checkpoint from before the waiting action"))
         if is_frozen and self._disk is not None:
             self._disk.close(self._holders())  # Or what it has written so far would be forgiven.
+        request.seconds = _seconds(limits)
         most = math.inf if limits.memory is None else _SAVED_PER_MEMORY * limits.memory
         try:
             with group.alone(group.checkpoint or group.worker, self._factory.arm) as single:
@@ -270,7 +271,8 @@ class LocalSandbox:
         new_monitor = partial(
             self._monitor_transfer, self._groups[0], limits, checkpoint=self._can_checkpoint()
         )
-        return transfer(new_monitor, messages.LoadVariables(), file, size, cancel_token)
+        request = messages.LoadVariables(seconds=_seconds(limits))
+        return transfer(new_monitor, request, file, size, cancel_token)
 
     @starting()
     def _monitor_transfer(
@@ -404,6 +406,10 @@ class LocalSandbox:
         lost = self.has_state or self._losses.state
         self.reset()
         self._losses = StateLoss(state=lost)
+
+
+def _seconds(limits: protocol.ResourceLimits) -> float | None:
+    return min(filter(None, (limits.wall_time, limits.cpu_time, limits.total_time)), default=None)
 
 
 def _of_files(work: Callable[[], dict[str, str]], cancel_token: CancelToken) -> Transfer:

@@ -179,12 +179,15 @@ class SaveVariables(Message):
     """Whether they are for the same session, whose host still has the objects."""
     careful: bool = False
     """Whether to try each variable by itself, as the quick way has failed."""
+    seconds: float | None = None
+    """Its budget, within which the worker should give up on a variable that never ends."""
 
 
 class LoadVariables(Message):
     """Comes with a pipe to read them from."""
 
     careful: bool = False
+    seconds: float | None = None
 
 
 class ToolFailure(Message):

@@ -30,6 +30,7 @@ from actwarden.runtime_guard.worker.network import BrokeredSockets
 from actwarden.runtime_guard.worker.origins import Origins
 from actwarden.runtime_guard.worker.refusals import RefusalWatch
 from actwarden.runtime_guard.worker.reserve import Reserve
+from actwarden.runtime_guard.worker.saving.home import HomeFolder
 from actwarden.runtime_guard.worker.saving.reducers import SessionParts
 from actwarden.runtime_guard.worker.saving.variables import SavedVariables
 from actwarden.runtime_guard.worker.streams import Streams
@@ -98,7 +99,9 @@ class Interpreter:
             self._note,
             self._repeat,
         )
-        self._saved = SavedVariables(self._namespace, self._origins, parts)
+        layout = view.layout_of(spec, configure.features)
+        home = HomeFolder(spec.home, layout.covered() if layout else ())
+        self._saved = SavedVariables(self._namespace, self._origins, parts, home)
 
     def transfer(self, request: messages.Transferring) -> messages.Done:
         if not (pipes := self._host.channel.take_descriptors(1)):

@@ -13,7 +13,7 @@ from actwarden.runtime_guard.wire.channel import Channel, adopt_socket
 from actwarden.runtime_guard.wire.frames import frame
 from actwarden.runtime_guard.worker import children, compat
 from actwarden.runtime_guard.worker.checkpoint import Checkpoints
-from actwarden.runtime_guard.worker.compat import renames
+from actwarden.runtime_guard.worker.compat import native_threads, renames
 from actwarden.runtime_guard.worker.failures import OUT_OF_MEMORY
 from actwarden.runtime_guard.worker.host_connection import HostConnection
 from actwarden.runtime_guard.worker.interpreter import Interpreter
@@ -83,7 +83,7 @@ def _serve(host: HostConnection, spec: messages.WorkerSpec, config: messages.Con
             checkpoints.take()
         elif isinstance(message, messages.Transferring):
             is_saving = isinstance(message, messages.SaveVariables)
-            if is_saving and checkpoints.has_lost_native_threads:
+            if is_saving and checkpoints.has_lost_native_threads and native_threads.has_openmp():
                 # OpenMP keeps a pool for each thread, and a new thread gets one that works.
                 thread = threading.Thread(target=_transfer, args=(host, interpreter, message))
                 thread.start()

@@ -19,6 +19,11 @@ def count() -> int:
         return 0
 
 
+def has_openmp() -> bool:
+    """Whether a policy lets it have a pool."""
+    return os.getenv("OMP_NUM_THREADS") != "1"
+
+
 def would_be_missed() -> bool:
     """Call just after a fork, before which OpenBLAS ends its threads."""
     if count() <= 0:

@@ -52,6 +52,9 @@ class QuickUnpickler(_Finding, pickle.Unpickler):
     def failure_in(self, value: object) -> BaseException | None:
         return None
 
+    def may_be_interrupted(self) -> bool:
+        return True
+
 
 class _Absent:
     """Takes the place of an object that could not be made."""
@@ -67,6 +70,7 @@ class CarefulUnpickler(_Finding, pickle._Unpickler):  # noqa: SLF001
         super().__init__(file)
         self._failures: dict[int, BaseException] = {}
         self._holders: dict[int, list[int]] = defaultdict(list)
+        self._is_operating = False
         self._kept: list[object] = []
         """So that no id is used twice."""
         self.dispatch = {**self.dispatch}  # type: ignore[misc]
@@ -78,6 +82,10 @@ class CarefulUnpickler(_Finding, pickle._Unpickler):  # noqa: SLF001
 
     def failure_in(self, value: object) -> BaseException | None:
         return self._failures.get(id(value))
+
+    def may_be_interrupted(self) -> bool:
+        """Only in a step whose failure it can make good."""
+        return self._is_operating
 
     def _watched(
         self, operate: Callable[[Any], None], count: int | None, *, is_making: bool
@@ -93,7 +101,7 @@ class CarefulUnpickler(_Finding, pickle._Unpickler):  # noqa: SLF001
             is_setter = is_making and count == 2 and _is_setter(parts[0])
             if failure is None or operate is pickle._Unpickler.dispatch[pickle.TUPLE2[0]]:  # noqa: SLF001
                 try:
-                    operate(self)
+                    self._operate(operate)
                 except MemoryError:
                     raise
                 except BaseException as error:
@@ -110,6 +118,13 @@ class CarefulUnpickler(_Finding, pickle._Unpickler):  # noqa: SLF001
             self._note(below[-1], [], failure)
 
         return watched
+
+    def _operate(self, operate: Callable[[Any], None]) -> None:
+        try:
+            self._is_operating = True
+            operate(self)
+        finally:
+            self._is_operating = False
 
     def _note(self, holder: object, parts: list[object], failure: BaseException | None) -> None:
         if type(holder) in _WITHOUT_PARTS:

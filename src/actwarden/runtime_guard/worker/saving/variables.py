@@ -20,6 +20,8 @@ from actwarden.runtime_guard.worker import exports
 from actwarden.runtime_guard.worker.compat import polars_threads
 from actwarden.runtime_guard.worker.origins import Origins
 from actwarden.runtime_guard.worker.saving import builders
+from actwarden.runtime_guard.worker.saving.home import HomeFolder
+from actwarden.runtime_guard.worker.saving.patience import Patience, TooSlow
 from actwarden.runtime_guard.worker.saving.reducers import (
     CannotBeSaved,
     Reducers,
@@ -40,6 +42,8 @@ _OF_ANY_MODULE = frozenset(
 _NUMPYS_STATE = "numpy's random state"
 # The memo's first entry is the namespace itself, as `globals()` gives it.
 _FIRST = b"c%s\nmodule_globals\n(V__main__\ntR\x94." % builders.__name__.encode()
+# Of the time that is left: for the quick way, and for each variable in the careful one.
+_SHARE_OF_ALL, _SHARE_OF_ONE = 0.8, 0.5
 _BUFFER_BYTES = 2**16
 _LONGEST_REASON = 200
 
@@ -57,7 +61,10 @@ class _NumpyState:
 class SavedVariables:
     """One worker's end of `SaveVariables` and `LoadVariables`."""
 
-    def __init__(self, namespace: dict[str, Any], origins: Origins, parts: SessionParts) -> None:
+    def __init__(
+        self, namespace: dict[str, Any], origins: Origins, parts: SessionParts, home: HomeFolder
+    ) -> None:
+        self._home = home
         self._namespace = namespace
         self._origins = origins
         self._parts = parts
@@ -101,6 +108,9 @@ class SavedVariables:
         reducers: Reducers,
         lost: dict[str, str],
     ) -> None:
+        patience = Patience(request.seconds)
+        if not request.keeps_handles:  # Within a session, the home stays.
+            lost |= self._home.losses()
         variables = {
             name: value
             for name, value in self._namespace.copy().items()
@@ -111,7 +121,8 @@ class SavedVariables:
                 lost[name] = f"it is {what}"
             elif request.careful:
                 try:
-                    self._pickler(reducers, _Nowhere()).dump(value)
+                    with patience.allowing(_SHARE_OF_ONE):
+                        self._pickler(reducers, _Nowhere()).dump(value)
                 except CannotBeSaved as error:
                     lost[name] = f"it holds {error}"
                 except BaseException as error:
@@ -133,8 +144,9 @@ class SavedVariables:
         pickle.dump(header, file, 5)
         file.write(_FIRST)
         pickler = self._pickler(reducers, file)
-        for name in names:
-            pickler.dump(variables[name])
+        with patience.allowing(_SHARE_OF_ALL):
+            for name in names:
+                pickler.dump(variables[name])
 
     def _pickler(self, reducers: Reducers, file: object) -> pickle.Pickler:
         pickler = reducers.pickler(file)
@@ -142,6 +154,7 @@ class SavedVariables:
         return pickler
 
     def _load(self, file: BinaryIO, request: messages.LoadVariables, lost: dict[str, str]) -> None:
+        patience = Patience(request.seconds)
         header = pickle.load(file)
         lost |= self._process.repeat(header["process"])
         self._parts.repeat(header["session"])
@@ -150,9 +163,11 @@ class SavedVariables:
         is_same = header["bytecode"] == importlib.util.MAGIC_NUMBER
         unpickler.other_python = None if is_same else header["python"]
         unpickler.load()
+        share = _SHARE_OF_ONE if request.careful else _SHARE_OF_ALL
         with _unless_it_fails(self._namespace):
             for name in header["names"]:
-                value = unpickler.load()
+                with patience.allowing(share, unpickler.may_be_interrupted):
+                    value = unpickler.load()
                 if failure := unpickler.failure_in(value):
                     lost[name] = _described(failure)
                 elif name != _NUMPYS_STATE:
@@ -168,6 +183,8 @@ def _rank(value: object) -> int:
 def _described(error: BaseException) -> str:
     if isinstance(error, OtherPython):
         return f"it holds a function or a class of Python {error}"
+    if isinstance(error, TooSlow):
+        return "it takes too long"
     if isinstance(error, MemoryError):
         return "there is too little memory left to copy it"
     return f"{type(error).__name__}: {exports.text_of(error, str)}".removesuffix(": ")
