@@ -6,7 +6,7 @@ VENV_ALL ?= .venv-all
 # Many tests start Python, and with this set each would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-slow test-all test-integrations test-cluster test-contract-on-ray test-libraries test-unprivileged test-install test-versions lint format docs conformance soak deadlines values disk http_proxy audit_scale bench agentdojo throughput phoenix clean
+.PHONY: demo test test-slow test-all test-integrations test-cluster test-contract-on-ray test-libraries test-unprivileged test-install test-versions lint format docs conformance soak deadlines values disk http_proxy saving audit_scale bench agentdojo throughput phoenix clean
 
 demo: $(VENV)/.installed
 	$(BIN)/python examples/data_analysis.py
@@ -68,7 +68,7 @@ soak: $(VENV)/.installed $(VENV_ALL)/.installed
 	$(VENV_ALL)/bin/python benchmarks/soak_server.py
 	$(BIN)/python benchmarks/soak.py $(ARGS)
 
-deadlines values disk http_proxy audit_scale: $(VENV)/.installed
+deadlines values disk http_proxy saving audit_scale: $(VENV)/.installed
 	$(BIN)/python benchmarks/$@.py $(ARGS)
 
 bench: .venv-bench/.installed

@@ -231,3 +231,23 @@ def test_without_a_checkpoint_a_frozen_actions_variables_are_not_taken_for_the_e
         waiting = session.run("n = 2\nrefund('o7', 900)\nn")
         assert "no checkpoint" in session.save(tmp_path / "saved").lost["n"]
         assert session.resume(waiting.pending.id, True).value == 2
+
+
+def test_the_hosts_own_file_is_not_charged_to_a_session_that_maps_a_deleted_one(
+    open_session, tmp_path
+):
+    code = """\
+import ctypes, os
+with open("f", "w+b") as file:
+    file.truncate(4096)
+    ctypes.CDLL(None).mmap(None, 4096, 1, 1, file.fileno(), ctypes.c_long(0))
+os.remove("f")
+del file
+data = os.urandom(48 * 2**20)"""
+
+    def is_saved():
+        value_of(session := open_session("budgets.session.disk = '32MiB'"), code)
+        return session.save(tmp_path / "saved").lost == {}
+
+    # Neighbours' writing can be taken for the session's, but not that much three times running.
+    assert any(is_saved() for _ in range(3))

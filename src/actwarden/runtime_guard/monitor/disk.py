@@ -7,7 +7,7 @@ import contextlib
 import math
 import os
 import stat
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from actwarden.runtime_guard import folders
 from actwarden.runtime_guard.kernel import holdings
@@ -44,7 +44,8 @@ class DiskAccount:
         """Their own counts, when a file that is only mapped was last charged."""
         roots = [each.path for each in indexes]
         self._prefixes = tuple(os.path.join(each, "") for each in (*map(str, roots), *names))
-        self._file_systems = [*{os.stat(root).st_dev: root for root in roots}.values()]
+        self._file_systems = {os.stat(root).st_dev: root for root in roots}
+        self._hosts_file: int | None = None
         self._budget = budget
         self._charged = 0
         self._at_start = 0
@@ -155,6 +156,15 @@ class DiskAccount:
         """For a recovery, which loses the variables if it is stopped. Call after `open`."""
         self._excused = self._unseen_growth, self._unseen_growth + FORK_BYTES
 
+    @contextlib.contextmanager
+    def leaving_out(self, file: int) -> Iterator[None]:
+        """The host fills `file` with what the worker sends, which is not the session's writing."""
+        self._hosts_file = file
+        try:
+            yield
+        finally:
+            self._hosts_file = None
+
     def restart_count_of(self, worker: int) -> None:
         self._written = worker, holdings.perhaps_written(worker)
 
@@ -238,7 +248,11 @@ class DiskAccount:
 
     def _used(self) -> int:
         used = 0
-        for root in self._file_systems:
+        if (file := self._hosts_file) is not None:
+            with contextlib.suppress(OSError):  # A watchdog is late, and it has been closed.
+                own = os.fstat(file)
+                used -= own.st_blocks * 512 * (own.st_dev in self._file_systems)
+        for root in self._file_systems.values():
             with contextlib.suppress(FileNotFoundError):
                 status = os.statvfs(root)
                 used += (status.f_blocks - status.f_bfree) * status.f_frsize

@@ -255,7 +255,10 @@ class LocalSandbox:
         request.seconds = _seconds(limits)
         most = math.inf if limits.memory is None else _SAVED_PER_MEMORY * limits.memory
         try:
-            with group.alone(group.checkpoint or group.worker, self._factory.arm) as single:
+            with (
+                group.alone(group.checkpoint or group.worker, self._factory.arm) as single,
+                self._disk.leaving_out(file.fileno()) if self._disk else contextlib.nullcontext(),
+            ):
                 new_monitor = partial(self._monitor_transfer, single, limits, checkpoint=False)
                 return transfer(new_monitor, request, file, most, cancel_token)
         finally:
