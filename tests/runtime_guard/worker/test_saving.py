@@ -549,3 +549,11 @@ def test_without_checkpoints_the_worker_saves(open_session):
     value_of(first, "n = 1")
     assert move(first, second) == ({}, {})
     assert value_of(first, "n") == value_of(second, "n") == 1
+
+
+def test_a_sealed_value_comes_back_as_the_same_handle(open_session):
+    line, tools = 'sealed."find.iban" = []', {"find": lambda: {"iban": "DE02120300000000202051"}}
+    first, second = (open_session(line, tools=tools) for _ in range(2))
+    value_of(first, "iban = find()['iban']")
+    assert move(first, second) == ({}, {})
+    assert value_of(second, "type(iban) is type(find()['iban'])")

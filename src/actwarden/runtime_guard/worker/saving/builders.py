@@ -12,12 +12,19 @@ from typing import TYPE_CHECKING, Any, cast
 import msgspec
 
 from actwarden.runtime_guard.wire import messages
+from actwarden.runtime_guard.wire.codec import Handle
+from actwarden.runtime_guard.worker.host_connection import CallRefused, ImportRefused, Refusal
 
 if TYPE_CHECKING:
     from actwarden.runtime_guard.worker.saving.reducers import SessionParts
 
 parts = cast("SessionParts", None)
 """Those of this worker, once it loads."""
+
+OWN_CLASSES: dict[str, type] = {
+    each.__name__: each for each in (Handle, Refusal, CallRefused, ImportRefused)
+}
+"""Actions see them as `actwarden`'s, where pickle would not find them."""
 
 
 def module_globals(name: str) -> dict[str, Any]:
@@ -26,6 +33,10 @@ def module_globals(name: str) -> dict[str, Any]:
 
 def member(module: str, name: str) -> object:
     return getattr(importlib.import_module(module), name)
+
+
+def own_class(name: str) -> type:
+    return OWN_CLASSES[name]
 
 
 def code(data: bytes, source: Any) -> CodeType:

@@ -158,6 +158,8 @@ class Reducers:
         return any(each and self._origins.is_own(each.co_filename) for each in bodies)
 
     def _class(self, kind: type) -> Any:
+        if builders.OWN_CLASSES.get(kind.__name__) is kind:
+            return builders.own_class, (kind.__name__,)
         if kind.__module__ != "__main__":
             return NotImplemented
         parts = imported_records.reduce_class(kind)
