@@ -6,6 +6,7 @@
 import _thread
 import contextlib
 import queue
+import sys
 import threading
 from collections.abc import Callable
 from typing import Generic, TypeVar
@@ -14,6 +15,8 @@ from actwarden._util import forking
 
 T = TypeVar("T")
 _Inbox = queue.SimpleQueue[Callable[[], None]]
+
+_LARGEST_STACK = 255 * 2**20 if sys.platform == "win32" else sys.maxsize
 
 # `threading.stack_size` is one setting for the whole process, so starts must not overlap.
 _starting = forking.Lock()
@@ -34,7 +37,7 @@ class ThreadCall(Generic[T]):
             inbox.put(lambda: self._run(work))
             return
         with _starting.held():
-            previous = threading.stack_size(stack_bytes)
+            previous = threading.stack_size(min(stack_bytes, _LARGEST_STACK))
             try:
                 _thread.start_new_thread(self._run, (work,))
             finally:

@@ -1,6 +1,7 @@
 """What the commands print, and how they exit."""
 
 import contextlib
+import errno
 import json
 import os
 import sys
@@ -12,6 +13,8 @@ import typer
 
 from actwarden._util.jsonable import as_json
 from actwarden._util.text import one_line, printable
+
+_CLOSED_PIPE = (errno.EPIPE, errno.EINVAL) if sys.platform == "win32" else (errno.EPIPE,)
 
 
 class Exit(IntEnum):
@@ -72,6 +75,8 @@ def say_json(record: object) -> None:
 def _print(text: str) -> None:
     try:
         print(text, flush=True)
-    except BrokenPipeError:
+    except OSError as error:
+        if error.errno not in _CLOSED_PIPE:
+            raise
         # The reader has seen enough. Go on, so that the exit status is still the verdict.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -9,7 +9,7 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from actwarden._util import forking
+from actwarden._util import files, forking
 from actwarden.errors import AuditError
 from actwarden.telemetry import chain
 from actwarden.telemetry.entries import VERSION, Entry, PolicyEntry, TornEntry, now
@@ -45,7 +45,7 @@ class AuditLog:
             last, torn, data = self._last, b"", b""
             if not is_same_file or size != self._size:
                 last, torn = self._tail(file, size)
-                data = b"\n" * (size > 0 and os.pread(file, 1, size - 1) != b"\n")
+                data = b"\n" * (size > 0 and files.read_at(file, 1, size - 1) != b"\n")
             if not is_same_file:
                 self._policy.time = entry.time
                 bodies.insert(0, chain.body_of(self._policy))
@@ -68,7 +68,7 @@ class AuditLog:
 
     def _still_holds_last(self, file: int) -> bool:
         """By content: a rotated file's successor can get its inode, and grow to its size."""
-        ending = os.pread(file, 150, max(self._size - 150, 0)) if self._size else b""
+        ending = files.read_at(file, 150, max(self._size - 150, 0)) if self._size else b""
         return self._last.hash.encode() in ending
 
     def _tail(self, file: int, size: int) -> tuple[chain.Link, bytes]:
@@ -99,26 +99,17 @@ class AuditLog:
     @contextlib.contextmanager
     def _exclusive(self) -> Iterator[int]:
         try:
-            import fcntl
-        except ImportError:
-            raise self._failure("this system has no flock") from None
-        flags = os.O_RDWR | os.O_APPEND | os.O_CREAT | os.O_NOFOLLOW | os.O_NONBLOCK
-        try:
             with self._lock.held(), contextlib.ExitStack() as stack:
-                file = os.open(self.path, flags, 0o600)
+                file = os.open(self.path, files.APPENDING, 0o600)
                 stack.callback(os.close, file)
                 if not stat.S_ISREG(os.fstat(file).st_mode):
                     raise self._failure("it is not a regular file")
-                # Closing would not free it, had another thread forked meanwhile.
-                stack.callback(fcntl.flock, file, fcntl.LOCK_UN)
                 deadline, delay = time.monotonic() + _LOCK_SECONDS, 0.00005
-                while True:
-                    with contextlib.suppress(BlockingIOError):
-                        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                        break
+                while not files.try_lock(file):
                     if time.monotonic() > deadline:
                         raise self._failure(f"another process has held it for {_LOCK_SECONDS:g} s")
                     time.sleep(delay := min(delay * 2, 0.002))
+                stack.callback(files.unlock, file)
                 yield file
         except OSError as error:
             raise self._failure(error.strerror or str(error)) from error
@@ -131,7 +122,7 @@ def _lines_backwards(file: int, size: int) -> Iterator[bytes]:
     rest = b""
     while size > 0:
         start = max(size - max(_CHUNK, len(rest)), 0)
-        rest, size = os.pread(file, size - start, start) + rest, start
+        rest, size = files.read_at(file, size - start, start) + rest, start
         while (cut := rest.rfind(b"\n")) >= 0:
             yield rest[cut + 1 :].removesuffix(b"\r")
             rest = rest[:cut]

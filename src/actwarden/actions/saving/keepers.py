@@ -1,6 +1,7 @@
 """Says where a pool keeps each key's session, and holds the keepers of the evicted ones."""
 
 import os
+import shutil
 import tempfile
 import weakref
 from collections.abc import Callable, Hashable, Iterator
@@ -12,7 +13,6 @@ from actwarden.actions.saving.key_folder import KeyFolder, folder_name
 from actwarden.errors import SavedSessionError
 from actwarden.policy import Policy
 from actwarden.policy.matching.matchers import Matcher
-from actwarden.runtime_guard import folders
 
 HISTORIES = ".actwarden-history"
 """The folder beside a workspace that has its history, in a pool with no store."""
@@ -166,7 +166,7 @@ class Keepers:
     def _drop_variables(self, keeper: Keeper) -> None:
         self._sizes.pop(keeper, None)
         if keeper.variables_folder is not None and not keeper.is_store:
-            folders.remove(keeper.variables_folder)
+            shutil.rmtree(keeper.variables_folder, ignore_errors=True)
             keeper.variables_folder = None
 
 
@@ -178,7 +178,7 @@ def _beside(workspace: Path, key: Hashable) -> Path:
 
 def _remove(folder: str, owner: int) -> None:
     if os.getpid() == owner:
-        folders.remove(folder)
+        shutil.rmtree(folder, ignore_errors=True)
 
 
 def _depends_on_history(policy: Policy) -> bool:

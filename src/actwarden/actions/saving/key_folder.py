@@ -1,8 +1,11 @@
 """The folder in which a pool keeps one key's session, and the lock that makes it one pool's."""
 
+import contextlib
 import hashlib
 import os
 import re
+import shutil
+import sys
 import uuid
 import weakref
 from collections.abc import Hashable
@@ -10,8 +13,8 @@ from pathlib import Path
 
 import msgspec
 
-from actwarden._util import forking
-from actwarden.actions.saving.session_file import UNFINISHED, sync_folder
+from actwarden._util import files, forking
+from actwarden.actions.saving.session_file import UNFINISHED
 from actwarden.actions.state.session_state import LONGEST_ID
 from actwarden.errors import SessionInUse
 from actwarden.runtime_guard import folders
@@ -60,40 +63,59 @@ class KeyFolder:
             each.unlink()
 
     def close(self) -> None:
-        import fcntl
-
-        # A child process that is just starting has a copy of the descriptor, and so of the lock.
         if self._close.alive:
-            fcntl.flock(self._number, fcntl.LOCK_UN)
+            files.unlock(self._number)
         self._close()
 
     def remove(self) -> None:
         """The history goes last, so that a crash leaves no file without it."""
         for each in sorted(self.path.iterdir(), key=lambda each: each.name == "history"):
-            folders.remove(each) if each.is_dir() else each.unlink()
+            _remove_workspace(each) if each.is_dir() else each.unlink()
         self.path.rmdir()
 
     def _lock(self) -> bool:
         """False if another has removed the folder meanwhile."""
-        import fcntl  # Not on Windows, where the check works all the same.
+        self.path.parent.mkdir(0o700, parents=True, exist_ok=True)
+        if sys.platform == "win32":
+            # A folder cannot be locked here, so a file beside it is.
+            beside = self.path.with_name(f".{self.path.name}.lock")
+            self._hold(os.open(beside, os.O_RDWR | os.O_CREAT), beside)
+            self._make()
+            return True
+        self._make()
+        self._hold(os.open(self.path, os.O_RDONLY | os.O_DIRECTORY), None)
+        with contextlib.suppress(FileNotFoundError):
+            if os.path.samestat(os.fstat(self._number), self.path.stat()):
+                return True
+        self._close()
+        return False
 
+    def _make(self) -> None:
         if not self.path.exists():
-            self.path.parent.mkdir(0o700, parents=True, exist_ok=True)
             self.path.mkdir(0o700, exist_ok=True)
-            sync_folder(self.path.parent)
-        number = self._number = os.open(self.path, os.O_RDONLY | os.O_DIRECTORY)
-        self._close = weakref.finalize(self, os.close, number)
-        try:
-            fcntl.flock(number, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
+            files.sync_folder(self.path.parent)
+
+    def _hold(self, number: int, lock_file: Path | None) -> None:
+        self._number = number
+        self._close = weakref.finalize(self, _let_go, number, lock_file)
+        if not files.try_lock(number):
             self._close()
             raise SessionInUse(
                 f"Another pool has this key's session open, in {self.path}. It is free once that "
                 "pool evicts it or closes, or its process ends."
-            ) from None
-        if not (is_there := os.fstat(number).st_nlink > 0):
-            self._close()
-        return is_there
+            )
 
     def _leave_to_parent(self) -> None:
         self._close()
+
+
+def _let_go(number: int, lock_file: Path | None) -> None:
+    os.close(number)
+    if lock_file is not None:
+        with contextlib.suppress(OSError):  # Windows keeps it while another pool has it open.
+            lock_file.unlink()
+
+
+def _remove_workspace(path: Path) -> None:
+    """Only on Linux can an action have written to it, and made it hard to remove."""
+    folders.remove(path) if sys.platform == "linux" else shutil.rmtree(path)

@@ -16,6 +16,7 @@ from typing import BinaryIO
 
 import msgspec
 
+from actwarden._util import files
 from actwarden._util.thread_call import ThreadCall
 from actwarden.actions.saving.contents import FileSection, SessionHeader
 from actwarden.errors import SavedSessionError
@@ -71,15 +72,7 @@ def writing(path: Path) -> Iterator[SessionFileWriter]:
     except BaseException:
         Path(unfinished).unlink(missing_ok=True)
         raise
-    sync_folder(path.parent)
-
-
-def sync_folder(path: Path) -> None:
-    folder = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(folder)
-    finally:
-        os.close(folder)
+    files.sync_folder(path.parent)
 
 
 class SessionFile:
@@ -137,7 +130,7 @@ def _checksum(file: BinaryIO, offset: int, size: int) -> int:
     def of_block(first: int) -> int:
         checksum, end = 0, min(first + _BLOCK, offset + size)
         for start in range(first, end, _PIECE):
-            piece = os.pread(file.fileno(), min(_PIECE, end - start), start)
+            piece = files.read_at(file.fileno(), min(_PIECE, end - start), start)
             checksum = zlib.crc32(piece, checksum)
         return checksum
 

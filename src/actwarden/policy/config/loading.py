@@ -207,9 +207,10 @@ def _anchored(path: Path, folder: Path | None) -> Path:
 
 
 def _with_anchored_paths(document: Document, folder: Path | None) -> Document:
+    """`/srv/data` gains no drive on Windows, as it names a folder of the runner's Linux."""
     files = document.files
     paths = {
-        key: tuple(_anchored(path, folder) for path in getattr(files, key))
+        key: tuple(p if p.root else _anchored(p, folder) for p in getattr(files, key))
         for key in ("read", "write")
     }
     return document.model_copy(update={"files": files.model_copy(update=paths)})

@@ -1,20 +1,17 @@
 """The checks on one connection whose name is allowed: it is resolved once, and that is checked."""
 
-import errno
-import os
-import socket
 import time
 from collections.abc import Sequence
 from dataclasses import replace
 
 from actwarden.policy.decide.network import Destinations
 from actwarden.policy.matching import addresses
+from actwarden.runtime_guard.broker.error_numbers import ETIMEDOUT, NO_SUCH_NAME
 from actwarden.runtime_guard.broker.jobs import Authorizer, Route, Steps
 from actwarden.runtime_guard.wire import messages, protocol
 from actwarden.runtime_guard.wire.cancellation import CancelToken, Overrun, Stopped
 
 _MAX_WAIT_SECONDS = 60.0
-_NO_SUCH_NAME = (socket.EAI_NONAME, getattr(socket, "EAI_NODATA", socket.EAI_NONAME))
 
 
 class AttemptEnded(Exception):
@@ -93,7 +90,7 @@ class ConnectionAttempt:
     def _may_lead_to(self, name: str, usable: Sequence[str]) -> Steps[bool]:
         if name not in self._machines:
             outcome = yield from self._resolve(name)
-            if isinstance(outcome, protocol.Failed) and outcome.errno not in _NO_SUCH_NAME:
+            if isinstance(outcome, protocol.Failed) and outcome.errno not in NO_SUCH_NAME:
                 return True  # A resolver that fails must not lift a rule.
             found = outcome.addresses if isinstance(outcome, protocol.Succeeded) else ()
             self._machines[name] = {*map(addresses.machine, _plain(found))}
@@ -110,7 +107,7 @@ class ConnectionAttempt:
         self._seconds_left -= time.monotonic() - began
         # Out of time, cancelled, or the action is over.
         if not isinstance(outcome, protocol.Succeeded | protocol.Failed):
-            raise self.failure(errno.ETIMEDOUT, os.strerror(errno.ETIMEDOUT))
+            raise self.failure(ETIMEDOUT, "Connection timed out")
         return outcome
 
     def _addresses(self, outcome: protocol.Succeeded | protocol.Failed) -> list[str]:

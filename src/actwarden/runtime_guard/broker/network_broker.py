@@ -1,6 +1,5 @@
 """Decides on an action's connections: it checks the name, has it resolved once, and checks that."""
 
-import errno
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Protocol
 
@@ -12,6 +11,7 @@ from actwarden.policy.matching import addresses
 from actwarden.policy.matching.urls import Url
 from actwarden.results import Connection, ConnectionOutcome, HttpRequest
 from actwarden.rules import remedies
+from actwarden.runtime_guard.broker import error_numbers
 from actwarden.runtime_guard.broker.attempts import AttemptCounter, AttemptEnded, ConnectionAttempt
 from actwarden.runtime_guard.broker.jobs import Authorizer, Job, Route, Steps
 from actwarden.runtime_guard.broker.request_broker import RequestBroker, RequestTrace
@@ -113,12 +113,12 @@ class NetworkBroker:
         assert self.requests is not None
         self._lines.add()
         if reason := self._lack_of_room():
-            return messages.NotConnected(call, False, errno.ENOBUFS, reason)
+            return messages.NotConnected(call, False, error_numbers.ENOBUFS, reason)
         return (yield from self.requests.open_line(call, to, line))
 
     def _connect(self, attempt: ConnectionAttempt) -> Steps[str]:
         if reason := self._lack_of_room():
-            raise attempt.failure(errno.ENOBUFS, reason)
+            raise attempt.failure(error_numbers.ENOBUFS, reason)
         self._under_way += 1
         try:
             return (yield from attempt.connect(reachable(self._policy.network, proxied=False)))

@@ -3,7 +3,6 @@
 import contextlib
 import errno
 import itertools
-import socket
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
@@ -18,6 +17,7 @@ from actwarden.policy.matching import addresses
 from actwarden.policy.matching.urls import Url
 from actwarden.results import HttpRequest, RequestOutcome
 from actwarden.runtime_guard import waiting
+from actwarden.runtime_guard.broker import error_numbers
 from actwarden.runtime_guard.broker.attempts import AttemptCounter, AttemptEnded, ConnectionAttempt
 from actwarden.runtime_guard.broker.jobs import Authorizer, Job, Route, Steps, Wait, outcome_of
 from actwarden.runtime_guard.broker.proxy.pending import (
@@ -82,9 +82,10 @@ class RequestBroker:
     def open_line(self, call: int, to: tuple[str, int] | None, source_line: int | None) -> Job:
         """It leads nowhere until a request on it has been allowed."""
         try:
-            near, far = socket.socketpair()
+            near, far = sockets.pair()
         except OSError as error:
-            return messages.NotConnected(call, False, error.errno or errno.EMFILE, f"{error}")
+            code = error_numbers.on_linux(error) or errno.EMFILE
+            return messages.NotConnected(call, False, code, f"{error}")
         with far, contextlib.ExitStack() as on_failure:
             on_failure.enter_context(near)
             number = self._routes.new_number()
@@ -93,7 +94,7 @@ class RequestBroker:
             try:
                 line.start(to)
             except RuntimeError as error:  # No thread can be started.
-                return messages.NotConnected(call, False, errno.ENOBUFS, f"{error}")
+                return messages.NotConnected(call, False, error_numbers.ENOBUFS, f"{error}")
             on_failure.pop_all()
         self._routes.lines[number], self._opened_at[number] = line, source_line
         return messages.Connected(call, number)
@@ -213,6 +214,8 @@ def _resolved(command: protocol.Resolve) -> Steps[protocol.Succeeded | protocol.
     if outcome is None:
         return None
     found, error = outcome
+    if isinstance(error, OSError):
+        error.errno = error_numbers.on_linux(error)
     return (
         protocol.failed(command.call, error) if error else protocol.Succeeded(command.call, found)
     )

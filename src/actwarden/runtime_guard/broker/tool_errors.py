@@ -19,6 +19,7 @@ from typing import Any
 
 from actwarden._util.text import clip
 from actwarden.policy.matching import numeric
+from actwarden.runtime_guard.broker import error_numbers
 from actwarden.runtime_guard.wire import messages, values
 from actwarden.runtime_guard.wire.kinds import records
 
@@ -65,7 +66,7 @@ def describe(
             message, own = "", None
         if instead is not None:
             message, own = instead, None
-        errno = error.errno if isinstance(error, OSError) else None
+        errno = error_numbers.on_linux(error) if isinstance(error, OSError) else None
         return messages.ToolFailure(
             type(error).__name__,
             [*_lineage(type(error))],

@@ -7,7 +7,6 @@ request to the broker's loop, and waits for the ruling for as long as that takes
 import contextlib
 import http
 import itertools
-import select
 import socket
 import threading
 from collections.abc import Callable
@@ -15,6 +14,7 @@ from typing import TYPE_CHECKING
 
 import h11
 
+from actwarden._util import sockets
 from actwarden.runtime_guard.broker.proxy import heads
 from actwarden.runtime_guard.broker.proxy.masking import Masker
 from actwarden.runtime_guard.broker.proxy.peer import HungUp, Peer
@@ -148,14 +148,14 @@ class ProxyLine:
     def _await_ruling(self, pending: PendingRequest) -> Permit | Rejection:
         client, reminders = self._client, itertools.count()
         self._post(pending)
-        while not self.is_closed and not client.is_ready(0):
+        while not self.is_closed and not sockets.has_hung_up(client.socket):
             if pending.ruling.done():
                 return pending.ruling.result()
             with contextlib.suppress(TimeoutError):
                 pending.ruling.result(_REMINDER_SECONDS)
                 continue
             can_remind = client.http.their_http_version == b"1.1" and pending.is_with_approver
-            if can_remind and next(reminders) < _MAX_REMINDERS and client.is_ready(select.POLLOUT):
+            if can_remind and next(reminders) < _MAX_REMINDERS and client.is_ready(sockets.WRITE):
                 client.put(_CONTINUE)
                 client.flush()
         raise HungUp

@@ -1,7 +1,6 @@
 """One end of an HTTP/1.1 connection: a socket, perhaps TLS, and h11's state."""
 
 import contextlib
-import select
 import socket
 import ssl
 import threading
@@ -9,6 +8,8 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 import h11
+
+from actwarden._util import sockets
 
 T = TypeVar("T")
 
@@ -42,7 +43,7 @@ class Peer:
         self.http = h11.Connection(role, MAX_HEAD_BYTES)
 
     def begins_with_tls(self) -> bool:
-        return self._when_ready(select.POLLIN, self.socket.recv, 1, socket.MSG_PEEK) == (
+        return self._when_ready(sockets.READ, self.socket.recv, 1, socket.MSG_PEEK) == (
             _TLS_HANDSHAKE
         )
 
@@ -54,12 +55,12 @@ class Peer:
                 server_hostname=server_name,
                 do_handshake_on_connect=False,
             )
-        self._when_ready(select.POLLIN, secured.do_handshake)
+        self._when_ready(sockets.READ, secured.do_handshake)
 
     def end_tls(self) -> None:
         """Without this, OpenSSL takes the end of the connection for an error."""
         if isinstance(self.socket, ssl.SSLSocket):
-            self._wait(select.POLLOUT)
+            self._wait(sockets.WRITE)
             with contextlib.suppress(OSError):  # Also that no answer has come, and none is needed.
                 self.socket.unwrap()
 
@@ -76,13 +77,11 @@ class Peer:
     def flush(self) -> None:
         data, self._unsent = memoryview(b"".join(self._unsent)), []
         while data:
-            data = data[self._when_ready(select.POLLOUT, self.socket.send, data) :]
+            data = data[self._when_ready(sockets.WRITE, self.socket.send, data) :]
 
-    def is_ready(self, events: int) -> bool:
+    def is_ready(self, event: int) -> bool:
         """Also true if the other end is closed."""
-        poll = select.poll()
-        poll.register(self.socket, events)
-        return bool(poll.poll(0))
+        return sockets.wait(self.socket, event, 0)
 
     def shut(self) -> None:
         with self._lock, contextlib.suppress(OSError):
@@ -95,32 +94,31 @@ class Peer:
             self.socket.close()
 
     def _receive(self) -> bytes:
-        pieces = [self._when_ready(select.POLLIN, self.socket.recv, _PIECE_BYTES)]
+        pieces = [self._when_ready(sockets.READ, self.socket.recv, _PIECE_BYTES)]
         # TLS gives one record at a time, and each piece has its cost further on.
         with contextlib.suppress(ssl.SSLWantReadError, BlockingIOError):
             while len(pieces[-1]) == _TLS_RECORD_BYTES and len(pieces) < 8:
                 pieces.append(self.socket.recv(_TLS_RECORD_BYTES))
         return b"".join(pieces)
 
-    def _when_ready(self, events: int, operation: Callable[..., T], *arguments: Any) -> T:
+    def _when_ready(self, event: int, operation: Callable[..., T], *arguments: Any) -> T:
         while True:
             try:
                 return operation(*arguments)
             except ssl.SSLWantReadError:
-                self._wait(select.POLLIN)
+                self._wait(sockets.READ)
             except ssl.SSLWantWriteError:
-                self._wait(select.POLLOUT)
+                self._wait(sockets.WRITE)
             except BlockingIOError:
-                self._wait(events)
+                self._wait(event)
             except OSError:
                 if self._client is None:
                     raise HungUp from None
                 raise
 
-    def _wait(self, events: int) -> None:
-        poll = select.poll()
-        poll.register(self.socket, events)
-        if self._client is not None:
-            poll.register(self._client.socket, 0)
-        if any(number != self.socket.fileno() for number, _ in poll.poll()):
-            raise HungUp
+    def _wait(self, event: int) -> None:
+        client = None if self._client is None else self._client.socket
+        try:
+            sockets.wait(self.socket, event, client=client)
+        except ConnectionAbortedError:
+            raise HungUp from None

@@ -1,7 +1,6 @@
 """A line's connection to the real server."""
 
 import contextlib
-import select
 import ssl
 import time
 from collections.abc import Iterator, Sequence
@@ -56,7 +55,7 @@ class Upstream:
 
     def is_idle(self) -> bool:
         """False if the server has closed it, or has sent what nobody asked for."""
-        return not (self.peer.http.trailing_data[0] or self.peer.is_ready(select.POLLIN))
+        return not (self.peer.http.trailing_data[0] or self.peer.is_ready(sockets.READ))
 
     def put_head(self, request: h11.Request, permit: Permit) -> None:
         if permit.has_secret and not self._is_private:
