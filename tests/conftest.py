@@ -34,9 +34,9 @@ for number, handler in ((signal.SIGINT, signal.default_int_handler), (signal.SIG
 def pytest_addoption(parser):
     parser.addoption(
         "--backend",
-        choices=["local", "ray"],
         default="local",
-        help="Where tests/contract runs its actions. Ray needs scripts/loopback-only.",
+        help="Where tests/contract runs its actions: local, stdio, websocket, ray or the URL of a "
+        "runner. Ray needs scripts/loopback-only.",
     )
 
 

@@ -5,6 +5,7 @@ import os
 import threading
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar, overload
 
@@ -24,6 +25,7 @@ from actwarden.actions.wrapping import OnRefusal
 from actwarden.analyzers import Bindings
 from actwarden.findings import Effect, Verdict
 from actwarden.policy import Policy
+from actwarden.remote.client.address import Runner, address_of
 from actwarden.results import Result
 from actwarden.runtime_guard import local_backend
 from actwarden.runtime_guard import tools as tooling
@@ -43,8 +45,11 @@ class Gate(Closing):
 
     `policy` is a preset's name, a path or a `Policy`. `tools` are callables, or a mapping of names
     to callables; they run in the host. `approver`, sync or async, decides on each finding whose
-    effect is `ask`. `audit_log` is a file to append to, and `audit_key` signs its records. A gate
-    is thread-safe, and starts no process until something must run.
+    effect is `ask`. `audit_log` is a file to append to, and `audit_key` signs its records.
+
+    `runner` has the actions run on another machine: a command whose standard input and output
+    reach `actwarden runner`, or the URL of one that listens. The default is $ACTWARDEN_RUNNER, or
+    else "local". A gate is thread-safe, and starts no process until something must run.
     """
 
     def __init__(
@@ -57,6 +62,7 @@ class Gate(Closing):
         audit_key: bytes | str | None = None,
         tracer_provider: TracerProvider | None = None,
         meter_provider: MeterProvider | None = None,
+        runner: Runner | None = None,
     ) -> None:
         if approver is not None and not callable(approver):
             raise TypeError(f"The approver is a {type(approver).__name__}, not a callable.")
@@ -65,8 +71,14 @@ class Gate(Closing):
         log = None if audit_log is None else Path(audit_log).expanduser().absolute()
         sinks = Sinks(log, checked_key(audit_key), tracer_provider, meter_provider)
         loaded = policy if isinstance(policy, Policy) else Policy.load(policy)
+        self._runner = address_of(runner)
         self._resources = GateResources(
-            loaded, tooling.index(tools), approver, sinks, self._backend_maker()
+            loaded,
+            tooling.index(tools),
+            approver,
+            sinks,
+            self._backend_maker(),
+            on_runner=self._runner is not None,
         )
         # Not a WeakSet, which cannot be listed while another thread adds to it.
         self._sessions: set[weakref.ref[Session]] = set()
@@ -235,7 +247,12 @@ class Gate(Closing):
 
     def _backend_maker(self) -> MakeBackend:
         """What gives this gate its sandboxes. A subclass may have them made elsewhere."""
-        return local_backend
+        if self._runner is None:
+            return local_backend
+        from actwarden.remote.client.backend import RemoteBackend
+        from actwarden.remote.client.runner import OneRunner
+
+        return partial(RemoteBackend, partial(OneRunner, self._runner))
 
     def _single_use_session(self, context: Context | None) -> Session:
         return self._tracked(Session(self._resources, None, None, (), context, single_use=True))

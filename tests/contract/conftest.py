@@ -4,9 +4,14 @@ A gate is slow to start on Ray, so the tests of a file share one and give tools 
 """
 
 import contextlib
+import socket
+import tempfile
 import warnings
+from functools import partial
+from pathlib import Path
 
 import pytest
+from runners import STDIO, listening
 from two_nodes import two_nodes
 
 from actwarden import Gate, PolicyWarning
@@ -15,14 +20,36 @@ from support import policy
 
 
 @pytest.fixture(scope="session")
-def gate_class(request):
-    if request.config.getoption("backend") == "local":
-        yield Gate
-        return
-    with two_nodes():
-        from actwarden.cluster import RayGate
+def servers():
+    """For test_network.py. A listening runner must know their ports when it starts."""
+    with contextlib.ExitStack() as stack:
+        names = ("listed", "exempt", "unlisted")
+        yield {name: stack.enter_context(socket.create_server(("127.0.0.1", 0))) for name in names}
 
-        yield RayGate
+
+def _ceiling(folder, servers):
+    ports = [each.getsockname()[1] for each in servers.values()]
+    hosts = [f"{host}:{port}" for host in ("127.0.0.1", "localhost") for port in ports]
+    return f"extends = 'coding'\nfiles.write = ['{folder}']\nnetwork.allow = {hosts}\n"
+
+
+@pytest.fixture(scope="session")
+def gate_class(request, tmp_path_factory, servers):
+    backend = request.config.getoption("backend")
+    if backend == "ray":
+        with two_nodes():
+            from actwarden.cluster import RayGate
+
+            yield RayGate
+    elif backend == "websocket":
+        with tempfile.TemporaryDirectory() as folder:
+            ceiling = Path(folder, "ceiling.toml")
+            ceiling.write_text(_ceiling(tmp_path_factory.getbasetemp(), servers))
+            wide = "--policy", ceiling, "--max-clients", "100", "--max-sessions", "200"
+            with listening(Path(folder), *wide) as runner:
+                yield partial(Gate, runner=runner.url)
+    else:
+        yield partial(Gate, runner=STDIO if backend == "stdio" else backend)
 
 
 @pytest.fixture(scope="session")

@@ -1,21 +1,12 @@
 """The caller's rules decide each connection, wherever it is made."""
 
-import contextlib
 import select
-import socket
 
 import pytest
 
 from support import rules, value_of
 
 WAIT = 30
-
-
-@pytest.fixture(scope="module")
-def servers():
-    with contextlib.ExitStack() as stack:
-        names = ("listed", "exempt", "unlisted")
-        yield {name: stack.enter_context(socket.create_server(("127.0.0.1", 0))) for name in names}
 
 
 @pytest.fixture(scope="module")

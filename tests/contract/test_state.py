@@ -39,9 +39,10 @@ def test_reset_forgets_what_actions_defined_and_nothing_else(gate):
 
 
 def test_a_given_workspace_holds_only_what_the_action_wrote_and_stays(gate, tmp_path):
-    with gate.session(workspace=tmp_path / "new") as session:
+    folder = tmp_path.with_suffix(".new")
+    with gate.session(workspace=folder) as session:
         value_of(session, "import tempfile\ntempfile.mkdtemp()\nopen('kept', 'w').close()")
-    assert [path.name for path in (tmp_path / "new").iterdir()] == ["kept"]
+    assert [path.name for path in folder.iterdir()] == ["kept"]
 
 
 def test_threads_take_turns_in_one_session(session):
@@ -72,11 +73,11 @@ def test_an_error_keeps_what_came_before_it_and_a_refusal_runs_nothing(session):
 
 def test_a_file_outside_the_workspace_is_refused(unchecked, tmp_path):
     (tmp_path / "secret").write_text("x")
-    with unchecked.session(workspace=tmp_path / "w") as session:
+    with unchecked.session(workspace=(folder := tmp_path.with_suffix(".new"))) as session:
         result = session.run(f"open('{tmp_path}/secret')")
         assert (result.status, rules(result)) == ("denied", ["files.read"])
-        value_of(session, f"open('{tmp_path}/w/f', 'w').write('data')")
-    assert (tmp_path / "w/f").read_text() == "data"
+        value_of(session, f"open('{folder}/f', 'w').write('data')")
+    assert (folder / "f").read_text() == "data"
 
 
 @pytest.mark.parametrize(

@@ -40,7 +40,10 @@ class GateResources:
         approver: Approver | None,
         sinks: Sinks,
         make_backend: MakeBackend,
+        *,
+        on_runner: bool = False,
     ) -> None:
+        self.on_runner = on_runner
         self.policy = policy
         self.tools = tools
         self.approver = approver
@@ -48,7 +51,7 @@ class GateResources:
         self._proxy: GateProxy | None = None
         self.checker = Checker(self.engine)
         self._settings = monitor_settings(self.engine, sinks.audit_log)
-        self.grants = Grants(self._settings.paths, links=policy.files.metadata)
+        self.grants = Grants(self._settings.paths, links=policy.files.metadata, on_runner=on_runner)
         self.tool_names = ToolNames(self.engine)
         self.tool_names.vet(tools)
         self.recorder = Recorder(policy, sinks)
@@ -68,7 +71,8 @@ class GateResources:
         return self._proxy
 
     def backend(self) -> Backend:
-        require_linux()
+        if not self.on_runner:
+            require_linux()
         proxy = self.proxy()
         with self._lock:
             self.require_open()

@@ -84,7 +84,7 @@ class ActionRun:
         self._earlier_calls = [each.tool_call() for each in earlier.calls] if earlier else []
         self._had_connections = bool(sandbox.routes)
         entries = earlier and earlier.journal
-        self._is_run_again, self._journal = entries is not None, None
+        self._journal = None
         if options.may_freeze or entries:
             self._journal = CallJournal(cancel_token, entries or JournalEntries())
         policy, judge = sandbox.resources.policy, sandbox.resources.engine.tools
@@ -118,9 +118,7 @@ class ActionRun:
         action.observed, action.recheck = self.record.observed, checked.leaves_imports_to_worker
         # Whoever resumes it may want its output.
         streamed = self._recipient.on_output is not None or options.may_freeze
-        start = protocol.Start(
-            action, streamed, options.is_last, options.keep_copies, self._is_run_again
-        )
+        start = protocol.Start(action, streamed, options.is_last, options.keep_copies)
 
         def run() -> ActionEnd | protocol.Frozen:
             self._dispatcher = Dispatcher(

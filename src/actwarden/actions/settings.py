@@ -42,6 +42,8 @@ def monitor_settings(engine: PolicyEngine, audit_log: Path | None) -> protocol.S
             aliases=policy.files.aliases,
             http=bool(policy.network.http),
         ),
+        hosts=policy.network.allow,
+        programs=policy.programs.allow,
     )
 
 

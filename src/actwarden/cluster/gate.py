@@ -7,9 +7,11 @@ from typing import Any
 import ray
 
 from actwarden.actions.resources import MakeBackend
-from actwarden.cluster.backend import RayBackend
+from actwarden.cluster.nodes import Nodes
 from actwarden.gate import Gate
 from actwarden.policy import Policy
+from actwarden.remote.client.address import LOCAL
+from actwarden.remote.client.backend import RemoteBackend
 
 
 class RayGate(Gate):
@@ -32,7 +34,7 @@ class RayGate(Gate):
         if not ray.is_initialized():
             raise RuntimeError("Call ray.init() before making a RayGate.")
         self._capacity = actors_per_node, sessions_per_actor
-        super().__init__(policy, **options)
+        super().__init__(policy, runner=LOCAL, **options)
 
     def _backend_maker(self) -> MakeBackend:
-        return partial(RayBackend, *self._capacity)
+        return partial(RemoteBackend, partial(Nodes, *self._capacity))

@@ -33,17 +33,24 @@ if TYPE_CHECKING:
         Stopped,
     )
     from actwarden.runtime_guard.wire.codec import CodecHooks
-    from actwarden.runtime_guard.wire.frames import frame, unframed
-    from actwarden.runtime_guard.wire.sandbox import Backend, Sandbox, SavedPart, Transfer
+    from actwarden.runtime_guard.wire.frames import MAX_WORKER_FRAME
+    from actwarden.runtime_guard.wire.machine import Machine
+    from actwarden.runtime_guard.wire.sandbox import (
+        Backend,
+        RunningAction,
+        Sandbox,
+        SavedPart,
+        Transfer,
+    )
     from actwarden.runtime_guard.wire.state_loss import StateLoss
 
 __all__ = [
-    "REFUSALS", "ActionEnd", "Allowance", "Backend", "BackgroundLoop", "CallJournal", "CancelToken",
-    "Cancellation", "CodecHooks", "Dispatcher", "Fault", "GateProxy", "Grants", "Handles",
-    "JournalEntries", "NetworkBroker", "Overrun", "Reason", "RefusalKind", "Routes", "Sandbox",
-    "SavedHandles", "SavedPart", "Sealer", "StateLoss", "Stopped", "ToolBroker", "ToolSetting",
-    "Transfer", "folders", "frame", "jobs", "local_backend", "messages", "protocol", "support",
-    "tools", "unframed", "values", "waiting",
+    "MAX_WORKER_FRAME", "REFUSALS", "ActionEnd", "Allowance", "Backend", "BackgroundLoop",
+    "CallJournal", "CancelToken", "Cancellation", "CodecHooks", "Dispatcher", "Fault", "GateProxy",
+    "Grants", "Handles", "JournalEntries", "Machine", "NetworkBroker", "Overrun", "Reason",
+    "RefusalKind", "Routes", "RunningAction", "Sandbox", "SavedHandles", "SavedPart", "Sealer",
+    "StateLoss", "Stopped", "ToolBroker", "ToolSetting", "Transfer", "folders", "jobs",
+    "local_backend", "messages", "protocol", "support", "tools", "values", "waiting",
 ]  # fmt: skip
 
 # On demand, as a worker imports this package too. `support` loads on Linux only.
@@ -64,8 +71,9 @@ _HOMES = {
     "wire": "messages protocol values",
     "wire.cancellation": "Cancellation CancelToken Fault Overrun Reason Stopped",
     "wire.codec": "CodecHooks",
-    "wire.frames": "frame unframed",
-    "wire.sandbox": "Backend Sandbox SavedPart Transfer",
+    "wire.frames": "MAX_WORKER_FRAME",
+    "wire.machine": "Machine",
+    "wire.sandbox": "Backend RunningAction Sandbox SavedPart Transfer",
     "wire.state_loss": "StateLoss",
 }
 

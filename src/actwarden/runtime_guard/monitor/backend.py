@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import sys
 import threading
 import time
 from pathlib import Path
@@ -10,9 +11,12 @@ from actwarden._util.thread_call import ThreadCall
 from actwarden.errors import SandboxUnavailable
 from actwarden.runtime_guard import folders
 from actwarden.runtime_guard.monitor.grants import Grants
+from actwarden.runtime_guard.monitor.machine import describe
 from actwarden.runtime_guard.monitor.sandbox import LocalSandbox
 from actwarden.runtime_guard.monitor.worker_factory import WorkerFactory
+from actwarden.runtime_guard.wire import protocol
 from actwarden.runtime_guard.wire.cancellation import CancelToken
+from actwarden.runtime_guard.wire.machine import Machine
 
 # The thread would otherwise hold the GIL while the caller is still on its way back.
 _COURTESY_SECONDS = 0.001
@@ -47,6 +51,12 @@ class LocalBackend:
                     return spare[0]
                 spare[0].close()
         return LocalSandbox(self._factory, workspace)
+
+    def python_version(self) -> tuple[int, int]:
+        return sys.version_info[:2]
+
+    def machine(self, own: protocol.Settings | None = None, /) -> Machine:
+        return describe(own or self._factory.settings)
 
     def start(self) -> None:
         """Raises SandboxUnavailable."""

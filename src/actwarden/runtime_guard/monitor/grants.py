@@ -9,7 +9,7 @@ import sys
 import sysconfig
 import tempfile
 import types
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 import actwarden
@@ -91,8 +91,13 @@ def package_locations() -> list[Path]:
 class Grants:
     """A policy's `[files]`, resolved once so that no later change of a link moves them."""
 
-    def __init__(self, paths: Paths, *, links: bool) -> None:
-        """`links` says whether actions can make symbolic links in their workspace."""
+    def __init__(self, paths: Paths, *, links: bool, on_runner: bool = False) -> None:
+        """`links` says whether actions can make symbolic links in their workspace.
+
+        `on_runner` says that the paths are another machine's, which vets them itself. Those that
+        exist here are vetted here too, as the two machines may share them.
+        """
+        self._on_runner = on_runner
         self._links = links
         self._names = [*paths.read, *paths.write]
         self._policy_files = paths.policy_files
@@ -103,20 +108,33 @@ class Grants:
             f"{origin}: {_real(path)} {problem}"
             for granted in (paths.read, paths.write)
             for path, origin in granted.items()
-            for problem in self._problems(_real(path), writable=granted is paths.write)
+            for problem in (
+                *self._drive_problems(path),
+                *self._problems(_real(path), writable=granted is paths.write),
+            )
         ]
         if problems:
             raise PolicyError(*problems)
 
-    def workspace(self, given: str | os.PathLike[str]) -> Path:
-        """Vet a caller's own folder as a workspace, and create it if need be."""
+    def workspace(
+        self, given: str | os.PathLike[str], vet: Callable[[Path], None] | None = None
+    ) -> Path:
+        """Vet a caller's own folder as a workspace, and create it if need be.
+
+        `vet` is given its real path first, and may raise.
+        """
         path = _real(given)
+        named = _on_runner(given) if self._on_runner else path
+        if vet is not None:
+            vet(path)
         if path.exists() and not path.is_dir():
             raise NotADirectoryError(f"The workspace {path} is not a folder.")
-        path.mkdir(parents=True, exist_ok=True)
-        if problems := [*self._problems(path, writable=True), *self._link_problems(path)]:
+        if not self._on_runner:
+            path.mkdir(parents=True, exist_ok=True)
+        problems = [*self._problems(path, writable=True), *self._link_problems(path)]
+        if problems := [*self._drive_problems(named), *problems]:
             raise PolicyError(*(f"the workspace {path} {each}" for each in problems))
-        return path
+        return named
 
     def require_out_of_reach(self, saved: Path, workspace: Path | None) -> None:
         """For saved sessions, which have the host's own record. Raises SavedSessionError."""
@@ -128,6 +146,10 @@ class Grants:
                     f"{saved} overlaps {folder}, which actions can reach. A saved session has its "
                     "history and its context, so keep it outside every workspace and grant."
                 )
+
+    def _drive_problems(self, path: Path) -> Iterator[str]:
+        if self._on_runner and path.drive:
+            yield "names nothing on a runner; use a path there, such as /srv/data, or session.files"
 
     def _link_problems(self, workspace: Path) -> Iterator[str]:
         if not self._links:
@@ -144,7 +166,7 @@ class Grants:
 
     def _problems(self, path: Path, *, writable: bool) -> Iterator[str]:
         if not os.path.exists(path):
-            yield "does not exist"
+            yield from () if self._on_runner else ["does not exist"]
             return
         if _real(tempfile.gettempdir()).is_relative_to(path):
             yield (
@@ -197,6 +219,12 @@ def _code_in_reach(writable: Path) -> Iterator[Path]:
 def _steps(file: Path, writable: bool) -> list[Path]:
     """Where there is writing, a link on the way to the file could be replaced as well."""
     return [_real(file), *(map(_real, file.parents) if writable else ())]
+
+
+def _on_runner(given: str | os.PathLike[str]) -> Path:
+    """This machine's links mean nothing there, and on Windows /srv must not gain a drive."""
+    path = Path(given)
+    return Path(os.path.normpath(path if path.root else path.absolute()))
 
 
 def _real(path: str | os.PathLike[str]) -> Path:

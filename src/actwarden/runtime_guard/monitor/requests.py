@@ -7,12 +7,12 @@ from collections import defaultdict, deque
 from actwarden.runtime_guard.wire import messages
 from actwarden.runtime_guard.wire.codec import MAX_BYTES
 from actwarden.runtime_guard.wire.frames import ProtocolError
+from actwarden.runtime_guard.wire.protocol import MAX_OTHERS_AT_ONCE
 
 Question = messages.ToolRequest | messages.Connect | messages.Query
 """A request that needs an answer."""
 
 _MAX_UNANSWERED = 2000
-_MAX_OTHERS_AT_ONCE = 32
 
 
 class QuestionQueue:
@@ -49,7 +49,7 @@ class QuestionQueue:
     def take(self) -> Question | None:
         """The next one for the broker."""
         for kind, queue in self._waiting.items():
-            cap = self._max_tool_calls if kind is messages.ToolRequest else _MAX_OTHERS_AT_ONCE
+            cap = self._max_tool_calls if kind is messages.ToolRequest else MAX_OTHERS_AT_ONCE
             if queue and self._passed_on[kind] < cap:
                 self._passed_on[kind] += 1
                 self.with_broker += 1

@@ -3,24 +3,22 @@
 import contextlib
 import threading
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+
+import msgspec
 
 
-@dataclass(frozen=True, slots=True)
-class Overrun:
+class Overrun(msgspec.Struct, frozen=True, tag=True):
     budget: str
     """Its key under `budgets`, such as `action.wall_time`."""
     claimed: bool = False
     """The kernel enforced it, and only the worker's word says that it was reached."""
 
 
-@dataclass(frozen=True, slots=True)
-class Fault:
+class Fault(msgspec.Struct, frozen=True, tag=True):
     description: str
 
 
-@dataclass(frozen=True, slots=True)
-class Cancellation:
+class Cancellation(msgspec.Struct, frozen=True, tag=True):
     pass
 
 

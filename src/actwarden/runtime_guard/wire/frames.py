@@ -68,12 +68,3 @@ class FrameReader(Generic[T]):
             # The decoder's own words can quote the peer.
             raise ProtocolError("a frame is malformed") from None
         return message
-
-
-def unframed(data: bytes, message_type: Any) -> Any:
-    """For one whole frame that has come by other means than a socket."""
-    reader: FrameReader[Any] = FrameReader(message_type, MAX_HOST_FRAME)
-    reader.feed(data)
-    if (message := reader.pop()) is None:
-        raise ProtocolError("a frame is incomplete")
-    return message

@@ -15,7 +15,9 @@ from actwarden.runtime_guard.wire.cancellation import Reason
 from actwarden.runtime_guard.wire.messages import Message
 from actwarden.runtime_guard.wire.values import Value
 
-VERSION = 2
+VERSION = 3
+MAX_OTHERS_AT_ONCE = 32
+"""How many requests of each kind but tool calls a broker is given at a time."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -59,6 +61,9 @@ class Settings:
     features: messages.Features
     authority: bytes = b""
     """The certificate that workers trust for the proxy. Never its key."""
+    hosts: tuple[str, ...] = ()
+    programs: tuple[str, ...] = ()
+    """What the broker will allow. Only a runner reads these two, to hold them to its ceiling."""
 
 
 # Commands, from the broker
@@ -72,8 +77,6 @@ class Start(Message):
     """Whether the session ends with it, and so needs no checkpoint."""
     keep_copies: bool = False
     """Whether to keep the workspace's files as they are, so that its changes can be saved."""
-    awaits_end: bool = False
-    """Whether the broker may yet stop it once it has finished, though it has no value."""
 
 
 class Respond(Message):
@@ -220,6 +223,8 @@ class Frozen(Message):
     usage: Usage
 
 
+Question = messages.ToolRequest | messages.Connect | messages.Query | Launch | WantLine
+"""An event that needs `Respond`."""
 Event = messages.Request | Launch | WantLine | Printed | Succeeded | Failed | Finished | Frozen
 
 

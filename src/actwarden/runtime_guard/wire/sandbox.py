@@ -8,6 +8,7 @@ from typing import BinaryIO, Protocol
 
 from actwarden.runtime_guard.wire import protocol
 from actwarden.runtime_guard.wire.cancellation import CancelToken, Reason
+from actwarden.runtime_guard.wire.machine import Machine
 from actwarden.runtime_guard.wire.state_loss import StateLoss
 
 
@@ -89,6 +90,12 @@ class Backend(Protocol):
 
     def open(self, workspace: Path | None, await_place: Callable[[], bool], /) -> Sandbox:
         """`await_place` is called when all places are taken, and says whether to try again."""
+
+    def python_version(self) -> tuple[int, int]:
+        """That of the workers. Raises SandboxUnavailable, as the next does."""
+
+    def machine(self, own: protocol.Settings | None = None, /) -> Machine:
+        """As a session with the gate's settings, or with its `own`, finds it."""
 
     def start(self) -> None:
         """Start the processes now. Raises SandboxUnavailable."""

@@ -1,0 +1,60 @@
+"""The caller's end of a runner in a Ray actor."""
+
+import contextlib
+import itertools
+from collections import deque
+from typing import Any
+
+import ray
+from ray.exceptions import GetTimeoutError
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+from actwarden.cluster.actor import NodeActor
+from actwarden.remote.transport import Lost
+
+_Actor: Any = ray.remote(num_cpus=0)(NodeActor)
+_SLICE_SECONDS = 1.0
+_GONE = "the actor is gone"
+
+
+class RayTransport:
+    """A `Transport` that starts an actor on a node, and kills it at the end."""
+
+    def __init__(self, node: str) -> None:
+        there = NodeAffinitySchedulingStrategy(node, soft=False)
+        self._actor = _Actor.options(scheduling_strategy=there).remote()
+        self._positions = itertools.count()
+        self._frames: deque[bytes | None] = deque()
+        self._is_closed = False
+
+    def send(self, frame: bytes) -> None:
+        self._call("put", next(self._positions), frame)
+
+    def receive(self) -> bytes:
+        if not self._frames:
+            self._frames += self._answer(self._call("take"))
+        if (frame := self._frames.popleft()) is None:
+            raise Lost(_GONE)
+        return frame
+
+    def close(self) -> None:
+        """If it is only out of reach, its workers must not run on."""
+        self._is_closed = True
+        if ray.is_initialized():
+            with contextlib.suppress(Exception):
+                ray.kill(self._actor)
+
+    def _call(self, method: str, *arguments: object) -> Any:
+        # Without Ray running, a call would start a new one.
+        if not self._is_closed and ray.is_initialized():
+            with contextlib.suppress(Exception):  # An actor of an earlier Ray, for one.
+                return getattr(self._actor, method).remote(*arguments)
+        raise Lost(_GONE)
+
+    def _answer(self, reference: Any) -> Any:
+        # In slices, as `ray.shutdown` may not end a wait. It may also raise SystemExit here.
+        with contextlib.suppress(Exception, SystemExit):
+            while not self._is_closed and ray.is_initialized():
+                with contextlib.suppress(GetTimeoutError):
+                    return ray.get(reference, timeout=_SLICE_SECONDS)
+        raise Lost(_GONE)

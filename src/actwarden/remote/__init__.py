@@ -1,0 +1,1 @@
+"""Sandboxes on another machine: the runner, its client, and the connection between them."""

@@ -1,0 +1,164 @@
+"""One of the streams of messages that share a connection."""
+
+import math
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+from enum import IntEnum, auto
+from typing import NamedTuple
+
+from actwarden.remote.transport import Lost
+
+PIECE_BYTES = 2**18
+WINDOW = 2**20
+"""A new message may begin while less than this is unread at the other end."""
+_OVERHEAD = 512
+_LONGEST_WAIT = 3600.0
+
+
+class Kind(IntEnum):
+    OPEN = auto()
+    """A new channel, whose first message is a call."""
+    OPEN_LINE = auto()
+    """A new channel for plain bytes, which a later message names."""
+    PART = auto()
+    LAST = auto()
+    """The last part of a message."""
+    TAKEN = auto()
+    """How much of the window has been read."""
+    NOTE = auto()
+    """A short message that passes those that are waiting to be read."""
+    CLOSE = auto()
+
+
+class Piece(NamedTuple):
+    kind: Kind
+    channel: int
+    data: memoryview = memoryview(b"")
+
+
+class Channel:
+    """Neither end can make the other hold more than a window and one message.
+
+    One thread sends at a time, and one receives. Its owner must close it, also once it is lost.
+    """
+
+    def __init__(self, number: int, post: Callable[[list[Piece]], None]) -> None:
+        """`post` queues pieces for sending, and never blocks."""
+        self.number = number
+        self.largest_message: float = PIECE_BYTES
+        self.on_change: Callable[[], object] = lambda: None
+        self.on_note: Callable[[memoryview], object] = lambda _: None
+        self.on_loss: Callable[[], object] = lambda: None
+        """These three are called on the connection's threads, and must not block."""
+        self.loss: str | None = None
+        self._post = post
+        self._changed = threading.Condition()
+        self._inbox: deque[bytearray] = deque()
+        self._arriving = bytearray()
+        self._is_woken = self._is_closed = False
+        # Running totals, in the window's units.
+        self._sent = self._written = self._acknowledged = 0
+        self._arrived = self._taken = self._reported = 0
+
+    @property
+    def has_room(self) -> bool:
+        return self._sent - self._acknowledged < WINDOW
+
+    def send(self, message: bytes, deadline: float = math.inf) -> None:
+        """Waits for room. Raises Lost, also at the `time.monotonic` deadline."""
+        view, starts = memoryview(message), range(0, len(message) or 1, PIECE_BYTES)
+        pieces = [
+            Piece(
+                Kind.LAST if at == starts[-1] else Kind.PART, self.number, view[at:][:PIECE_BYTES]
+            )
+            for at in starts
+        ]
+        with self._changed:
+            if not self._wait(lambda: self.has_room, deadline) or self.loss is not None:
+                raise Lost(self.loss or "the other end does not read")
+            self._sent += len(message) + _OVERHEAD
+            self._post(pieces)
+
+    def receive(self, deadline: float = math.inf) -> bytearray | None:
+        """None at the deadline, or if woken. Raises Lost, once nothing is left to read."""
+        with self._changed:
+            self._wait(lambda: bool(self._inbox) or self._is_woken, deadline)
+            self._is_woken = False
+            if not self._inbox:
+                if self.loss is not None:
+                    raise Lost(self.loss)
+                return None
+            self._taken += len(message := self._inbox.popleft()) + _OVERHEAD
+            if self._taken - self._reported >= WINDOW // 2:
+                self._reported = self._taken
+                self._post([Piece(Kind.TAKEN, self.number, memoryview(self._taken.to_bytes(8)))])
+            return message
+
+    def wake(self, *_: object) -> None:
+        """End the present or next `receive`, from any thread."""
+        with self._changed:
+            self._is_woken = True
+            self._changed.notify_all()
+
+    def note(self, message: bytes) -> None:
+        self._post([Piece(Kind.NOTE, self.number, memoryview(message))])
+
+    def close(self) -> None:
+        """What was sent still arrives. It takes no lock, so the garbage collector may call it."""
+        was_closed, self._is_closed = self._is_closed, True
+        if not was_closed:
+            self._post([Piece(Kind.CLOSE, self.number)])
+
+    # For the connection.
+
+    def lose(self, why: str) -> None:
+        with self._changed:
+            self.loss = self.loss or why
+            self._changed.notify_all()
+        self.on_loss()
+
+    def count_written(self, piece: Piece) -> None:
+        if piece.kind in (Kind.PART, Kind.LAST):
+            self._written += len(piece.data) + _OVERHEAD * (piece.kind is Kind.LAST)
+
+    def take_in(self, piece: Piece) -> None:
+        """Raises Lost if the other end breaks the rules."""
+        if piece.kind is Kind.NOTE:
+            self.on_note(piece.data)
+        elif piece.kind is Kind.CLOSE:
+            self.lose("the other end has closed the session")
+        elif piece.kind is Kind.TAKEN:
+            if not self._acknowledged <= (taken := int.from_bytes(piece.data)) <= self._written:
+                raise Lost("the other end claims to have read more than was sent")
+            with self._changed:
+                self._acknowledged, self._is_woken = taken, True
+                self._changed.notify_all()
+            self.on_change()
+        else:
+            self._add(piece)
+
+    def _add(self, piece: Piece) -> None:
+        if self._arrived - self._reported >= WINDOW:
+            raise Lost("the other end sends more than there is room for")
+        if self.loss is not None:
+            return
+        self._arriving += piece.data
+        if len(self._arriving) > self.largest_message:
+            self._arriving = bytearray()
+            self.lose(f"a message is over the limit of {self.largest_message:,.0f} bytes")
+        elif piece.kind is Kind.LAST:
+            with self._changed:
+                self._arrived += len(self._arriving) + _OVERHEAD
+                self._inbox.append(self._arriving)
+                self._arriving = bytearray()
+                self._changed.notify_all()
+            self.on_change()
+
+    def _wait(self, condition: Callable[[], bool], deadline: float) -> bool:
+        while not (condition() or self.loss is not None):
+            if (seconds := deadline - time.monotonic()) <= 0:
+                return False
+            self._changed.wait(min(seconds, _LONGEST_WAIT))
+        return True

@@ -1,0 +1,49 @@
+"""Connects to a listening runner."""
+
+import os
+import ssl
+from urllib.parse import urlsplit
+
+from actwarden._util.lazy import needs_extra
+from actwarden._util.text import one_line
+from actwarden.remote.client.address import is_loopback
+from actwarden.remote.transport import Lost
+from actwarden.remote.websocket import OPTIONS, WebSocketTransport
+
+with needs_extra("runner"):
+    from websockets.exceptions import InvalidStatus, WebSocketException
+    from websockets.sync.client import connect
+
+
+def dial(url: str) -> WebSocketTransport:
+    """Raises Lost."""
+    parts, token = urlsplit(url), os.environ.get("ACTWARDEN_TOKEN", "").strip()
+    if not (token.isascii() and token.isprintable()):
+        raise Lost("ACTWARDEN_TOKEN must be ASCII, on one line")
+    try:
+        websocket = connect(
+            url,
+            ssl=_tls() if parts.scheme == "wss" else None,
+            additional_headers={"Authorization": f"Bearer {token}"} if token else None,
+            proxy=None if is_loopback(parts.hostname or "") else True,
+            **OPTIONS,
+        )
+    except InvalidStatus as error:
+        said = one_line(bytes(error.response.body or b"").decode(errors="replace").strip())
+        raise Lost(f"it answered {error.response.status_code} ({said})") from None
+    except ssl.SSLCertVerificationError as error:
+        raise Lost(
+            f"its certificate is not trusted ({error.verify_message}); ACTWARDEN_CA_FILE can name "
+            "its authority"
+        ) from None
+    except (OSError, WebSocketException) as error:
+        raise Lost(one_line(str(error))) from None
+    return WebSocketTransport(websocket)
+
+
+def _tls() -> ssl.SSLContext:
+    file = os.environ.get("ACTWARDEN_CA_FILE") or None
+    try:
+        return ssl.create_default_context(cafile=file)
+    except OSError as error:
+        raise Lost(f"ACTWARDEN_CA_FILE cannot be read ({error.strerror})") from None

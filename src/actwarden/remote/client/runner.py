@@ -1,0 +1,178 @@
+"""The client's hold on one runner, and on the one that takes its place when it is lost."""
+
+import contextlib
+import threading
+import time
+from collections.abc import Callable
+from typing import Any, Protocol
+
+from actwarden.errors import SandboxUnavailable
+from actwarden.remote import calls
+from actwarden.remote.channel import Channel
+from actwarden.remote.client.address import Address
+from actwarden.remote.client.command import CommandTransport
+from actwarden.remote.connection import Connection
+from actwarden.remote.transport import Lost, Transport
+from actwarden.runtime_guard import Fault, StateLoss, protocol
+
+CALL_SECONDS = 330
+"""The longest that any call but an action takes: that of a fork server's start."""
+_SILENT_SECONDS = 10
+_START_SECONDS = 120
+_LEAVE_SECONDS = 30
+
+
+class RunnerClient:
+    """One connection. Thread-safe. Once it is lost, it is never used again."""
+
+    def __init__(self, connection: Connection, settings: protocol.Settings) -> None:
+        self.connection = connection
+        self._configuring = self.ask_later(calls.Configure(settings))
+        self._configured: calls.Reply | None = None
+        self._lock = threading.Lock()
+
+    @property
+    def is_lost(self) -> bool:
+        return self.connection.loss is not None
+
+    def configured(self) -> calls.Reply:
+        """Waits for the runner to accept the gate's settings. Raises why not, or Lost."""
+        with self._lock:
+            if self._configured is None:
+                try:
+                    self._configured = reply_on(self._configuring)
+                except Lost:
+                    self.connection.close()
+                    raise
+                self._configuring.close()
+        return succeeded(self._configured)
+
+    def ask_later(self, call: calls.Opening) -> Channel:
+        """The reply comes on the channel, which the caller must close."""
+        channel = self.connection.open()
+        with contextlib.suppress(Lost):
+            channel.send(calls.encode(call))
+        return channel
+
+    def ask(self, call: calls.Opening) -> calls.Reply:
+        self.configured()
+        with contextlib.closing(self.ask_later(call)) as channel:
+            return succeeded(reply_on(channel))
+
+    def leave(self) -> None:
+        """Have the runner tidy up, and wait for that."""
+        deadline = time.monotonic() + _LEAVE_SECONDS
+        with contextlib.suppress(Lost):
+            next_on(self.ask_later(calls.Leave()), calls.Reply, deadline)
+        self.connection.close()
+        self.connection.ended.wait(_LEAVE_SECONDS)
+
+
+class Runners(Protocol):
+    """Where a gate's sessions can go. Thread-safe."""
+
+    loss: StateLoss
+    """What a model is told of the cause when its session's runner is gone."""
+
+    def fault(self, why: str) -> Fault:
+        """The same, for an action that was running."""
+
+    def unreachable(self, why: str) -> SandboxUnavailable: ...
+
+    def alive(self) -> list[RunnerClient]:
+        """At least one. Raises SandboxUnavailable."""
+
+    def reserve(self) -> RunnerClient:
+        """Raises PoolFull or SandboxUnavailable."""
+
+    def release(self, runner: RunnerClient) -> None:
+        """The garbage collector may call it."""
+
+    def connected(self) -> list[RunnerClient]:
+        """Without connecting to any, or taking a lock."""
+
+
+class OneRunner:
+    """`Runners` with one, which is connected to when it is needed."""
+
+    loss = StateLoss(notes=("The connection to the runner that held this session was lost.",))
+
+    def __init__(self, address: Address, settings: protocol.Settings) -> None:
+        self._address = address
+        self._settings = settings
+        self._lock = threading.Lock()
+        self._current: RunnerClient | None = None
+
+    def fault(self, why: str) -> Fault:
+        return Fault(f"was lost with the connection to its runner ({why})")
+
+    def unreachable(self, why: str) -> SandboxUnavailable:
+        listens = "Check that `actwarden runner --listen` is running there."
+        return SandboxUnavailable(
+            f"The runner {self._address} cannot be used: {why.rstrip('.')}.",
+            listens if self._address.url else "Check that the command starts `actwarden runner`.",
+        )
+
+    def alive(self) -> list[RunnerClient]:
+        return [self.reserve()]
+
+    def reserve(self) -> RunnerClient:
+        with self._lock:
+            if self._current is None or self._current.is_lost:
+                self._current = None
+                self._current = self._connect()
+            return self._current
+
+    def release(self, runner: RunnerClient) -> None:
+        """The runner counts the sessions itself."""
+
+    def connected(self) -> list[RunnerClient]:
+        return [each for each in [self._current] if each is not None]
+
+    def _connect(self) -> RunnerClient:
+        try:
+            with contextlib.ExitStack() as on_failure:
+                connection = Connection(
+                    self._transport(), patience=_SILENT_SECONDS, first_patience=_START_SECONDS
+                )
+                on_failure.callback(connection.close)
+                (runner := RunnerClient(connection, self._settings)).configured()
+                on_failure.pop_all()
+                return runner
+        except Lost as error:
+            raise self.unreachable(str(error)) from None
+
+    def _transport(self) -> Transport:
+        if self._address.url is None:
+            return CommandTransport(self._address.command)
+        try:
+            from actwarden.remote.client.dialing import dial
+        except ImportError:
+            raise SandboxUnavailable(
+                "A listening runner needs the package websockets.",
+                "Install it with `pip install 'actwarden[runner]'`.",
+            ) from None
+        return dial(self._address.url)
+
+
+def next_on(channel: Channel, kind: Any, deadline: float | None = None) -> Any:
+    """The next message. Raises Lost."""
+    deadline = time.monotonic() + CALL_SECONDS if deadline is None else deadline
+    while time.monotonic() < deadline:
+        if (data := channel.receive(deadline)) is not None:
+            return calls.decode(data, kind)
+    raise Lost("the runner does not answer")
+
+
+def reply_on(channel: Channel) -> calls.Reply:
+    reply: calls.Reply = next_on(channel, calls.Reply)
+    return reply
+
+
+def succeeded(reply: calls.Reply) -> calls.Reply:
+    if reply.failure is not None:
+        raise reply.failure.error()
+    return reply
+
+
+MakeRunners = Callable[[protocol.Settings], Runners]

@@ -1,0 +1,176 @@
+"""Many channels on one transport, and the watch on whether its other end is still there."""
+
+import contextlib
+import itertools
+import queue
+import re
+import threading
+from collections import deque
+from collections.abc import Callable
+
+import msgspec
+
+import actwarden
+from actwarden._util.text import one_line
+from actwarden.remote.channel import PIECE_BYTES, Channel, Kind, Piece
+from actwarden.remote.transport import Lost, Transport
+from actwarden.runtime_guard import protocol
+
+# The first frame of each end. Its form never changes, so that any two releases can tell each other.
+_GREETING = re.compile(rb"actwarden (\S{1,40}) protocol (\d{1,9})")
+_TICK_SECONDS = 1.0
+
+_encode = msgspec.msgpack.Encoder().encode
+_decode = msgspec.msgpack.Decoder(list[Piece]).decode
+
+
+class Connection:
+    """Thread-safe. Three threads of its own read, write and keep watch, so no caller blocks on it.
+
+    Only the client opens channels.
+    """
+
+    def __init__(
+        self,
+        transport: Transport,
+        *,
+        patience: int,
+        first_patience: int,
+        accept: Callable[[Channel | None], object] = lambda _: None,
+        max_channels: float = 0,
+    ) -> None:
+        """It is lost after `patience` seconds of silence, or `first_patience` before the greeting.
+
+        `accept` is given each channel that the other end opens for a call, and None at the end.
+        """
+        self.loss: str | None = None
+        self.ended = threading.Event()
+        """Set once the transport has been closed."""
+        self._transport = transport
+        self._patience, self._usual_patience = first_patience, patience
+        self._accept = accept
+        self._max_channels = max_channels
+        self._channels: dict[int, Channel] = {}
+        self._numbers = itertools.count()
+        self._posted: queue.SimpleQueue[list[Piece] | None] = queue.SimpleQueue()
+        self._greeted = threading.Event()
+        self._is_lost = threading.Event()
+        self._ticks_unheard = self._ticks_unsent = 0
+        for work in (self._write, self._read, self._keep_watch):
+            threading.Thread(None, self._run, "actwarden-connection", [work], daemon=True).start()
+
+    def open(self, kind: Kind = Kind.OPEN) -> Channel:
+        channel = Channel(next(self._numbers), self._posted.put)
+        self._channels[channel.number] = channel
+        self._posted.put([Piece(kind, channel.number)])
+        if self.loss is not None:
+            channel.lose(self.loss)
+        return channel
+
+    def find(self, number: int) -> Channel | None:
+        return self._channels.get(number)
+
+    def close(self) -> None:
+        """It takes no lock and waits for nothing, so the garbage collector may call it."""
+        self._posted.put(None)
+
+    def _run(self, work: Callable[[], None]) -> None:
+        why = "the connection failed"
+        try:
+            work()
+        except Lost as error:
+            why = str(error)
+        finally:
+            self.loss = self.loss or why
+            self._is_lost.set()
+
+    def _write(self) -> None:
+        greeting = f"actwarden {actwarden.__version__} protocol {protocol.VERSION}"
+        with contextlib.suppress(Lost):  # The reader may yet hear why.
+            self._transport.send(greeting.encode())
+        self._greeted.set()
+        waiting: dict[int, deque[Piece]] = {}
+        while self.loss is None:
+            with contextlib.suppress(queue.Empty):
+                posted = self._posted.get(not waiting, _TICK_SECONDS)
+                while posted is not None:
+                    waiting.setdefault(posted[0].channel, deque()).extend(posted)
+                    posted = self._posted.get_nowait()
+                raise Lost("the connection was closed")
+            try:
+                self._transport.send(_encode(self._next_frame(waiting)))  # If empty, it is a ping.
+            except Lost:
+                self._is_lost.wait(_TICK_SECONDS)
+                raise
+            self._ticks_unsent = 0
+
+    def _next_frame(self, waiting: dict[int, deque[Piece]]) -> list[Piece]:
+        """The channels take turns, so that a large message holds up no other session."""
+        frame, size = [], 0
+        while waiting and size < PIECE_BYTES:
+            pieces = waiting.pop(number := next(iter(waiting)))
+            frame.append(piece := pieces.popleft())
+            size += len(piece.data) + 16
+            if pieces:
+                waiting[number] = pieces
+            if (channel := self._channels.get(number)) is not None:
+                channel.count_written(piece)
+                if piece.kind is Kind.CLOSE:
+                    self._channels.pop(number).lose("it was closed")
+        return frame
+
+    def _read(self) -> None:
+        _check_greeting(self._transport.receive())
+        self._patience = self._usual_patience
+        while self.loss is None:
+            self._ticks_unheard = 0
+            try:
+                for piece in _decode(self._transport.receive()):
+                    if piece.kind in (Kind.OPEN, Kind.OPEN_LINE):
+                        self._take_channel(piece.channel, piece.kind)
+                    elif (channel := self._channels.get(piece.channel)) is not None:
+                        channel.take_in(piece)
+            except msgspec.DecodeError:
+                raise Lost("the other end sent a malformed frame") from None
+
+    def _take_channel(self, number: int, kind: Kind) -> None:
+        if number in self._channels or not self._max_channels:
+            raise Lost("the other end opened a channel out of turn")
+        channel = Channel(number, self._posted.put)
+        if len(self._channels) >= self._max_channels:
+            channel.close()
+        else:
+            self._channels[number] = channel
+            if kind is Kind.OPEN:
+                self._accept(channel)
+
+    def _keep_watch(self) -> None:
+        # In ticks, so that a pause of this process is not held against the other end.
+        while not self._is_lost.wait(_TICK_SECONDS):
+            self._ticks_unheard += 1
+            self._ticks_unsent += 1
+            if max(self._ticks_unheard, self._ticks_unsent) > self._patience:
+                self.loss = self.loss or f"the other end was silent for {self._patience} s"
+                break
+        assert self.loss is not None
+        for channel in self._channels.copy().values():
+            channel.lose(self.loss)
+        self._posted.put(None)
+        self._greeted.wait(_TICK_SECONDS)  # So that a peer of another version learns of ours.
+        try:
+            self._transport.close()
+        finally:
+            self.ended.set()
+            self._accept(None)
+
+
+def _check_greeting(frame: bytes) -> None:
+    if (greeting := _GREETING.fullmatch(frame)) is None:
+        raise Lost("the other end is not actwarden")
+    if int(greeting[2]) != protocol.VERSION:
+        release = one_line(greeting[1].decode(errors="replace"))
+        raise Lost(
+            f"the other end is actwarden {release} with version {int(greeting[2])} of the "
+            f"protocol, and this is {actwarden.__version__} with version {protocol.VERSION}; "
+            "install the same actwarden on both"
+        )
