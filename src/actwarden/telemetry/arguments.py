@@ -15,6 +15,7 @@ from itertools import islice
 from pathlib import PurePath, PurePosixPath, PureWindowsPath
 from typing import Any
 
+from actwarden._util.paths import posix_text
 from actwarden.policy.decide.call_arguments import WITHHELD, origins
 from actwarden.policy.matching import numeric
 from actwarden.policy.matching.contents import Sealed
@@ -114,7 +115,8 @@ class _Walk:
         if type(value) is Sealed:
             return {"$": "sealed", "source": value.source}
         # Written as a float or as text, these would be judged otherwise in a replay.
-        if numeric.is_narrow_float(value) or isinstance(value, PureWindowsPath):
+        is_only_for_windows = isinstance(value, PureWindowsPath) and posix_text(value) is None
+        if numeric.is_narrow_float(value) or is_only_for_windows:
             return (
                 {**_CUT, "text": text} if isinstance(text := self._text(str(value)), str) else text
             )
@@ -130,7 +132,7 @@ class _Walk:
         if kind is int and value.bit_length() > 1000:
             return _CUT
         if kind in (int, Decimal) or isinstance(value, PurePath):
-            text = self._text(str(value))
+            text = self._text(posix_text(value) or str(value))
             tag = {int: "int", Decimal: "decimal"}.get(kind, "path")
             return {"$": tag, "text": text} if isinstance(text, str) else text
         if isinstance(value, bytes):

@@ -37,7 +37,9 @@ _BRIEF = frozenset(
     }
 )
 _ZONED = frozenset({"datetime.datetime", "datetime.time", "pandas.Timestamp"})
-_PATHS = frozenset({"pathlib.PosixPath", "pathlib.PurePosixPath", "pathlib.PureWindowsPath"})
+_PATHS = frozenset(
+    f"pathlib.{pure}{kind}Path" for pure in ("", "Pure") for kind in ("Posix", "Windows")
+)
 
 
 def is_numpy_scalar(value: Any) -> bool:
