@@ -25,7 +25,7 @@ def listening(folder, *options, port=0, **environment):
 
     def url():
         assert process.poll() is None, log.read_text()
-        return re.search(r"Listening on (\S+) with", log.read_text())
+        return re.search(r"Listening on (ws\S+) with", log.read_text())
 
     try:
         yield SimpleNamespace(url=eventually(url, 120)[1], process=process, log=log)

@@ -15,7 +15,7 @@ import actwarden
 from actwarden._util.tokens import Token
 from actwarden.cli.terminal import UsageError, as_usage_error, complain
 from actwarden.integrations.stopping import on_stop_signals
-from actwarden.remote.client.address import LOCAL, VARIABLE, is_loopback
+from actwarden.remote.client.address import VARIABLE, is_loopback
 
 if TYPE_CHECKING:
     from actwarden.remote.runner.ceiling import Ceiling
@@ -61,7 +61,6 @@ def runner(
     max_sessions: SessionsOption = None,
 ) -> None:
     """Run actions for applications on other machines."""
-    os.environ[VARIABLE] = LOCAL
     if sys.platform != "linux":
         raise actwarden.SandboxUnavailable(
             f"A runner needs Linux, and this is {sys.platform}.",
@@ -108,7 +107,7 @@ def _listen(
 
     host, port = _host_and_port(address)
     with as_usage_error(ValueError, prefix="ACTWARDEN_TOKEN: "):
-        text = os.environ.pop("ACTWARDEN_TOKEN", None)
+        text = os.environ.get("ACTWARDEN_TOKEN")
         token = None if text is None else Token(text.strip())
     if token is None and (is_behind_proxy or not is_loopback(host)):
         raise UsageError(
@@ -128,6 +127,7 @@ def _listen(
         listening = socket.create_server((host, port), family=family)
     except OSError as error:
         raise UsageError(f"Cannot listen on {address}: {error.strerror}.") from None
+    port = listening.getsockname()[1]
     listener = Listener(
         listening,
         ceiling,
@@ -140,7 +140,7 @@ def _listen(
     on_stop_signals(listener.stop)
     url = f"{'wss' if tls else 'ws'}://{f'[{host}]' if ':' in host else host}"
     needs = "no token" if token is None else "a token"
-    complain(f"Listening on {url}:{listening.getsockname()[1]} with {needs}")
+    complain(f"Listening on {url}:{port} with {needs}")
     listener.run()
 
 

@@ -94,13 +94,13 @@ class Service:
         return calls.Reply()
 
     def _open(self, channel: Channel, call: calls.Open) -> None:
-        backend, settings, grants = self._require_configured()
+        backend, _, grants = self._require_configured()
         if len(self._sessions) >= self._max_sessions:
             raise PoolFull(
                 f"All {self._max_sessions} places that the runner gives a client are taken."
             )
         if call.own is not None:
-            settings, grants = self._admitted(call.own)
+            _, grants = self._admitted(call.own)
         folder = None if call.workspace is None else self._workspace(call.workspace, grants)
         sandbox = backend.open(folder, bool)
 
