@@ -26,8 +26,8 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 # Under nohup or `&` these are ignored, which the commands under test would inherit and respect.
-for number, handler in ((signal.SIGINT, signal.default_int_handler), (signal.SIGHUP, lambda *_: 0)):
-    if signal.getsignal(number) is signal.SIG_IGN:
+for name, handler in (("SIGINT", signal.default_int_handler), ("SIGHUP", lambda *_: 0)):
+    if (number := getattr(signal, name, None)) and signal.getsignal(number) is signal.SIG_IGN:
         signal.signal(number, handler)
 
 

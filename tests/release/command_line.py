@@ -50,7 +50,8 @@ def call(*arguments, stdin=""):
 def _standard_input(text):
     """The command reads the descriptor, not `sys.stdin`."""
     with tempfile.TemporaryFile() as file, open(os.dup(0), "rb") as earlier:
-        os.pwrite(file.fileno(), text.encode(), 0)
+        file.write(text.encode())
+        file.seek(0)
         os.dup2(file.fileno(), 0)
         try:
             yield

@@ -159,7 +159,8 @@ def unavailable_syscall() -> Finding:
 def refused_file(refusal: messages.RefusedFile, policy: Policy) -> Finding:
     files = policy.files
     places = ["the current folder"] if files.workspace else []
-    places += map(str, files.write if refusal.writing else (*files.read, *files.write))
+    granted = files.write if refusal.writing else (*files.read, *files.write)
+    places += (each.as_posix() for each in granted)
     verb = "write" if refusal.writing else "read"
     attempt = "Changing" if refusal.writing else "Reading"
     return Finding(

@@ -9,9 +9,9 @@ import types
 import uuid
 from collections.abc import Iterable, Iterator, MappingView, Sequence
 from decimal import Decimal
-from pathlib import PurePosixPath
 from typing import Any, cast
 
+from actwarden._util.paths import posix_text
 from actwarden.policy.matching import addresses, interruption, numeric
 from actwarden.policy.matching.folding import MAX_TEXT
 from actwarden.records import Record
@@ -29,7 +29,7 @@ _ITEMS_AT_ONCE = 2_000
 _LONGEST_FIELD = 40
 _SCALARS = frozenset({str, int, float, bool, type(None)})
 _LISTS = (list, tuple, set, frozenset, collections.deque, MappingView)
-_TEXT_LIKE = (PurePosixPath, uuid.UUID, datetime.date, ipaddress.IPv4Address, ipaddress.IPv6Address)
+_TEXT_LIKE = (uuid.UUID, datetime.date, ipaddress.IPv4Address, ipaddress.IPv6Address)
 
 
 class Sealed:
@@ -63,6 +63,8 @@ def text_of(value: Any) -> str | None:
     if (number := decimal_of(value)) is not None:
         text = f"{number:f}"
         return text.rstrip("0").removesuffix(".") if "." in text else text
+    if (path := posix_text(value)) is not None:
+        return path
     is_url = _package_of(value).startswith("pydantic") and hasattr(value, "unicode_string")
     return str(value) if is_url or isinstance(value, _TEXT_LIKE) else None
 

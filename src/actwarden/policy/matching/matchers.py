@@ -8,6 +8,7 @@ import fnmatch
 import os
 import posixpath
 import re
+import sys
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from functools import cache, cached_property
 from pathlib import PurePath, PurePosixPath
@@ -25,6 +26,7 @@ from pydantic import (
 )
 from pydantic_core import SchemaError
 
+from actwarden._util.paths import posix_text
 from actwarden.policy.config.fields import (
     AS_TABLE,
     FROM_TABLE,
@@ -326,7 +328,7 @@ def _from_numpy(scalar: Any) -> object:
 
 def _text(value: object) -> str | None:
     # A Windows path has two spellings, and is equal to itself in any case.
-    text = str(value) if isinstance(value, PurePosixPath) else value
+    text = posix_text(value) or value
     if not isinstance(text, str) or len(text) > MAX_TEXT or _UNCLEAR_CHARACTER.search(text):
         return None
     return text
@@ -401,7 +403,7 @@ def _under(text: str, roots: Iterable[str]) -> Certainty:
     if path is None:
         return None
     try:
-        real = PurePosixPath(os.path.realpath(path))
+        real = PurePath(os.path.realpath(path))
         return _any(_under_root(path, real, PurePosixPath(root)) for root in roots)
     except (OSError, UnicodeError):  # Such as a link that the host may not read.
         return None
@@ -410,5 +412,8 @@ def _under(text: str, roots: Iterable[str]) -> Certainty:
 def _under_root(path: PurePath, real: PurePath, root: PurePath) -> Certainty:
     if path.is_absolute() != root.is_absolute():
         return None  # Only the tool knows where a relative path starts.
-    real_root = PurePosixPath(os.path.realpath(root))
-    return _agreed(a.parts[: len(b.parts)] == b.parts for a, b in ((path, root), (real, real_root)))
+    real_root = PurePath(os.path.realpath(root))
+    readings = [(path, root), (real, real_root)]
+    if sys.platform != "linux":  # Where file systems ignore case, and macOS's also Unicode's forms.
+        readings.append((PurePath(folded(str(real))), PurePath(folded(str(real_root)))))
+    return _agreed(a.parts[: len(b.parts)] == b.parts for a, b in readings)

@@ -144,7 +144,7 @@ def _are_modest(terms: tuple[int, ...]) -> bool:
 def _reduce_path(value: pathlib.PurePath, context: CodecContext) -> Parts:
     kind, text = (
         next((name for name, k in _PATHS.items() if isinstance(value, k)), None),
-        str(value),
+        value.as_posix() if isinstance(value, pathlib.Path) else str(value),
     )
     if kind is None or len(text) > _LONGEST_PATH:
         return None
