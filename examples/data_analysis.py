@@ -3,7 +3,7 @@
 import random
 import textwrap
 
-from actwarden import Gate
+from actwarden import Gate, SandboxUnavailable
 
 
 def fetch_orders(year: int) -> list[dict]:
@@ -58,4 +58,7 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    try:
+        main()
+    except SandboxUnavailable as error:
+        raise SystemExit(f"{error.cause}\n{error.remedy}") from None

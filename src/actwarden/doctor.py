@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from actwarden._util.hosts import require_linux
 from actwarden._util.text import one_line
-from actwarden.actions.resources import require_linux
 from actwarden.errors import SandboxUnavailable
 from actwarden.gate import Gate
 from actwarden.policy import Policy

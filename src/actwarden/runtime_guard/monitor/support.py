@@ -10,6 +10,7 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
+from actwarden._util.hosts import kernel_remedy
 from actwarden.errors import SandboxUnavailable
 from actwarden.runtime_guard.kernel import compiler, landlock, libc, processes, view
 from actwarden.runtime_guard.monitor import grants
@@ -38,7 +39,7 @@ def require_machine() -> None:
     if not libc.SUPPORTED:
         raise SandboxUnavailable(
             f"This Python, on {libc.MACHINE}, is not a supported architecture.",
-            "Use a 64-bit Python on x86-64 or aarch64.",
+            kernel_remedy("Use a 64-bit Python on x86-64 or aarch64."),
         )
     try:
         os.close(processes.open_pidfd(os.getpid()))
@@ -46,7 +47,7 @@ def require_machine() -> None:
     except OSError as error:
         raise SandboxUnavailable(
             f"Processes cannot be supervised here ({error}).",
-            "Use Linux 5.13 or later, with /proc mounted and pidfd_open allowed.",
+            kernel_remedy("Use Linux 5.13 or later, with /proc mounted and pidfd_open allowed."),
         ) from None
 
 
@@ -55,7 +56,7 @@ def require_landlock() -> int:
     try:
         return landlock.abi_version()
     except OSError as error:
-        remedy = _LANDLOCK_REMEDIES.get(error.errno or 0, _ANY_LANDLOCK_REMEDY)
+        remedy = kernel_remedy(_LANDLOCK_REMEDIES.get(error.errno or 0, _ANY_LANDLOCK_REMEDY))
         raise SandboxUnavailable(f"Landlock is not available ({error.strerror}).", remedy) from None
 
 
@@ -66,8 +67,10 @@ def require_seccomp() -> None:
     except OSError as error:
         raise SandboxUnavailable(
             f"The kernel does not offer seccomp filters here ({error.strerror}).",
-            "Use Linux 5.13 or later, built with CONFIG_SECCOMP_FILTER; in a container, its "
-            "profile must allow the seccomp system call.",
+            kernel_remedy(
+                "Use Linux 5.13 or later, built with CONFIG_SECCOMP_FILTER; in a container, its "
+                "profile must allow the seccomp system call."
+            ),
         ) from None
 
 
