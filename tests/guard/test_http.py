@@ -247,8 +247,9 @@ def test_tls_ends_in_order_unless_only_that_could_show_a_response_to_be_cut(
 ):
     result = session.run(
         "s = socket.create_connection(('localhost', port))\n"
-        "s = ssl.create_default_context().wrap_socket(\n"
-        "    s, server_hostname='localhost', suppress_ragged_eofs=False)\n"
+        "tls = ssl.create_default_context()\n"
+        "tls.options &= ~ssl.OP_IGNORE_UNEXPECTED_EOF  # On by default before Python 3.11.5.\n"
+        "s = tls.wrap_socket(s, server_hostname='localhost', suppress_ragged_eofs=False)\n"
         f"s.sendall(b'GET /api/{path} HTTP/1.0\\r\\nHost: localhost:%d\\r\\n\\r\\n' % port)\n"
         "while s.recv(9999): pass"
     )
