@@ -8,25 +8,28 @@ APPENDING = os.O_RDWR | os.O_APPEND | os.O_CREAT
 """Flags for `os.open` that translate no line ending, follow no link and wait for no FIFO."""
 
 if sys.platform == "win32":
+    import ctypes
     import msvcrt
     import threading
 
     APPENDING |= os.O_BINARY
-    # A lock also bars readers, so it is on a byte far beyond the file's end.
-    _LOCKED_BYTE = 2**40
+    # A lock also bars readers, so it is on one byte far beyond the file's end: the low and the
+    # high half of its offset, and of the length.
+    _LOCKED_RANGE = (0, 2**30, 1, 0)
+    _ERROR_LOCK_VIOLATION = 33
+    _kernel32 = ctypes.WinDLL("kernel32", use_last_error=True)
     _moving = threading.Lock()
 
     def try_lock(file: int) -> bool:
-        os.lseek(file, _LOCKED_BYTE, os.SEEK_SET)
-        try:
-            msvcrt.locking(file, msvcrt.LK_NBLCK, 1)
-        except PermissionError:
-            return False
-        return True
+        if _kernel32.LockFile(ctypes.c_void_p(msvcrt.get_osfhandle(file)), *_LOCKED_RANGE):
+            return True
+        if (error := ctypes.get_last_error()) != _ERROR_LOCK_VIOLATION:
+            raise ctypes.WinError(error)
+        return False
 
     def unlock(file: int) -> None:
-        os.lseek(file, _LOCKED_BYTE, os.SEEK_SET)
-        msvcrt.locking(file, msvcrt.LK_UNLCK, 1)
+        if not _kernel32.UnlockFile(ctypes.c_void_p(msvcrt.get_osfhandle(file)), *_LOCKED_RANGE):
+            raise ctypes.WinError(ctypes.get_last_error())
 
     def read_at(file: int, size: int, offset: int) -> bytes:
         with _moving:

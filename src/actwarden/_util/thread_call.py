@@ -16,6 +16,9 @@ from actwarden._util import forking
 T = TypeVar("T")
 _Inbox = queue.SimpleQueue[Callable[[], None]]
 
+LONGEST_WAIT = 0.1 if sys.platform == "win32" else 3600.0
+"""Seconds to wait for a lock at a time. Windows hears of a Ctrl-C only after such a wait."""
+
 _LARGEST_STACK = 255 * 2**20 if sys.platform == "win32" else sys.maxsize
 
 # `threading.stack_size` is one setting for the whole process, so starts must not overlap.
@@ -44,7 +47,8 @@ class ThreadCall(Generic[T]):
                 threading.stack_size(previous)
 
     def result(self) -> T:
-        self._working.acquire()
+        while not self._working.acquire(timeout=LONGEST_WAIT):
+            pass
         if self._errors:
             raise self._errors.pop()
         return self._results.pop()

@@ -9,6 +9,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from actwarden._util.progress import progress
+from actwarden._util.thread_call import LONGEST_WAIT
 from actwarden.actions.checking import require_text
 from actwarden.results import Result
 from actwarden.runtime_guard import waiting
@@ -52,7 +53,7 @@ def run_many(
             elif ready:
                 yield waiting.result(pending.popleft())
             else:
-                batch.changed.wait()
+                batch.changed.wait(LONGEST_WAIT)
 
 
 class _Batch:

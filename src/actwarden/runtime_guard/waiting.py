@@ -3,13 +3,13 @@
 import asyncio
 import contextlib
 import contextvars
-import math
 import threading
 import time
 from collections.abc import Awaitable, Callable
 from concurrent import futures
 from typing import Any
 
+from actwarden._util.thread_call import LONGEST_WAIT
 from actwarden.runtime_guard.wire.cancellation import CancelToken, Stopped
 
 WorkOutcome = tuple[Any, BaseException | None]
@@ -59,7 +59,8 @@ def until_done(pending: Pending, cancel_token: CancelToken, deadline: float) -> 
     changed = threading.Event()
     pending.add_done_callback(lambda _: changed.set())
     with contextlib.suppress(Stopped), cancel_token.calling(changed.set):
-        changed.wait(None if deadline == math.inf else deadline - time.monotonic())
+        while (seconds := deadline - time.monotonic()) > 0 and not changed.is_set():
+            changed.wait(min(seconds, LONGEST_WAIT))
 
 
 def result(pending: Pending) -> Any:

@@ -414,6 +414,11 @@ def _under_root(path: PurePath, real: PurePath, root: PurePath) -> Certainty:
         return None  # Only the tool knows where a relative path starts.
     real_root = PurePath(os.path.realpath(root))
     readings = [(path, root), (real, real_root)]
-    if sys.platform != "linux":  # Where file systems ignore case, and macOS's also Unicode's forms.
-        readings.append((PurePath(folded(str(real))), PurePath(folded(str(real_root)))))
+    if sys.platform != "linux":
+        readings.append((_loosely(real), _loosely(real_root)))
     return _agreed(a.parts[: len(b.parts)] == b.parts for a, b in readings)
+
+
+def _loosely(path: PurePath) -> PurePath:
+    """Windows and macOS ignore case, macOS also Unicode's forms, and Windows a name's last dots."""
+    return PurePath(*(folded(each).rstrip(". ") for each in path.parts))
