@@ -8,13 +8,13 @@ from collections.abc import Callable
 from enum import IntEnum, auto
 from typing import NamedTuple
 
+from actwarden._util.thread_call import LONGEST_WAIT
 from actwarden.remote.transport import Lost
 
 PIECE_BYTES = 2**18
 WINDOW = 2**20
 """A new message may begin while less than this is unread at the other end."""
 _OVERHEAD = 512
-_LONGEST_WAIT = 3600.0
 
 
 class Kind(IntEnum):
@@ -160,5 +160,5 @@ class Channel:
         while not (condition() or self.loss is not None):
             if (seconds := deadline - time.monotonic()) <= 0:
                 return False
-            self._changed.wait(min(seconds, _LONGEST_WAIT))
+            self._changed.wait(min(seconds, LONGEST_WAIT))
         return True

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import astuple, replace
 
+from actwarden._util.paths import local_name
 from actwarden._util.text import one_line
 from actwarden.remote.transport import Lost
 from actwarden.results import Artifact, Usage
@@ -108,8 +109,10 @@ def report(
     _require(max(map(len, (made.artifacts, made.left_out, refused))) <= _MAX_LISTED, "a long list")
     _require(all(map(_is_sound, made.artifacts)), "an artifact outside the workspace")
     _require(all(map(_SYSCALL.fullmatch, refused)), "an unknown system call")
+    artifacts = tuple(replace(each, name=local_name(each.name)) for each in made.artifacts)
     return replace(
         given,
+        made=replace(made, artifacts=artifacts),
         stop_reason=given.stop_reason and reason(given.stop_reason),
         not_yet_streamed=(*unread, *given.not_yet_streamed),
     )
