@@ -45,9 +45,10 @@ def _warm_up(config: messages.Configure) -> None:
     inside = tuple(os.path.join(os.path.realpath(folder), "") for folder in libraries)
     sys.path[:] = [p for p in sys.path if os.path.join(os.path.realpath(p), "").startswith(inside)]
     compat.prepare_interpreter(config.features)
-    display.install(config.features)
+    display.install()
     if config.features.programs:
-        children.prepare_interpreter(config.max_processes)
+        children.prepare_interpreter()
+        children.limit_cpus(config.max_processes)
     for name in config.preload:
         if importlib.util.find_spec(name.partition(".")[0]) is not None:
             importlib.import_module(name)

@@ -59,7 +59,7 @@ class ActionMonitor:
         checkpoint: bool,
         streamed: bool = False,
     ) -> None:
-        self._factory = factory
+        self._server = factory.server
         self._group = group
         self._worker = group.worker
         self._cancel_token = cancel_token
@@ -70,7 +70,7 @@ class ActionMonitor:
         self._is_finished = False
         self._watchdogs = contextlib.ExitStack()
         self._events: deque[protocol.Event] = deque()
-        factory.arm(group)
+        self._server.arm(group)
         if disk is not None:
             holders = [each.pid for each in (group.worker, group.checkpoint) if each]
             group.limit_file_size(disk.open([*holders, *group.child_threads()]))
@@ -105,7 +105,7 @@ class ActionMonitor:
             if action is not None:
                 self._worker.link.send(action, pipe)
             # The rest is done while the worker is busy.
-            self._factory.clocks.wake()
+            self._server.clocks.wake()
             if action is None:
                 self._finish()
         except _FAULTS as error:
@@ -119,7 +119,7 @@ class ActionMonitor:
             elif isinstance(command, protocol.Thaw):
                 self._meter.clocks.thaw()
                 self._wake()
-                self._factory.clocks.wake()
+                self._server.clocks.wake()
             else:
                 self._exchange.send(command)
         except _FAULTS as error:
@@ -170,9 +170,9 @@ class ActionMonitor:
         self._group.resume()
         self._watchdogs.enter_context(self._cancel_token.calling(self._group.halt))
         for ticker, function in (
-            (self._factory.clocks, self._meter.sample_clocks),
-            (self._factory.resources, self._sample_quickly),
-            (self._factory.walks, self._sample_slowly),
+            (self._server.clocks, self._meter.sample_clocks),
+            (self._server.resources, self._sample_quickly),
+            (self._server.walks, self._sample_slowly),
         ):
             self._watchdogs.callback(ticker.functions.discard, function)
             ticker.functions.add(function)
@@ -287,7 +287,7 @@ class ActionMonitor:
         if not exited:
             self._stop(Fault("closed its channel"))
         self._meter.finish()
-        self._stop(Fault(_describe_exit(self._factory.exit_code(self._worker.pid))))
+        self._stop(Fault(_describe_exit(self._server.exit_code(self._worker.pid))))
 
     def _stop(self, reason: Reason) -> NoReturn:
         self._cancel_token.stop(reason)
@@ -301,7 +301,7 @@ class ActionMonitor:
         self._worker.has_exited(EXIT_SECONDS)
         if self._group.children is not None:
             # Once the fork server has answered, it can no longer be about to stop the group.
-            self._factory.exit_code(self._worker.pid)
+            self._server.exit_code(self._worker.pid)
         self._group.discard_candidate()
         with contextlib.suppress(OSError):
             self._group.kill_others()  # First, or what they wrote next would not be charged.

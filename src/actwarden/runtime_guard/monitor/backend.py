@@ -5,6 +5,7 @@ import os
 import sys
 import threading
 import time
+from dataclasses import replace
 from pathlib import Path
 
 from actwarden._util.thread_call import ThreadCall
@@ -39,8 +40,15 @@ class LocalBackend:
         self._taken = 0
         self._closed = False
 
-    def open(self, workspace: Path | None, _: object = None, /) -> LocalSandbox:
+    def open(
+        self, workspace: Path | None, _: object = None, own: protocol.Settings | None = None, /
+    ) -> LocalSandbox:
         """This machine has no fixed number of places, so none is waited for."""
+        if own is not None:  # Never the spare, which is confined by the gate's policy.
+            gates = self._factory.settings
+            own = replace(own, preload=gates.preload, environment=gates.environment)
+            granted = Grants(own.paths, links=own.features.metadata)
+            return LocalSandbox(self._factory, workspace, (own, granted))
         if workspace is None:
             with self._lock:
                 spare, self._spare, self._taken = self._spare, None, self._taken + 1
@@ -76,7 +84,7 @@ class LocalBackend:
             maker.result()
         if self._spare is not None:
             self._spare[0].close()
-        self._factory.close()
+        self._factory.server.close()
 
     def _prewarm(self) -> None:
         try:

@@ -20,8 +20,10 @@ from actwarden.runtime_guard.monitor.artifacts import Collector
 from actwarden.runtime_guard.monitor.connections import Connections
 from actwarden.runtime_guard.monitor.disk import DiskAccount
 from actwarden.runtime_guard.monitor.files import archive
+from actwarden.runtime_guard.monitor.files.access import WorkspaceFiles
 from actwarden.runtime_guard.monitor.files.history import WorkspaceHistory
 from actwarden.runtime_guard.monitor.files.index import FolderIndex
+from actwarden.runtime_guard.monitor.grants import Grants
 from actwarden.runtime_guard.monitor.group import ProcessGroup
 from actwarden.runtime_guard.monitor.transfer import transfer
 from actwarden.runtime_guard.monitor.worker_factory import WorkerFactory, starting
@@ -39,9 +41,14 @@ class LocalSandbox:
     """A `Sandbox` on this machine. It belongs to the process that made it."""
 
     @starting()
-    def __init__(self, factory: WorkerFactory, workspace: Path | None) -> None:
-        self._factory = factory
-        folder = Path(tempfile.mkdtemp(prefix="session-", dir=factory.root))
+    def __init__(
+        self,
+        factory: WorkerFactory,
+        workspace: Path | None,
+        own: tuple[protocol.Settings, Grants] | None = None,
+    ) -> None:
+        """With `own`, only the fork server is the factory's."""
+        folder = Path(tempfile.mkdtemp(prefix="session-", dir=factory.server.root))
         self._groups: list[ProcessGroup] = []
         """The current one, if any, and during a move the old one. The finalizer shares the list."""
         self._connections = Connections()
@@ -49,6 +56,9 @@ class LocalSandbox:
         self._finalizer = weakref.finalize(
             self, _shut_down, os.getpid(), self._groups, self._connections, self._indexes, folder
         )
+        if own is not None:
+            factory = WorkerFactory(*own, (factory.server, folder))
+        self._factory = factory
         # Caches and temporary files go in a home of their own, not among the user's files.
         self._home = folder / "home"
         self._home.mkdir()
@@ -57,6 +67,7 @@ class LocalSandbox:
         self.workspace.mkdir(exist_ok=True)
         limits, features = factory.settings.limits, factory.settings.features
         self._can_undo = features.undo
+        self._files = WorkspaceFiles(self.workspace, limits.disk)
         index = FolderIndex(self.workspace, watch_files=features.metadata, for_undo=features.undo)
         self._indexes.append(index)
         self._disk: DiskAccount | None = None
@@ -203,6 +214,18 @@ class LocalSandbox:
         self.has_state |= outcome.stop_reason is None
         return outcome
 
+    def list_files(self) -> dict[bytes, int]:
+        return self._files.sizes()
+
+    def open_file(self, path: bytes) -> BinaryIO:
+        return self._files.open(path)
+
+    def write_file(self, path: bytes, file: BinaryIO, size: int, uploaded: int) -> int:
+        return self._files.write(path, file, size, uploaded)
+
+    def remove_file(self, path: bytes) -> None:
+        self._files.remove(path)
+
     def close(self) -> None:
         self._finalizer()
         self._history.close()
@@ -218,7 +241,7 @@ class LocalSandbox:
     def _add_worker(self, cancel_token: CancelToken) -> None:
         self._groups.insert(0, self._factory.spawn(self.workspace, self._home, cancel_token))
         self._groups[0].keeps_previous = self._can_undo
-        self._factory.arm(self._groups[0])
+        self._factory.server.arm(self._groups[0])
         if not self._is_workspace_given:
             self._refresh()  # The first time is slow, so a spare does it.
         if self._disk is not None:
@@ -256,7 +279,7 @@ class LocalSandbox:
         most = math.inf if limits.memory is None else _SAVED_PER_MEMORY * limits.memory
         try:
             with (
-                group.alone(group.checkpoint or group.worker, self._factory.arm) as single,
+                group.alone(group.checkpoint or group.worker, self._factory.server.arm) as single,
                 self._disk.leaving_out(file.fileno()) if self._disk else contextlib.nullcontext(),
             ):
                 new_monitor = partial(self._monitor_transfer, single, limits, checkpoint=False)

@@ -51,6 +51,12 @@ _ENVIRONMENT = {
 }
 
 
+def environment_changes(old: dict[str, str], new: dict[str, str]) -> dict[str, str | None]:
+    """What a worker must set, or with None remove, as if its fork server had been given `new`."""
+    before, after = {**_ENVIRONMENT, **old}, {**_ENVIRONMENT, **new}
+    return {name: after.get(name) for name in before | after if before.get(name) != after.get(name)}
+
+
 class ServerClient:
     """The host's end of a fork server.
 

@@ -1,38 +1,30 @@
-"""What a gate's sessions share: a fork server, a temporary folder and the watchdogs."""
+"""Makes workers under one policy's settings, and sees each confine itself."""
 
 import contextlib
 import os
 import socket
 import tempfile
-import threading
-import weakref
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import TypeVar
 
-from actwarden._util.text import one_line
+from msgspec.structs import replace
+
 from actwarden.errors import SandboxUnavailable
-from actwarden.runtime_guard import folders
-from actwarden.runtime_guard.kernel import holdings, processes, view
+from actwarden.runtime_guard.kernel import holdings, view
 from actwarden.runtime_guard.kernel.caller import Caller
 from actwarden.runtime_guard.monitor import grants, support
-from actwarden.runtime_guard.monitor.descriptors import Descriptor, has_reserve, pipe
+from actwarden.runtime_guard.monitor.descriptors import Descriptor, has_reserve
+from actwarden.runtime_guard.monitor.fork_server import ForkServer, cannot_start
 from actwarden.runtime_guard.monitor.group import ProcessGroup
 from actwarden.runtime_guard.monitor.kernel_memory import KernelMemory
 from actwarden.runtime_guard.monitor.metadata import Reach
 from actwarden.runtime_guard.monitor.process import Process
 from actwarden.runtime_guard.monitor.programs.surroundings import Surroundings
-from actwarden.runtime_guard.monitor.server_client import ServerClient
-from actwarden.runtime_guard.monitor.ticker import Ticker
-from actwarden.runtime_guard.monitor.worker_connection import WorkerConnection
+from actwarden.runtime_guard.monitor.server_client import environment_changes
 from actwarden.runtime_guard.wire import messages, protocol
 from actwarden.runtime_guard.wire.cancellation import CancelToken
 from actwarden.runtime_guard.wire.channel import Channel
 
-T = TypeVar("T")
-
-_SAMPLE_SECONDS = 0.01
-_WALK_SECONDS = 0.02
 _CONFINEMENT_SECONDS = 30
 
 
@@ -42,26 +34,30 @@ def starting() -> Iterator[None]:
     try:
         yield
     except (OSError, EOFError) as error:
-        raise _cannot_start(str(error)) from error
+        raise cannot_start(str(error)) from error
 
 
 class WorkerFactory:
-    """The maker of a gate's workers.
-
-    Thread-safe. It belongs to the process that made it; a forked host makes its own.
-    """
+    """The maker of one policy's workers. Thread-safe."""
 
     @starting()
-    def __init__(self, settings: protocol.Settings, granted: grants.Grants) -> None:
+    def __init__(
+        self,
+        settings: protocol.Settings,
+        granted: grants.Grants,
+        shared: tuple[ForkServer, Path] | None = None,
+    ) -> None:
+        """`shared` is a gate's fork server and a folder to write in, for a session's own policy."""
         support.require_machine()
         landlock_abi = support.require_landlock()
-        filters = support.require_filters(settings.features)
+        # Each is compiled once and kept, and the aliases make no difference to it.
+        filters = support.require_filters(replace(settings.features, aliases=()))
         self.settings, guardrail = settings, settings.guardrail
         self.syscall_names = filters.refusable
-        self.root = Path(os.path.realpath(tempfile.mkdtemp(prefix="actwarden-")))
+        root = shared[1] if shared else Path(tempfile.mkdtemp(prefix="actwarden-")).resolve()
         libraries = grants.libraries()
         self._config = messages.Configure(
-            os.fsencode(self.root),
+            os.fsencode(root),
             _encoded(libraries),
             list(settings.preload),
             messages.Filters(filters.notifying, filters.silent, filters.seal),
@@ -71,15 +67,14 @@ class WorkerFactory:
             settings.limits.processes,
         )
         system = [*grants.system_readable(), *(grants.certificates() if guardrail.network else ())]
-        self._environment, self.surroundings = settings.environment, None
+        environment, self.surroundings = settings.environment, None
         if has_proxy := settings.features.http:
-            (authority := self.root / "authority.pem").write_bytes(settings.authority)
-            self._environment = {**self._environment, "ACTWARDEN_AUTHORITY": str(authority)}
+            (authority := root / "authority.pem").write_bytes(settings.authority)
+            environment = {**environment, "ACTWARDEN_AUTHORITY": str(authority)}
             system.append(authority)
         if settings.features.programs:
-            folder = self.root / "programs"
-            self.surroundings = Surroundings(folder, self._environment, has_proxy=has_proxy)
-            self._environment = self.surroundings.environment
+            self.surroundings = Surroundings(root / "programs", environment, has_proxy=has_proxy)
+            environment = self.surroundings.environment
             system += (each.resolve() for each in self.surroundings.readable)
         self._links = None
         if settings.features.aliases and settings.has_workspace and not support.view_obstacle():
@@ -89,28 +84,17 @@ class WorkerFactory:
             self._links = grants.links_on(names)
         self._readable = _encoded([*libraries, *system, *granted.readable])
         self._writable = _encoded([*grants.ALWAYS_WRITABLE, *granted.writable])
-        self._lock = threading.RLock()
-        self._servers: list[ServerClient] = []
-        """The current one, if any; a list, so that the finalizer can share it."""
-        # A thread each, so that a slow file system or a large workspace delays nothing else.
-        self.resources = Ticker("actwarden-resources", _SAMPLE_SECONDS, 0)
-        self.walks = Ticker("actwarden-walks", _WALK_SECONDS, _WALK_SECONDS - _SAMPLE_SECONDS)
-        followers = self.resources, self.walks
-        self.clocks = Ticker("actwarden-clocks", _SAMPLE_SECONDS, _SAMPLE_SECONDS, followers)
-        self._finalizer = weakref.finalize(
-            self, _shut_down, os.getpid(), self._servers, self.root, self.clocks
-        )
+        self.server = shared[0] if shared else ForkServer(self._config, environment)
+        changes = environment_changes(self.server.environment, environment)
+        self._own = messages.OwnPolicy(self._config, changes) if shared else None
 
     def spawn(self, workspace: Path, home: Path, cancel_token: CancelToken) -> ProcessGroup:
         """A new worker, confined and proved. Raises Stopped if it is no longer wanted."""
         if not has_reserve():
-            raise _cannot_start("the open sessions need the host's last file descriptors")
+            raise cannot_start("the open sessions need the host's last file descriptors")
         spec, features = self._spec(workspace, home), self.settings.features
         # Only the fork holds up other sessions; the worker confines itself meanwhile.
-        with self._lock:
-            cancel_token.check()  # Many may have queued for the lock.
-            forked = self._with_server(_fork)
-        group = _confined(*forked, spec, features)
+        group = _confined(*self.server.fork(cancel_token), spec, features)
         group.reach = Reach.of(spec, self._config) if features.metadata else None
         return group
 
@@ -118,29 +102,6 @@ class WorkerFactory:
         """What a private view calls these two folders and their parts, as /proc shows it too."""
         names = view.own_folders(self._spec(workspace, home), self.settings.features)
         return [*map(os.fsdecode, names)]
-
-    def arm(self, group: ProcessGroup) -> None:
-        """Give the worker a timer that kills it from outside, however busy the host is."""
-        process, request = group.worker, messages.KillOnTimer(group.id if group.children else None)
-        timer = process.timer = process.timer or Descriptor(processes.create_timer())
-
-        def hand_over(server: ServerClient) -> None:
-            if process.timer_holder is not server:
-                server.tell(request, [timer, process.pidfd])
-                process.timer_holder = server
-
-        self._with_server(hand_over)
-
-    def exit_code(self, pid: int) -> int | None:
-        with contextlib.suppress(OSError, EOFError, SandboxUnavailable):
-            reply = self._with_server(lambda server: server.ask(messages.AskExit(pid)))
-            if isinstance(reply, messages.Exited):
-                return reply.code
-        return None
-
-    def close(self) -> None:
-        with self._lock:
-            self._finalizer()
 
     def _spec(self, workspace: Path, home: Path) -> messages.WorkerSpec:
         own_folders = _encoded([workspace, home]) if self.settings.has_workspace else []
@@ -152,46 +113,8 @@ class WorkerFactory:
             self.settings.limits.memory,
             self.settings.limits.open_files,
             self._links,
+            self._own,
         )
-
-    def _with_server(self, use: Callable[[ServerClient], T]) -> T:
-        with self._lock:
-            try:
-                return self._try_server(use)
-            except (ConnectionError, EOFError):  # It died just now.
-                return self._try_server(use)
-
-    def _try_server(self, use: Callable[[ServerClient], T]) -> T:
-        if not self._finalizer.alive:
-            raise RuntimeError("This gate is closed.")
-        if self._servers and not self._servers[0].running:
-            self._servers.pop().kill()
-        if not self._servers:
-            self._servers.append(ServerClient(self._config, self._environment))
-        try:
-            return use(self._servers[0])
-        except SandboxUnavailable:
-            raise
-        except BaseException:
-            self._servers.pop().kill()
-            raise
-
-
-def _fork(server: ServerClient) -> tuple[Process, Descriptor, Descriptor]:
-    with contextlib.ExitStack() as on_failure:
-        link = on_failure.enter_context(contextlib.closing(WorkerConnection()))
-        (stdout, far_stdout), (stderr, far_stderr) = pipe(), pipe()
-        far_ends = [link.far_end, far_stdout, far_stderr]
-        reply = server.ask(messages.Spawn(), far_ends)
-        for end in far_ends:
-            end.close()
-        if isinstance(reply, messages.CannotStart):
-            raise _cannot_start(reply.reason)
-        pidfd = server.take_descriptor()
-        if pidfd is None or not isinstance(reply, messages.Spawned):
-            raise _cannot_start("the host has run out of file descriptors")
-        on_failure.pop_all()
-        return Process(reply.pid, pidfd, link), stdout, stderr
 
 
 def _confined(
@@ -205,9 +128,9 @@ def _confined(
         on_failure.callback(worker.discard)
         listener = _await_confinement(worker.link.socket, spec)
         if (snapshot := worker.snapshot()) is None:
-            raise _cannot_start("it does not show in /proc, which must be mounted without hidepid")
+            raise cannot_start("it does not show in /proc, which must be mounted without hidepid")
         if not any(holdings.open_files(worker.pid)):
-            raise _cannot_start("the host may not see its open files in /proc")
+            raise cannot_start("the host may not see its open files in /proc")
         if programs := features.programs:
             _require_answers("[programs]", worker, listener)
         elif features.metadata:
@@ -246,30 +169,13 @@ def _await_confinement(connection: socket.socket, spec: messages.WorkerSpec) -> 
     for _ in range(2):
         message = channel.receive()
         if isinstance(message, messages.CannotStart):
-            raise _cannot_start(message.reason)
+            raise cannot_start(message.reason)
         listener = next(map(Descriptor, channel.take_descriptors(1)), listener)
         if message.has_listener and listener is None:
-            raise _cannot_start("the host has run out of file descriptors")
+            raise cannot_start("the host has run out of file descriptors")
     connection.setblocking(False)
     return listener
 
 
-def _cannot_start(reason: str) -> SandboxUnavailable:
-    return SandboxUnavailable(
-        f"A worker could not be started and confined: {one_line(reason, 400)}.",
-        "Run `actwarden doctor`. With many sessions open, raise `ulimit -n`: each holds ten "
-        "descriptors.",
-    )
-
-
 def _encoded(paths: Iterable[Path]) -> list[bytes]:
     return [os.fsencode(path) for path in paths]
-
-
-def _shut_down(owner: int, servers: list[ServerClient], root: Path, ticker: Ticker) -> None:
-    if os.getpid() != owner:
-        return
-    ticker.close()
-    while servers:
-        servers.pop().close()
-    folders.remove(root)

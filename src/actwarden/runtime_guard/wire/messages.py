@@ -127,6 +127,14 @@ FromForkServer = Configured | Spawned | Exited | CannotStart
 # Host to worker
 
 
+class OwnPolicy(Message):
+    """What a session with a policy of its own has in place of the fork server's."""
+
+    config: Configure
+    environment: dict[str, str | None]
+    """The variables that differ. None removes one."""
+
+
 class WorkerSpec(Message):
     """A worker's first message. The fork server never sees it, as later workers get its memory."""
 
@@ -138,6 +146,7 @@ class WorkerSpec(Message):
     open_files: int | None
     links: dict[bytes, bytes] | None = None
     """The links that lead to the grants, each with its target. None for no private view."""
+    own: OwnPolicy | None = None
 
 
 class ErrorClass(Message):

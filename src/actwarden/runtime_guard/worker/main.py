@@ -11,9 +11,10 @@ from actwarden.runtime_guard.kernel import confinement, view
 from actwarden.runtime_guard.wire import messages
 from actwarden.runtime_guard.wire.channel import Channel, adopt_socket
 from actwarden.runtime_guard.wire.frames import frame
-from actwarden.runtime_guard.worker import children, compat
+from actwarden.runtime_guard.worker import children, compat, own_policy
 from actwarden.runtime_guard.worker.checkpoint import Checkpoints
 from actwarden.runtime_guard.worker.compat import native_threads, renames
+from actwarden.runtime_guard.worker.display import libraries
 from actwarden.runtime_guard.worker.failures import OUT_OF_MEMORY
 from actwarden.runtime_guard.worker.host_connection import HostConnection
 from actwarden.runtime_guard.worker.interpreter import Interpreter
@@ -30,6 +31,9 @@ def become_worker(config: messages.Configure, channel: int, stdout: int, stderr:
         spec = host.channel.receive()
         assert isinstance(spec, messages.WorkerSpec)
         try:
+            if spec.own is not None:
+                own_policy.adopt(spec.own, config.features)
+                config = spec.own.config
             _settle_in(spec, config.features)
             confinement.confine(config, spec, host.channel)
         except Exception as error:
@@ -50,6 +54,8 @@ def _settle_in(spec: messages.WorkerSpec, features: messages.Features) -> None:
         sys.path.append(os.fsdecode(spec.workspace))
     if features.programs:
         children.prepare_worker()
+    if features.notebook:
+        libraries.widen_tables()
     compat.prepare_worker(features, spec.memory)
     if spec.links is not None:
         renames.install(view.own_folders(spec, features))

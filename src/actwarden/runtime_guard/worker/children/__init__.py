@@ -11,18 +11,26 @@ from actwarden.runtime_guard.worker.compat.on_import import when_imported
 
 # A pool has a process for each CPU, and the budget should hold a few pools.
 _PROCESSES_PER_CPU = 4
+_CPU_VARIABLE = "PYTHON_CPU_COUNT"
+_CPU_COUNTS = {name: vars(os)[name] for name in {"cpu_count", "process_cpu_count"} & {*vars(os)}}
+_IS_CPU_COUNT_GIVEN = _CPU_VARIABLE in os.environ
 
 
-def prepare_interpreter(max_processes: int | None) -> None:
-    """In the fork server, before anything is preloaded."""
+def prepare_interpreter() -> None:
+    """In the fork server, before anything is preloaded, or else in a new worker."""
     sharing.install(when_imported)
     when_imported("subprocess", _pass_on_no_flags)
-    cpus = len(os.sched_getaffinity(0))
+
+
+def limit_cpus(max_processes: int | None) -> None:
+    """Show only as many as the budget has room for. It replaces any earlier limit."""
+    vars(os).update(_CPU_COUNTS)
+    if not _IS_CPU_COUNT_GIVEN:
+        os.environ.pop(_CPU_VARIABLE, None)
     if max_processes is not None and (os.cpu_count() or 1) * _PROCESSES_PER_CPU > max_processes:
-        cpus = max(min(cpus, max_processes // _PROCESSES_PER_CPU), 1)
-        os.environ.setdefault("PYTHON_CPU_COUNT", str(cpus))
-        for name in {"cpu_count", "process_cpu_count"} & vars(os).keys():
-            setattr(os, name, lambda: cpus)
+        cpus = max(min(len(os.sched_getaffinity(0)), max_processes // _PROCESSES_PER_CPU), 1)
+        os.environ.setdefault(_CPU_VARIABLE, str(cpus))
+        vars(os).update(dict.fromkeys(_CPU_COUNTS, lambda: cpus))
 
 
 def _pass_on_no_flags(subprocess: Any) -> None:
