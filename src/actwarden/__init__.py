@@ -40,6 +40,7 @@ from actwarden.results import (
 )
 
 if TYPE_CHECKING:
+    from actwarden.actions.files import SessionFiles
     from actwarden.analyzers import Code
     from actwarden.doctor import Diagnosis, diagnose
     from actwarden.gate import Gate
@@ -86,6 +87,7 @@ __all__ = [
     "SaveReport",
     "SavedSessionError",
     "Session",
+    "SessionFiles",
     "SessionInUse",
     "SessionPool",
     "State",
@@ -100,6 +102,7 @@ __all__ = [
 
 # The fork server imports this package too, and must not carry libcst or pydantic into workers.
 _HOMES = {
+    "actions.files": "SessionFiles",
     "analyzers": "Code",
     "doctor": "Diagnosis diagnose",
     "gate": "Gate",

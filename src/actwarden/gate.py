@@ -17,8 +17,9 @@ from actwarden.actions import batch, wrapping
 from actwarden.actions.admission import SessionAdmission
 from actwarden.actions.approvals import Approver
 from actwarden.actions.prompt import instructions
-from actwarden.actions.resources import GateResources, MakeBackend
+from actwarden.actions.resources import gate_resources
 from actwarden.actions.saving.keeper import Keeper
+from actwarden.actions.shared import MakeBackend
 from actwarden.actions.state.lock import inside_an_action
 from actwarden.actions.streaming import OnOutput
 from actwarden.actions.wrapping import OnRefusal
@@ -70,9 +71,9 @@ class Gate(Closing):
             raise ValueError("An audit_key was given without an audit_log.")
         log = None if audit_log is None else Path(audit_log).expanduser().absolute()
         sinks = Sinks(log, checked_key(audit_key), tracer_provider, meter_provider)
-        loaded = policy if isinstance(policy, Policy) else Policy.load(policy)
+        loaded = as_policy(policy)
         self._runner = address_of(runner)
-        self._resources = GateResources(
+        self._resources = gate_resources(
             loaded,
             tooling.index(tools),
             approver,
@@ -207,6 +208,7 @@ class Gate(Closing):
         context: Context | None = None,
         id: str | None = None,
         restore: str | os.PathLike[str] | Keeper | None = None,
+        policy: str | os.PathLike[str] | Policy | None = None,
     ) -> Session:
         """Open a session, in which variables last from action to action.
 
@@ -215,9 +217,15 @@ class Gate(Closing):
         user's request. Rules can name it, and actions cannot read it. `id` names the session in
         spans, the audit log and approval requests. `restore` is a file from `Session.save`; one
         that cannot be used raises SavedSessionError.
+
+        `policy` replaces the gate's for this session. `runtime.preload`, `runtime.env` and the
+        secrets stay the gate's, and a policy that asks for other variables raises PolicyError.
         """
+        resources = self._resources
+        if policy is not None:
+            resources = resources.for_policy(as_policy(policy))
         given = workspace, variables, tools, context
-        session = Session(self._resources, *given, id=id, restore=restore, can_defer=True)
+        session = Session(resources, *given, id=id, restore=restore, can_defer=True)
         return self._tracked(session)
 
     def start(self) -> None:
@@ -229,7 +237,7 @@ class Gate(Closing):
 
         Called from a tool or a signal handler during an action, it finishes in the background.
         """
-        self._resources.closed = True
+        self._resources.shared.closed = True
         sessions = [session for each in self._sessions.copy() if (session := each())]
         # All are stopped before any is waited for, as one may be held up in a tool.
         for session in sessions:
@@ -260,6 +268,13 @@ class Gate(Closing):
     def _tracked(self, session: Session) -> Session:
         self._sessions.add(weakref.ref(session, self._sessions.discard))
         return session
+
+
+def as_policy(given: str | os.PathLike[str] | Policy) -> Policy:
+    if not isinstance(given, str | os.PathLike | Policy):
+        kind = type(given).__name__
+        raise TypeError(f"A policy must be a preset's name, a path or a Policy, not a {kind}.")
+    return given if isinstance(given, Policy) else Policy.load(given)
 
 
 def _usable_cpus() -> int:

@@ -18,7 +18,8 @@ from actwarden.actions.saving.keepers import Keepers
 from actwarden.actions.saving.key_folder import session_id
 from actwarden.actions.state.lock import inside_an_action
 from actwarden.errors import PoolFull
-from actwarden.gate import Gate
+from actwarden.gate import Gate, as_policy
+from actwarden.policy import Policy
 from actwarden.session import Session
 
 _PATIENCE_SECONDS = 1.0
@@ -39,6 +40,7 @@ class SessionPool(Closing):
     A session is evicted after `idle_seconds` without use, or to make room for another, and comes
     back when its key is next used. With `store`, a folder, it also outlasts the pool and the
     process. `workspace` gives a key's folder, and `context` the context that a key starts with.
+    `policy` gives a key's own policy, or None for the gate's, whenever its session is opened.
     """
 
     def __init__(
@@ -50,6 +52,7 @@ class SessionPool(Closing):
         workspace: Callable[[Hashable], str | os.PathLike[str]] | None = None,
         context: Callable[[Hashable], Mapping[str, object]] | None = None,
         store: str | os.PathLike[str] | None = None,
+        policy: Callable[[Hashable], str | os.PathLike[str] | Policy | None] | None = None,
     ) -> None:
         if not isinstance(gate, Gate):
             raise TypeError(f"A pool needs a Gate, not a {type(gate).__name__}.")
@@ -57,7 +60,10 @@ class SessionPool(Closing):
             raise ValueError(f"max_sessions must be at least 1, not {max_sessions}.")
         if idle_seconds is not None and not idle_seconds > 0:
             raise ValueError(f"idle_seconds must be above 0, or None, not {idle_seconds}.")
+        if policy is not None and not callable(policy):
+            raise TypeError("A pool's policy must be a function that gives each key's.")
         self.gate = gate
+        self._policy = policy
         self._max_sessions = max_sessions
         self._idle_seconds = math.inf if idle_seconds is None else idle_seconds
         self._workspace = workspace
@@ -70,7 +76,7 @@ class SessionPool(Closing):
         folder = None if store is None else Path(store).expanduser().resolve()
         if folder is not None:
             folder.mkdir(0o700, parents=True, exist_ok=True)
-        self._keepers = Keepers(gate.policy, folder)
+        self._keepers = Keepers(folder)
         self._closed = threading.Event()
         self._sweeper: threading.Thread | None = None
         weakref.finalize(self, self._closed.set)
@@ -174,13 +180,15 @@ class SessionPool(Closing):
 
     def _opened(self, key: Hashable) -> _Place:
         folder = self._workspace_of(key)
-        keeper = self._keepers.take(key, folder)
+        own = None if self._policy is None else self._policy(key)
+        policy = self.gate.policy if own is None else as_policy(own)
+        keeper = self._keepers.take(key, folder, policy)
         try:
-            if folder is None and keeper.is_store and self.gate.policy.files.workspace:
+            if folder is None and keeper.is_store and policy.files.workspace:
                 folder = keeper.file("workspace")
             context = self._context(key) if self._context and keeper.history is None else None
             session = self.gate.session(
-                workspace=folder, context=context, id=session_id(key), restore=keeper
+                workspace=folder, context=context, id=session_id(key), restore=keeper, policy=policy
             )
         except BaseException:
             keeper.release()

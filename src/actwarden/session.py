@@ -15,6 +15,7 @@ from actwarden._util.closing import Closing
 from actwarden.actions.admission import SessionAdmission
 from actwarden.actions.checking import require_text
 from actwarden.actions.feedback import outcomes
+from actwarden.actions.files import SessionFiles
 from actwarden.actions.prompt import instructions
 from actwarden.actions.resources import GateResources
 from actwarden.actions.running import Recipient, RunOptions
@@ -28,6 +29,7 @@ from actwarden.actions.state.session_state import SessionState, checked_id
 from actwarden.actions.streaming import OnOutput, Relay, contained
 from actwarden.errors import NothingToUndo
 from actwarden.findings import ApprovalRequest, Verdict
+from actwarden.policy import Policy
 from actwarden.results import Result, SaveReport, UndoReport
 from actwarden.runtime_guard import Cancellation, Stopped, waiting
 from actwarden.runtime_guard import tools as tooling
@@ -100,6 +102,16 @@ class Session(Closing):
             return self._sandbox.given_workspace
         self._load()
         return self._sandbox.open().workspace
+
+    @property
+    def files(self) -> SessionFiles:
+        """Reads, writes, lists and removes the workspace's files, on a runner too."""
+        return SessionFiles(self._sandbox, lambda: self._taking_turn(Attempt()))
+
+    @property
+    def policy(self) -> Policy:
+        """Its own, or else the gate's."""
+        return self._resources.policy
 
     @property
     def pending(self) -> ApprovalRequest | None:
@@ -250,7 +262,7 @@ class Session(Closing):
     def _act_here(self, step: _Step, on_output: OnOutput | None, async_form: str) -> Result:
         if inspect.iscoroutinefunction(on_output):
             raise TypeError(f"An async on_output needs {async_form}.")
-        with self._resources.tool_loop() as loop:
+        with self._resources.shared.tool_loop() as loop:
             return self._act(step, Attempt(), Recipient(loop, on_output and contained(on_output)))
 
     async def _act_on_thread(self, step: _Step, on_output: OnOutput | None) -> Result:
@@ -274,7 +286,7 @@ class Session(Closing):
     def _act(self, step: _Step, attempt: Attempt, recipient: Recipient) -> Result:
         with self._taking_turn(attempt):
             result = step(attempt, recipient)
-        self._resources.prewarm()  # Not earlier, when it would slow this action down.
+        self._resources.shared.prewarm()  # Not earlier, when it would slow this action down.
         return replace(result, session_id=self.id)
 
     @contextlib.contextmanager

@@ -1,143 +1,129 @@
 """What a gate lends to each of its sessions."""
 
-import asyncio
-import contextlib
-import contextvars
-import sys
-import threading
-from collections.abc import Callable, Iterator
+import hashlib
+import json
+from collections.abc import Callable, Hashable
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING
 
 from actwarden._util import forking
+from actwarden.actions import own_policy
 from actwarden.actions.approvals import Approver
 from actwarden.actions.checking import Checker
 from actwarden.actions.settings import monitor_settings
+from actwarden.actions.shared import MakeBackend, SharedResources, require_linux
 from actwarden.actions.tool_names import ToolNames
-from actwarden.errors import SandboxUnavailable
 from actwarden.policy import Policy
 from actwarden.policy.engine import PolicyEngine
 from actwarden.policy.secrets import Secrets
-from actwarden.runtime_guard import Backend, BackgroundLoop, Grants, protocol
+from actwarden.runtime_guard import Backend, Grants, protocol
 from actwarden.runtime_guard import tools as tooling
 from actwarden.telemetry.recorder import Recorder, Sinks
 
 if TYPE_CHECKING:
     from actwarden.runtime_guard import GateProxy
 
-MakeBackend = Callable[[protocol.Settings, Grants], Backend]
+__all__ = ["GateResources", "MakeBackend", "gate_resources", "require_linux"]
 
-_blocked_loops = contextvars.ContextVar("actwarden_blocked_loops", default=0)
+_MAX_KEPT_POLICIES = 1000
+
+
+def gate_resources(
+    policy: Policy,
+    tools: dict[str, tooling.Tool],
+    approver: Approver | None,
+    sinks: Sinks,
+    make_backend: MakeBackend,
+    *,
+    on_runner: bool = False,
+) -> "GateResources":
+    """Those of a new gate, for its own policy."""
+    engine = PolicyEngine(policy, Secrets.read(policy))
+    settings = monitor_settings(engine, sinks.audit_log)
+    grants = Grants(settings.paths, links=policy.files.metadata, on_runner=on_runner)
+    shared = SharedResources(settings, grants, engine.secrets, make_backend, on_runner=on_runner)
+    make_recorder = partial(Recorder, sinks=sinks)
+    return GateResources(engine, settings, grants, shared, tools, approver, make_recorder)
 
 
 class GateResources:
-    """Thread-safe. Whatever takes a process or a thread is started on first use."""
+    """Those for the sessions of one policy: the gate's, or one from `for_policy`. Thread-safe."""
 
     def __init__(
         self,
-        policy: Policy,
+        engine: PolicyEngine,
+        settings: protocol.Settings,
+        grants: Grants,
+        shared: SharedResources,
         tools: dict[str, tooling.Tool],
         approver: Approver | None,
-        sinks: Sinks,
-        make_backend: MakeBackend,
-        *,
-        on_runner: bool = False,
+        make_recorder: Callable[[Policy], Recorder],
     ) -> None:
-        self.on_runner = on_runner
-        self.policy = policy
-        self.tools = tools
-        self.approver = approver
-        self.engine = PolicyEngine(policy, Secrets.read(policy))
-        self._proxy: GateProxy | None = None
-        self.checker = Checker(self.engine)
-        self._settings = monitor_settings(self.engine, sinks.audit_log)
-        self.grants = Grants(self._settings.paths, links=policy.files.metadata, on_runner=on_runner)
-        self.tool_names = ToolNames(self.engine)
+        self.policy, self.engine = engine.policy, engine
+        self._settings, self.grants = settings, grants
+        self.shared, self.on_runner = shared, shared.on_runner
+        self.tools, self.approver = tools, approver
+        self.checker = Checker(engine)
+        self.tool_names = ToolNames(engine)
         self.tool_names.vet(tools)
-        self.recorder = Recorder(policy, sinks)
-        self._make_backend = make_backend
-        self.closed = False
-        self._lock = threading.Lock()
-        self._backend: Backend | None = None
-        self._backgrounds: list[BackgroundLoop] = []
-        forking.in_forked_child(self._after_fork)
-        if policy.needs_secrets:  # Otherwise it may only check, which needs no proxy.
+        self.recorder = make_recorder(self.policy)
+        self._others: dict[Hashable, GateResources] = {}
+        """For sessions' own policies, the longest unused first."""
+        self._lock = forking.Lock()
+        if self.policy.needs_secrets:  # Otherwise it may only check, which needs no proxy.
             self.proxy()
 
+    def for_policy(self, policy: Policy) -> "GateResources":
+        """Call it on the gate's. Raises PolicyError."""
+        if policy is self.policy:
+            return self
+        key = _identity(policy)
+        with self._lock.held():
+            self._others[key] = found = self._others.pop(key, None) or self._derived(policy)
+            if len(self._others) > _MAX_KEPT_POLICIES:
+                del self._others[next(iter(self._others))]
+        return found
+
+    def own_settings(self) -> protocol.Settings | None:
+        """For the backend, which has the gate's already."""
+        is_gates = self._settings is self.shared.settings
+        return None if is_gates else self.shared.with_authority(self._settings)
+
     def proxy(self) -> "GateProxy | None":
-        if self._proxy is None and self.policy.network.http:
-            with self._lock:
-                self._proxy = self._proxy or _make_proxy(self.engine)
-        return self._proxy
+        return self.shared.proxy() if self.policy.network.http else None
 
     def backend(self) -> Backend:
-        if not self.on_runner:
-            require_linux()
-        proxy = self.proxy()
-        with self._lock:
-            self.require_open()
-            if self._backend is None:
-                settings = replace(self._settings, authority=proxy.certificate if proxy else b"")
-                self._backend = self._make_backend(settings, self.grants)
-            return self._backend
-
-    @contextlib.contextmanager
-    def tool_loop(self) -> Iterator[Callable[[], asyncio.AbstractEventLoop]]:
-        """Gives a loop for async tools: not one that this call blocks, even through a thread."""
-        threads = [background.thread for background in self._backgrounds]
-        current = threading.current_thread()
-        depth = max(_blocked_loops.get(), threads.index(current) + 1 if current in threads else 0)
-
-        def loop() -> asyncio.AbstractEventLoop:
-            with self._lock:
-                self.require_open()
-                while depth >= len(self._backgrounds):
-                    self._backgrounds.append(BackgroundLoop())
-                return self._backgrounds[depth].loop
-
-        token = _blocked_loops.set(depth)
-        try:
-            yield loop
-        finally:
-            _blocked_loops.reset(token)
-
-    def prewarm(self) -> None:
-        if self._backend is not None:
-            self._backend.prewarm()
+        return self.shared.backend()
 
     def require_open(self) -> None:
-        if self.closed:
-            raise RuntimeError("This gate is closed.")
+        self.shared.require_open()
 
     def close(self) -> None:
-        with self._lock:
-            self.closed = True
-        self.checker.close()
-        if self._backend is not None:
-            self._backend.close()
-        for background in self._backgrounds:
-            background.close()
+        """Call it on the gate's."""
+        self.shared.closed = True
+        with self._lock.held():
+            others, self._others = self._others, {}
+        for each in (self, *others.values()):
+            each.checker.close()
+        self.shared.close()
 
-    def _after_fork(self) -> None:
-        for background in self._backgrounds:
-            background.close.detach()
-        self._lock, self._backend, self._backgrounds = threading.Lock(), None, []
-
-
-def _make_proxy(engine: PolicyEngine) -> "GateProxy":
-    try:
-        from actwarden.runtime_guard import GateProxy
-    except ImportError as error:
-        raise SandboxUnavailable(
-            f"`network.http` needs the package {error.name}.",
-            "Install it with `pip install 'actwarden[http]'`.",
-        ) from None
-    return GateProxy(engine.secrets.values)
-
-
-def require_linux() -> None:
-    if sys.platform != "linux":
-        raise SandboxUnavailable(
-            f"Running actions needs Linux, and this is {sys.platform}.",
-            "Run in a Linux container or virtual machine; `check` works everywhere.",
+    def _derived(self, policy: Policy) -> "GateResources":
+        engine, gates = own_policy.engine_for(policy, self.engine), self._settings
+        settings = monitor_settings(engine, gates.paths.audit_log)
+        files = tuple(dict.fromkeys([*policy.sources, *gates.paths.policy_files]))
+        paths = replace(settings.paths, policy_files=files)
+        settings = replace(
+            settings, paths=paths, preload=gates.preload, environment=gates.environment
         )
+        grants = own_policy.OwnGrants(
+            paths, gates.paths, links=policy.files.metadata, on_runner=self.on_runner
+        )
+        lent = self.shared, self.tools, self.approver, self.recorder.for_policy
+        return GateResources(engine, settings, grants, *lent)
+
+
+def _identity(policy: Policy) -> Hashable:
+    """Not by equality, for which `true` is `1`, nor by the digest, which ignores order."""
+    settings = hashlib.sha256(json.dumps(policy.as_table()).encode()).digest()
+    return settings, policy.sources, policy.needs_secrets, *(each.label for each in policy.layers)

@@ -70,7 +70,7 @@ def wrap(
 
     def guarded(*args: Any, **kwargs: Any) -> Any:
         code = with_code.given(args, kwargs)
-        with guard.action(code) as (record, decide), resources.tool_loop() as loop:
+        with guard.action(code) as (record, decide), resources.shared.tool_loop() as loop:
             if not isinstance(admitted := decide(loop), Result):
                 with _running(record, admitted) as source:
                     return _finished(with_code.call(source, args, kwargs))

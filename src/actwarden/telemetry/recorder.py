@@ -74,16 +74,22 @@ class RecordCounts(NamedTuple):
 class Recorder:
     """One gate's tracer, metrics and audit log."""
 
-    def __init__(self, policy: Policy, sinks: Sinks) -> None:
+    def __init__(
+        self, policy: Policy, sinks: Sinks, shared: tuple[Metrics, Tracing] | None = None
+    ) -> None:
         self.sanitizer = sanitizer.Sanitizer(policy)
-        self.metrics = Metrics(sinks.meter_provider)
-        self._tracing = Tracing(sinks.tracer_provider)
-        self.log = None
+        self.metrics = shared[0] if shared else Metrics(sinks.meter_provider)
+        self._tracing = shared[1] if shared else Tracing(sinks.tracer_provider)
+        self._sinks, self.log = sinks, None
         if sinks.audit_log is not None:
+            path = sinks.audit_log if shared else Path(os.path.realpath(sinks.audit_log))
+            self._sinks = sinks._replace(audit_log=path)
             recorded, fsync = self.sanitizer.policy(), policy.telemetry.fsync
-            self.log = AuditLog(
-                Path(os.path.realpath(sinks.audit_log)), sinks.audit_key, recorded, fsync
-            )
+            self.log = AuditLog(path, sinks.audit_key, recorded, fsync)
+
+    def for_policy(self, policy: Policy) -> "Recorder":
+        """For sessions with a policy of their own. It has the same tracer, metrics and file."""
+        return Recorder(policy, self._sinks, (self.metrics, self._tracing))
 
     @contextlib.contextmanager
     def action(self, session: str, number: int) -> Iterator["ActionRecorder"]:

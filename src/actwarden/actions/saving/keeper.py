@@ -23,6 +23,8 @@ class Keeper:
         self.history_folder: Path | None = None
         self.variables_folder: Path | None = None
         self.saves_at_close = is_store
+        self.must_remember = self.has_sources = False
+        """Whether the key's policy depends on the history, and on where values came from."""
         self.is_free = threading.Event()
         """Set while no session has it."""
         self.is_free.set()

@@ -24,8 +24,7 @@ MAX_TEMPORARY_BYTES = 2**30
 class Keepers:
     """One pool's. It is not thread-safe."""
 
-    def __init__(self, policy: Policy, store: Path | None) -> None:
-        self._policy = policy
+    def __init__(self, store: Path | None) -> None:
         self._store = store
         self._evicted: dict[Hashable, Keeper] = {}
         """The longest gone first. With a store, only those that are still being saved."""
@@ -54,14 +53,16 @@ class Keepers:
     def being_saved(self) -> list[Keeper]:
         return [each for each in self._evicted.values() if not each.is_free.is_set()]
 
-    def take(self, key: Hashable, workspace: Path | None) -> Keeper:
+    def take(self, key: Hashable, workspace: Path | None, policy: Policy) -> Keeper:
         """Raises SessionInUse or SavedSessionError."""
         keeper = self._evicted.get(key) or Keeper(is_store=self._store is not None)
+        keeper.must_remember = _depends_on_history(policy)
+        keeper.has_sources = any(each.sources for each in _matchers(policy))
         try:
             folder = self._history_folder(key, workspace)
-            keeper.acquire(None if folder and self._does_without(folder) else folder)
+            keeper.acquire(None if folder and self._does_without(folder, policy) else folder)
         except (OSError, TypeError) as error:
-            if self._store is not None or _depends_on_history(self._policy):
+            if self._store is not None or keeper.must_remember:
                 if isinstance(error, TypeError):
                     raise
                 raise SavedSessionError(
@@ -90,14 +91,14 @@ class Keepers:
             del self._evicted[key]
             return
         if keeper.history is not None:
-            has_sources = any(each.sources for each in _matchers(self._policy))
-            keeper.history.state.provenance.shrink(for_rules=has_sources)
+            keeper.history.state.provenance.shrink(for_rules=keeper.has_sources)
         if keeper.variables_folder is not None:
             self._sizes[keeper] = sum(f.stat().st_size for f in keeper.variables_folder.iterdir())
         while sum(self._sizes.values()) > MAX_TEMPORARY_BYTES or len(self._sizes) > MAX_REMEMBERED:
             self._drop_variables(next(iter(self._sizes)))
-        if len(self._evicted) > MAX_REMEMBERED and not _depends_on_history(self._policy):
-            self._drop_variables(self._evicted.pop(next(iter(self._evicted))))
+        if len(self._evicted) > MAX_REMEMBERED and not keeper.must_remember:
+            oldest = next(key for key, each in self._evicted.items() if not each.must_remember)
+            self._drop_variables(self._evicted.pop(oldest))
 
     def forget(self, keeper: Keeper) -> None:
         """For a discarded session that was open."""
@@ -123,12 +124,12 @@ class Keepers:
         if self._temporary is not None:
             self._remove_temporary()
 
-    def _does_without(self, folder: Path) -> bool:
+    def _does_without(self, folder: Path, policy: Policy) -> bool:
         """A history within a grant is refused, so one that no rule needs stays in memory."""
-        files = self._policy.files
+        files = policy.files
         granted = map(os.path.realpath, (*files.read, *files.write))
         is_granted = self._store is None and any(map(folder.is_relative_to, granted))
-        return is_granted and not _depends_on_history(self._policy)
+        return is_granted and not _depends_on_history(policy)
 
     def _leave_to_parent(self) -> None:
         self._temporary, self._sizes = None, {}

@@ -53,12 +53,12 @@ class SessionSandbox:
     def open(self) -> Sandbox:
         if self.opened is not None:
             return self.opened
-        backend = self.resources.backend()
+        backend, own = self.resources.backend(), self.resources.own_settings()
         with self._lock.held():
             if self.opened is None:
                 if self._is_closed:
                     raise RuntimeError("This session is closed.")
-                self.opened = backend.open(self.given_workspace, self._await_place)
+                self.opened = backend.open(self.given_workspace, self._await_place, own)
             return self.opened
 
     def update(

@@ -36,6 +36,8 @@ class SessionState:
     """The texts of sealed values, which are masked wherever a tool repeats them."""
     untold: StateLoss = field(default_factory=StateLoss)
     """What was lost, for the next result to report."""
+    uploaded: int = 0
+    """The bytes that `Session.files` has written, as the disk budget counts them."""
 
     @property
     def past(self) -> CallPast:

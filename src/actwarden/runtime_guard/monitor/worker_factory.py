@@ -7,8 +7,6 @@ import tempfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from msgspec.structs import replace
-
 from actwarden.errors import SandboxUnavailable
 from actwarden.runtime_guard.kernel import holdings, view
 from actwarden.runtime_guard.kernel.caller import Caller
@@ -50,8 +48,7 @@ class WorkerFactory:
         """`shared` is a gate's fork server and a folder to write in, for a session's own policy."""
         support.require_machine()
         landlock_abi = support.require_landlock()
-        # Each is compiled once and kept, and the aliases make no difference to it.
-        filters = support.require_filters(replace(settings.features, aliases=()))
+        filters = support.require_filters(settings.features)
         self.settings, guardrail = settings, settings.guardrail
         self.syscall_names = filters.refusable
         root = shared[1] if shared else Path(tempfile.mkdtemp(prefix="actwarden-")).resolve()

@@ -79,6 +79,25 @@ class Sandbox(Protocol):
     ) -> Transfer:
         """Read `size` bytes from the position of `file`. Not while an action is frozen."""
 
+    def list_files(self) -> dict[bytes, int]:
+        """The size of each regular file in the workspace, by its path.
+
+        This and the next three follow no link, and work while an action is frozen too. They raise
+        ValueError for a bad path, or an OSError whose file name is the path as it was given.
+        """
+
+    def open_file(self, path: bytes) -> BinaryIO:
+        """A regular file with those contents, for the caller to read and close."""
+
+    def write_file(self, path: bytes, file: BinaryIO, size: int, uploaded: int) -> int:
+        """Make or replace a file, with `size` bytes from `file.read`.
+
+        `uploaded` is what the session's earlier writes have cost, and the result is the new total.
+        The errno is EFBIG if that total, or the workspace, would pass the disk budget.
+        """
+
+    def remove_file(self, path: bytes) -> None: ...
+
     def reset(self) -> None:
         """Discard the worker, and keep the folders."""
 
@@ -88,8 +107,18 @@ class Sandbox(Protocol):
 class Backend(Protocol):
     """Where a gate's sandboxes come from. Thread-safe."""
 
-    def open(self, workspace: Path | None, await_place: Callable[[], bool], /) -> Sandbox:
-        """`await_place` is called when all places are taken, and says whether to try again."""
+    def open(
+        self,
+        workspace: Path | None,
+        await_place: Callable[[], bool],
+        own: protocol.Settings | None = None,
+        /,
+    ) -> Sandbox:
+        """`await_place` is called when all places are taken, and says whether to try again.
+
+        `own` replaces the gate's settings, but for `preload` and `environment`. Raises PolicyError
+        if its paths cannot be granted.
+        """
 
     def python_version(self) -> tuple[int, int]:
         """That of the workers. Raises SandboxUnavailable, as the next does."""
