@@ -165,3 +165,25 @@ def test_a_store_that_is_no_folder_is_named(actwarden, tmp_path):
     (tmp_path / "file").touch()
     ran = actwarden("serve", "--port", "0", "--store", "file")
     assert (ran.returncode, "--store: " in ran.stderr) == (2, True), ran.stderr
+
+
+def test_the_command_reads_tenants_from_a_file(tmp_path):
+    def run(code):
+        url = f"/sessions/{client.post('/sessions').json()['id']}"
+        return client.post(f"{url}/run", json={"code": code}).json()
+
+    (folder := tmp_path / "settings").mkdir()
+    (folder / "acme.toml").write_text("extends = 'default'\nimports.deny = ['json']")
+    (folder / "tenants.toml").write_text(
+        "[tenants.acme]\ntoken_env = 'ACME'\npolicy = 'acme.toml'\n"
+        "[tenants.globex]\ntoken_env = 'GLOBEX'\npolicy = 'default'\nmax_sessions = 1"
+    )
+    variables = {"ACME": TOKEN, "GLOBEX": TOKEN[::-1]}
+    with served(tmp_path, "--tenants", "settings/tenants.toml", **variables) as (_, client):
+        assert client.post("/sessions").status_code == 401
+        client.headers["Authorization"] = f"Bearer {TOKEN}"
+        assert run("import json")["status"] == "denied"
+        client.headers["Authorization"] = f"Bearer {TOKEN[::-1]}"
+        seen = run("import json, os\njson.dumps(dict(os.environ))")["value"]
+        assert ("HOME" in seen, TOKEN in seen) == (True, False)
+        assert client.post("/sessions").status_code == 429

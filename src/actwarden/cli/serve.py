@@ -3,7 +3,7 @@
 import ctypes
 import os
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, cast
 
 import typer
 
@@ -11,6 +11,7 @@ import actwarden
 from actwarden._util.text import marked_encoding
 from actwarden.cli.inputs import PolicyOption, find_policy
 from actwarden.cli.recording import AuditLogOption, TraceFileOption, recording_gate
+from actwarden.cli.tenants_file import read_tenants
 from actwarden.cli.terminal import UsageError, as_usage_error, complain
 
 _TOKEN_VARIABLE = "ACTWARDEN_TOKEN"
@@ -29,6 +30,9 @@ TokenFileOption = Annotated[
 AllowHostOption = Annotated[
     list[str] | None,
     typer.Option(metavar="NAME", help="A name by which clients reach this server. Repeatable."),
+]
+TenantsOption = Annotated[
+    Path | None, typer.Option(help="A TOML file that gives each tenant a token and a policy.")
 ]
 BodyOption = Annotated[str, typer.Option(metavar="SIZE", help="The largest request or upload.")]
 SessionsOption = Annotated[int, typer.Option(min=1, help="Sessions open at once.")]
@@ -65,6 +69,7 @@ def serve(
     trace_file: TraceFileOption = None,
     store: StoreOption = None,
     defer_approvals: DeferOption = False,
+    tenants: TenantsOption = None,
 ) -> None:
     """Offer confined sessions over HTTP."""
     with as_usage_error(ImportError):
@@ -72,6 +77,18 @@ def serve(
         from actwarden.integrations.http.access import Access
 
     token, loaded = _token(token_file), find_policy(policy)
+    by_name = {} if tenants is None else read_tenants(tenants)
+    has_token = token is not None or bool(by_name)
+    policies = {name: cast(actwarden.Policy, each.policy) for name, each in by_name.items()}
+    writable = {
+        f"files.write[{number}] of {name}": path
+        for name, each in policies.items()
+        for number, path in enumerate(each.files.write)
+    }
+    if tenants is not None:  # No session may then be granted any of these files for writing.
+        sources = [*loaded.sources, tenants.absolute()]
+        sources += (path for each in policies.values() for path in each.sources)
+        loaded = loaded.model_copy(update={"sources": tuple(dict.fromkeys(sources))})
     # Before the gate, so that a server that cannot start leaves no log behind.
     try:
         limits = http.Limits(
@@ -81,8 +98,8 @@ def serve(
             max_queue=max_queue,
             idle_seconds=idle_seconds,
         )
-        Access(token, allow_host or ())  # Raises for a bad token or name.
-        listener = http.bind(host, port, has_token=token is not None)
+        Access(token, allow_host or (), by_name)  # Raises for a bad token or name.
+        listener = http.bind(host, port, has_token=has_token)
     except ValueError as error:
         raise UsageError(str(error)) from None
     except OSError as error:
@@ -91,17 +108,25 @@ def serve(
 
     _return_large_blocks()
     approver = (lambda _: actwarden.DEFER) if defer_approvals else None
-    with listener, recording_gate(loaded, audit_log, trace_file, approver=approver) as gate:
+    with (
+        listener,
+        recording_gate(loaded, audit_log, trace_file, folders=writable, approver=approver) as gate,
+    ):
         with as_usage_error(OSError, ValueError, actwarden.SavedSessionError, prefix="--store: "):
             app = http.create_app(
-                gate, token=token, allowed_hosts=allow_host or (), limits=limits, store=store
+                gate,
+                token=token,
+                allowed_hosts=allow_host or (),
+                limits=limits,
+                store=store,
+                tenants=by_name or None,
             )
 
         def ready() -> None:
             gate.start()
             address, bound_port = listener.getsockname()[:2]
             address = f"[{address}]" if ":" in address else address
-            needs = "no token" if token is None else "a token"
+            needs = "a token" if has_token else "no token"
             complain(f"Listening on http://{address}:{bound_port} with {needs}")
 
         http.run_until_signalled(app, listener, ready)

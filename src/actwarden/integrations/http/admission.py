@@ -1,6 +1,7 @@
 """What every request passes before a route sees it."""
 
 import re
+from collections.abc import Mapping
 from contextlib import closing, suppress
 
 from fastapi import HTTPException, Request
@@ -12,15 +13,30 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from actwarden.integrations.http.access import Access
 from actwarden.integrations.http.limits import Limits
 from actwarden.integrations.http.queueing import RequestQueue
+from actwarden.integrations.http.tenants import Caller
 from actwarden.integrations.http.transfers import AnswerBuffer, Transfers, spool
 
 _SESSION = re.compile(r"/sessions/[^/]+")
+_CALLER = "actwarden.caller"
+
+
+async def caller_of(request: Request) -> Caller:
+    caller: Caller = request.scope[_CALLER]
+    return caller
 
 
 class Admission:
     """ASGI middleware. A request has a place only from its body's end until its answer is ready."""
 
-    def __init__(self, app: ASGIApp, access: Access, limits: Limits, queue: RequestQueue) -> None:
+    def __init__(
+        self,
+        app: ASGIApp,
+        access: Access,
+        callers: Mapping[str | None, Caller],
+        limits: Limits,
+        queue: RequestQueue,
+    ) -> None:
+        self._callers = callers
         self._app = app
         self._access = access
         self._queue = queue
@@ -32,26 +48,27 @@ class Admission:
         request = Request(scope, receive)
         with suppress(ClientDisconnect), closing(AnswerBuffer(self._transfers, send)) as answer:
             try:
-                await self._admit(request, answer.send)
+                await self._admit(request, answer)
             except HTTPException as error:
                 refusal = JSONResponse({"detail": error.detail}, error.status_code, error.headers)
                 await refusal(scope, receive, answer.send)
             await answer.finish(request)
         return None
 
-    async def _admit(self, request: Request, send: Send) -> None:
-        scope = request.scope
+    async def _admit(self, request: Request, answer: AnswerBuffer) -> None:
+        scope, send = request.scope, answer.send
         path = scope["path"].removeprefix(scope.get("root_path", ""))
         self._access.require_own_site(request)
         if (request.method, path) == ("GET", "/health"):
             return await self._app(scope, request.receive, send)
-        self._access.require_token(request)
+        caller = scope[_CALLER] = self._callers[self._access.require_token(request)]
+        answer.caller = caller
         # Closing a session is how a client makes room, so it must not need any.
         if request.method == "DELETE" and _SESSION.fullmatch(path):
             return await self._app(scope, request.receive, send)
-        self._queue.require_room()
+        self._queue.require_room(caller)
         with spool() as body:
-            await self._transfers.receive_body(request, body)
+            await self._transfers.receive_body(request, body, caller)
 
             async def replay() -> Message:
                 if body.closed:
@@ -63,5 +80,5 @@ class Admission:
                 # CodeAct's client names no type and `curl -d` a wrong one. It is the checks of
                 # Host and Origin that keep a page's form out.
                 MutableHeaders(scope=scope)["content-type"] = "application/json"
-            with self._queue.place(request.receive):
+            with self._queue.place(request.receive, caller):
                 return await self._app(scope, replay, send)

@@ -3,7 +3,7 @@
 import contextlib
 import logging
 import os
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Iterable, Mapping
 from typing import Annotated, Any
 from urllib.parse import quote, unquote_to_bytes
 
@@ -16,10 +16,11 @@ import actwarden
 from actwarden._util.text import one_line, printable
 from actwarden.integrations.http import bodies, codeact, files
 from actwarden.integrations.http.access import Access
-from actwarden.integrations.http.admission import Admission
+from actwarden.integrations.http.admission import Admission, caller_of
 from actwarden.integrations.http.limits import Limits
 from actwarden.integrations.http.queueing import RequestQueue
 from actwarden.integrations.http.sessions import Sessions
+from actwarden.integrations.http.tenants import Caller, Tenant, callers
 
 _log = logging.getLogger("actwarden")
 
@@ -51,11 +52,12 @@ async def _exact_path(path: str, request: Request) -> str:
     """In `path`, the server has replaced the bytes that are not UTF-8."""
     if (raw := request.scope.get("raw_path")) is None:
         return path
-    parts = os.fsdecode(unquote_to_bytes(raw.partition(b"?")[0])).split("/")
+    parts = unquote_to_bytes(raw.partition(b"?")[0]).decode(errors="surrogateescape").split("/")
     return "/".join(parts[-1 - path.count("/") :])
 
 
 _FilePath = Annotated[str, Depends(_exact_path)]
+_Caller = Annotated[Caller, Depends(caller_of)]
 
 
 def create_app(
@@ -65,14 +67,20 @@ def create_app(
     allowed_hosts: Iterable[str] = (),
     limits: Limits | None = None,
     store: str | os.PathLike[str] | None = None,
+    tenants: Mapping[str, Tenant] | None = None,
 ) -> FastAPI:
     """An ASGI application for one process. It closes its sessions, and leaves the gate open.
 
-    With `store`, a folder, sessions last until they are deleted, across restarts too.
+    With `store`, a folder, sessions last until they are deleted, across restarts too. `tenants`
+    are by name. With them, only `token` reaches the gate's own policy.
     """
-    limits = limits or Limits()
+    if tenants is not None and not tenants and token is None:
+        raise ValueError("There are no tenants and no token, so anyone could run actions.")
+    limits, tenants = limits or Limits(), tenants or {}
     queue = RequestQueue(limits.max_running + limits.max_queue)
-    access, sessions = Access(token, allowed_hosts), Sessions(gate, limits, queue, store)
+    access = Access(token, allowed_hosts, tenants)
+    known = callers(gate, tenants, limits, has_token=token is not None)
+    sessions = Sessions(gate, known, limits, queue, store)
 
     @contextlib.asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
@@ -92,7 +100,7 @@ def create_app(
     )
     app.state.stop_sessions = sessions.stop
     app.state.limits = limits
-    app.add_middleware(Admission, access=access, limits=limits, queue=queue)
+    app.add_middleware(Admission, access=access, callers=known, limits=limits, queue=queue)
 
     @app.get("/health")
     async def health() -> bodies.Health:
@@ -100,62 +108,67 @@ def create_app(
         return bodies.Health(status="ok")
 
     # This only describes the token. Admission checks it, before any body is read.
-    described = [] if token is None else [Depends(HTTPBearer(auto_error=False))]
-    for router in (_action_routes(gate, sessions), _file_routes(sessions, queue)):
+    described = [] if token is None and not tenants else [Depends(HTTPBearer(auto_error=False))]
+    for router in (_action_routes(sessions), _file_routes(sessions, queue)):
         app.include_router(router, dependencies=described, responses=_PROBLEMS)
     return app
 
 
-def _action_routes(gate: actwarden.Gate, sessions: Sessions) -> APIRouter:
-    router, instructions = APIRouter(), gate.instructions()
+def _action_routes(sessions: Sessions) -> APIRouter:
+    router = APIRouter()
 
     @router.post("/sessions", status_code=201, response_model=bodies.Opened)
-    async def create_session(options: bodies.SessionOptions | None = None) -> Response:
-        """Open a session, under the server's policy."""
+    async def create_session(
+        caller: _Caller, options: bodies.SessionOptions | None = None
+    ) -> Response:
+        """Open a session, under the policy that goes with the token."""
         options = options or bodies.SessionOptions(id=None)
-        session_id = await sessions.create(options.id, options.context)
-        return bodies.answer({"id": session_id, "instructions": instructions}, 201)
+        session_id = await sessions.create(caller, options.id, options.context)
+        return bodies.answer({"id": session_id, "instructions": caller.instructions}, 201)
 
     @router.delete("/sessions/{session_id}", status_code=204)
-    async def close_session(session_id: str) -> None:
+    async def close_session(caller: _Caller, session_id: str) -> None:
         """Stop any running action, and remove the session's variables and files."""
-        await sessions.close(session_id)
+        await sessions.close(caller, session_id)
 
     @router.post("/sessions/{session_id}/run", response_model=bodies.Ran)
-    async def run(session_id: str, action: bodies.RunRequest) -> Response:
+    async def run(caller: _Caller, session_id: str, action: bodies.RunRequest) -> Response:
         """Run an action. One that fails or is refused is still a 200: see its `status`."""
-        return await sessions.run(session_id, action.code, action.context, bodies.ran)
+        return await sessions.run(caller, session_id, action.code, action.context, bodies.ran)
 
     @router.get("/sessions/{session_id}/pending", response_model=bodies.Waiting)
-    async def pending(session_id: str) -> Response:
+    async def pending(caller: _Caller, session_id: str) -> Response:
         """The request for approval that the session's action waits for, if it does."""
-        return await sessions.pending(session_id, bodies.waiting)
+        return await sessions.pending(caller, session_id, bodies.waiting)
 
     @router.post("/sessions/{session_id}/resume", response_model=bodies.Ran)
-    async def resume(session_id: str, decision: bodies.ApprovalDecision) -> Response:
+    async def resume(
+        caller: _Caller, session_id: str, decision: bodies.ApprovalDecision
+    ) -> Response:
         """Decide on that request. The action goes on, and may be pending again."""
-        return await sessions.resume(session_id, decision, bodies.ran)
+        return await sessions.resume(caller, session_id, decision, bodies.ran)
 
     @router.post("/sessions/{session_id}/check", response_model=bodies.Checked)
-    async def check_in_session(session_id: str, action: bodies.Action) -> Response:
+    async def check_in_session(caller: _Caller, session_id: str, action: bodies.Action) -> Response:
         """Judge code as the session's next action. Nothing runs."""
-        return bodies.checked(await sessions.check(session_id, action.code))
+        return bodies.checked(await sessions.check(caller, session_id, action.code))
 
     @router.post("/check", response_model=bodies.Checked)
-    async def check(action: bodies.Action) -> Response:
+    async def check(caller: _Caller, action: bodies.Action) -> Response:
         """Judge code by itself. Nothing runs."""
-        return bodies.checked(await sessions.check(None, action.code))
+        return bodies.checked(await sessions.check(caller, None, action.code))
 
     @router.post("/execute", response_model=bodies.Executed)
-    async def execute(execution: bodies.Execution) -> Response:
+    async def execute(caller: _Caller, execution: bodies.Execution) -> Response:
         """Run an action as CodeAct's execution server does, in one session for each `convid`."""
-        return await sessions.converse(
-            execution.convid, execution.code, execution.context, executed
-        )
 
-    def executed(result: actwarden.Result, is_new: bool) -> Response:
-        text = codeact.result_text(result, gate.policy)
-        return bodies.answer({"result": text, "new_kernel_created": is_new})
+        def executed(result: actwarden.Result, is_new: bool) -> Response:
+            text = codeact.result_text(result, caller.policy)
+            return bodies.answer({"result": text, "new_kernel_created": is_new})
+
+        return await sessions.converse(
+            caller, execution.convid, execution.code, execution.context, executed
+        )
 
     return router
 
@@ -164,32 +177,32 @@ def _file_routes(sessions: Sessions, queue: RequestQueue) -> APIRouter:
     router = APIRouter(prefix="/sessions/{session_id}/files")
 
     @router.get("", response_model=bodies.Listing)
-    async def list_files(session_id: str) -> Response:
+    async def list_files(caller: _Caller, session_id: str) -> Response:
         """The files in the workspace."""
-        sizes = await sessions.with_files(session_id, files.SessionFiles.sizes)
+        sizes = await sessions.with_files(caller, session_id, ".", actwarden.SessionFiles.list)
         listed = [
-            {"path": path, "url_path": quote(os.fsencode(path)), "size": size}
-            for path, size in sorted(sizes.items())
+            {"path": path, "url_path": quote(path, errors="surrogateescape"), "size": size}
+            for path, size in sizes.items()
         ]
         return bodies.answer({"files": listed})
 
     @router.put(_FILE, status_code=204, openapi_extra={"requestBody": {"content": _BYTES}})
-    async def upload(session_id: str, file: _FilePath, request: Request) -> None:
+    async def upload(caller: _Caller, session_id: str, file: _FilePath, request: Request) -> None:
         """Make or replace a file, and the folders above it."""
         data = await request.body()
-        await sessions.with_files(session_id, lambda each: each.write(file, data))
+        await sessions.with_files(caller, session_id, file, lambda each: each.write(file, data))
 
     @router.get(_FILE, response_class=Response, responses={200: {"content": _BYTES}})
-    async def download(session_id: str, file: _FilePath) -> Response:
+    async def download(caller: _Caller, session_id: str, file: _FilePath) -> Response:
         """A file's contents."""
-        opened = await sessions.with_files(session_id, lambda each: each.opened(file))
+        opened = await sessions.with_files(caller, session_id, file, lambda each: each.open(file))
         queue.leave()  # The rest goes at the client's pace.
         return files.Download(opened, _DOWNLOAD_HEADERS)
 
     @router.delete(_FILE, status_code=204)
-    async def remove(session_id: str, file: _FilePath) -> None:
+    async def remove(caller: _Caller, session_id: str, file: _FilePath) -> None:
         """Remove a file."""
-        await sessions.with_files(session_id, lambda each: each.remove(file))
+        await sessions.with_files(caller, session_id, file, lambda each: each.remove(file))
 
     return router
 

@@ -11,10 +11,13 @@ from fastapi import HTTPException
 from starlette.requests import ClientDisconnect
 from starlette.types import Receive
 
+from actwarden.integrations.http.tenants import Caller
+
 
 @dataclass(eq=False, slots=True)
 class _Place:
     receive: Receive
+    caller: Caller
     wanted: asyncio.Lock | asyncio.Semaphore | None = None
     wait: asyncio.Timeout | None = None
 
@@ -32,9 +35,10 @@ _current: ContextVar[_Place] = ContextVar("actwarden_place")
 
 
 class RequestQueue:
-    """A fixed number of places.
+    """A fixed number of places, of which each caller may take its share.
 
-    A waiting request loses its place if its client leaves, or if its session crowds out others.
+    A waiting request loses its place if its client leaves, or if its session or its tenant crowds
+    out others.
     """
 
     def __init__(self, size: int) -> None:
@@ -42,18 +46,16 @@ class RequestQueue:
         self._places: list[_Place] = []
         """The oldest first."""
 
-    def require_room(self) -> None:
-        if len(self._places) >= self._size and self._surplus() is None:
-            raise _full()
+    def require_room(self, caller: Caller) -> None:
+        self._to_displace(caller)
 
     @contextlib.contextmanager
-    def place(self, receive: Receive) -> Iterator[None]:
+    def place(self, receive: Receive, caller: Caller) -> Iterator[None]:
         """Gives the current request a place. Its body must have been read."""
-        self.require_room()
-        if len(self._places) >= self._size and (displaced := self._surplus()):
+        if displaced := self._to_displace(caller):
             self._places.remove(displaced)
             displaced.stop_waiting()
-        self._places.append(place := _Place(receive))
+        self._places.append(place := _Place(receive, caller))
         token = _current.set(place)
         try:
             yield
@@ -68,7 +70,7 @@ class RequestQueue:
 
     @contextlib.asynccontextmanager
     async def turn(self, lock: asyncio.Lock | asyncio.Semaphore) -> AsyncIterator[None]:
-        """Holds a session's lock, or the semaphore of all, unless the request is dropped first."""
+        """Holds a session's lock, or a semaphore, unless the request is dropped first."""
         await self._acquire(lock)
         try:
             if _current.get() not in self._places:  # Displaced just as its turn came.
@@ -89,12 +91,28 @@ class RequestQueue:
             place.wanted = place.wait = None
             watching.cancel()
 
-    def _surplus(self) -> _Place | None:
-        """The last request in the longest line for one session, unless it is alone there."""
-        waiting = [each for each in self._places if isinstance(each.wanted, asyncio.Lock)]
-        lengths = Counter(each.wanted for each in waiting)
-        last = max(reversed(waiting), key=lambda each: lengths[each.wanted], default=None)
-        return last if last and lengths[last.wanted] > 1 else None
+    def _to_displace(self, caller: Caller) -> _Place | None:
+        """None if there is room. Raises HTTPException if none can be made."""
+        own = [each for each in self._places if each.caller is caller]
+        if len(own) < caller.max_places and len(self._places) < self._size:
+            return None
+        if surplus := _surplus(own if len(own) >= caller.max_places else self._places):
+            return surplus
+        # A few tenants together could fill the queue, each within its share.
+        counts = Counter(each.caller for each in self._places)
+        waiting = [each for each in reversed(self._places) if each.wanted is not None]
+        last = max(waiting, key=lambda each: counts[each.caller], default=None)
+        if len(own) < caller.max_places and last and counts[last.caller] > len(own) + 1:
+            return last
+        raise _full()
+
+
+def _surplus(places: list[_Place]) -> _Place | None:
+    """The last request in the longest line for one session, unless it is alone there."""
+    waiting = [each for each in places if isinstance(each.wanted, asyncio.Lock)]
+    lengths = Counter(each.wanted for each in waiting)
+    last = max(reversed(waiting), key=lambda each: lengths[each.wanted], default=None)
+    return last if last and lengths[last.wanted] > 1 else None
 
 
 def _full() -> HTTPException:

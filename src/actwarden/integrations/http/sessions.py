@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import hashlib
 import os
 import secrets
 from collections.abc import AsyncIterator, Callable, Hashable, Iterator, Mapping
@@ -16,9 +15,11 @@ from actwarden import (
     ApprovalRequest,
     Gate,
     NotPending,
+    Policy,
     PoolFull,
     Result,
     Session,
+    SessionFiles,
     SessionInUse,
     SessionPool,
     Verdict,
@@ -26,24 +27,24 @@ from actwarden import (
 from actwarden._util.text import one_line
 from actwarden.integrations import approvals
 from actwarden.integrations.conversations import on_a_thread
+from actwarden.integrations.http import files
 from actwarden.integrations.http.bodies import ApprovalDecision
-from actwarden.integrations.http.files import SessionFiles
 from actwarden.integrations.http.limits import Limits
 from actwarden.integrations.http.queueing import RequestQueue
+from actwarden.integrations.http.tenants import Caller, tenant_of
 
 T = TypeVar("T")
 Context = Mapping[str, object] | None
-
-_CONVERSATION = "conversation"
 
 
 @dataclass(eq=False, slots=True)
 class _Seat:
     """What the server keeps for a session that has been used within `idle_seconds`."""
 
+    caller: Caller
+    is_conversation: bool = False
     turn: asyncio.Lock = field(default_factory=asyncio.Lock)
-    folder_in_use: asyncio.Lock = field(default_factory=asyncio.Lock)
-    files: SessionFiles | None = None
+    opening: asyncio.Lock = field(default_factory=asyncio.Lock)
     closing: bool = False
     requests: int = 0
     expiry: asyncio.TimerHandle | None = None
@@ -51,30 +52,45 @@ class _Seat:
 
 
 class Sessions:
-    """Belongs to one event loop. A session's key is the id that its client chose, or a tuple."""
+    """Belongs to one event loop. A caller reaches only the keys that it makes itself."""
 
     def __init__(
-        self, gate: Gate, limits: Limits, queue: RequestQueue, store: str | os.PathLike[str] | None
+        self,
+        gate: Gate,
+        callers: Mapping[str | None, Caller],
+        limits: Limits,
+        queue: RequestQueue,
+        store: str | os.PathLike[str] | None,
     ) -> None:
         self._gate = gate
         self._queue = queue
         self._limits = limits
         self._has_store = store is not None
+
+        def policy_of(key: Hashable) -> Policy:
+            return callers[tenant_of(key)].policy
+
         self._pool = SessionPool(
-            gate, max_sessions=limits.max_sessions, idle_seconds=limits.idle_seconds, store=store
+            gate,
+            max_sessions=limits.max_sessions,
+            idle_seconds=limits.idle_seconds,
+            store=store,
+            policy=policy_of,
         )
         self._running = asyncio.Semaphore(min(limits.max_running, limits.max_sessions))
         self._seats: dict[Hashable, _Seat] = {}
         self._expiring: set[asyncio.Task[None]] = set()
         self._stopping = False
 
-    async def create(self, own_id: str | None, context: Context) -> str:
+    async def create(self, caller: Caller, own_id: str | None, context: Context) -> str:
         await self._require_valid(context)
         self._require_serving()
         session_id = own_id or secrets.token_hex(16)
-        if self._has(self._key(session_id)):
+        if self._has(self._key(caller, session_id)):
             raise HTTPException(409, "There is a session with this id already.")
-        seat = self._new_seat(key := own_id or _random_key(session_id))
+        seat = self._new_seat(
+            caller, key := caller.own_key(own_id) if own_id else caller.random_key(session_id)
+        )
         try:
             with self._request(key, seat):
                 async with seat.turn, self._session(key, seat) as session:
@@ -85,21 +101,32 @@ class Sessions:
         return session_id
 
     async def run(
-        self, session_id: str, code: str, context: Context, render: Callable[[Result], T]
+        self,
+        caller: Caller,
+        session_id: str,
+        code: str,
+        context: Context,
+        render: Callable[[Result], T],
     ) -> T:
         """Renders within the turn, so that only `max_running` results are in memory at once."""
-        async with self._turn(self._key(session_id)) as (session, _):
+        async with self._turn_in(caller, session_id) as session:
             await _update(session, context)
             return await run_in_threadpool(render, await session.arun(code))
 
-    async def pending(self, session_id: str, render: Callable[[ApprovalRequest | None], T]) -> T:
-        async with self._turn(self._key(session_id)) as (session, _):
+    async def pending(
+        self, caller: Caller, session_id: str, render: Callable[[ApprovalRequest | None], T]
+    ) -> T:
+        async with self._turn_in(caller, session_id) as session:
             return await run_in_threadpool(render, session.pending)
 
     async def resume(
-        self, session_id: str, decision: ApprovalDecision, render: Callable[[Result], T]
+        self,
+        caller: Caller,
+        session_id: str,
+        decision: ApprovalDecision,
+        render: Callable[[Result], T],
     ) -> T:
-        async with self._turn(self._key(session_id)) as (session, _):
+        async with self._turn_in(caller, session_id) as session:
             try:
                 result = await session.aresume(
                     decision.id, decision.approved, by=decision.by, reason=decision.reason
@@ -111,7 +138,8 @@ class Sessions:
 
     async def converse(
         self,
-        conversation: Hashable,
+        caller: Caller,
+        conversation: str | int,
         code: str,
         context: Context,
         render: Callable[[Result, bool], T],
@@ -119,35 +147,34 @@ class Sessions:
         """`render` is also told whether the conversation had no session until now."""
         await self._require_valid(context)
         self._require_serving()
-        is_new = not self._has(key := (_CONVERSATION, conversation))
-        seat = self._seats.get(key) or self._new_seat(key)
-        async with self._turn(key, seat) as (session, _):
+        is_new = not self._has(key := caller.conversation_key(conversation))
+        seat = self._seats.get(key) or self._new_seat(caller, key)
+        seat.is_conversation = True
+        async with self._turn(key, seat) as session:
             # CodeAct's clients have no way to decide, so nothing is left to wait for one.
             await _refuse_all(session)
             await _update(session, context)
             result = await session.arun(code)
             return await run_in_threadpool(render, await _refuse_all(session) or result, is_new)
 
-    async def check(self, session_id: str | None, code: str) -> Verdict:
+    async def check(self, caller: Caller, session_id: str | None, code: str) -> Verdict:
         if session_id is None:
-            async with self._queue.turn(self._running):
-                return await run_in_threadpool(self._gate.check, code)
-        async with self._turn(self._key(session_id)) as (session, _):
+            async with self._queue.turn(caller.running), self._queue.turn(self._running):
+                return await run_in_threadpool(self._check_alone, caller, code)
+        async with self._turn_in(caller, session_id) as session:
             return await run_in_threadpool(session.check, code)
 
-    async def with_files(self, session_id: str, work: Callable[[SessionFiles], T]) -> T:
-        """Takes a turn, so that the worker is stopped and cannot move a folder meanwhile."""
-        policy = self._gate.policy
-        if not policy.files.workspace:
+    async def with_files(
+        self, caller: Caller, session_id: str, path: str, work: Callable[[SessionFiles], T]
+    ) -> T:
+        if not caller.policy.files.workspace:
             raise HTTPException(403, "The policy has `workspace = false`, so there are no files.")
-        async with self._turn(self._key(session_id)) as (session, seat), seat.folder_in_use:
-            workspace = await run_in_threadpool(lambda: session.workspace)
-            seat.files = seat.files or SessionFiles(workspace, policy.budgets.session.disk)
-            seat.files.workspace = workspace  # It is another after an eviction.
-            return await run_in_threadpool(work, seat.files)
+        async with self._turn_in(caller, session_id) as session:
+            with files.as_refusal(path):
+                return await run_in_threadpool(work, session.files)
 
-    async def close(self, session_id: str) -> None:
-        seat = self._seat(key := self._key(session_id))
+    async def close(self, caller: Caller, session_id: str) -> None:
+        seat = self._seat(caller, key := self._key(caller, session_id))
         seat.closing = True
         await self._discard(key, seat)
 
@@ -162,8 +189,15 @@ class Sessions:
             with _as_bad_context():
                 await run_in_threadpool(lambda: self._gate.session(context=context).close())
 
-    def _key(self, session_id: str) -> Hashable:
-        return session_id if self._has(session_id) else _random_key(session_id)
+    def _check_alone(self, caller: Caller, code: str) -> Verdict:
+        if caller.name is None:
+            return self._gate.check(code)
+        with self._gate.session(policy=caller.policy) as session:
+            return session.check(code)
+
+    def _key(self, caller: Caller, session_id: str) -> Hashable:
+        key = caller.own_key(session_id)
+        return key if "/" not in session_id and self._has(key) else caller.random_key(session_id)
 
     def _has(self, key: Hashable) -> bool:
         seat = self._seats.get(key)
@@ -172,23 +206,20 @@ class Sessions:
         self._seats.pop(key, None)  # Another server has deleted it from the store.
         return False
 
-    def _new_seat(self, key: Hashable) -> _Seat:
+    def _new_seat(self, caller: Caller, key: Hashable) -> _Seat:
         # Without a store, the sessions that nobody closes would otherwise fill TMPDIR.
-        taken = sum(not each.is_pending for each in self._seats.values())
-        if not self._has_store and taken >= self._limits.max_sessions:
-            raise self._full()
-        return self._seats.setdefault(key, _Seat())
+        taken = [each.caller for each in self._seats.values() if not each.is_pending]
+        if not self._has_store and len(taken) >= self._limits.max_sessions:
+            raise _full(self._limits.max_sessions)
+        if not self._has_store and taken.count(caller) >= caller.max_sessions:
+            raise _full(caller.max_sessions, " of this token")
+        return self._seats.setdefault(key, _Seat(caller))
 
-    def _full(self) -> HTTPException:
-        most = self._limits.max_sessions
-        message = f"All {most} sessions are taken; close one, or wait for one to expire."
-        return HTTPException(429, message, {"Retry-After": "10"})
-
-    def _seat(self, key: Hashable) -> _Seat:
+    def _seat(self, caller: Caller, key: Hashable) -> _Seat:
         self._require_serving()
         if self._has(key) and key not in self._seats:
             # Without a store, only a pending action makes a session outlast its seat.
-            self._seats[key] = _Seat(is_pending=not self._has_store)
+            self._seats[key] = _Seat(caller, is_pending=not self._has_store)
         return self._still_open(self._seats.get(key))
 
     def _still_open(self, seat: _Seat | None) -> _Seat:
@@ -201,23 +232,27 @@ class Sessions:
         if self._stopping:
             raise HTTPException(503, "The server is shutting down.")
 
+    def _turn_in(
+        self, caller: Caller, session_id: str
+    ) -> contextlib.AbstractAsyncContextManager[Session]:
+        return self._turn(key := self._key(caller, session_id), self._seat(caller, key))
+
     @contextlib.asynccontextmanager
-    async def _turn(
-        self, key: Hashable, seat: _Seat | None = None
-    ) -> AsyncIterator[tuple[Session, _Seat]]:
-        with self._request(key, seat := seat or self._seat(key)):
+    async def _turn(self, key: Hashable, seat: _Seat) -> AsyncIterator[Session]:
+        with self._request(key, seat):
             async with (
                 self._queue.turn(seat.turn),
+                self._queue.turn(seat.caller.running),
                 self._queue.turn(self._running),
                 self._session(key, seat) as session,
             ):
-                yield session, seat
+                yield session
 
     @contextlib.asynccontextmanager
     async def _session(self, key: Hashable, seat: _Seat) -> AsyncIterator[Session]:
         try:
             async with contextlib.AsyncExitStack() as stack:
-                async with seat.folder_in_use:  # Or a key that is being discarded would open anew.
+                async with seat.opening:  # Or a key that is being discarded would open anew.
                     self._still_open(seat)
                     session = await stack.enter_async_context(on_a_thread(self._pool.use(key)))
                 try:
@@ -225,7 +260,7 @@ class Sessions:
                 finally:
                     seat.is_pending = not session.closed and session.pending is not None
         except PoolFull:
-            raise self._full() from None
+            raise _full(self._limits.max_sessions) from None
         except SessionInUse:
             raise _in_use() from None
         except RuntimeError:
@@ -249,8 +284,7 @@ class Sessions:
     def _expire(self, key: Hashable, seat: _Seat) -> None:
         if self._seats.get(key) is not seat or seat.closing or self._stopping:
             return
-        may_come_back = isinstance(key, tuple) and key[0] == _CONVERSATION
-        if self._has_store or seat.is_pending or may_come_back:
+        if self._has_store or seat.is_pending or seat.is_conversation:
             del self._seats[key]
             return
         seat.closing = True
@@ -258,7 +292,7 @@ class Sessions:
         task.add_done_callback(self._expiring.discard)
 
     async def _discard(self, key: Hashable, seat: _Seat) -> None:
-        async with seat.folder_in_use:
+        async with seat.opening:
             try:
                 await run_in_threadpool(self._pool.discard, key)
             except SessionInUse:
@@ -267,9 +301,9 @@ class Sessions:
                 self._seats.pop(key, None)
 
 
-def _random_key(session_id: str) -> Hashable:
-    """A key is in spans and in the audit log, and whoever knows a random id can use its session."""
-    return "session", hashlib.sha256(session_id.encode(errors="replace")).hexdigest()[:32]
+def _full(most: int, whose: str = "") -> HTTPException:
+    message = f"All {most} sessions{whose} are taken; close one, or wait for one to expire."
+    return HTTPException(429, message, {"Retry-After": "10"})
 
 
 def _in_use() -> HTTPException:

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import io
 import tempfile
+from collections import Counter
 from collections.abc import AsyncIterator
 from typing import IO
 
@@ -13,6 +14,7 @@ from starlette.requests import ClientDisconnect
 from starlette.types import Message, Send
 
 from actwarden.integrations.http.limits import Limits
+from actwarden.integrations.http.tenants import Caller
 
 _PIECE_BYTES = 256 * 2**10
 _SPARE_TRANSFERS = 32
@@ -29,23 +31,29 @@ class Transfers:
     def __init__(self, limits: Limits) -> None:
         self._limits = limits
         self._max_waits = limits.max_running + limits.max_queue + _SPARE_TRANSFERS
-        self._waits: list[asyncio.Timeout] = []
+        self._waits: dict[asyncio.Timeout, Caller | None] = {}
         """The oldest first."""
 
     @contextlib.asynccontextmanager
-    async def waiting(self) -> AsyncIterator[None]:
-        """Raises TimeoutError after `stall_seconds`, or sooner if it is the oldest of too many."""
-        if len(self._waits) >= self._max_waits and not (oldest := self._waits.pop(0)).expired():
-            oldest.reschedule(0)
+    async def waiting(self, caller: Caller | None) -> AsyncIterator[None]:
+        """Raises TimeoutError after `stall_seconds`, or sooner if there are too many waits.
+
+        The one to end is then the oldest, of the caller that has the most.
+        """
+        if len(self._waits) >= self._max_waits:
+            counts = Counter(self._waits.values())
+            oldest = max(self._waits, key=lambda each: counts[self._waits[each]])
+            del self._waits[oldest]
+            if not oldest.expired():
+                oldest.reschedule(0)
         async with asyncio.timeout(self._limits.stall_seconds) as wait:
-            self._waits.append(wait)
+            self._waits[wait] = caller
             try:
                 yield
             finally:
-                if wait in self._waits:
-                    self._waits.remove(wait)
+                self._waits.pop(wait, None)
 
-    async def receive_body(self, request: Request, body: IO[bytes]) -> None:
+    async def receive_body(self, request: Request, body: IO[bytes], caller: Caller) -> None:
         most = self._limits.max_body
         too_large = f"The body is over the limit of {most:,} bytes."
         announced = request.headers.get("content-length", "")
@@ -54,7 +62,7 @@ class Transfers:
         chunks = request.stream()
         try:
             while True:
-                async with self.waiting():
+                async with self.waiting(caller):
                     chunk = await anext(chunks)
                 if not chunk:
                     break
@@ -76,6 +84,8 @@ class AnswerBuffer:
     def __init__(self, transfers: Transfers, send: Send) -> None:
         self._transfers = transfers
         self._send = send
+        self.caller: Caller | None = None
+        """Once the request's token has been checked."""
         self._stored: IO[bytes] | None = None
 
     async def send(self, message: Message) -> None:
@@ -103,7 +113,7 @@ class AnswerBuffer:
 
     async def _forward(self, message: Message) -> None:
         try:
-            async with self._transfers.waiting():
+            async with self._transfers.waiting(self.caller):
                 await self._send(message)
         except TimeoutError:
             raise ClientDisconnect from None
