@@ -53,6 +53,7 @@ def test_the_workspace_is_shared_with_the_host_and_removed_on_close(gate):
 def test_a_session_that_is_dropped_is_cleaned_up(gate):
     session = gate.session()
     workspace, (worker, _) = session.workspace, worker_of(session)
+    session.run("import time\ntime.sleep(0.1)")  # Long enough for each watchdog to look at it.
     del session
     eventually(lambda: gc.collect() >= 0 and not workspace.exists())
     assert not is_alive(worker)

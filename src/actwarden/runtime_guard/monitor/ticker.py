@@ -38,8 +38,12 @@ class Ticker:
             time.sleep(self._first_delay)
             self._woken.clear()
             while self.functions and not self._closed:
-                for each in self._followers:
-                    each.wake()
-                for function in self.functions.copy():
-                    function()
+                self._tick()
                 time.sleep(self._interval)
+
+    def _tick(self) -> None:
+        """By itself, so that a sleeping thread keeps no function, and so no session, alive."""
+        for each in self._followers:
+            each.wake()
+        for function in self.functions.copy():
+            function()
