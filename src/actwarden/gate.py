@@ -88,6 +88,11 @@ class Gate(Closing):
     def policy(self) -> Policy:
         return self._resources.policy
 
+    @property
+    def has_runner(self) -> bool:
+        """Whether actions run on a runner, whose paths need not be this machine's."""
+        return self._resources.on_runner
+
     def check(self, code: str) -> Verdict:
         """Judge `code` without running it."""
         return next(self.check_each([code]))

@@ -17,7 +17,7 @@ from actwarden.actions.saving.keeper import Keeper
 from actwarden.actions.saving.keepers import Keepers
 from actwarden.actions.saving.key_folder import session_id
 from actwarden.actions.state.lock import inside_an_action
-from actwarden.errors import PoolFull
+from actwarden.errors import PoolFull, SavedSessionError
 from actwarden.gate import Gate, as_policy
 from actwarden.policy import Policy
 from actwarden.session import Session
@@ -185,7 +185,7 @@ class SessionPool(Closing):
         keeper = self._keepers.take(key, folder, policy)
         try:
             if folder is None and keeper.is_store and policy.files.workspace:
-                folder = keeper.file("workspace")
+                folder = self._stored_workspace(keeper)
             context = self._context(key) if self._context and keeper.history is None else None
             session = self.gate.session(
                 workspace=folder, context=context, id=session_id(key), restore=keeper, policy=policy
@@ -195,6 +195,18 @@ class SessionPool(Closing):
             raise
         self._keepers.in_use(key)
         return _Place(key, session, keeper)
+
+    def _stored_workspace(self, keeper: Keeper) -> Path | None:
+        """A runner cannot see the store, so its files are saved with the variables instead."""
+        folder = keeper.file("workspace")
+        if not self.gate.has_runner:
+            return folder
+        if folder is not None and folder.is_dir() and any(folder.iterdir()):
+            raise SavedSessionError(
+                f"This session was stored without a runner, and a runner cannot see its files in "
+                f"{folder}. Open it without one, or move those files away."
+            )
+        return None
 
     def _workspace_of(self, key: Hashable) -> Path | None:
         folder = None if self._workspace is None else self._workspace(key)

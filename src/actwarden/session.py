@@ -106,7 +106,11 @@ class Session(Closing):
     @property
     def files(self) -> SessionFiles:
         """Reads, writes, lists and removes the workspace's files, on a runner too."""
-        return SessionFiles(self._sandbox, lambda: self._taking_turn(Attempt()))
+        return SessionFiles(
+            self._sandbox,
+            reading=lambda: self._taking_turn(Attempt(), only_reads=True),
+            changing=lambda: self._taking_turn(Attempt(), must_save=True),
+        )
 
     @property
     def policy(self) -> Policy:
@@ -290,7 +294,9 @@ class Session(Closing):
         return replace(result, session_id=self.id)
 
     @contextlib.contextmanager
-    def _taking_turn(self, attempt: Attempt, *, must_save: bool = False) -> Iterator[None]:
+    def _taking_turn(
+        self, attempt: Attempt, *, must_save: bool = False, only_reads: bool = False
+    ) -> Iterator[None]:
         with self._action_lock.take(attempt):
             try:
                 self._require_open()
@@ -308,7 +314,7 @@ class Session(Closing):
                     self.state.give_back(attempt)
                 if self._action_lock.closed or self._single_use:
                     self._release()
-                elif self._keeping is not None:
+                elif self._keeping is not None and not only_reads:
                     self._keeping.after_turn(called_before, at_once=must_save)
                     if self._action_lock.closed:
                         self._release()

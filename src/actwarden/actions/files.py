@@ -12,6 +12,7 @@ from actwarden.actions.state.sandbox import SessionSandbox
 from actwarden.runtime_guard import Sandbox
 
 FilePath = str | PurePath
+_Turn = Callable[[], AbstractContextManager[None]]
 
 
 class SessionFiles:
@@ -21,25 +22,23 @@ class SessionFiles:
     followed. Other failures are the usual OSErrors, such as FileNotFoundError.
     """
 
-    def __init__(
-        self, sandbox: SessionSandbox, turn: Callable[[], AbstractContextManager[None]]
-    ) -> None:
+    def __init__(self, sandbox: SessionSandbox, *, reading: _Turn, changing: _Turn) -> None:
         self._sandbox = sandbox
-        self._turn = turn
+        self._reading, self._changing = reading, changing
 
     def list(self) -> dict[str, int]:
         """The path and the size of each file, sorted by path."""
-        with self._turn():
+        with self._reading():
             sizes = self._opened().list_files()
         return dict(sorted((p.decode(errors="surrogateescape"), n) for p, n in sizes.items()))
 
     def read(self, path: FilePath) -> bytes:
-        with self._turn(), self._opened().open_file(_encoded(path)) as file:
+        with self._reading(), self._opened().open_file(_encoded(path)) as file:
             return file.read()
 
     def open(self, path: FilePath) -> BinaryIO:
         """For reading a file that is too large for memory. A later action may change it."""
-        with self._turn():
+        with self._reading():
             return self._opened().open_file(_encoded(path))
 
     def write(self, path: FilePath, contents: bytes | str | BinaryIO) -> None:
@@ -52,13 +51,13 @@ class SessionFiles:
         file.seek(0, os.SEEK_END)
         size = max(file.tell() - start, 0)
         file.seek(start)
-        with self._turn():
+        with self._changing():
             state = self._sandbox.admission.state
             state.uploaded = self._opened().write_file(name, file, size, state.uploaded)
 
     def remove(self, path: FilePath) -> None:
         """Remove a file or a link."""
-        with self._turn():
+        with self._changing():
             self._opened().remove_file(_encoded(path))
 
     def _opened(self) -> Sandbox:

@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import sys
 from pathlib import Path
 from typing import Annotated, cast
 
@@ -134,7 +135,7 @@ def serve(
 
 def _return_large_blocks() -> None:
     """glibc raises these as it goes, and each thread then keeps the room of its largest answer."""
-    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+    if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
         mallopt(_M_MMAP_THRESHOLD, 2**20)
         mallopt(_M_TRIM_THRESHOLD, 2 * 2**20)
 

@@ -13,16 +13,16 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from actwarden.integrations.http.access import Access
 from actwarden.integrations.http.limits import Limits
 from actwarden.integrations.http.queueing import RequestQueue
-from actwarden.integrations.http.tenants import Caller
+from actwarden.integrations.http.tenants import Sender
 from actwarden.integrations.http.transfers import AnswerBuffer, Transfers, spool
 
 _SESSION = re.compile(r"/sessions/[^/]+")
-_CALLER = "actwarden.caller"
+_SENDER = "actwarden.sender"
 
 
-async def caller_of(request: Request) -> Caller:
-    caller: Caller = request.scope[_CALLER]
-    return caller
+async def sender_of(request: Request) -> Sender:
+    sender: Sender = request.scope[_SENDER]
+    return sender
 
 
 class Admission:
@@ -32,11 +32,11 @@ class Admission:
         self,
         app: ASGIApp,
         access: Access,
-        callers: Mapping[str | None, Caller],
+        senders: Mapping[str | None, Sender],
         limits: Limits,
         queue: RequestQueue,
     ) -> None:
-        self._callers = callers
+        self._senders = senders
         self._app = app
         self._access = access
         self._queue = queue
@@ -61,14 +61,14 @@ class Admission:
         self._access.require_own_site(request)
         if (request.method, path) == ("GET", "/health"):
             return await self._app(scope, request.receive, send)
-        caller = scope[_CALLER] = self._callers[self._access.require_token(request)]
-        answer.caller = caller
+        sender = scope[_SENDER] = self._senders[self._access.require_token(request)]
+        answer.sender = sender
         # Closing a session is how a client makes room, so it must not need any.
         if request.method == "DELETE" and _SESSION.fullmatch(path):
             return await self._app(scope, request.receive, send)
-        self._queue.require_room(caller)
+        self._queue.require_room(sender)
         with spool() as body:
-            await self._transfers.receive_body(request, body, caller)
+            await self._transfers.receive_body(request, body, sender)
 
             async def replay() -> Message:
                 if body.closed:
@@ -80,5 +80,5 @@ class Admission:
                 # CodeAct's client names no type and `curl -d` a wrong one. It is the checks of
                 # Host and Origin that keep a page's form out.
                 MutableHeaders(scope=scope)["content-type"] = "application/json"
-            with self._queue.place(request.receive, caller):
+            with self._queue.place(request.receive, sender):
                 return await self._app(scope, replay, send)

@@ -16,11 +16,11 @@ import actwarden
 from actwarden._util.text import one_line, printable
 from actwarden.integrations.http import bodies, codeact, files
 from actwarden.integrations.http.access import Access
-from actwarden.integrations.http.admission import Admission, caller_of
+from actwarden.integrations.http.admission import Admission, sender_of
 from actwarden.integrations.http.limits import Limits
 from actwarden.integrations.http.queueing import RequestQueue
 from actwarden.integrations.http.sessions import Sessions
-from actwarden.integrations.http.tenants import Caller, Tenant, callers
+from actwarden.integrations.http.tenants import Sender, Tenant, senders
 
 _log = logging.getLogger("actwarden")
 
@@ -57,7 +57,7 @@ async def _exact_path(path: str, request: Request) -> str:
 
 
 _FilePath = Annotated[str, Depends(_exact_path)]
-_Caller = Annotated[Caller, Depends(caller_of)]
+_Sender = Annotated[Sender, Depends(sender_of)]
 
 
 def create_app(
@@ -79,7 +79,7 @@ def create_app(
     limits, tenants = limits or Limits(), tenants or {}
     queue = RequestQueue(limits.max_running + limits.max_queue)
     access = Access(token, allowed_hosts, tenants)
-    known = callers(gate, tenants, limits, has_token=token is not None)
+    known = senders(gate, tenants, limits, has_token=token is not None)
     sessions = Sessions(gate, known, limits, queue, store)
 
     @contextlib.asynccontextmanager
@@ -100,7 +100,7 @@ def create_app(
     )
     app.state.stop_sessions = sessions.stop
     app.state.limits = limits
-    app.add_middleware(Admission, access=access, callers=known, limits=limits, queue=queue)
+    app.add_middleware(Admission, access=access, senders=known, limits=limits, queue=queue)
 
     @app.get("/health")
     async def health() -> bodies.Health:
@@ -119,55 +119,55 @@ def _action_routes(sessions: Sessions) -> APIRouter:
 
     @router.post("/sessions", status_code=201, response_model=bodies.Opened)
     async def create_session(
-        caller: _Caller, options: bodies.SessionOptions | None = None
+        sender: _Sender, options: bodies.SessionOptions | None = None
     ) -> Response:
         """Open a session, under the policy that goes with the token."""
         options = options or bodies.SessionOptions(id=None)
-        session_id = await sessions.create(caller, options.id, options.context)
-        return bodies.answer({"id": session_id, "instructions": caller.instructions}, 201)
+        session_id = await sessions.create(sender, options.id, options.context)
+        return bodies.answer({"id": session_id, "instructions": sender.instructions}, 201)
 
     @router.delete("/sessions/{session_id}", status_code=204)
-    async def close_session(caller: _Caller, session_id: str) -> None:
+    async def close_session(sender: _Sender, session_id: str) -> None:
         """Stop any running action, and remove the session's variables and files."""
-        await sessions.close(caller, session_id)
+        await sessions.close(sender, session_id)
 
     @router.post("/sessions/{session_id}/run", response_model=bodies.Ran)
-    async def run(caller: _Caller, session_id: str, action: bodies.RunRequest) -> Response:
+    async def run(sender: _Sender, session_id: str, action: bodies.RunRequest) -> Response:
         """Run an action. One that fails or is refused is still a 200: see its `status`."""
-        return await sessions.run(caller, session_id, action.code, action.context, bodies.ran)
+        return await sessions.run(sender, session_id, action.code, action.context, bodies.ran)
 
     @router.get("/sessions/{session_id}/pending", response_model=bodies.Waiting)
-    async def pending(caller: _Caller, session_id: str) -> Response:
+    async def pending(sender: _Sender, session_id: str) -> Response:
         """The request for approval that the session's action waits for, if it does."""
-        return await sessions.pending(caller, session_id, bodies.waiting)
+        return await sessions.pending(sender, session_id, bodies.waiting)
 
     @router.post("/sessions/{session_id}/resume", response_model=bodies.Ran)
     async def resume(
-        caller: _Caller, session_id: str, decision: bodies.ApprovalDecision
+        sender: _Sender, session_id: str, decision: bodies.ApprovalDecision
     ) -> Response:
         """Decide on that request. The action goes on, and may be pending again."""
-        return await sessions.resume(caller, session_id, decision, bodies.ran)
+        return await sessions.resume(sender, session_id, decision, bodies.ran)
 
     @router.post("/sessions/{session_id}/check", response_model=bodies.Checked)
-    async def check_in_session(caller: _Caller, session_id: str, action: bodies.Action) -> Response:
+    async def check_in_session(sender: _Sender, session_id: str, action: bodies.Action) -> Response:
         """Judge code as the session's next action. Nothing runs."""
-        return bodies.checked(await sessions.check(caller, session_id, action.code))
+        return bodies.checked(await sessions.check(sender, session_id, action.code))
 
     @router.post("/check", response_model=bodies.Checked)
-    async def check(caller: _Caller, action: bodies.Action) -> Response:
+    async def check(sender: _Sender, action: bodies.Action) -> Response:
         """Judge code by itself. Nothing runs."""
-        return bodies.checked(await sessions.check(caller, None, action.code))
+        return bodies.checked(await sessions.check(sender, None, action.code))
 
     @router.post("/execute", response_model=bodies.Executed)
-    async def execute(caller: _Caller, execution: bodies.Execution) -> Response:
+    async def execute(sender: _Sender, execution: bodies.Execution) -> Response:
         """Run an action as CodeAct's execution server does, in one session for each `convid`."""
 
         def executed(result: actwarden.Result, is_new: bool) -> Response:
-            text = codeact.result_text(result, caller.policy)
+            text = codeact.result_text(result, sender.policy)
             return bodies.answer({"result": text, "new_kernel_created": is_new})
 
         return await sessions.converse(
-            caller, execution.convid, execution.code, execution.context, executed
+            sender, execution.convid, execution.code, execution.context, executed
         )
 
     return router
@@ -177,9 +177,9 @@ def _file_routes(sessions: Sessions, queue: RequestQueue) -> APIRouter:
     router = APIRouter(prefix="/sessions/{session_id}/files")
 
     @router.get("", response_model=bodies.Listing)
-    async def list_files(caller: _Caller, session_id: str) -> Response:
+    async def list_files(sender: _Sender, session_id: str) -> Response:
         """The files in the workspace."""
-        sizes = await sessions.with_files(caller, session_id, ".", actwarden.SessionFiles.list)
+        sizes = await sessions.with_files(sender, session_id, ".", actwarden.SessionFiles.list)
         listed = [
             {"path": path, "url_path": quote(path, errors="surrogateescape"), "size": size}
             for path, size in sizes.items()
@@ -187,22 +187,22 @@ def _file_routes(sessions: Sessions, queue: RequestQueue) -> APIRouter:
         return bodies.answer({"files": listed})
 
     @router.put(_FILE, status_code=204, openapi_extra={"requestBody": {"content": _BYTES}})
-    async def upload(caller: _Caller, session_id: str, file: _FilePath, request: Request) -> None:
+    async def upload(sender: _Sender, session_id: str, file: _FilePath, request: Request) -> None:
         """Make or replace a file, and the folders above it."""
         data = await request.body()
-        await sessions.with_files(caller, session_id, file, lambda each: each.write(file, data))
+        await sessions.with_files(sender, session_id, file, lambda each: each.write(file, data))
 
     @router.get(_FILE, response_class=Response, responses={200: {"content": _BYTES}})
-    async def download(caller: _Caller, session_id: str, file: _FilePath) -> Response:
+    async def download(sender: _Sender, session_id: str, file: _FilePath) -> Response:
         """A file's contents."""
-        opened = await sessions.with_files(caller, session_id, file, lambda each: each.open(file))
+        opened = await sessions.with_files(sender, session_id, file, lambda each: each.open(file))
         queue.leave()  # The rest goes at the client's pace.
         return files.Download(opened, _DOWNLOAD_HEADERS)
 
     @router.delete(_FILE, status_code=204)
-    async def remove(caller: _Caller, session_id: str, file: _FilePath) -> None:
+    async def remove(sender: _Sender, session_id: str, file: _FilePath) -> None:
         """Remove a file."""
-        await sessions.with_files(caller, session_id, file, lambda each: each.remove(file))
+        await sessions.with_files(sender, session_id, file, lambda each: each.remove(file))
 
     return router
 

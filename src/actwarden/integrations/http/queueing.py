@@ -11,13 +11,13 @@ from fastapi import HTTPException
 from starlette.requests import ClientDisconnect
 from starlette.types import Receive
 
-from actwarden.integrations.http.tenants import Caller
+from actwarden.integrations.http.tenants import Sender
 
 
 @dataclass(eq=False, slots=True)
 class _Place:
     receive: Receive
-    caller: Caller
+    sender: Sender
     wanted: asyncio.Lock | asyncio.Semaphore | None = None
     wait: asyncio.Timeout | None = None
 
@@ -35,7 +35,7 @@ _current: ContextVar[_Place] = ContextVar("actwarden_place")
 
 
 class RequestQueue:
-    """A fixed number of places, of which each caller may take its share.
+    """A fixed number of places, of which each sender may take its share.
 
     A waiting request loses its place if its client leaves, or if its session or its tenant crowds
     out others.
@@ -46,16 +46,16 @@ class RequestQueue:
         self._places: list[_Place] = []
         """The oldest first."""
 
-    def require_room(self, caller: Caller) -> None:
-        self._to_displace(caller)
+    def require_room(self, sender: Sender) -> None:
+        self._to_displace(sender)
 
     @contextlib.contextmanager
-    def place(self, receive: Receive, caller: Caller) -> Iterator[None]:
+    def place(self, receive: Receive, sender: Sender) -> Iterator[None]:
         """Gives the current request a place. Its body must have been read."""
-        if displaced := self._to_displace(caller):
+        if displaced := self._to_displace(sender):
             self._places.remove(displaced)
             displaced.stop_waiting()
-        self._places.append(place := _Place(receive, caller))
+        self._places.append(place := _Place(receive, sender))
         token = _current.set(place)
         try:
             yield
@@ -91,18 +91,18 @@ class RequestQueue:
             place.wanted = place.wait = None
             watching.cancel()
 
-    def _to_displace(self, caller: Caller) -> _Place | None:
+    def _to_displace(self, sender: Sender) -> _Place | None:
         """None if there is room. Raises HTTPException if none can be made."""
-        own = [each for each in self._places if each.caller is caller]
-        if len(own) < caller.max_places and len(self._places) < self._size:
+        own = [each for each in self._places if each.sender is sender]
+        if len(own) < sender.max_places and len(self._places) < self._size:
             return None
-        if surplus := _surplus(own if len(own) >= caller.max_places else self._places):
+        if surplus := _surplus(own if len(own) >= sender.max_places else self._places):
             return surplus
         # A few tenants together could fill the queue, each within its share.
-        counts = Counter(each.caller for each in self._places)
+        counts = Counter(each.sender for each in self._places)
         waiting = [each for each in reversed(self._places) if each.wanted is not None]
-        last = max(waiting, key=lambda each: counts[each.caller], default=None)
-        if len(own) < caller.max_places and last and counts[last.caller] > len(own) + 1:
+        last = max(waiting, key=lambda each: counts[each.sender], default=None)
+        if len(own) < sender.max_places and last and counts[last.sender] > len(own) + 1:
             return last
         raise _full()
 

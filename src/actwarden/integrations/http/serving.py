@@ -2,6 +2,7 @@
 
 import os
 import socket
+import sys
 from collections.abc import Callable
 
 import uvicorn
@@ -16,6 +17,7 @@ from actwarden.integrations.stopping import on_stop_signals
 _LAST_ANSWERS_SECONDS = 3
 _ACCEPTED_AT_ONCE = 8
 _MAX_SPARE_CONNECTIONS = 1000
+_WINDOWS_SOCKETS = 512  # As many as `select` takes there.
 
 
 def bind(host: str, port: int, *, has_token: bool) -> socket.socket:
@@ -78,5 +80,6 @@ def create_server(app: FastAPI) -> uvicorn.Server:
 
 def _max_connections(limits: Limits) -> int:
     """Enough for every place and as many transfers, leaving most descriptors to the sessions."""
-    spare = min(os.sysconf("SC_OPEN_MAX") // 10, _MAX_SPARE_CONNECTIONS)
+    descriptors = _WINDOWS_SOCKETS if sys.platform == "win32" else os.sysconf("SC_OPEN_MAX")
+    spare = min(descriptors // 10, _MAX_SPARE_CONNECTIONS)
     return 2 * (limits.max_running + limits.max_queue) + spare

@@ -31,7 +31,7 @@ from actwarden.integrations.http import files
 from actwarden.integrations.http.bodies import ApprovalDecision
 from actwarden.integrations.http.limits import Limits
 from actwarden.integrations.http.queueing import RequestQueue
-from actwarden.integrations.http.tenants import Caller, tenant_of
+from actwarden.integrations.http.tenants import Sender, tenant_of
 
 T = TypeVar("T")
 Context = Mapping[str, object] | None
@@ -41,7 +41,7 @@ Context = Mapping[str, object] | None
 class _Seat:
     """What the server keeps for a session that has been used within `idle_seconds`."""
 
-    caller: Caller
+    sender: Sender
     is_conversation: bool = False
     turn: asyncio.Lock = field(default_factory=asyncio.Lock)
     opening: asyncio.Lock = field(default_factory=asyncio.Lock)
@@ -52,12 +52,12 @@ class _Seat:
 
 
 class Sessions:
-    """Belongs to one event loop. A caller reaches only the keys that it makes itself."""
+    """Belongs to one event loop. A sender reaches only the keys that it makes itself."""
 
     def __init__(
         self,
         gate: Gate,
-        callers: Mapping[str | None, Caller],
+        senders: Mapping[str | None, Sender],
         limits: Limits,
         queue: RequestQueue,
         store: str | os.PathLike[str] | None,
@@ -68,7 +68,7 @@ class Sessions:
         self._has_store = store is not None
 
         def policy_of(key: Hashable) -> Policy:
-            return callers[tenant_of(key)].policy
+            return senders[tenant_of(key)].policy
 
         self._pool = SessionPool(
             gate,
@@ -82,14 +82,14 @@ class Sessions:
         self._expiring: set[asyncio.Task[None]] = set()
         self._stopping = False
 
-    async def create(self, caller: Caller, own_id: str | None, context: Context) -> str:
+    async def create(self, sender: Sender, own_id: str | None, context: Context) -> str:
         await self._require_valid(context)
         self._require_serving()
         session_id = own_id or secrets.token_hex(16)
-        if self._has(self._key(caller, session_id)):
+        if self._has(self._key(sender, session_id)):
             raise HTTPException(409, "There is a session with this id already.")
         seat = self._new_seat(
-            caller, key := caller.own_key(own_id) if own_id else caller.random_key(session_id)
+            sender, key := sender.own_key(own_id) if own_id else sender.random_key(session_id)
         )
         try:
             with self._request(key, seat):
@@ -102,31 +102,31 @@ class Sessions:
 
     async def run(
         self,
-        caller: Caller,
+        sender: Sender,
         session_id: str,
         code: str,
         context: Context,
         render: Callable[[Result], T],
     ) -> T:
         """Renders within the turn, so that only `max_running` results are in memory at once."""
-        async with self._turn_in(caller, session_id) as session:
+        async with self._turn_in(sender, session_id) as session:
             await _update(session, context)
             return await run_in_threadpool(render, await session.arun(code))
 
     async def pending(
-        self, caller: Caller, session_id: str, render: Callable[[ApprovalRequest | None], T]
+        self, sender: Sender, session_id: str, render: Callable[[ApprovalRequest | None], T]
     ) -> T:
-        async with self._turn_in(caller, session_id) as session:
+        async with self._turn_in(sender, session_id) as session:
             return await run_in_threadpool(render, session.pending)
 
     async def resume(
         self,
-        caller: Caller,
+        sender: Sender,
         session_id: str,
         decision: ApprovalDecision,
         render: Callable[[Result], T],
     ) -> T:
-        async with self._turn_in(caller, session_id) as session:
+        async with self._turn_in(sender, session_id) as session:
             try:
                 result = await session.aresume(
                     decision.id, decision.approved, by=decision.by, reason=decision.reason
@@ -138,7 +138,7 @@ class Sessions:
 
     async def converse(
         self,
-        caller: Caller,
+        sender: Sender,
         conversation: str | int,
         code: str,
         context: Context,
@@ -147,8 +147,8 @@ class Sessions:
         """`render` is also told whether the conversation had no session until now."""
         await self._require_valid(context)
         self._require_serving()
-        is_new = not self._has(key := caller.conversation_key(conversation))
-        seat = self._seats.get(key) or self._new_seat(caller, key)
+        is_new = not self._has(key := sender.conversation_key(conversation))
+        seat = self._seats.get(key) or self._new_seat(sender, key)
         seat.is_conversation = True
         async with self._turn(key, seat) as session:
             # CodeAct's clients have no way to decide, so nothing is left to wait for one.
@@ -157,24 +157,24 @@ class Sessions:
             result = await session.arun(code)
             return await run_in_threadpool(render, await _refuse_all(session) or result, is_new)
 
-    async def check(self, caller: Caller, session_id: str | None, code: str) -> Verdict:
+    async def check(self, sender: Sender, session_id: str | None, code: str) -> Verdict:
         if session_id is None:
-            async with self._queue.turn(caller.running), self._queue.turn(self._running):
-                return await run_in_threadpool(self._check_alone, caller, code)
-        async with self._turn_in(caller, session_id) as session:
+            async with self._queue.turn(sender.running), self._queue.turn(self._running):
+                return await run_in_threadpool(self._check_alone, sender, code)
+        async with self._turn_in(sender, session_id) as session:
             return await run_in_threadpool(session.check, code)
 
     async def with_files(
-        self, caller: Caller, session_id: str, path: str, work: Callable[[SessionFiles], T]
+        self, sender: Sender, session_id: str, path: str, work: Callable[[SessionFiles], T]
     ) -> T:
-        if not caller.policy.files.workspace:
+        if not sender.policy.files.workspace:
             raise HTTPException(403, "The policy has `workspace = false`, so there are no files.")
-        async with self._turn_in(caller, session_id) as session:
+        async with self._turn_in(sender, session_id) as session:
             with files.as_refusal(path):
                 return await run_in_threadpool(work, session.files)
 
-    async def close(self, caller: Caller, session_id: str) -> None:
-        seat = self._seat(caller, key := self._key(caller, session_id))
+    async def close(self, sender: Sender, session_id: str) -> None:
+        seat = self._seat(sender, key := self._key(sender, session_id))
         seat.closing = True
         await self._discard(key, seat)
 
@@ -189,15 +189,15 @@ class Sessions:
             with _as_bad_context():
                 await run_in_threadpool(lambda: self._gate.session(context=context).close())
 
-    def _check_alone(self, caller: Caller, code: str) -> Verdict:
-        if caller.name is None:
+    def _check_alone(self, sender: Sender, code: str) -> Verdict:
+        if sender.name is None:
             return self._gate.check(code)
-        with self._gate.session(policy=caller.policy) as session:
+        with self._gate.session(policy=sender.policy) as session:
             return session.check(code)
 
-    def _key(self, caller: Caller, session_id: str) -> Hashable:
-        key = caller.own_key(session_id)
-        return key if "/" not in session_id and self._has(key) else caller.random_key(session_id)
+    def _key(self, sender: Sender, session_id: str) -> Hashable:
+        key = sender.own_key(session_id)
+        return key if "/" not in session_id and self._has(key) else sender.random_key(session_id)
 
     def _has(self, key: Hashable) -> bool:
         seat = self._seats.get(key)
@@ -206,20 +206,20 @@ class Sessions:
         self._seats.pop(key, None)  # Another server has deleted it from the store.
         return False
 
-    def _new_seat(self, caller: Caller, key: Hashable) -> _Seat:
+    def _new_seat(self, sender: Sender, key: Hashable) -> _Seat:
         # Without a store, the sessions that nobody closes would otherwise fill TMPDIR.
-        taken = [each.caller for each in self._seats.values() if not each.is_pending]
+        taken = [each.sender for each in self._seats.values() if not each.is_pending]
         if not self._has_store and len(taken) >= self._limits.max_sessions:
             raise _full(self._limits.max_sessions)
-        if not self._has_store and taken.count(caller) >= caller.max_sessions:
-            raise _full(caller.max_sessions, " of this token")
-        return self._seats.setdefault(key, _Seat(caller))
+        if not self._has_store and taken.count(sender) >= sender.max_sessions:
+            raise _full(sender.max_sessions, " of this token")
+        return self._seats.setdefault(key, _Seat(sender))
 
-    def _seat(self, caller: Caller, key: Hashable) -> _Seat:
+    def _seat(self, sender: Sender, key: Hashable) -> _Seat:
         self._require_serving()
         if self._has(key) and key not in self._seats:
             # Without a store, only a pending action makes a session outlast its seat.
-            self._seats[key] = _Seat(caller, is_pending=not self._has_store)
+            self._seats[key] = _Seat(sender, is_pending=not self._has_store)
         return self._still_open(self._seats.get(key))
 
     def _still_open(self, seat: _Seat | None) -> _Seat:
@@ -233,16 +233,16 @@ class Sessions:
             raise HTTPException(503, "The server is shutting down.")
 
     def _turn_in(
-        self, caller: Caller, session_id: str
+        self, sender: Sender, session_id: str
     ) -> contextlib.AbstractAsyncContextManager[Session]:
-        return self._turn(key := self._key(caller, session_id), self._seat(caller, key))
+        return self._turn(key := self._key(sender, session_id), self._seat(sender, key))
 
     @contextlib.asynccontextmanager
     async def _turn(self, key: Hashable, seat: _Seat) -> AsyncIterator[Session]:
         with self._request(key, seat):
             async with (
                 self._queue.turn(seat.turn),
-                self._queue.turn(seat.caller.running),
+                self._queue.turn(seat.sender.running),
                 self._queue.turn(self._running),
                 self._session(key, seat) as session,
             ):

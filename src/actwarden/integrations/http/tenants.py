@@ -34,7 +34,7 @@ class Tenant:
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Caller:
+class Sender:
     """Who has sent a request: a tenant, or with no name, a client of the gate's own policy.
 
     It makes the pool's keys. A tenant's begin with its name and a slash, which no id has.
@@ -65,9 +65,9 @@ def tenant_of(key: Hashable) -> str | None:
     return key.partition("/")[0] if isinstance(key, str) and "/" in key else None
 
 
-def callers(
+def senders(
     gate: Gate, tenants: Mapping[str, Tenant], limits: Limits, *, has_token: bool
-) -> dict[str | None, Caller]:
+) -> dict[str | None, Sender]:
     """By name. Raises PolicyError, with the problems of every tenant."""
     running = min(limits.max_running, limits.max_sessions)
     places, share = limits.max_running + limits.max_queue, 2 if len(tenants) + has_token > 1 else 1
@@ -77,9 +77,9 @@ def callers(
             "max_queue. Otherwise one of them could keep all the others out."
         )
 
-    def caller(name: str | None, policy: Policy, text: str, own: Tenant | None) -> Caller:
+    def sender(name: str | None, policy: Policy, text: str, own: Tenant | None) -> Sender:
         most_running = (own and own.max_running) or max(running // share, 1)
-        return Caller(
+        return Sender(
             name,
             policy,
             text,
@@ -88,7 +88,7 @@ def callers(
             asyncio.Semaphore(most_running),
         )
 
-    found: dict[str | None, Caller] = {None: caller(None, gate.policy, gate.instructions(), None)}
+    found: dict[str | None, Sender] = {None: sender(None, gate.policy, gate.instructions(), None)}
     problems: list[str] = []
     for name, policy in _policies(tenants).items():
         try:
@@ -97,7 +97,7 @@ def callers(
         except PolicyError as error:
             problems += (f"tenant {name}: {each}" for each in error.problems)
         else:
-            found[name] = caller(name, policy, text, tenants[name])
+            found[name] = sender(name, policy, text, tenants[name])
     if problems:
         raise PolicyError(*problems)
     return found

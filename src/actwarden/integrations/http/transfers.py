@@ -14,7 +14,7 @@ from starlette.requests import ClientDisconnect
 from starlette.types import Message, Send
 
 from actwarden.integrations.http.limits import Limits
-from actwarden.integrations.http.tenants import Caller
+from actwarden.integrations.http.tenants import Sender
 
 _PIECE_BYTES = 256 * 2**10
 _SPARE_TRANSFERS = 32
@@ -31,14 +31,14 @@ class Transfers:
     def __init__(self, limits: Limits) -> None:
         self._limits = limits
         self._max_waits = limits.max_running + limits.max_queue + _SPARE_TRANSFERS
-        self._waits: dict[asyncio.Timeout, Caller | None] = {}
+        self._waits: dict[asyncio.Timeout, Sender | None] = {}
         """The oldest first."""
 
     @contextlib.asynccontextmanager
-    async def waiting(self, caller: Caller | None) -> AsyncIterator[None]:
+    async def waiting(self, sender: Sender | None) -> AsyncIterator[None]:
         """Raises TimeoutError after `stall_seconds`, or sooner if there are too many waits.
 
-        The one to end is then the oldest, of the caller that has the most.
+        The one to end is then the oldest, of the sender that has the most.
         """
         if len(self._waits) >= self._max_waits:
             counts = Counter(self._waits.values())
@@ -47,13 +47,13 @@ class Transfers:
             if not oldest.expired():
                 oldest.reschedule(0)
         async with asyncio.timeout(self._limits.stall_seconds) as wait:
-            self._waits[wait] = caller
+            self._waits[wait] = sender
             try:
                 yield
             finally:
                 self._waits.pop(wait, None)
 
-    async def receive_body(self, request: Request, body: IO[bytes], caller: Caller) -> None:
+    async def receive_body(self, request: Request, body: IO[bytes], sender: Sender) -> None:
         most = self._limits.max_body
         too_large = f"The body is over the limit of {most:,} bytes."
         announced = request.headers.get("content-length", "")
@@ -62,7 +62,7 @@ class Transfers:
         chunks = request.stream()
         try:
             while True:
-                async with self.waiting(caller):
+                async with self.waiting(sender):
                     chunk = await anext(chunks)
                 if not chunk:
                     break
@@ -84,7 +84,7 @@ class AnswerBuffer:
     def __init__(self, transfers: Transfers, send: Send) -> None:
         self._transfers = transfers
         self._send = send
-        self.caller: Caller | None = None
+        self.sender: Sender | None = None
         """Once the request's token has been checked."""
         self._stored: IO[bytes] | None = None
 
@@ -113,7 +113,7 @@ class AnswerBuffer:
 
     async def _forward(self, message: Message) -> None:
         try:
-            async with self._transfers.waiting(self.caller):
+            async with self._transfers.waiting(self.sender):
                 await self._send(message)
         except TimeoutError:
             raise ClientDisconnect from None
