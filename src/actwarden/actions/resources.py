@@ -12,7 +12,7 @@ from actwarden.actions import own_policy
 from actwarden.actions.approvals import Approver
 from actwarden.actions.checking import Checker
 from actwarden.actions.settings import monitor_settings
-from actwarden.actions.shared import MakeBackend, SharedResources, require_linux
+from actwarden.actions.shared import MakeBackend, SharedResources
 from actwarden.actions.tool_names import ToolNames
 from actwarden.policy import Policy
 from actwarden.policy.engine import PolicyEngine
@@ -24,7 +24,7 @@ from actwarden.telemetry.recorder import Recorder, Sinks
 if TYPE_CHECKING:
     from actwarden.runtime_guard import GateProxy
 
-__all__ = ["GateResources", "MakeBackend", "gate_resources", "require_linux"]
+__all__ = ["GateResources", "MakeBackend", "gate_resources"]
 
 _MAX_KEPT_POLICIES = 1000
 

@@ -3,13 +3,13 @@
 import asyncio
 import contextlib
 import contextvars
-import sys
 import threading
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from actwarden._util import forking
+from actwarden._util.hosts import require_linux
 from actwarden.errors import SandboxUnavailable
 from actwarden.policy.secrets import Secrets
 from actwarden.runtime_guard import Backend, BackgroundLoop, Grants, protocol
@@ -118,11 +118,3 @@ def _make_proxy(secrets: Secrets) -> "GateProxy":
             "Install it with `pip install 'actwarden[http]'`.",
         ) from None
     return GateProxy(secrets.values)
-
-
-def require_linux() -> None:
-    if sys.platform != "linux":
-        raise SandboxUnavailable(
-            f"Running actions needs Linux, and this is {sys.platform}.",
-            "Run in a Linux container or virtual machine; `check` works everywhere.",
-        )

@@ -7,6 +7,7 @@ import tempfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from actwarden._util import hosts
 from actwarden.errors import SandboxUnavailable
 from actwarden.runtime_guard.kernel import holdings, view
 from actwarden.runtime_guard.kernel.caller import Caller
@@ -143,8 +144,7 @@ def _require_answers(key: str, worker: Process, listener: Descriptor | None) -> 
     if listener is None:
         raise SandboxUnavailable(
             f"`{key}` needs a seccomp listener, and the kernel gives none here.",
-            "Run outside the sandbox or the container runtime that holds the one listener, or use "
-            f"a policy without `{key}`.",
+            f"{hosts.listener_remedy(hosts.this_host())} Or use a policy without `{key}`.",
         )
     try:
         with Caller(worker.pid):
