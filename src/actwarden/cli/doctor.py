@@ -8,7 +8,7 @@ from actwarden.cli.terminal import Exit, Format, FormatOption, say_json
 
 
 def doctor(output: FormatOption = Format.TEXT) -> None:
-    """Try each protection on this host, and say how to mend what does not hold."""
+    """Try each protection here, or on $ACTWARDEN_RUNNER, and say how to mend what fails."""
     from rich.console import Console  # Slow to load, for every other command.
     from rich.table import Table
     from rich.text import Text
@@ -25,5 +25,6 @@ def doctor(output: FormatOption = Format.TEXT) -> None:
             table.add_row(Text("ok", "green") if each.holds else failed, each.name, Text(detail))
         console = Console(highlight=False)
         console.print(table)
-        console.print("Actions can run here." if usable else "Actions cannot run safely here.")
+        where = "on the runner" if found[0].name == "runner" else "here"
+        console.print(f"Actions {'can run' if usable else 'cannot run safely'} {where}.")
     raise typer.Exit(Exit.FINE if usable else Exit.NO_SANDBOX)
