@@ -3,6 +3,7 @@
 import os
 import sys
 import weakref
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -21,6 +22,7 @@ from actwarden.analyzers import (
     on_roomy_stack,
 )
 from actwarden.analyzers.notebook import to_python
+from actwarden.analyzers.versions import OLDEST, OWN, Version
 from actwarden.findings import Effect, Finding, Origin, Verdict
 from actwarden.policy import Policy
 from actwarden.policy.config.schema import PolicySettings, Rule
@@ -38,10 +40,18 @@ class Checker:
     """Judges sources against one policy: in this process if that is quick, or else in a helper.
 
     With our own worker, an import whose failure the action catches is left for that to refuse.
+    `python` gives the version that will run the actions, if that may not be this one. It is asked
+    only about a source that the oldest version refuses, so that most checks need no runner.
     """
 
-    def __init__(self, engine: PolicyEngine, executor: Executor = "own") -> None:
+    def __init__(
+        self,
+        engine: PolicyEngine,
+        executor: Executor = "own",
+        python: Callable[[], Version] | None = None,
+    ) -> None:
         self.executor = executor
+        self._python = python
         self.engine = PolicyEngine(_stricter(engine.policy)) if executor == "unconfined" else engine
         self._enforcing = engine.policy.mode == "enforce"
         # As it is now, when the policy's own checks have just been found on it.
@@ -57,7 +67,13 @@ class Checker:
                 source = to_python(source, scope.bindings.names)
         except SourceRejected as rejected:
             return CheckedSource(Verdict((rejected.finding,)))
-        checked = (self.check_here if is_quick(source) else self._check_in_helper)(source, scope)
+        checked = self._check_for(OWN if self._python is None else OLDEST, source, scope)
+        if (
+            self._python is not None
+            and _is_invalid(checked)
+            and (python := self._python()) > OLDEST
+        ):
+            checked = self._check_for(python, source, scope)
         if source == code or not checked.verdict.findings:
             return checked
         return replace(checked, verdict=_in_given_columns(checked.verdict, source, code))
@@ -67,7 +83,11 @@ class Checker:
         if self._finalizer is not None:
             HELPERS.stop_idle()
 
-    def _check_in_helper(self, source: str, scope: CheckScope) -> CheckedSource:
+    def _check_for(self, python: Version, source: str, scope: CheckScope) -> CheckedSource:
+        is_safe_here = python <= OWN and is_quick(source)
+        return (self.check_here if is_safe_here else self._check_in_helper)(source, scope, python)
+
+    def _check_in_helper(self, source: str, scope: CheckScope, python: Version) -> CheckedSource:
         self._finalizer = self._finalizer or weakref.finalize(self, HELPERS.stop_idle)
         # Plain settings and names, since a helper cannot import the application's own classes.
         settings = {key: getattr(self.engine.policy, key) for key in PolicySettings.model_fields}
@@ -79,6 +99,7 @@ class Checker:
             (sys.getrecursionlimit(), sys.get_int_max_str_digits()),
             source,
             CheckScope(scope.bindings, frozenset(scope.tools), frozenset(scope.called), signatures),
+            python,
         )
         try:
             checked, entries = decode(HELPERS.call(work, self._path), source)
@@ -108,10 +129,10 @@ class Checker:
         engine.exceptions.witness = lambda key, item: entries.setdefault((key, item))
         return encode(Checker(engine, executor).check_here(*question), entries)
 
-    def check_here(self, source: str, scope: CheckScope) -> CheckedSource:
-        return on_roomy_stack(lambda: self._fail_closed(source, scope), len(source))
+    def check_here(self, source: str, scope: CheckScope, python: Version = OWN) -> CheckedSource:
+        return on_roomy_stack(lambda: self._fail_closed(source, scope, python), len(source))
 
-    def _fail_closed(self, source: str, scope: CheckScope) -> CheckedSource:
+    def _fail_closed(self, source: str, scope: CheckScope, python: Version) -> CheckedSource:
         def will_fail(module: str, member: str | None) -> bool:
             can_refuse = self.executor == "own" and self._enforcing
             return can_refuse and self.engine.code.refuses_import(module, member, scope)
@@ -121,7 +142,7 @@ class Checker:
             tools = KnownTools(scope.signatures, self.engine.tools.may_call, self.executor == "own")
         # No exception leaves: its traceback holds deep trees, and freeing those recurses too.
         try:
-            facts = analyze(source, scope.bindings, module_behind, will_fail, tools)
+            facts = analyze(source, scope.bindings, module_behind, will_fail, tools, python)
             findings = self._findings(self.engine.code.violations(facts, scope))
             after = facts.bindings_if_completed, facts.bindings_if_interrupted
             uses = Uses(
@@ -153,6 +174,10 @@ class Checker:
                 finding = each.finding(Origin.STATIC, self._enforcing, line, columns[each])
                 findings.setdefault((each.rule, each.name, line), finding)
         return tuple(sorted(findings.values(), key=lambda f: (f.line or 0, f.column or 0)))
+
+
+def _is_invalid(checked: CheckedSource) -> bool:
+    return checked.uses is None and checked.verdict.findings[0].rule == "syntax"
 
 
 def _stricter(policy: Policy) -> Policy:

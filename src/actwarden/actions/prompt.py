@@ -6,8 +6,11 @@ import json
 import os
 import sys
 import textwrap
-from collections.abc import Iterator, Mapping
-from pathlib import Path
+import weakref
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from pathlib import Path, PurePosixPath
+
+import msgspec
 
 from actwarden import runtime_guard
 from actwarden._util import installed
@@ -21,6 +24,7 @@ from actwarden.policy.config.units import format_duration, format_size
 from actwarden.policy.decide.conditions import sources_in_words
 from actwarden.policy.decide.network import with_clients
 from actwarden.rules.patterns import NamePatterns
+from actwarden.runtime_guard import Machine
 from actwarden.runtime_guard import tools as tooling
 
 _LISTED_AT_MOST = 30
@@ -36,22 +40,30 @@ _BRIEFLY = {
     "tool-call": "calls that do not fit a tool's signature",
 }
 
+_described: "weakref.WeakKeyDictionary[GateResources, Machine]" = weakref.WeakKeyDictionary()
+
 
 def instructions(
-    resources: GateResources, tools: Mapping[str, tooling.Tool], workspace: Path | None = None
+    resources: GateResources,
+    tools: Mapping[str, tooling.Tool],
+    workspace: Path | None = None,
+    list_files: Callable[[], Iterable[str]] | None = None,
 ) -> str:
+    """With a runner, `list_files` gives the paths in the workspace, if there is one yet."""
     policy = resources.policy
-    version = f"{sys.version_info.major}.{sys.version_info.minor}"
+    machine = (_runners_machine if resources.on_runner else _this_machine)(resources, workspace)
+    version = "{}.{}".format(*machine.python)
     points = [
-        *_imports(policy),
+        *_imports(policy, machine),
         *_programs(policy),
         *_magics(policy),
         *_avoid(policy, bool(tools)),
         _files(policy),
-        *_paths(resources, workspace),
+        *_paths(policy, machine, workspace),
     ]
-    if workspace is not None and policy.runtime.notebook:
-        points += _workspace_files(workspace)
+    if policy.runtime.notebook:
+        names = _runners_names(list_files) if resources.on_runner else _local_names(workspace)
+        points += _workspace_files(names)
     points += [_network(policy), _limits(policy)]
     points += [rule.message for rule in policy.rules if rule.message]
     points += _sources(policy)
@@ -70,16 +82,48 @@ def instructions(
     return "\n\n".join(parts)
 
 
-def _imports(policy: Policy) -> Iterator[str]:
+def _this_machine(resources: GateResources, workspace: Path | None) -> Machine:
+    """It needs no backend, and looks only for what the policy could make worth saying."""
+    policy, listed = resources.policy, with_clients(resources.policy)
+    chosen = installed.other_packages() if policy.runtime.notebook and "*" in listed else ()
+    wanted = {*filter(NamePatterns(listed).match, (*listed, *installed.WELL_KNOWN, *chosen))}
+    tops = {name.partition(".")[0] for name in wanted if "*" not in name} - sys.stdlib_module_names
+    private = []
+    if policy.files.aliases and sys.platform == "linux":
+        with contextlib.suppress(OSError):  # Then no action could run either.
+            aliases = policy.files.aliases
+            private = runtime_guard.support.private_paths(aliases, resources.grants, workspace)
+    found = tuple(filter(installed.is_importable, tops))
+    return Machine(sys.version_info[:2], (*sys.stdlib_module_names,), found, chosen, (*private,))
+
+
+def _runners_machine(resources: GateResources, workspace: Path | None) -> Machine:
+    """Raises SandboxUnavailable."""
+    if (machine := _described.get(resources)) is None:
+        machine = _described[resources] = resources.backend().machine(resources.own_settings())
+    if workspace is None:
+        return machine
+    # A folder of the caller's keeps its name in the view, and so displaces what it overlaps.
+    given = PurePosixPath(workspace.as_posix())
+    kept = (
+        each
+        for each in machine.private
+        if not PurePosixPath(each).is_relative_to(given)
+        and not (each in resources.policy.files.aliases and given.is_relative_to(each))
+    )
+    return msgspec.structs.replace(machine, private=tuple(kept))
+
+
+def _imports(policy: Policy, machine: Machine) -> Iterator[str]:
     listed = with_clients(policy)
     allowed, denied = NamePatterns(listed), NamePatterns(policy.imports.deny)
-    others = installed.other_packages() if policy.runtime.notebook and "*" in listed else ()
+    others = machine.chosen if policy.runtime.notebook and "*" in listed else ()
     names = [
         n for n in (*listed, *installed.WELL_KNOWN, *others) if "*" not in n and allowed.match(n)
     ]
     names = [name for name in dict.fromkeys(names) if not denied.match(name) and name[0] != "_"]
-    standard = [name for name in names if name.partition(".")[0] in sys.stdlib_module_names]
-    packages = [name for name in names if name not in standard and _is_installed(name)]
+    standard = [name for name in names if name.partition(".")[0] in machine.standard]
+    packages = [name for name in names if name not in standard and _is_installed(name, machine)]
     if others and len(packages) > _MAX_PACKAGES:
         packages[_MAX_PACKAGES:] = [f"{len(packages) - _MAX_PACKAGES} more packages"]
     if "*" in listed or len(standard) > _LISTED_AT_MOST:
@@ -100,9 +144,9 @@ def _may_install(policy: Policy) -> bool:
     return bool(policy.network.http and {"*", "python", "pip"} & {*policy.programs.allow})
 
 
-def _is_installed(name: str) -> bool:
+def _is_installed(name: str, machine: Machine) -> bool:
     # A worker has a stand-in for it.
-    return name == "IPython.display" or installed.is_importable(name)
+    return name == "IPython.display" or name.partition(".")[0] in machine.installed
 
 
 def _programs(policy: Policy) -> Iterator[str]:
@@ -150,22 +194,19 @@ def _avoid(policy: Policy, has_tools: bool) -> Iterator[str]:
 
 def _files(policy: Policy) -> str:
     files = policy.files
-    writable = ["the current folder"] * files.workspace + [str(path) for path in files.write]
+    writable = ["the current folder"] * files.workspace + [path.as_posix() for path in files.write]
     abilities = [f"read and write in {', '.join(writable)}"] * bool(writable)
-    abilities += [f"read {', '.join(map(str, files.read))}"] * bool(files.read)
+    abilities += [f"read {', '.join(map(Path.as_posix, files.read))}"] * bool(files.read)
     if not abilities:
         return "There are no files."
     return f"You can {' and '.join(abilities)}."
 
 
-def _paths(resources: GateResources, workspace: Path | None) -> Iterator[str]:
+def _paths(policy: Policy, machine: Machine, workspace: Path | None) -> Iterator[str]:
     """Models write these absolute paths from habit."""
-    if not (aliases := resources.policy.files.aliases):
+    if not (aliases := policy.files.aliases):
         return
-    working = [str(workspace)]
-    if sys.platform == "linux":
-        with contextlib.suppress(OSError):  # Then no action could run either.
-            working += runtime_guard.support.private_paths(aliases, resources.grants, workspace)
+    working = [workspace and workspace.as_posix(), *machine.private]
     if same := [each for each in aliases if each in working]:
         yield f"The current folder is also {' and '.join(same)}."
     if "/tmp" in working:
@@ -174,13 +215,28 @@ def _paths(resources: GateResources, workspace: Path | None) -> Iterator[str]:
         yield f"Do not use {' or '.join(missing)}: use relative paths, or the tempfile module."
 
 
-def _workspace_files(workspace: Path) -> list[str]:
-    """The top level only, so that no link is followed. The names may be anybody's."""
+def _local_names(workspace: Path | None) -> list[str]:
+    """The top level only, so that no link is followed."""
+    if workspace is None:
+        return []
     names = []
     with contextlib.suppress(OSError), os.scandir(workspace) as entries:
         for entry in itertools.islice(entries, _MAX_FILES_READ):
             names.append(entry.name + "/" * entry.is_dir(follow_symlinks=False))
-    shown = sorted(n for n in names if n[0] != "." and len(n) <= _LONGEST_FILE_NAME)
+    return names
+
+
+def _runners_names(list_files: Callable[[], Iterable[str]] | None) -> list[str]:
+    tops: set[str] = set()
+    # RuntimeError is for a call from one of the session's own tools, or after its end.
+    with contextlib.suppress(OSError, RuntimeError):
+        tops.update("".join(path.partition("/")[:2]) for path in (list_files or tuple)())
+    return sorted(tops)[:_MAX_FILES_READ]
+
+
+def _workspace_files(names: list[str]) -> list[str]:
+    """The names may be anybody's."""
+    shown = sorted(n for n in names if n[:1] != "." and len(n) <= _LONGEST_FILE_NAME)
     if not (shown := shown[:_LISTED_AT_MOST]):
         return []
     quoted = ", ".join(printable(json.dumps(name, ensure_ascii=False)) for name in shown)

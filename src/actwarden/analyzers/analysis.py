@@ -9,8 +9,9 @@ import libcst as cst
 
 from actwarden.analyzers.code import Code
 from actwarden.analyzers.facts import Bindings, Import, ModuleBehind, Reference, Statement, WillFail
-from actwarden.analyzers.source import parse
+from actwarden.analyzers.source import SourceRejected, parse, refuse_unreadable
 from actwarden.analyzers.tool_calls import KnownTools, ToolCalls, named_calls
+from actwarden.analyzers.versions import OWN, Version
 from actwarden.analyzers.walk import Walk
 
 
@@ -32,10 +33,13 @@ def analyze(
     module_behind: ModuleBehind,
     will_fail: WillFail,
     tools: KnownTools | None = None,
+    python: Version = OWN,
 ) -> Facts:
-    """Raises `SourceRejected` for text that is not Python or is over a limit."""
-    syntax = parse(source)
-    statements = list(_statements(source, syntax))
+    """Raises `SourceRejected` for text that is not valid in `python` or is over a limit.
+
+    Only a helper process may ask for a newer Python than its own.
+    """
+    statements, syntax = _parsed(source, python)
     walk = Walk(bindings, module_behind, will_fail)
     for statement in statements:
         walk.statement(statement)
@@ -54,12 +58,26 @@ def analyze(
     )
 
 
-def _statements(source: str, tree: ast.Module) -> Iterator[Statement]:
+def _parsed(source: str, python: Version) -> tuple[list[Statement], ast.Module]:
+    try:
+        tree = parse(source, python)
+    except SourceRejected as rejected:
+        if python <= OWN or rejected.finding.rule != "syntax":
+            raise
+        from actwarden.analyzers.newer_syntax import parse_newer
+
+        refuse_unreadable(source)
+        tree, module = parse_newer(source, python, rejected.finding)
+        return [*_statements(module, tree, verbatim=True)], tree
     try:
         module, verbatim = cst.parse_module(source), True
     except (cst.ParserSyntaxError, cst.CSTValidationError, cst.CSTLogicError):
         # libcst rejects a few valid spellings, such as `(x): int = 1` and `t"a" t"b"`.
         module, verbatim = cst.parse_module(_respelled(tree)), False
+    return [*_statements(module, tree, verbatim=verbatim)], tree
+
+
+def _statements(module: cst.Module, tree: ast.Module, *, verbatim: bool) -> Iterator[Statement]:
     index = 0
     for node in module.body:
         yield Statement(node, tree.body[index].lineno, module if verbatim else None)

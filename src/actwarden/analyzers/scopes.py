@@ -7,8 +7,9 @@ from enum import Enum, auto
 from actwarden.analyzers.facts import OWN_VALUE, Bindings, Meaning, Meanings, Root
 
 _GIVEN = frozenset({"final_answer", "display", "__name__", "__doc__"})
-# `site` adds the last three, unless the host runs without it.
-_BUILTINS = frozenset({*dir(builtins), "exit", "quit", "help"}) - {"_", *_GIVEN}
+# `site` adds three, unless the host runs without it. A runner's Python may have the last.
+_SOMETIMES = ("exit", "quit", "help", "PythonFinalizationError")
+_BUILTINS = frozenset({*dir(builtins), *_SOMETIMES}) - {"_", *_GIVEN}
 
 # Rebinding a name to its own attributes in many branches doubles its meanings each time.
 _MAX_MEANINGS = 64

@@ -6,13 +6,17 @@ import io
 import re
 import tokenize
 import warnings
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import TypeVar
 
 from actwarden._util import forking
 from actwarden._util.text import one_line
 from actwarden.analyzers.cost import is_quick
+from actwarden.analyzers.older_syntax import refuse_newer_f_strings
+from actwarden.analyzers.versions import OWN, Version
 from actwarden.findings import Finding, Origin
+
+T = TypeVar("T")
 
 MAX_SOURCE_BYTES = 256 * 2**10
 MAX_NESTING = 500
@@ -69,16 +73,24 @@ def parse_fragment(text: str) -> list[ast.stmt] | None:
     """The statements of a piece of an action. None if it is invalid, or could be slow to parse."""
     if not is_quick(text):
         return None
-    _silence_compiler_warnings()
     try:
-        tree: ast.Module = _compile(text, ast.PyCF_ONLY_AST)
+        return build_tree(text).body
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         return None
-    return tree.body
 
 
-def parse(source: str) -> ast.Module:
-    """CPython's tree of `source`, if it is valid and shallow enough for libcst."""
+def parse(source: str, python: Version = OWN) -> ast.Module:
+    """CPython's tree of `source`, if it is valid here and in `python`, and shallow enough."""
+    refuse_unreadable(source)
+    with judging(source):
+        tree = build_tree(source, python)
+        if python < (3, 12) <= OWN:
+            refuse_newer_f_strings(source)
+        vet(tree, source)
+    return tree
+
+
+def refuse_unreadable(source: str) -> None:
     if unreadable := re.search("[\0\ud800-\udfff]", source):
         start = unreadable.start()
         what = "a NUL byte" if unreadable[0] == "\0" else f"a lone surrogate, {unreadable[0]!a}"
@@ -90,30 +102,45 @@ def parse(source: str) -> ast.Module:
             column=start - source.rfind("\n", 0, start),
             name="SyntaxError",
         )
+
+
+def build_tree(source: str, python: Version = OWN) -> ast.Module:
+    """Raises what CPython does."""
     _silence_compiler_warnings()
+    grammar = python if python < OWN else None
+    return _alone(lambda: ast.parse(source, _FILENAME, feature_version=grammar))
+
+
+def vet(tree: ast.Module, source: str) -> None:
+    """Refuse what is too deep for libcst, and what only the compiler finds wrong."""
+    _refuse_deep_tree(tree, source)
+    _refuse_long_string_run(source)
+    # Such as `return` outside a function.
+    flags = ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
+    _alone(lambda: compile(tree, _FILENAME, "exec", flags, dont_inherit=True))
+
+
+@contextlib.contextmanager
+def judging(source: str) -> Iterator[None]:
+    """Turns a parser's errors into SourceRejected."""
     try:
-        tree: ast.Module = _compile(source, ast.PyCF_ONLY_AST)
-        _refuse_deep_tree(tree, source)
-        _refuse_long_string_run(source)
-        # Some mistakes, such as `return` outside a function, show only in the compiler.
-        _compile(tree, ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)
+        yield
     except SyntaxError as error:
         raise _invalid_syntax(error, source) from None
     except ValueError as error:  # From 3.13, a docstring that escapes a lone surrogate.
         raise _invalid_syntax(SyntaxError(str(error)), source) from None
     except (RecursionError, MemoryError):
         raise _too_deep(None) from None
-    return tree
 
 
-def _compile(source: str | ast.Module, flags: int) -> Any:
+def _alone(build: Callable[[], T]) -> T:
     # Some releases count a tree's depth per interpreter, and raise SystemError when two threads
     # build trees at once. The lock keeps our own apart; the retry is for the application's.
     with _building_tree.held():
         for _ in range(_RETRIES):
             with contextlib.suppress(SystemError):
-                return compile(source, _FILENAME, "exec", flags, dont_inherit=True)
-        return compile(source, _FILENAME, "exec", flags, dont_inherit=True)
+                return build()
+        return build()
 
 
 def _silence_compiler_warnings() -> None:
