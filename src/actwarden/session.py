@@ -141,7 +141,8 @@ class Session(Closing):
         """Like `Gate.instructions`, with this session's own tools and the names of its files."""
         if (sandbox := self._sandbox).given_workspace is None:
             self._load()
-        return instructions(self._resources, sandbox.inputs.tools, sandbox.local_workspace)
+        given = sandbox.inputs.tools, sandbox.local_workspace, self._files_if_idle
+        return instructions(self._resources, *given)
 
     def run(self, code: str, *, on_output: OnOutput | None = None) -> Result:
         """Check `code` and, if it is allowed, run it. Nothing that it does raises here.
@@ -318,6 +319,14 @@ class Session(Closing):
                     self._keeping.after_turn(called_before, at_once=must_save)
                     if self._action_lock.closed:
                         self._release()
+
+    def _files_if_idle(self) -> list[str]:
+        """It waits for no action, which may need the caller's thread, and makes no new folder."""
+        sandbox = self._sandbox
+        with self._action_lock.idle(wait=False) as idle:
+            if not idle or self.closed or not (sandbox.opened or sandbox.given_workspace):
+                return []
+            return [path.decode(errors="surrogateescape") for path in sandbox.open().list_files()]
 
     def _load(self) -> None:
         """A pool's session gets its variables and files back when they are first needed."""

@@ -64,7 +64,8 @@ class GateResources:
         self._settings, self.grants = settings, grants
         self.shared, self.on_runner = shared, shared.on_runner
         self.tools, self.approver = tools, approver
-        self.checker = Checker(engine)
+        runners_python = (lambda: shared.backend().python_version()) if self.on_runner else None
+        self.checker = Checker(engine, python=runners_python)
         self.tool_names = ToolNames(engine)
         self.tool_names.vet(tools)
         self.recorder = make_recorder(self.policy)
