@@ -11,6 +11,8 @@ from actwarden import Policy
 
 ROOT = Path(__file__).parent.parent
 SEGFAULT = "import ctypes\nctypes.string_at(0)"
+# Wine has no error of its own for a process that ends while its file is read.
+_GONE = OSError if sys.platform == "win32" else (FileNotFoundError, ProcessLookupError)
 
 
 def policy(*lines, extends="kernel-only"):
@@ -46,7 +48,7 @@ def stat_fields(pid):
     """/proc/PID/stat from the state on: state, parent, group... None if it is gone."""
     try:
         return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
-    except (FileNotFoundError, ProcessLookupError):
+    except _GONE:
         return None
 
 

@@ -32,18 +32,23 @@ def main(folder, *arguments):
         (data := Path(temporary, "data")).mkdir()
         (data / "note.txt").write_text("from Linux")
         ceiling = Path(temporary, "ceiling.toml")
-        ceiling.write_text(f"extends = 'coding'\nfiles.read = ['{data}']\n")
+        (shared := Path(temporary, "shared")).mkdir()
+        ceiling.write_text(
+            f"extends = 'coding'\nfiles.read = ['{data}']\nfiles.write = ['{shared}']"
+        )
         wide = "--policy", ceiling, "--max-clients", "100", "--max-sessions", "200"
         with listening(Path(temporary), *wide) as runner:
             told = {
                 "ACTWARDEN_RUNNER": runner.url,
                 "RELAY_PORT": str(server.server_address[1]),
                 "RUNNER_DATA": str(data),
+                "RUNNER_SHARED": str(shared),
                 "POLICY_DIGEST": policy("files.read = ['/srv/data']").digest(),
             }
             # Windows has no SIGALRM.
-            pytest = "-m", "pytest", "--timeout-method=thread", "--backend", runner.url
-            command = "bash", ROOT / "scripts/in-wine", folder, *pytest, *arguments
+            pytest = "-m", "pytest", "--timeout-method=thread", "-p", "windows.contract"
+            options = "--backend", runner.url, *arguments
+            command = "bash", ROOT / "scripts/in-wine", folder, *pytest, *options
             status = subprocess.run(command, env=os.environ | told).returncode
         server.shutdown()
         return status

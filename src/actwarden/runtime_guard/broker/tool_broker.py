@@ -173,8 +173,8 @@ class ToolBroker:
                 except (TypeError, ValueError) as error:
                     outcome, failure = ToolOutcome.ERROR, error
                     return _failed(request, error)
-            started, timeout = time.monotonic(), setting.timeout(name)
-            deadline = started + (timeout or math.inf)
+            started, timeout = time.perf_counter(), setting.timeout(name)
+            deadline = time.monotonic() + (timeout or math.inf)
             call = partial(_call, tool.function, passed, trace)
             ended = None if tool.may_block else call()
             if ended is None and not timeout:
@@ -190,7 +190,8 @@ class ToolBroker:
             outcome, failure = ToolOutcome.TIMEOUT, _timed_out(name, timeout or 0)
             return _failed(request, failure)
         finally:
-            seconds = 0.0 if started is None else time.monotonic() - started
+            # Above 0 says that the tool ran, however coarse the clock.
+            seconds = 0.0 if started is None else max(time.perf_counter() - started, 1e-9)
             record = self._records[position] = ToolCall(name, recorded, outcome, failure, seconds)
             trace.end(record)
 
