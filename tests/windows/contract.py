@@ -14,9 +14,13 @@ SKIPPED = {
 }
 
 
-def pytest_collection_modifyitems(items):
+def pytest_collection_modifyitems(config, items):
     for item in items:
-        if (reason := SKIPPED.get(item.originalname)) is not None:
+        reason = SKIPPED.get(item.originalname)
+        if item.path.match("contract/test_network.py"):
+            is_listening = config.getoption("backend").startswith("ws:")
+            reason = "the ceiling lacks its ports; run it through relay.py" * is_listening
+        if reason:
             item.add_marker(pytest.mark.skip(reason=reason))
 
 
