@@ -3,10 +3,12 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 # The frameworks have an environment of their own, so that `make test` stays light.
 VENV_ALL ?= .venv-all
+WINDOWS := .venv-windows
+IN_WINE = PYTHONPATH=tests bash scripts/loopback-only $(BIN)/python tests/windows/run.py $(WINDOWS)
 # Many tests start Python, and with this set each would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-slow test-all test-integrations test-cluster test-contract-on-ray test-contract-on-runners test-contract-on-stdio test-contract-on-websocket test-kernels test-image test-libraries test-unprivileged test-install test-versions lint format docs conformance soak deadlines values disk http_proxy saving audit_scale runner bench agentdojo throughput phoenix clean
+.PHONY: demo test test-slow test-all test-integrations test-cluster test-contract-on-ray test-contract-on-runners test-contract-on-stdio test-contract-on-websocket test-windows install-windows test-kernels test-image test-libraries test-unprivileged test-install test-versions lint format docs conformance soak deadlines values disk http_proxy saving audit_scale runner bench agentdojo throughput phoenix clean
 
 demo: $(VENV)/.installed
 	$(BIN)/python examples/data_analysis.py
@@ -19,7 +21,8 @@ test-slow: $(VENV)/.installed
 
 test-all: test-integrations test-contract-on-runners test-libraries test-slow test
 
-# The frameworks, the servers, the report's page and Ray. Needs Chromium, `unshare` and `ip`.
+# The frameworks, the servers, the report's page and Ray. Needs Chromium, `unshare`, `ip`, and
+# OpenSSH's client and server.
 test-integrations: $(VENV_ALL)/.installed
 	$(VENV_ALL)/bin/python -m pytest -n auto --maxprocesses 4 --dist loadfile tests/integrations tests/browser
 	$(MAKE) --jobs 2 --output-sync test-cluster test-contract-on-ray
@@ -32,10 +35,17 @@ test-contract-on-ray: $(VENV_ALL)/.installed
 	bash scripts/loopback-only $(VENV_ALL)/bin/python -m pytest tests/contract --backend ray
 
 test-contract-on-runners: $(VENV)/.installed
-	$(MAKE) --jobs 2 --output-sync test-contract-on-stdio test-contract-on-websocket
+	$(MAKE) --jobs 2 --output-sync test-windows test-contract-on-stdio test-contract-on-websocket
 
 test-contract-on-stdio test-contract-on-websocket: test-contract-on-%: $(VENV)/.installed
 	$(BIN)/python -m pytest tests/contract --backend $*
+
+# The client in a Windows Python. Needs Wine, micromamba, binutils, `unshare` and `ip`.
+test-windows: $(VENV)/.installed $(WINDOWS)/.installed
+	$(IN_WINE) tests/windows tests/contract
+	$(IN_WINE) tests/contract/test_network.py --backend 'python tests/windows/relay.py'
+
+install-windows: $(WINDOWS)/.installed
 
 # Real jobs for the libraries that analysts use most. Needs `unshare` and `ip`.
 test-libraries: $(VENV_ALL)/.installed
@@ -111,7 +121,7 @@ phoenix: $(VENV)/.installed .venv-phoenix/.installed
 	bash scripts/loopback-only $(BIN)/python scripts/phoenix.py .venv-phoenix/bin/phoenix
 
 clean:
-	rm -rf $(VENV) $(VENV_ALL) .venv-bench .venv-agentdojo .venv-image .venv-phoenix build dist
+	rm -rf $(VENV) $(VENV_ALL) $(WINDOWS) .venv-bench .venv-agentdojo .venv-image .venv-phoenix build dist
 
 $(VENV)/.installed: pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: make PYTHON=python3.11")'
@@ -123,6 +133,10 @@ $(VENV_ALL)/.installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV_ALL)
 	$(VENV_ALL)/bin/python -m pip install --quiet -c constraints.txt -e '.[science,test-all]'
 	$(VENV_ALL)/bin/python -m pip install --quiet -c constraints.txt --no-deps langgraph-codeact
+	touch $@
+
+$(WINDOWS)/.installed: pyproject.toml constraints.txt scripts/install-windows-python | $(VENV)/.installed
+	bash scripts/install-windows-python $(WINDOWS) $(BIN)/python
 	touch $@
 
 # It does not start with a later SDK.
