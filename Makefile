@@ -68,7 +68,7 @@ build/kernels/%/root.img: scripts/kernels/build scripts/kernels/init pyproject.t
 	bash scripts/kernels/build $* $(@D)
 
 # Lints the Dockerfile and the manifest, builds the image on a fresh Debian root, and uses it.
-# Needs root, Debian 12, and its mmdebstrap, podman and crun.
+# Needs root, Debian 12, and its bubblewrap, mmdebstrap and podman.
 test-image: $(VENV)/.installed .venv-image/.installed
 	.venv-image/bin/hadolint Dockerfile
 	.venv-image/bin/kubernetes-validate --strict deploy/kubernetes.yaml

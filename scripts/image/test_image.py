@@ -1,10 +1,16 @@
-"""Uses the image as docs/deploying.md does. `check` builds it, and gives these tests a `docker`."""
+"""Uses the image as docs/deploying.md does. `check` builds it, and then runs these tests."""
 
 import contextlib
+import json
+import os
+import shlex
+import signal
 import ssl
 import subprocess
+import sys
 import urllib.request
 import uuid
+from pathlib import Path
 
 import pytest
 import trustme
@@ -14,7 +20,7 @@ from actwarden import Gate, diagnose
 
 from support import ROOT, eventually, value_of
 
-STDIO = "docker run -i --rm actwarden"
+RUN = [sys.executable, str(ROOT / "scripts/image/container.py")]
 TOKEN = uuid.uuid4().hex
 
 
@@ -31,7 +37,7 @@ def assert_codes_and_analyses(gate):
         )
         assert value_of(session, f"import os\nos.system({commit!r} + ' && pytest -q')") == 0
         plot = "import pandas as pd\npd.Series([1, 2]).plot().figure.savefig('a.png')"
-        assert "a.png" in [each.path for each in session.run(plot).artifacts]
+        assert "a.png" in [each.name for each in session.run(plot).artifacts]
         assert session.run("kept = 42\nopen('/etc/passwd')").status == "denied"
         assert session.run("import ctypes\nctypes.string_at(0)").state == "rolled_back"
         assert value_of(session, "kept, os.getuid(), double(21)") == (42, 10001, 42)
@@ -50,38 +56,37 @@ def listening(options, arguments, health, tls=None):
         with contextlib.suppress(OSError), urllib.request.urlopen(health, context=tls) as reply:
             return reply.status == 200
 
-    name = uuid.uuid4().hex
-    command = ["docker", "run", "--rm", "--name", name, *options, "actwarden", *arguments]
-    with subprocess.Popen(command) as container:
+    with subprocess.Popen([*RUN, *options, "--", *arguments]) as container:
         try:
             eventually(is_healthy, 120)
             yield
         finally:
-            subprocess.run(["docker", "stop", "--time", "30", name], check=False)
-    assert container.returncode in (0, 143)
+            if container.poll() is None:
+                first = Path(f"/proc/{container.pid}/task/{container.pid}/children").read_text()
+                os.kill(int(first), signal.SIGTERM)
+    assert container.returncode in (0, 128 + signal.SIGTERM)
 
 
 def test_the_container_has_a_filter_and_no_privilege():
     look = "grep -E '^(Uid|CapEff|Seccomp):' /proc/self/status; unshare --user true || echo refused"
-    command = ["docker", "run", "--rm", "--entrypoint", "sh", "actwarden", "-c", look]
+    command = [*RUN, "--entrypoint", "sh", "--", "-c", look]
     words = subprocess.run(command, capture_output=True, text=True, check=True).stdout.split()
     assert words == ["Uid:", *["10001"] * 4, "CapEff:", "0" * 16, "Seccomp:", "2", "refused"]
 
 
 def test_on_standard_input_and_output(monkeypatch):
-    monkeypatch.setenv("ACTWARDEN_RUNNER", STDIO)
+    monkeypatch.setenv("ACTWARDEN_RUNNER", shlex.join(RUN))
     assert_only_the_view_is_missing()
     with Gate("coding", tools=[double]) as gate:
         assert_codes_and_analyses(gate)
-    subprocess.run(["make", "demo"], cwd=ROOT, check=True)
-    assert subprocess.check_output(["docker", "ps", "--all", "--quiet"]) == b""
+    subprocess.run([sys.executable, ROOT / "examples/data_analysis.py"], check=True)
 
 
 def test_listening_behind_a_proxy(monkeypatch):
     monkeypatch.setenv("ACTWARDEN_TOKEN", TOKEN)
     arguments = ["--listen", "0.0.0.0:8765", "--behind-tls-proxy"]
     with (
-        listening(["-e", "ACTWARDEN_TOKEN"], arguments, "http://127.0.0.1:8765/healthz"),
+        listening(["--env", "ACTWARDEN_TOKEN"], arguments, "http://127.0.0.1:8765/healthz"),
         Gate(runner="ws://127.0.0.1:8765") as gate,
     ):
         assert value_of(gate, "6 * 7") == 42
@@ -100,16 +105,13 @@ def test_with_the_arguments_and_restrictions_of_the_manifest(pod, monkeypatch, t
         "readOnlyRootFilesystem": True,
         "capabilities": {"drop": ["ALL"]},
     }
-    options = ["--security-opt=no-new-privileges", "--cap-drop=ALL"]
-    options += ["--read-only", "--read-only-tmpfs=false"]
-    options += [f"--user={user['runAsUser']}:{user['runAsGroup']}"]
-    options += [f"--env={each['name']}" for each in container["env"]]
+    image = json.loads(Path(os.environ["IMAGE"], "config.json").read_text())
+    assert image["User"] == f"{user['runAsUser']}:{user['runAsGroup']}"
+    options = [f"--env={each['name']}" for each in container["env"]]
     for mount in container["volumeMounts"]:
         (folder := tmp_path / mount["name"]).mkdir()
         folder.chmod(0o777)
-        options += [
-            f"--volume={folder}:{mount['mountPath']}:{'ro' if 'readOnly' in mount else 'rw'}"
-        ]
+        options += ["--volume", folder, mount["mountPath"]]
 
     authority = trustme.CA()
     authority.cert_pem.write_to_path(tmp_path / "ca.pem")
