@@ -92,7 +92,8 @@ def main() -> None:
         runners = {"local": "local", "stdio": RUNNER, "WebSocket": url}
         found = medians({name: session_on(each) for name, each in runners.items()}, repeats)
         print(
-            "| Sandbox | `x = 1` | Warm action, three tool calls | One tool call |\n|---|---|---|---|"
+            "| Sandbox | `x = 1` | Warm action, three tool calls | One tool call |"
+            "\n|---|---|---|---|"
         )
         for name, each in found.items():
             cells = [

@@ -12,7 +12,7 @@ from actwarden._util.text import one_line
 from actwarden.errors import PolicyError, SandboxUnavailable
 from actwarden.gate import Gate
 from actwarden.policy import Policy
-from actwarden.remote.client.address import VARIABLE, Address, address_of
+from actwarden.remote.client.address import VARIABLE, RunnerAddress, address_of
 from actwarden.results import Result, State, Status
 from actwarden.session import Session
 
@@ -91,7 +91,7 @@ def _this_machine() -> Iterator[Diagnosis]:
             yield from _protections(session, str(os.getpid()), hosts.this_host())
 
 
-def _runner(address: Address) -> Iterator[Diagnosis]:
+def _runner(address: RunnerAddress) -> Iterator[Diagnosis]:
     with Gate(Policy.loads(_POLICY + "workspace = false")) as gate:
         try:
             gate.start()

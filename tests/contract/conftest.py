@@ -30,7 +30,10 @@ def servers():
 def _ceiling(folder, servers):
     ports = [each.getsockname()[1] for each in servers.values()]
     hosts = [f"{host}:{port}" for host in ("127.0.0.1", "localhost") for port in ports]
-    return f"extends = 'coding'\nfiles.write = ['{folder}']\nnetwork.allow = {hosts}\n"
+    return (
+        f"extends = 'coding'\nfiles.write = ['{folder}']\nnetwork.allow = {hosts}\n"
+        "runtime = { env = { GIVEN = 'by the gate' }, preload = ['colorsys'] }\n"
+    )
 
 
 @pytest.fixture(scope="session")

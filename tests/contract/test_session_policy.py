@@ -117,7 +117,8 @@ def test_a_session_lacks_the_features_that_only_its_gate_has(gate, generous, ser
     ):
         for code in (SPAWN, "import os\nos.symlink('a', 'b')", GET):
             assert session.run(code).status == "denied", code
-        assert (value_of(session, NOTED), server.seen) == (set(), [])
+        # A listening runner gives its own variables to every client.
+        assert (value_of(session, NOTED) - {"GIVEN"}, server.seen) == (set(), [])
         assert value_of(session, cpus) == value_of(elsewhere, cpus)
     assert [value_of(generous, each) for each in (SPAWN, cpus)] == [0, 1]
 

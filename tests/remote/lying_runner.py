@@ -4,7 +4,7 @@ import os
 
 from actwarden.remote import calls
 from actwarden.remote.pipes import PipeTransport
-from actwarden.remote.runner.relay import Relay
+from actwarden.remote.runner.relay import ActionRelay
 from actwarden.remote.runner.service import Service
 from actwarden.results import Artifact, Usage
 from actwarden.runtime_guard import Fault, Overrun, StateLoss, messages, protocol, values
@@ -29,6 +29,6 @@ def run(relay, sandbox, call, cancel_token):
 
 __all__ = ["Artifact", "Fault", "Overrun", "Usage"]  # For the scripts.
 
-Relay.run = run
+ActionRelay.run = run
 Service(PipeTransport(0, 1)).run()
 os._exit(0)

@@ -7,7 +7,7 @@ import pytest
 from runners import STDIO
 
 from actwarden import Gate, SandboxUnavailable
-from actwarden.remote.client.address import Address, address_of
+from actwarden.remote.client.address import RunnerAddress, address_of
 
 from support import stat_fields, value_of
 
@@ -15,10 +15,13 @@ from support import stat_fields, value_of
 @pytest.mark.parametrize(
     ("given", "expected"),
     [
-        ("wss://sandbox.internal", Address(url="wss://sandbox.internal")),
-        ("ws://[::1]:80/a", Address(url="ws://[::1]:80/a")),
-        (" ssh box 'actwarden runner'\n", Address(command=("ssh", "box", "actwarden runner"))),
-        ("ssh ssh://box runner", Address(command=("ssh", "ssh://box", "runner"))),
+        ("wss://sandbox.internal", RunnerAddress(url="wss://sandbox.internal")),
+        ("ws://[::1]:80/a", RunnerAddress(url="ws://[::1]:80/a")),
+        (
+            " ssh box 'actwarden runner'\n",
+            RunnerAddress(command=("ssh", "box", "actwarden runner")),
+        ),
+        ("ssh ssh://box runner", RunnerAddress(command=("ssh", "ssh://box", "runner"))),
         ("local", None),
         ("", None),
     ],

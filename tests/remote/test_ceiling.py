@@ -16,7 +16,7 @@ from actwarden.remote import calls
 from actwarden.remote.runner.ceiling import DEFAULT, Ceiling
 from actwarden.runtime_guard import protocol
 
-from support import ROOT, value_of
+from support import ROOT, policy, value_of
 
 PRESETS = [*(ROOT / "src/actwarden/rules/presets").glob("*.test.toml")]
 
@@ -97,6 +97,15 @@ def test_a_workspace_must_be_at_the_top_of_a_writable_folder(site, gate_on, name
     assert [*site.folder.glob("*/new"), *site.folder.glob("*/deep/er")] == []
 
 
+def test_a_sessions_own_policy_is_held_to_it_too(site, gate_on):
+    gate, own = gate_on(site.url), f"files.read = ['{site.folder}/{{}}']".format
+    with pytest.raises(PolicyError, match=r"does not allow files\.read"):
+        gate.session(policy=policy(own("private"))).run("1")
+    reading = f"open('{site.folder}/data/sub/a.txt').read()"
+    assert value_of(gate.session(policy=policy(own("data"))), reading) == "public"
+    assert gate.run(reading).status == "denied"
+
+
 def test_preloads_and_the_environment_are_the_runners(site, gate_on):
     gate = gate_on(site.url, "runtime.preload = ['colorsys', 'wave']")
     seen = "import os, sys\n['colorsys' in sys.modules, 'wave' in sys.modules, os.environ['SITE']]"
@@ -130,7 +139,7 @@ def reached(site):
 
 
 def test_hosts_and_programs_hold_whatever_a_client_declares(site, gate_on, lie):
-    lie(calls.Configure, hiding_its_reach)
+    lie(calls.UseSettings, hiding_its_reach)
     lines = f"network.allow = {[*site.at.values()]}", "programs.allow = ['*']"
     session = gate_on(site.url, *lines).session()
     for name in ("unlisted", "ruled_out"):
@@ -161,7 +170,7 @@ def test_a_number_that_would_mean_no_limit_is_refused(site, gate_on, lie, limit)
     def change(call):
         call.settings = replace(call.settings, limits=replace(call.settings.limits, **limit))
 
-    lie(calls.Configure, change)
+    lie(calls.UseSettings, change)
     with pytest.raises(PolicyError, match=next(iter(limit))):
         gate_on(site.url).run("1")
 

@@ -10,8 +10,8 @@ import time
 import msgspec
 import pytest
 
-from actwarden.remote.channel import PIECE_BYTES, WINDOW, Kind
-from actwarden.remote.connection import Connection
+from actwarden.remote.channel import PIECE_BYTES, WINDOW, PieceKind
+from actwarden.remote.connection import RunnerConnection
 from actwarden.remote.pipes import PipeTransport
 from actwarden.remote.transport import Lost
 from actwarden.runtime_guard import protocol
@@ -35,7 +35,7 @@ def accepted():
 
 @pytest.fixture
 def server(transports, accepted):
-    made = Connection(
+    made = RunnerConnection(
         transports[1], patience=60, first_patience=60, accept=accepted.put, max_channels=3
     )
     with contextlib.closing(made):
@@ -44,7 +44,9 @@ def server(transports, accepted):
 
 @pytest.fixture
 def client(transports, server):
-    with contextlib.closing(Connection(transports[0], patience=60, first_patience=60)) as made:
+    with contextlib.closing(
+        RunnerConnection(transports[0], patience=60, first_patience=60)
+    ) as made:
         yield made
 
 
@@ -95,16 +97,16 @@ def test_a_channel_beyond_the_limit_is_closed(client):
     assert [each.loss for each in channels[:3]] == [None] * 3
 
 
-OPEN = (Kind.OPEN, 0, b"")
+OPEN = (PieceKind.OPEN, 0, b"")
 
 
 @pytest.mark.parametrize(
     ("frames", "why"),
     [
         ([[OPEN, OPEN]], "opened a channel out of turn"),
-        ([[OPEN, (Kind.TAKEN, 0, b"\1")]], "more than was sent"),
-        ([[OPEN], *[[(Kind.LAST, 0, bytes(PIECE_BYTES))]] * 5], "more than there is room for"),
-        ([[OPEN], [(Kind.LAST, 0, b"")] * 3000], "more than there is room for"),
+        ([[OPEN, (PieceKind.TAKEN, 0, b"\1")]], "more than was sent"),
+        ([[OPEN], *[[(PieceKind.LAST, 0, bytes(PIECE_BYTES))]] * 5], "more than there is room for"),
+        ([[OPEN], [(PieceKind.LAST, 0, b"")] * 3000], "more than there is room for"),
         ([{"a": 1}], "malformed"),
         ([[(99, 0, b"")]], "malformed"),
     ],

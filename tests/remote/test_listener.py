@@ -1,7 +1,9 @@
 """Who gets to a listening runner."""
 
+import select
 import socket
 import ssl
+import threading
 import urllib.request
 
 import pytest
@@ -43,6 +45,12 @@ def test_a_client_with_the_token_gets_in_and_its_actions_never_see_it(url, gate_
     assert TOKEN not in guarded.log.read_text()
 
 
+def test_large_values_cross_tls_in_both_directions_at_once(url, gate_on):
+    gate = gate_on(url, tools={"echo": lambda data: data})
+    code = "import os\nall(echo(data) == data for data in map(os.urandom, [3_000_000] * 3))"
+    assert [each.value for each in gate.run_many([code] * 4, concurrency=4)] == [True] * 4
+
+
 @pytest.mark.parametrize("token", ["", TOKEN + "x"])
 def test_one_without_it_does_not(url, gate_on, monkeypatch, token):
     monkeypatch.setenv("ACTWARDEN_TOKEN", token)
@@ -74,6 +82,25 @@ def test_a_probe_needs_no_token_and_a_silent_peer_holds_up_nobody(guarded):
         opener.open(f"{guarded.url.replace('wss', 'https')}/healthz", timeout=8) as answer,
     ):
         assert answer.read() == b"ok\n"
+
+
+def test_the_token_follows_no_redirect(gate_on, monkeypatch):
+    monkeypatch.setenv("ACTWARDEN_TOKEN", TOKEN)
+    with (
+        socket.create_server(("127.0.0.1", 0)) as first,
+        socket.create_server(("127.0.0.1", 0)) as other,
+    ):
+
+        def redirect():
+            with first.accept()[0] as peer:
+                peer.recv(2**16)
+                place = b"Location: ws://127.0.0.1:%d" % other.getsockname()[1]
+                peer.sendall(b"HTTP/1.1 302 Found\r\n%s\r\nContent-Length: 0\r\n\r\n" % place)
+
+        threading.Thread(target=redirect).start()
+        with pytest.raises(SandboxUnavailable, match="it answered 302"):
+            gate_on(f"ws://127.0.0.1:{first.getsockname()[1]}").start()
+        assert select.select([other], [], [], 0)[0] == []
 
 
 def test_a_web_page_cannot_use_one_on_loopback(plain_runner):

@@ -98,6 +98,21 @@ def test_a_cut_during_a_tool_call_never_repeats_it(cable, gate_on):
     assert (rules(busy.run("pay()")), paid) == (["tools.max_calls"], [1])
 
 
+def test_files_can_be_given_again_after_a_cut(cable, gate_on):
+    session = gate_on(cable.url).session()
+    session.files.write("old", b"1")
+    cable.cut()
+
+    def is_empty():
+        with contextlib.suppress(SandboxUnavailable):  # The cut may be noticed during the call.
+            return session.files.list() == {}
+
+    eventually(is_empty)
+    session.files.write("new", b"2")
+    result = session.run("open('new').read()")
+    assert (result.value, "runner that held this session" in result.observation) == ("2", True)
+
+
 def test_a_cut_ends_the_wait_for_an_approver(cable, gate_on):
     gave_up = threading.Event()
 
@@ -185,15 +200,18 @@ def test_a_gate_or_a_session_that_is_dropped_leaves_nothing(plain_runner):
     assert nothing_is_left(worker, server, folder)
 
 
-def test_a_forked_host_gets_a_connection_of_its_own(owned_gate):
-    with owned_gate.session() as session:
+@pytest.mark.parametrize("listens", [False, True])
+def test_a_forked_host_gets_a_connection_of_its_own(gate_on, plain_runner, listens):
+    gate = gate_on(plain_runner.url if listens else STDIO)
+    with gate.session() as session:
         value_of(session, "x = 1")
         with pytest.warns() if sys.version_info >= (3, 12) else contextlib.nullcontext():
             child = os.fork()
         if child == 0:
             try:
                 result = session.run("6 * 7")
-                owned_gate.close()
+                gate.close()
+                gc.collect()
                 os._exit(0 if (result.value, result.state) == (42, "lost") else 1)
             finally:
                 os._exit(2)

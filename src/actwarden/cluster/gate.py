@@ -6,7 +6,7 @@ from typing import Any
 
 import ray
 
-from actwarden.actions.resources import MakeBackend
+from actwarden.actions.shared import MakeBackend
 from actwarden.cluster.nodes import Nodes
 from actwarden.gate import Gate
 from actwarden.policy import Policy

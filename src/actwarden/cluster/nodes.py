@@ -10,7 +10,7 @@ from actwarden.cluster.actor import PATIENCE_SECONDS
 from actwarden.cluster.transport import RayTransport
 from actwarden.errors import PoolFull, SandboxUnavailable
 from actwarden.remote.client.runner import RunnerClient
-from actwarden.remote.connection import Connection
+from actwarden.remote.connection import RunnerConnection
 from actwarden.runtime_guard import Fault, StateLoss, protocol
 
 _SURVEY_SECONDS = 10.0
@@ -83,7 +83,7 @@ class Nodes:
                 del self._nodes[runner]
         for node in usable:
             for _ in range(self._per_node - [*self._nodes.values()].count(node)):
-                connection = Connection(
+                connection = RunnerConnection(
                     RayTransport(node), patience=PATIENCE_SECONDS, first_patience=PATIENCE_SECONDS
                 )
                 self._nodes[RunnerClient(connection, self._settings)] = node

@@ -1,6 +1,7 @@
 """What a client asks of a runner, and the replies. See docs/protocol.md."""
 
 import dataclasses
+import errno
 import functools
 from pathlib import Path, PurePath
 from typing import Any
@@ -20,8 +21,6 @@ from actwarden.runtime_guard import (
     protocol,
 )
 
-Message = messages.Message
-
 _MAX_PROBLEMS = 20
 _LONGEST_TEXT = 1000
 
@@ -29,21 +28,21 @@ _LONGEST_TEXT = 1000
 # The first message of a channel. Only `Open` has more after its reply.
 
 
-class Configure(Message):
+class UseSettings(messages.Message):
     """The first call of a connection. Its reply has the runner's version of Python."""
 
     settings: protocol.Settings
 
 
-class Prepare(Message):
+class Prepare(messages.Message):
     """Start the processes now."""
 
 
-class Describe(Message):
+class Describe(messages.Message):
     own: protocol.Settings | None
 
 
-class Workspace(Message):
+class Workspace(messages.Message):
     """A folder that the application has given."""
 
     path: str
@@ -51,28 +50,28 @@ class Workspace(Message):
     """The part of it that the application has too. The runner makes only the rest."""
 
 
-class Open(Message):
+class Open(messages.Message):
     """This channel is a session's, until either end closes it."""
 
     workspace: Workspace | None
     own: protocol.Settings | None
 
 
-class Leave(Message):
+class Leave(messages.Message):
     """Close every session, and then reply."""
 
 
-Opening = Configure | Prepare | Describe | Open | Leave
+Opening = UseSettings | Prepare | Describe | Open | Leave
 
 
 # On a session's channel
 
 
-class Recover(Message):
+class Recover(messages.Message):
     pass
 
 
-class Begin(Message):
+class Begin(messages.Message):
     """Starts an action. Commands and events follow, and then `Finish`, which has the reply."""
 
     turn: int
@@ -80,7 +79,7 @@ class Begin(Message):
     start: protocol.Start
 
 
-class Lend(Message):
+class LendChannel(messages.Message):
     """Like the session protocol's, with a channel in place of the descriptors."""
 
     call: int
@@ -88,52 +87,75 @@ class Lend(Message):
     channel: int
 
 
-class Finish(Message):
+class Finish(messages.Message):
     end: protocol.End
     stop_reason: Reason | None
 
 
-class Undo(Message):
+class Undo(messages.Message):
     pass
 
 
-class Data(Message):
+class Data(messages.Message):
     """A piece of a file. An empty one ends a file from the client."""
 
     data: memoryview
 
 
-class Save(Message):
+class Save(messages.Message):
     """`Data` comes before the reply."""
 
     turn: int
     part: SavedPart
 
 
-class Load(Message):
+class Load(messages.Message):
     """`Data` follows."""
 
     turn: int
     part: SavedPart
 
 
-class Reset(Message):
+class ListFiles(messages.Message):
     pass
 
 
-class Close(Message):
+class ReadFile(messages.Message):
+    """`Data` comes before the reply."""
+
+    path: bytes
+
+
+class WriteFile(messages.Message):
+    """`Data` follows."""
+
+    path: bytes
+    size: int
+    uploaded: int
+
+
+class RemoveFile(messages.Message):
+    path: bytes
+
+
+class Reset(messages.Message):
     pass
 
 
-class Stop(Message):
+class Close(messages.Message):
+    pass
+
+
+class Stop(messages.Message):
     """A note, from either end: this action or transfer has been stopped."""
 
     turn: int
     reason: Reason
 
 
-SessionCall = Recover | Begin | Undo | Save | Load | Reset | Close
-WhileFrozen = Save
+FileCall = ListFiles | ReadFile | WriteFile | RemoveFile
+SessionCall = Recover | Begin | Undo | Save | Load | FileCall | Reset | Close
+WhileFrozen = Save | FileCall
 """What may be called while an action is frozen."""
 ActionCommand = (
     protocol.Respond
@@ -142,24 +164,26 @@ ActionCommand = (
     | protocol.NetworkCommand
     | protocol.Freeze
     | protocol.Thaw
-    | Lend
+    | LendChannel
 )
 
 
 # From the runner
 
 
-class Failure(Message):
+class CallFailure(messages.Message):
     """An exception, as text."""
 
     type: str
     texts: list[str]
-    errno: int | None = None
+    code: str = ""
+    """The errno's name, as its number differs between systems."""
 
     @classmethod
-    def of(cls, error: Exception) -> "Failure":
+    def of(cls, error: Exception) -> "CallFailure":
         if isinstance(error, OSError):
-            return cls("OSError", [error.strerror or str(error), error.filename or ""], error.errno)
+            texts = [error.strerror or str(error), str(error.filename or "")]
+            return cls("OSError", texts, errno.errorcode.get(error.errno or 0, ""))
         kind = next(each for each in EXPECTED if isinstance(error, each))
         return cls(kind.__name__, [*map(str, error.args)])
 
@@ -167,7 +191,8 @@ class Failure(Message):
         texts = [one_line(each, _LONGEST_TEXT) for each in self.texts[:_MAX_PROBLEMS]]
         first, second, *_ = [*texts, "", ""]
         if self.type == "OSError":
-            return OSError(self.errno, first, second or None) if self.errno else OSError(first)
+            number = getattr(errno, self.code, errno.EIO) if self.code.isupper() else errno.EIO
+            return OSError(number, first, second or None)
         if self.type == "PolicyError":
             return PolicyError(*texts)
         if kind := {"PoolFull": PoolFull, "ValueError": ValueError}.get(self.type):
@@ -179,21 +204,23 @@ EXPECTED = (SandboxUnavailable, PolicyError, PoolFull, ValueError, OSError)
 """What a call may raise at the client too."""
 
 
-class Reply(Message):
+class CallReply(messages.Message):
     """The answer to any call. Each has a use for one or two of the fields."""
 
-    failure: Failure | None = None
+    failure: CallFailure | None = None
     losses: StateLoss = StateLoss()
     has_state: bool = False
     report: protocol.Report | None = None
     connections: tuple[int, ...] = ()
     is_undone: bool = False
     transfer: Transfer | None = None
+    sizes: dict[bytes, int] | None = None
+    uploaded: int = 0
     python: tuple[int, int] | None = None
     machine: Machine | None = None
 
 
-def encode(message: Message) -> bytes:
+def encode(message: messages.Message) -> bytes:
     try:
         return _encoder.encode(message)
     except UnicodeEncodeError:  # A file's name need not be text.

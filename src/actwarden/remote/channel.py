@@ -17,7 +17,7 @@ WINDOW = 2**20
 _OVERHEAD = 512
 
 
-class Kind(IntEnum):
+class PieceKind(IntEnum):
     OPEN = auto()
     """A new channel, whose first message is a call."""
     OPEN_LINE = auto()
@@ -33,12 +33,12 @@ class Kind(IntEnum):
 
 
 class Piece(NamedTuple):
-    kind: Kind
+    kind: PieceKind
     channel: int
     data: memoryview = memoryview(b"")
 
 
-class Channel:
+class RunnerChannel:
     """Neither end can make the other hold more than a window and one message.
 
     One thread sends at a time, and one receives. Its owner must close it, also once it is lost.
@@ -71,7 +71,9 @@ class Channel:
         view, starts = memoryview(message), range(0, len(message) or 1, PIECE_BYTES)
         pieces = [
             Piece(
-                Kind.LAST if at == starts[-1] else Kind.PART, self.number, view[at:][:PIECE_BYTES]
+                PieceKind.LAST if at == starts[-1] else PieceKind.PART,
+                self.number,
+                view[at:][:PIECE_BYTES],
             )
             for at in starts
         ]
@@ -93,7 +95,9 @@ class Channel:
             self._taken += len(message := self._inbox.popleft()) + _OVERHEAD
             if self._taken - self._reported >= WINDOW // 2:
                 self._reported = self._taken
-                self._post([Piece(Kind.TAKEN, self.number, memoryview(self._taken.to_bytes(8)))])
+                self._post(
+                    [Piece(PieceKind.TAKEN, self.number, memoryview(self._taken.to_bytes(8)))]
+                )
             return message
 
     def wake(self, *_: object) -> None:
@@ -103,13 +107,13 @@ class Channel:
             self._changed.notify_all()
 
     def note(self, message: bytes) -> None:
-        self._post([Piece(Kind.NOTE, self.number, memoryview(message))])
+        self._post([Piece(PieceKind.NOTE, self.number, memoryview(message))])
 
     def close(self) -> None:
         """What was sent still arrives. It takes no lock, so the garbage collector may call it."""
         was_closed, self._is_closed = self._is_closed, True
         if not was_closed:
-            self._post([Piece(Kind.CLOSE, self.number)])
+            self._post([Piece(PieceKind.CLOSE, self.number)])
 
     # For the connection.
 
@@ -120,16 +124,16 @@ class Channel:
         self.on_loss()
 
     def count_written(self, piece: Piece) -> None:
-        if piece.kind in (Kind.PART, Kind.LAST):
-            self._written += len(piece.data) + _OVERHEAD * (piece.kind is Kind.LAST)
+        if piece.kind in (PieceKind.PART, PieceKind.LAST):
+            self._written += len(piece.data) + _OVERHEAD * (piece.kind is PieceKind.LAST)
 
     def take_in(self, piece: Piece) -> None:
         """Raises Lost if the other end breaks the rules."""
-        if piece.kind is Kind.NOTE:
+        if piece.kind is PieceKind.NOTE:
             self.on_note(piece.data)
-        elif piece.kind is Kind.CLOSE:
+        elif piece.kind is PieceKind.CLOSE:
             self.lose("the other end has closed the session")
-        elif piece.kind is Kind.TAKEN:
+        elif piece.kind is PieceKind.TAKEN:
             if not self._acknowledged <= (taken := int.from_bytes(piece.data)) <= self._written:
                 raise Lost("the other end claims to have read more than was sent")
             with self._changed:
@@ -148,7 +152,7 @@ class Channel:
         if len(self._arriving) > self.largest_message:
             self._arriving = bytearray()
             self.lose(f"a message is over the limit of {self.largest_message:,.0f} bytes")
-        elif piece.kind is Kind.LAST:
+        elif piece.kind is PieceKind.LAST:
             with self._changed:
                 self._arrived += len(self._arriving) + _OVERHEAD
                 self._inbox.append(self._arriving)

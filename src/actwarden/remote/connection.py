@@ -12,7 +12,7 @@ import msgspec
 
 import actwarden
 from actwarden._util.text import one_line
-from actwarden.remote.channel import PIECE_BYTES, Channel, Kind, Piece
+from actwarden.remote.channel import PIECE_BYTES, Piece, PieceKind, RunnerChannel
 from actwarden.remote.transport import Lost, Transport
 from actwarden.runtime_guard import protocol
 
@@ -24,7 +24,7 @@ _encode = msgspec.msgpack.Encoder().encode
 _decode = msgspec.msgpack.Decoder(list[Piece]).decode
 
 
-class Connection:
+class RunnerConnection:
     """Thread-safe. Three threads of its own read, write and keep watch, so no caller blocks on it.
 
     Only the client opens channels.
@@ -36,7 +36,7 @@ class Connection:
         *,
         patience: int,
         first_patience: int,
-        accept: Callable[[Channel | None], object] = lambda _: None,
+        accept: Callable[[RunnerChannel | None], object] = lambda _: None,
         max_channels: float = 0,
     ) -> None:
         """It is lost after `patience` seconds of silence, or `first_patience` before the greeting.
@@ -50,7 +50,7 @@ class Connection:
         self._patience, self._usual_patience = first_patience, patience
         self._accept = accept
         self._max_channels = max_channels
-        self._channels: dict[int, Channel] = {}
+        self._channels: dict[int, RunnerChannel] = {}
         self._numbers = itertools.count()
         self._posted: queue.SimpleQueue[list[Piece] | None] = queue.SimpleQueue()
         self._greeted = threading.Event()
@@ -59,15 +59,15 @@ class Connection:
         for work in (self._write, self._read, self._keep_watch):
             threading.Thread(None, self._run, "actwarden-connection", [work], daemon=True).start()
 
-    def open(self, kind: Kind = Kind.OPEN) -> Channel:
-        channel = Channel(next(self._numbers), self._posted.put)
+    def open(self, kind: PieceKind = PieceKind.OPEN) -> RunnerChannel:
+        channel = RunnerChannel(next(self._numbers), self._posted.put)
         self._channels[channel.number] = channel
         self._posted.put([Piece(kind, channel.number)])
         if self.loss is not None:
             channel.lose(self.loss)
         return channel
 
-    def find(self, number: int) -> Channel | None:
+    def find(self, number: int) -> RunnerChannel | None:
         return self._channels.get(number)
 
     def close(self) -> None:
@@ -115,7 +115,7 @@ class Connection:
                 waiting[number] = pieces
             if (channel := self._channels.get(number)) is not None:
                 channel.count_written(piece)
-                if piece.kind is Kind.CLOSE:
+                if piece.kind is PieceKind.CLOSE:
                     self._channels.pop(number).lose("it was closed")
         return frame
 
@@ -126,22 +126,22 @@ class Connection:
             self._ticks_unheard = 0
             try:
                 for piece in _decode(self._transport.receive()):
-                    if piece.kind in (Kind.OPEN, Kind.OPEN_LINE):
+                    if piece.kind in (PieceKind.OPEN, PieceKind.OPEN_LINE):
                         self._take_channel(piece.channel, piece.kind)
                     elif (channel := self._channels.get(piece.channel)) is not None:
                         channel.take_in(piece)
             except msgspec.DecodeError:
                 raise Lost("the other end sent a malformed frame") from None
 
-    def _take_channel(self, number: int, kind: Kind) -> None:
+    def _take_channel(self, number: int, kind: PieceKind) -> None:
         if number in self._channels or not self._max_channels:
             raise Lost("the other end opened a channel out of turn")
-        channel = Channel(number, self._posted.put)
+        channel = RunnerChannel(number, self._posted.put)
         if len(self._channels) >= self._max_channels:
             channel.close()
         else:
             self._channels[number] = channel
-            if kind is Kind.OPEN:
+            if kind is PieceKind.OPEN:
                 self._accept(channel)
 
     def _keep_watch(self) -> None:

@@ -5,11 +5,11 @@ import socket
 import threading
 from collections.abc import Callable
 
-from actwarden.remote.channel import PIECE_BYTES, Channel
+from actwarden.remote.channel import PIECE_BYTES, RunnerChannel
 from actwarden.remote.transport import Lost
 
 
-def carry(channel: Channel, end: socket.socket) -> None:
+def carry(channel: RunnerChannel, end: socket.socket) -> None:
     """On two threads, which outlast the action. When either side closes, so does the other."""
 
     def to_channel(own: socket.socket) -> None:

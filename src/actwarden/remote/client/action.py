@@ -8,10 +8,10 @@ from collections.abc import Callable
 from typing import NoReturn
 
 from actwarden.remote import calls, lines
-from actwarden.remote.channel import Channel, Kind
+from actwarden.remote.channel import PieceKind, RunnerChannel
 from actwarden.remote.client import vetting
 from actwarden.remote.client.runner import CALL_SECONDS, next_on
-from actwarden.remote.connection import Connection
+from actwarden.remote.connection import RunnerConnection
 from actwarden.remote.transport import Lost
 from actwarden.runtime_guard import CancelToken, Fault, Overrun, Stopped, protocol
 
@@ -24,8 +24,8 @@ class RemoteAction:
 
     def __init__(
         self,
-        connection: Connection,
-        channel: Channel,
+        connection: RunnerConnection,
+        channel: RunnerChannel,
         begin: calls.Begin,
         limits: protocol.ResourceLimits,
         cancel_token: CancelToken,
@@ -79,7 +79,7 @@ class RemoteAction:
     def waker(self) -> Callable[..., None]:
         return self._channel.wake
 
-    def end(self, command: protocol.End) -> calls.Reply:
+    def end(self, command: protocol.End) -> calls.CallReply:
         """The reply has a report or a failure. Raises Lost."""
         self._passing_on_stops.close()
         self._channel.on_note, self._channel.on_loss = lambda _: None, lambda: None
@@ -89,8 +89,8 @@ class RemoteAction:
         self._channel.send(calls.encode(calls.Finish(command, reason)), deadline)
         unread = []
         while True:
-            message = next_on(self._channel, protocol.Event | calls.Reply, deadline)
-            if isinstance(message, calls.Reply):
+            message = next_on(self._channel, protocol.Event | calls.CallReply, deadline)
+            if isinstance(message, calls.CallReply):
                 break
             if isinstance(message, protocol.Printed) and self._vetted(message):
                 unread.append(message)
@@ -107,16 +107,16 @@ class RemoteAction:
             self._streamed[event.stream] += event.text
         return event
 
-    def _lend(self, command: protocol.Lend) -> calls.Lend:
-        channel = self._connection.open(Kind.OPEN_LINE)
+    def _lend(self, command: protocol.Lend) -> calls.LendChannel:
+        channel = self._connection.open(PieceKind.OPEN_LINE)
         try:
             with socket.fromfd(command.worker_end, _PAIR_FAMILY, socket.SOCK_STREAM) as end:
                 lines.carry(channel, end)
         except (OSError, RuntimeError):  # The action then finds the line closed.
             channel.close()
-        return calls.Lend(command.call, command.connection, channel.number)
+        return calls.LendChannel(command.call, command.connection, channel.number)
 
-    def _send(self, message: calls.Message) -> None:
+    def _send(self, message: calls.Begin | calls.ActionCommand) -> None:
         try:
             self._channel.send(calls.encode(message), self._latest)
         except Lost as error:

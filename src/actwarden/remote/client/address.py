@@ -17,7 +17,7 @@ Runner = str | Sequence[str | os.PathLike[str]]
 
 
 @dataclass(frozen=True, slots=True)
-class Address:
+class RunnerAddress:
     """A URL, or else a command."""
 
     url: str | None = None
@@ -28,14 +28,14 @@ class Address:
         return one_line(f"at {self.url}" if self.url else f"started by `{self.command[0]}`")
 
 
-def address_of(runner: Runner | None) -> Address | None:
+def address_of(runner: Runner | None) -> RunnerAddress | None:
     """None for this machine. Raises ValueError or TypeError."""
     name = VARIABLE if runner is None else "runner"
     given = (os.environ.get(VARIABLE, "").strip() or LOCAL) if runner is None else runner
     if given == LOCAL:
         return None
     if isinstance(given, str) and "://" in given.partition(" ")[0]:
-        return Address(url=_checked_url(given, name))
+        return RunnerAddress(url=_checked_url(given, name))
     try:
         words = _words(given) if isinstance(given, str) else [os.fspath(n) for n in given]
     except TypeError:
@@ -44,7 +44,7 @@ def address_of(runner: Runner | None) -> Address | None:
         raise ValueError(f"{name} is not a command line: {error}.") from None
     if not words:
         raise ValueError(f"{name} is empty. For this machine, use {LOCAL!r}.")
-    return Address(command=tuple(words))
+    return RunnerAddress(command=tuple(words))
 
 
 def is_loopback(host: str) -> bool:

@@ -10,7 +10,14 @@ from pathlib import Path
 from typing import TypeVar
 
 from actwarden.remote import calls
-from actwarden.remote.client.runner import MakeRunners, RunnerClient, Runners, reply_on, succeeded
+from actwarden.remote.client.runner import (
+    MakeRunners,
+    RunnerClient,
+    Runners,
+    leave,
+    reply_on,
+    succeeded,
+)
 from actwarden.remote.client.sandbox import RemoteSandbox
 from actwarden.remote.transport import Lost
 from actwarden.runtime_guard import Grants, Machine, protocol
@@ -69,8 +76,7 @@ class RemoteBackend:
 
 def _leave(owner: int, reference: "weakref.ref[Runners]") -> None:
     if os.getpid() == owner and (runners := reference()):
-        for each in runners.connected():
-            each.leave()
+        leave(runners.connected())
 
 
 def _disconnect(owner: int, runners: Runners) -> None:

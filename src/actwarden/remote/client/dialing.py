@@ -1,7 +1,10 @@
 """Connects to a listening runner."""
 
+import asyncio
 import os
 import ssl
+import threading
+from concurrent.futures import Future
 from urllib.parse import urlsplit
 
 from actwarden._util.lazy import needs_extra
@@ -11,21 +14,42 @@ from actwarden.remote.transport import Lost
 from actwarden.remote.websocket import OPTIONS, WebSocketTransport
 
 with needs_extra("runner"):
+    from websockets.asyncio.client import connect
     from websockets.exceptions import InvalidStatus, WebSocketException
-    from websockets.sync.client import connect
+
+
+class _ConnectOnce(connect):
+    """It follows no redirect, which would carry the token elsewhere."""
+
+    def process_redirect(self, exc: Exception) -> Exception:
+        return exc
 
 
 def dial(url: str) -> WebSocketTransport:
-    """Raises Lost."""
+    """Its loop has a thread of its own, which ends with the connection. Raises Lost."""
+    opened: Future[WebSocketTransport] = Future()
+
+    def run() -> None:
+        try:
+            with asyncio.Runner(loop_factory=asyncio.SelectorEventLoop) as loop:
+                loop.run(_hold(url, opened))
+        except Exception as error:
+            opened.set_exception(error)
+
+    threading.Thread(None, run, "actwarden-websocket", daemon=True).start()
+    return opened.result()
+
+
+async def _hold(url: str, opened: "Future[WebSocketTransport]") -> None:
     parts, token = urlsplit(url), os.environ.get("ACTWARDEN_TOKEN", "").strip()
     if not (token.isascii() and token.isprintable()):
         raise Lost("ACTWARDEN_TOKEN must be ASCII, on one line")
     try:
-        websocket = connect(
+        websocket = await _ConnectOnce(
             url,
-            ssl=_tls() if parts.scheme == "wss" else None,
             additional_headers={"Authorization": f"Bearer {token}"} if token else None,
             proxy=None if is_loopback(parts.hostname or "") else True,
+            ssl=_tls() if parts.scheme == "wss" else None,
             **OPTIONS,
         )
     except InvalidStatus as error:
@@ -38,7 +62,8 @@ def dial(url: str) -> WebSocketTransport:
         ) from None
     except (OSError, WebSocketException) as error:
         raise Lost(one_line(str(error))) from None
-    return WebSocketTransport(websocket)
+    opened.set_result(transport := WebSocketTransport(websocket))
+    await transport.closed()
 
 
 def _tls() -> ssl.SSLContext:

@@ -3,15 +3,15 @@
 import contextlib
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
 from actwarden.errors import SandboxUnavailable
 from actwarden.remote import calls
-from actwarden.remote.channel import Channel
-from actwarden.remote.client.address import Address
+from actwarden.remote.channel import RunnerChannel
+from actwarden.remote.client.address import RunnerAddress
 from actwarden.remote.client.command import CommandTransport
-from actwarden.remote.connection import Connection
+from actwarden.remote.connection import RunnerConnection
 from actwarden.remote.transport import Lost, Transport
 from actwarden.runtime_guard import Fault, StateLoss, protocol
 
@@ -25,17 +25,17 @@ _LEAVE_SECONDS = 30
 class RunnerClient:
     """One connection. Thread-safe. Once it is lost, it is never used again."""
 
-    def __init__(self, connection: Connection, settings: protocol.Settings) -> None:
+    def __init__(self, connection: RunnerConnection, settings: protocol.Settings) -> None:
         self.connection = connection
-        self._configuring = self.ask_later(calls.Configure(settings))
-        self._configured: calls.Reply | None = None
+        self._configuring = self.ask_later(calls.UseSettings(settings))
+        self._configured: calls.CallReply | None = None
         self._lock = threading.Lock()
 
     @property
     def is_lost(self) -> bool:
         return self.connection.loss is not None
 
-    def configured(self) -> calls.Reply:
+    def configured(self) -> calls.CallReply:
         """Waits for the runner to accept the gate's settings. Raises why not, or Lost."""
         with self._lock:
             if self._configured is None:
@@ -47,25 +47,17 @@ class RunnerClient:
                 self._configuring.close()
         return succeeded(self._configured)
 
-    def ask_later(self, call: calls.Opening) -> Channel:
+    def ask_later(self, call: calls.Opening) -> RunnerChannel:
         """The reply comes on the channel, which the caller must close."""
         channel = self.connection.open()
         with contextlib.suppress(Lost):
             channel.send(calls.encode(call))
         return channel
 
-    def ask(self, call: calls.Opening) -> calls.Reply:
+    def ask(self, call: calls.Opening) -> calls.CallReply:
         self.configured()
         with contextlib.closing(self.ask_later(call)) as channel:
             return succeeded(reply_on(channel))
-
-    def leave(self) -> None:
-        """Have the runner tidy up, and wait for that."""
-        deadline = time.monotonic() + _LEAVE_SECONDS
-        with contextlib.suppress(Lost):
-            next_on(self.ask_later(calls.Leave()), calls.Reply, deadline)
-        self.connection.close()
-        self.connection.ended.wait(_LEAVE_SECONDS)
 
 
 class Runners(Protocol):
@@ -97,7 +89,7 @@ class OneRunner:
 
     loss = StateLoss(notes=("The connection to the runner that held this session was lost.",))
 
-    def __init__(self, address: Address, settings: protocol.Settings) -> None:
+    def __init__(self, address: RunnerAddress, settings: protocol.Settings) -> None:
         self._address = address
         self._settings = settings
         self._lock = threading.Lock()
@@ -132,7 +124,7 @@ class OneRunner:
     def _connect(self) -> RunnerClient:
         try:
             with contextlib.ExitStack() as on_failure:
-                connection = Connection(
+                connection = RunnerConnection(
                     self._transport(), patience=_SILENT_SECONDS, first_patience=_START_SECONDS
                 )
                 on_failure.callback(connection.close)
@@ -155,7 +147,18 @@ class OneRunner:
         return dial(self._address.url)
 
 
-def next_on(channel: Channel, kind: Any, deadline: float | None = None) -> Any:
+def leave(runners: Sequence[RunnerClient]) -> None:
+    """Have them tidy up, side by side, and wait for that."""
+    deadline = time.monotonic() + _LEAVE_SECONDS
+    for runner, channel in [(each, each.ask_later(calls.Leave())) for each in runners]:
+        with contextlib.suppress(Lost):
+            next_on(channel, calls.CallReply, deadline)
+        runner.connection.close()
+    for runner in runners:
+        runner.connection.ended.wait(_LEAVE_SECONDS)
+
+
+def next_on(channel: RunnerChannel, kind: Any, deadline: float | None = None) -> Any:
     """The next message. Raises Lost."""
     deadline = time.monotonic() + CALL_SECONDS if deadline is None else deadline
     while time.monotonic() < deadline:
@@ -164,12 +167,12 @@ def next_on(channel: Channel, kind: Any, deadline: float | None = None) -> Any:
     raise Lost("the runner does not answer")
 
 
-def reply_on(channel: Channel) -> calls.Reply:
-    reply: calls.Reply = next_on(channel, calls.Reply)
+def reply_on(channel: RunnerChannel) -> calls.CallReply:
+    reply: calls.CallReply = next_on(channel, calls.CallReply)
     return reply
 
 
-def succeeded(reply: calls.Reply) -> calls.Reply:
+def succeeded(reply: calls.CallReply) -> calls.CallReply:
     if reply.failure is not None:
         raise reply.failure.error()
     return reply

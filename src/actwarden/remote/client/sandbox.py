@@ -4,15 +4,16 @@ import contextlib
 import itertools
 import math
 import os
+import tempfile
 import time
 import weakref
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, cast
 
 from actwarden.errors import PoolFull
 from actwarden.remote import calls
-from actwarden.remote.channel import PIECE_BYTES, Channel
+from actwarden.remote.channel import PIECE_BYTES, RunnerChannel
 from actwarden.remote.client import vetting
 from actwarden.remote.client.action import RemoteAction
 from actwarden.remote.client.runner import (
@@ -38,7 +39,7 @@ from actwarden.runtime_guard import (
 
 _MAX_TRIES = 3
 
-_Place = tuple[RunnerClient, Channel]
+_Place = tuple[RunnerClient, RunnerChannel]
 
 
 class RemoteSandbox:
@@ -109,7 +110,7 @@ class RemoteSandbox:
         if not self._held and self._given_workspace is None:
             return Transfer()
         start, call = file.tell(), calls.Save(next(self._turns), part)
-        most = vetting.most_saved(part, self._limits, is_given=self._given_workspace is not None)
+        most = self._most_of(part)
         outcome = self._transfer(call, cancel_token, lambda channel: _download(channel, file, most))
         if outcome.stop_reason is not None:
             file.truncate(file.seek(start))
@@ -123,6 +124,26 @@ class RemoteSandbox:
             call, cancel_token, lambda channel: _upload(channel, file, size, cancel_token)
         )
 
+    def list_files(self) -> dict[bytes, int]:
+        return vetting.sizes(self._use_file(calls.ListFiles()).sizes)
+
+    def open_file(self, path: bytes) -> BinaryIO:
+        with contextlib.ExitStack() as on_failure:
+            file = cast(BinaryIO, on_failure.enter_context(tempfile.TemporaryFile()))
+            most = self._most_of(SavedPart.FILES)
+            self._use_file(calls.ReadFile(path), lambda channel: _download(channel, file, most))
+            file.seek(0)
+            on_failure.pop_all()
+            return file
+
+    def write_file(self, path: bytes, file: BinaryIO, size: int, uploaded: int) -> int:
+        call = calls.WriteFile(path, size, uploaded)
+        reply = self._use_file(call, lambda channel: _upload(channel, file, size, CancelToken()))
+        return max(reply.uploaded, uploaded)
+
+    def remove_file(self, path: bytes) -> None:
+        self._use_file(calls.RemoveFile(path))
+
     def reset(self) -> None:
         self._ask(calls.Reset())
         self.has_state, self._losses = False, StateLoss()
@@ -133,16 +154,31 @@ class RemoteSandbox:
         finally:
             _give_up(os.getpid(), self._runners, self._held)
 
-    def _ask(self, call: calls.SessionCall) -> calls.Reply:
+    def _most_of(self, part: SavedPart) -> float:
+        return vetting.most_saved(part, self._limits, is_given=self._given_workspace is not None)
+
+    def _use_file(
+        self, call: calls.FileCall, rest: Callable[[RunnerChannel], calls.CallReply] = reply_on
+    ) -> calls.CallReply:
+        if self._held and self._held[0][1].loss is not None:  # The next action tells of that.
+            self._lose_place()
+        try:
+            return _to_its_end(lambda: self._call(call, rest), CancelToken())
+        except Lost as error:
+            raise self._runners.unreachable(str(error)) from None
+
+    def _ask(self, call: calls.SessionCall) -> calls.CallReply:
         """The reply is empty if it has no place, or has just lost it."""
         if not self._held:
-            return calls.Reply()
+            return calls.CallReply()
         try:
             return self._call(call, reply_on)
         except Lost:
-            return calls.Reply()
+            return calls.CallReply()
 
-    def _call(self, call: calls.SessionCall, rest: Callable[[Channel], calls.Reply]) -> calls.Reply:
+    def _call(
+        self, call: calls.SessionCall, rest: Callable[[RunnerChannel], calls.CallReply]
+    ) -> calls.CallReply:
         channel = self._place()[1]
         with self._exchange():
             channel.send(calls.encode(call), time.monotonic() + CALL_SECONDS)
@@ -153,7 +189,7 @@ class RemoteSandbox:
         self,
         call: calls.Save | calls.Load,
         cancel_token: CancelToken,
-        rest: Callable[[Channel], calls.Reply],
+        rest: Callable[[RunnerChannel], calls.CallReply],
     ) -> Transfer:
         channel = self._place()[1]
 
@@ -171,7 +207,7 @@ class RemoteSandbox:
         except Lost as error:
             return Transfer({}, self._runners.fault(str(error)))
 
-    def _taken(self, reply: calls.Reply) -> calls.Reply:
+    def _taken(self, reply: calls.CallReply) -> calls.CallReply:
         self._losses |= vetting.losses(reply.losses)
         self.has_state = reply.has_state
         return succeeded(reply)
@@ -182,10 +218,13 @@ class RemoteSandbox:
         try:
             yield
         except BaseException:
-            _give_up(os.getpid(), self._runners, self._held)
-            self.has_state = False
-            self._losses = self._runners.loss | StateLoss(True, self._given_workspace is None)
+            self._lose_place()
             raise
+
+    def _lose_place(self) -> None:
+        _give_up(os.getpid(), self._runners, self._held)
+        self.has_state = False
+        self._losses = self._runners.loss | StateLoss(True, self._given_workspace is None)
 
     def _place(self) -> _Place:
         why = ""
@@ -213,10 +252,10 @@ class RemoteSandbox:
         channel.largest_message = MAX_WORKER_FRAME + (math.inf if artifacts is None else artifacts)
 
 
-def _to_its_end(work: Callable[[], calls.Reply], cancel_token: CancelToken) -> calls.Reply:
+def _to_its_end(work: Callable[[], calls.CallReply], cancel_token: CancelToken) -> calls.CallReply:
     pending = waiting.on_new_thread(work, "actwarden-transfer")
     try:
-        reply: calls.Reply = waiting.result(pending)
+        reply: calls.CallReply = waiting.result(pending)
     except KeyboardInterrupt:
         cancel_token.stop(Cancellation())
         pending.result()
@@ -224,23 +263,25 @@ def _to_its_end(work: Callable[[], calls.Reply], cancel_token: CancelToken) -> c
     return reply
 
 
-def _download(channel: Channel, file: BinaryIO, most: float) -> calls.Reply:
+def _download(channel: RunnerChannel, file: BinaryIO, most: float) -> calls.CallReply:
     """An error of the file's comes as the reply's, so that the two ends stay in step."""
     failure = None
-    while isinstance(message := next_on(channel, calls.Data | calls.Reply), calls.Data):
+    while isinstance(message := next_on(channel, calls.Data | calls.CallReply), calls.Data):
         if (most := most - max(len(message.data), 1)) < 0:
             raise Lost("it sent more than the session can hold")
         try:
             if failure is None:
                 file.write(message.data)
         except OSError as error:
-            failure = calls.Failure.of(error)
-    reply: calls.Reply = message
+            failure = calls.CallFailure.of(error)
+    reply: calls.CallReply = message
     reply.failure = reply.failure or failure
     return reply
 
 
-def _upload(channel: Channel, file: BinaryIO, size: int, cancel_token: CancelToken) -> calls.Reply:
+def _upload(
+    channel: RunnerChannel, file: BinaryIO, size: int, cancel_token: CancelToken
+) -> calls.CallReply:
     while True:
         data = b"" if cancel_token.reason else file.read(min(size, PIECE_BYTES // 2))
         channel.send(calls.encode(calls.Data(memoryview(data))), time.monotonic() + CALL_SECONDS)

@@ -143,6 +143,11 @@ def losses(given: StateLoss) -> StateLoss:
     return replace(given, notes=(), node=False, recent=False, undone=undone, variables=variables)
 
 
+def sizes(given: dict[bytes, int] | None) -> dict[bytes, int]:
+    """Without any path that would lead out of the workspace."""
+    return {path: size for path, size in (given or {}).items() if _is_inside(path) and size >= 0}
+
+
 def most_saved(part: SavedPart, limits: protocol.ResourceLimits, *, is_given: bool) -> float:
     """A folder of the application's may have any size."""
     if part is SavedPart.VARIABLES:
@@ -161,9 +166,13 @@ def _most_output(limits: protocol.ResourceLimits) -> float:
     return math.inf if limits.output is None else limits.output + _NOTICE_LENGTH
 
 
+def _is_inside(path: bytes) -> bool:
+    return {b"", b".", b".."}.isdisjoint(path.split(b"/")) and b"\0" not in path
+
+
 def _is_sound(artifact: Artifact) -> bool:
     name = artifact.name
-    is_inside = {"", ".", ".."}.isdisjoint(name.split("/")) and "\0" not in name
+    is_inside = _is_inside(name.encode())
     # Longer than on the runner if it is not text there.
     return (
         is_inside

@@ -14,6 +14,7 @@ from actwarden.remote import calls
 from actwarden.remote.transport import Lost
 from actwarden.runtime_guard import messages, protocol
 
+_MAX_APPROVALS = 10_000
 _REFUSAL = "The runner's policy does not allow it"
 
 
@@ -34,13 +35,17 @@ class Guard:
         self._under_way: dict[int, protocol.Resolve | protocol.Dial] = {}
         self._usable: dict[int, list[str]] = {}
         self._dialled: set[int] = set()
+        self._may_shut: set[int] = set()
+        """The tool calls that have not yet closed any connections."""
+        self._with_approver: set[int] = set()
 
     def keep_only(self, connections: Collection[int]) -> None:
         self._open &= {*connections}
 
     def begin_action(self) -> None:
         self._attempts = 0
-        for each in (self._wanted, self._under_way, self._usable, self._dialled):
+        by_call = self._wanted, self._under_way, self._usable, self._dialled
+        for each in (*by_call, self._may_shut, self._with_approver):
             each.clear()
 
     def has_room_for(self, lines: int) -> bool:
@@ -53,6 +58,8 @@ class Guard:
             line = CommandLine(event.name, tuple(event.arguments), is_helper=event.is_helper)
             if _denies(self._engine.programs.violations(line, ())):
                 return protocol.Respond(messages.Ruling(event.call, f"{_REFUSAL}."))
+        elif isinstance(event, messages.ToolRequest):
+            self._may_shut.add(event.call)
         elif isinstance(event, messages.Connect):
             self._wanted[event.call] = event
         elif isinstance(event, messages.Disconnect):
@@ -68,7 +75,17 @@ class Guard:
         if isinstance(command, protocol.Respond):
             self._settle(command.answer)
         elif isinstance(command, protocol.Shut):
+            # Each has a reply, and those would pile up for a client that does not read.
+            if command.call not in self._may_shut:
+                raise Lost("a network command came out of turn")
+            self._may_shut.remove(command.call)
             self._open -= {*command.connections}
+        elif isinstance(command, protocol.AwaitApproval):
+            self._with_approver.add(command.call)
+            if len(self._with_approver) > _MAX_APPROVALS:
+                raise Lost("too many requests wait for approval")
+        elif isinstance(command, protocol.EndApproval):
+            self._with_approver.discard(command.call)
         elif isinstance(command, protocol.Resolve | protocol.Dial):
             wanted = self._wanted.get(command.call)
             if wanted is None or wanted.port != command.port or command.call in self._under_way:
@@ -107,7 +124,8 @@ class Guard:
     def _settle(self, answer: messages.Response) -> None:
         if answer.call in self._dialled and isinstance(answer, messages.Connected):
             self._open.add(answer.connection)
-        self._dialled.discard(answer.call)
+        for calls_with in (self._dialled, self._may_shut, self._with_approver):
+            calls_with.discard(answer.call)
         for each in (self._wanted, self._under_way, self._usable):
             each.pop(answer.call, None)
 

@@ -1,11 +1,12 @@
 """A runner that clients reach by WebSocket."""
 
+import asyncio
 import contextlib
 import logging
 import socket
 import ssl
-import threading
 from collections.abc import Callable
+from concurrent.futures import Future, InvalidStateError
 from http import HTTPStatus
 
 from actwarden._util.lazy import needs_extra
@@ -13,10 +14,11 @@ from actwarden._util.tokens import Token
 from actwarden.remote.runner.ceiling import Ceiling
 from actwarden.remote.runner.service import Service
 from actwarden.remote.websocket import OPTIONS, WebSocketTransport
+from actwarden.runtime_guard import waiting
 
 with needs_extra("runner"):
+    from websockets.asyncio.server import ServerConnection, serve
     from websockets.http11 import Request, Response
-    from websockets.sync.server import ServerConnection, serve
 
 # The library would log a traceback for every port scan and every client that vanishes.
 _QUIET = logging.Logger("actwarden.runner", logging.CRITICAL)
@@ -41,30 +43,33 @@ class Listener:
         self._max_clients = max_clients
         self._max_sessions = max_sessions
         self._tell = tell
+        self._listening, self._tls = listening, tls
         self._services: set[Service] = set()
-        self._changed = threading.Condition()
-        self._is_stopping = False
-        self._server = serve(
+        self._stopping: Future[None] = Future()
+
+    def run(self) -> None:
+        """Returns after `stop`, once nothing is left of any session."""
+        asyncio.run(self._listen())
+
+    def stop(self) -> None:
+        """For a signal handler."""
+        with contextlib.suppress(InvalidStateError):
+            self._stopping.set_result(None)
+
+    async def _listen(self) -> None:
+        server = await serve(
             self._serve,
-            sock=listening,
-            ssl=tls,
+            sock=self._listening,
+            ssl=self._tls,
             process_request=self._vet,
             logger=_QUIET,
             **OPTIONS,
         )
-
-    def run(self) -> None:
-        """Returns after `stop`, once nothing is left of any session."""
-        with contextlib.suppress(ValueError):  # It was stopped before it began.
-            self._server.serve_forever()
-        with self._changed:
-            self._is_stopping = True
-            for service in self._services:
-                service.connection.close()
-            self._changed.wait_for(lambda: not self._services)
-
-    def stop(self) -> None:
-        self._server.shutdown()
+        await asyncio.wrap_future(self._stopping)
+        server.close(close_connections=False)
+        for service in self._services:
+            service.connection.close()
+        await server.wait_closed()
 
     def _vet(self, client: ServerConnection, request: Request) -> Response | None:
         if request.path == "/healthz":
@@ -79,18 +84,17 @@ class Listener:
             return client.respond(HTTPStatus.SERVICE_UNAVAILABLE, full)
         return None
 
-    def _serve(self, client: ServerConnection) -> None:
-        with self._changed:
-            if self._is_stopping or len(self._services) >= self._max_clients:
-                return
-            name = "{}, port {}".format(*client.remote_address)
-            service = Service(WebSocketTransport(client), self._ceiling, self._max_sessions)
-            self._services.add(service)
+    async def _serve(self, client: ServerConnection) -> None:
+        if self._stopping.done() or len(self._services) >= self._max_clients:
+            return
+        name, transport = "{}, port {}".format(*client.remote_address), WebSocketTransport(client)
+        self._services.add(service := Service(transport, self._ceiling, self._max_sessions))
         try:
             self._tell(f"A client has connected from {name}.")
-            service.run()
+            running = waiting.on_new_thread(service.run, "actwarden-client")
+            await asyncio.gather(transport.closed(), asyncio.wrap_future(running))
+            _, error = running.result()
+            why = service.connection.loss if error is None else f"the runner failed with {error!r}"
         finally:
-            with self._changed:
-                self._services.remove(service)
-                self._changed.notify_all()
-        self._tell(f"The client from {name} has gone: {service.connection.loss}.")
+            self._services.remove(service)
+        self._tell(f"The client from {name} has gone: {why}.")

@@ -7,8 +7,8 @@ from collections.abc import Callable, Collection
 from typing import TYPE_CHECKING, Any
 
 from actwarden.remote import calls, lines
-from actwarden.remote.channel import Channel
-from actwarden.remote.connection import Connection
+from actwarden.remote.channel import RunnerChannel
+from actwarden.remote.connection import RunnerConnection
 from actwarden.remote.transport import Lost
 from actwarden.runtime_guard import (
     Cancellation,
@@ -27,13 +27,13 @@ _Command = calls.ActionCommand | calls.Finish
 _WhileFrozen = protocol.Thaw | calls.Finish | calls.WhileFrozen
 
 
-class Relay:
+class ActionRelay:
     """Serves one session's actions. It goes on reading commands while it has no room to send."""
 
     def __init__(
         self,
-        connection: Connection,
-        channel: Channel,
+        connection: RunnerConnection,
+        channel: RunnerChannel,
         ceiling: "Ceiling | None",
         answer_while_frozen: Callable[[calls.SessionCall], None],
     ) -> None:
@@ -42,7 +42,7 @@ class Relay:
         self._guard = None if ceiling is None else ceiling.guard()
         self._answer_while_frozen = answer_while_frozen
         self._unanswered: dict[int, protocol.Question] = {}
-        self._lines: list[Channel] = []
+        self._lines: list[RunnerChannel] = []
 
     def keep_only(self, connections: Collection[int]) -> None:
         if self._guard is not None:
@@ -117,7 +117,9 @@ class Relay:
     def _await_finish(self) -> calls.Finish:
         """What else comes was sent before the client knew that the action was over."""
         while not isinstance(command := self._next(_Command | calls.WhileFrozen), calls.Finish):
-            if isinstance(command, calls.Lend) and (line := self._connection.find(command.channel)):
+            if isinstance(command, calls.LendChannel) and (
+                line := self._connection.find(command.channel)
+            ):
                 line.close()
             elif isinstance(command, calls.WhileFrozen):
                 self._answer_while_frozen(command)
@@ -136,14 +138,14 @@ class Relay:
             if self._unanswered.pop(command.answer.call, None) is None:
                 raise Lost("an answer came to no request")
             command.seconds = _charged(command.seconds)
-        if isinstance(command, calls.Lend):
+        if isinstance(command, calls.LendChannel):
             self._lend(command, action)
         elif self._guard is not None and (refusal := self._guard.refusal_of_command(command)):
             self._channel.send(calls.encode(refusal))
         else:
             action.send(command)
 
-    def _lend(self, command: calls.Lend, action: RunningAction) -> None:
+    def _lend(self, command: calls.LendChannel, action: RunningAction) -> None:
         if command.call not in self._unanswered:
             raise Lost("a line came for no request")
         self._lines = [each for each in self._lines if each.loss is None]

@@ -14,8 +14,8 @@ from typing import TYPE_CHECKING
 
 from actwarden.errors import PoolFull, SandboxUnavailable
 from actwarden.remote import calls
-from actwarden.remote.channel import Channel
-from actwarden.remote.connection import Connection
+from actwarden.remote.channel import RunnerChannel
+from actwarden.remote.connection import RunnerConnection
 from actwarden.remote.runner.session import RunnerSession
 from actwarden.remote.transport import Lost, Transport
 from actwarden.runtime_guard import Backend, Grants, local_backend, protocol
@@ -42,11 +42,11 @@ class Service:
         """Without a ceiling, the client owns the runner."""
         self._ceiling = ceiling
         self._max_sessions = max_sessions
-        self._opened: queue.SimpleQueue[Channel | None] = queue.SimpleQueue()
-        self._sessions: dict[Channel, threading.Thread] = {}
-        self._configured: tuple[Backend, protocol.Settings, Grants] | None = None
+        self._opened: queue.SimpleQueue[RunnerChannel | None] = queue.SimpleQueue()
+        self._sessions: dict[RunnerChannel, threading.Thread] = {}
+        self._configured: tuple[Backend, Grants] | None = None
         _allow_many_descriptors()
-        self.connection = Connection(
+        self.connection = RunnerConnection(
             transport,
             patience=patience,
             first_patience=patience,
@@ -64,7 +64,7 @@ class Service:
             self.connection.close()
             self._close_all()
 
-    def _serve(self, channel: Channel) -> None:
+    def _serve(self, channel: RunnerChannel) -> None:
         with contextlib.ExitStack() as unless_kept:
             unless_kept.callback(channel.close)
             deadline = time.monotonic() + SILENT_SECONDS
@@ -76,33 +76,32 @@ class Service:
                     return
                 reply = self._answer(call)
             except calls.EXPECTED as error:
-                reply = calls.Reply(calls.Failure.of(error))
+                reply = calls.CallReply(calls.CallFailure.of(error))
             channel.send(calls.encode(reply))
 
-    def _answer(self, call: calls.Opening) -> calls.Reply:
+    def _answer(self, call: calls.Opening) -> calls.CallReply:
         if isinstance(call, calls.Leave):
             self._close_all()
-        elif isinstance(call, calls.Configure) and self._configured is None:
+        elif isinstance(call, calls.UseSettings) and self._configured is None:
             settings, grants = self._admitted(call.settings)
-            self._configured = local_backend(settings, grants), settings, grants
-            return calls.Reply(python=sys.version_info[:2])
+            self._configured = local_backend(settings, grants, self._grants_of), grants
+            return calls.CallReply(python=sys.version_info[:2])
         elif isinstance(call, calls.Describe):
             own = call.own and self._admitted(call.own)[0]
-            return calls.Reply(machine=self._require_configured()[0].machine(own))
+            return calls.CallReply(machine=self._require_configured()[0].machine(own))
         else:
             self._require_configured()[0].start()
-        return calls.Reply()
+        return calls.CallReply()
 
-    def _open(self, channel: Channel, call: calls.Open) -> None:
-        backend, _, grants = self._require_configured()
+    def _open(self, channel: RunnerChannel, call: calls.Open) -> None:
+        backend, grants = self._require_configured()
         if len(self._sessions) >= self._max_sessions:
             raise PoolFull(
                 f"All {self._max_sessions} places that the runner gives a client are taken."
             )
-        if call.own is not None:
-            _, grants = self._admitted(call.own)
+        own, grants = (None, grants) if call.own is None else self._admitted(call.own)
         folder = None if call.workspace is None else self._workspace(call.workspace, grants)
-        sandbox = backend.open(folder, bool)
+        sandbox = backend.open(folder, bool, own)
 
         def on_end() -> None:
             del self._sessions[channel]
@@ -125,6 +124,9 @@ class Service:
             return self._ceiling.admit(settings)
         return settings, Grants(settings.paths, links=settings.features.metadata)
 
+    def _grants_of(self, own: protocol.Settings) -> Grants:
+        return self._admitted(own)[1]
+
     def _workspace(self, given: calls.Workspace, grants: Grants) -> Path:
         def vet(real: Path) -> None:
             if self._ceiling is not None:
@@ -138,7 +140,7 @@ class Service:
 
         return grants.workspace(given.path, vet)
 
-    def _require_configured(self) -> tuple[Backend, protocol.Settings, Grants]:
+    def _require_configured(self) -> tuple[Backend, Grants]:
         if self._configured is None:
             raise SandboxUnavailable("The client's settings have not been accepted.", "")
         return self._configured

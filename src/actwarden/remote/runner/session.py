@@ -1,6 +1,7 @@
 """One session on a runner: it carries out the client's calls on a sandbox."""
 
 import contextlib
+import errno
 import math
 import tempfile
 import threading
@@ -8,15 +9,16 @@ from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, BinaryIO
 
 from actwarden.remote import calls
-from actwarden.remote.channel import PIECE_BYTES, Channel
-from actwarden.remote.connection import Connection
-from actwarden.remote.runner.relay import Relay
+from actwarden.remote.channel import PIECE_BYTES, RunnerChannel
+from actwarden.remote.connection import RunnerConnection
+from actwarden.remote.runner.relay import ActionRelay
 from actwarden.remote.transport import Lost
 from actwarden.runtime_guard import (
     Backend,
     Cancellation,
     CancelToken,
     Sandbox,
+    SavedPart,
     Stopped,
     Transfer,
     protocol,
@@ -31,8 +33,8 @@ class RunnerSession:
 
     def __init__(
         self,
-        connection: Connection,
-        channel: Channel,
+        connection: RunnerConnection,
+        channel: RunnerChannel,
         sandbox: Sandbox,
         backend: Backend,
         ceiling: "Ceiling | None",
@@ -42,8 +44,9 @@ class RunnerSession:
         self._sandbox = sandbox
         self._backend = backend
         self._on_end = on_end
-        self._relay = Relay(connection, channel, ceiling, self._answer_while_frozen)
+        self._relay = ActionRelay(connection, channel, ceiling, self._answer_while_frozen)
         self._largest_file = math.inf if ceiling is None else ceiling.largest_file
+        self._has_loaded_changes = False
         self._lock = threading.Lock()
         self._tokens: dict[int, CancelToken] = {}
         """By turn: the action's, and that of a transfer while the action is frozen."""
@@ -54,7 +57,7 @@ class RunnerSession:
     def run(self) -> None:
         with contextlib.closing(self._channel), contextlib.suppress(Lost):
             try:
-                reply = calls.Reply()
+                reply = calls.CallReply()
                 while True:
                     self._channel.send(calls.encode(reply))
                     if reply.report is not None:
@@ -67,9 +70,9 @@ class RunnerSession:
                     self._sandbox.close()
                 finally:
                     self._on_end()
-            self._channel.send(calls.encode(calls.Reply()))
+            self._channel.send(calls.encode(calls.CallReply()))
 
-    def _answer(self, call: calls.SessionCall) -> calls.Reply:
+    def _answer(self, call: calls.SessionCall) -> calls.CallReply:
         reply = self._outcome(call)
         reply.losses, reply.has_state = self._sandbox.take_losses(), self._sandbox.has_state
         return reply
@@ -79,29 +82,50 @@ class RunnerSession:
         reply.has_state = self._sandbox.has_state
         self._channel.send(calls.encode(reply))
 
-    def _outcome(self, call: calls.SessionCall) -> calls.Reply:
+    def _outcome(self, call: calls.SessionCall) -> calls.CallReply:
         try:
             if isinstance(call, calls.Recover):
                 self._relay.keep_only(connections := tuple(self._sandbox.recover()))
-                return calls.Reply(connections=connections)
+                return calls.CallReply(connections=connections)
             if isinstance(call, calls.Begin):
-                return calls.Reply(report=self._act(call))
+                return calls.CallReply(report=self._act(call))
             if isinstance(call, calls.Undo):
-                return calls.Reply(is_undone=self._sandbox.undo())
+                return calls.CallReply(is_undone=self._sandbox.undo())
             if isinstance(call, calls.Save | calls.Load):
-                return calls.Reply(transfer=self._transfer(call))
+                return calls.CallReply(transfer=self._transfer(call))
+            if isinstance(call, calls.FileCall):
+                return self._use_file(call)
             self._sandbox.reset()
-            return calls.Reply()
+            return calls.CallReply()
         except calls.EXPECTED as error:
-            return calls.Reply(calls.Failure.of(error))
+            return calls.CallReply(calls.CallFailure.of(error))
 
     def _act(self, call: calls.Begin) -> protocol.Report:
         with self._token(call.turn) as cancel_token:
             return self._relay.run(self._sandbox, call, cancel_token)
 
+    def _use_file(self, call: calls.FileCall) -> calls.CallReply:
+        if isinstance(call, calls.ListFiles):
+            return calls.CallReply(sizes=self._sandbox.list_files())
+        if isinstance(call, calls.WriteFile):
+            with self._received() as (file, _):
+                total = self._sandbox.write_file(call.path, file, call.size, call.uploaded)
+            return calls.CallReply(uploaded=total)
+        if isinstance(call, calls.ReadFile):
+            with self._sandbox.open_file(call.path) as file:
+                self._send_file(file, CancelToken())
+        else:
+            self._sandbox.remove_file(call.path)
+        return calls.CallReply()
+
     def _transfer(self, call: calls.Save | calls.Load) -> Transfer:
         with self._token(call.turn) as cancel_token:
             if isinstance(call, calls.Load):
+                if call.part is SavedPart.FILE_CHANGES:
+                    # No budget bounds this part, and a restore needs it once.
+                    if self._has_loaded_changes:
+                        raise Lost("a call came out of turn")
+                    self._has_loaded_changes = True
                 with self._received() as (file, size):
                     if cancel_token.reason is not None:  # Only a part of it may have come.
                         return Transfer({}, cancel_token.reason)
@@ -130,9 +154,9 @@ class RunnerSession:
                 file = stack.enter_context(tempfile.TemporaryFile())
                 for piece in pieces:
                     if file.tell() + len(piece) > self._largest_file:
-                        raise ValueError("The file is larger than the runner's budgets allow.")
+                        raise OSError(errno.EFBIG, "it is larger than the runner's budgets allow")
                     file.write(piece)
-            except (OSError, ValueError):
+            except OSError:
                 for _ in pieces:
                     pass
                 raise

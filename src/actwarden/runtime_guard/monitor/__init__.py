@@ -1,14 +1,22 @@
 """Starts, measures and stops workers. Trusted, and for Linux only."""
 
+from collections.abc import Callable
+
 from actwarden.runtime_guard.monitor.grants import Grants
 from actwarden.runtime_guard.wire.protocol import Settings
 from actwarden.runtime_guard.wire.sandbox import Backend
 
 
-def local_backend(settings: Settings, grants: Grants) -> Backend:
-    """Sandboxes on this machine."""
+def grants_of(settings: Settings) -> Grants:
+    return Grants(settings.paths, links=settings.features.metadata)
+
+
+def local_backend(
+    settings: Settings, grants: Grants, grant: Callable[[Settings], Grants] = grants_of
+) -> Backend:
+    """Sandboxes on this machine. `grant` resolves and vets a session's own paths."""
     # Imported here, as checking must work where these modules cannot load.
     from actwarden.runtime_guard.monitor.backend import LocalBackend
     from actwarden.runtime_guard.monitor.worker_factory import WorkerFactory
 
-    return LocalBackend(WorkerFactory(settings, grants), grants)
+    return LocalBackend(WorkerFactory(settings, grants), grants, grant)

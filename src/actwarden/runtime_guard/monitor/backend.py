@@ -5,6 +5,7 @@ import os
 import sys
 import threading
 import time
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
@@ -31,8 +32,11 @@ class LocalBackend:
     Thread-safe. A spare is confined like any worker, and has never been given an action.
     """
 
-    def __init__(self, factory: WorkerFactory, granted: Grants) -> None:
+    def __init__(
+        self, factory: WorkerFactory, granted: Grants, grant: Callable[[protocol.Settings], Grants]
+    ) -> None:
         self._factory = factory
+        self._grant = grant
         self._granted = [*granted.readable, *granted.writable]
         self._lock = threading.Lock()
         self._spare: tuple[LocalSandbox, _Identities] | None = None
@@ -47,8 +51,7 @@ class LocalBackend:
         if own is not None:  # Never the spare, which is confined by the gate's policy.
             gates = self._factory.settings
             own = replace(own, preload=gates.preload, environment=gates.environment)
-            granted = Grants(own.paths, links=own.features.metadata)
-            return LocalSandbox(self._factory, workspace, (own, granted))
+            return LocalSandbox(self._factory, workspace, (own, self._grant(own)))
         if workspace is None:
             with self._lock:
                 spare, self._spare, self._taken = self._spare, None, self._taken + 1
