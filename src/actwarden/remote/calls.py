@@ -204,7 +204,7 @@ EXPECTED = (SandboxUnavailable, PolicyError, PoolFull, ValueError, OSError)
 """What a call may raise at the client too."""
 
 
-class CallReply(messages.Message):
+class RunnerReply(messages.Message):
     """The answer to any call. Each has a use for one or two of the fields."""
 
     failure: CallFailure | None = None

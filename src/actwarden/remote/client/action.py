@@ -79,7 +79,7 @@ class RemoteAction:
     def waker(self) -> Callable[..., None]:
         return self._channel.wake
 
-    def end(self, command: protocol.End) -> calls.CallReply:
+    def end(self, command: protocol.End) -> calls.RunnerReply:
         """The reply has a report or a failure. Raises Lost."""
         self._passing_on_stops.close()
         self._channel.on_note, self._channel.on_loss = lambda _: None, lambda: None
@@ -89,8 +89,8 @@ class RemoteAction:
         self._channel.send(calls.encode(calls.Finish(command, reason)), deadline)
         unread = []
         while True:
-            message = next_on(self._channel, protocol.Event | calls.CallReply, deadline)
-            if isinstance(message, calls.CallReply):
+            message = next_on(self._channel, protocol.Event | calls.RunnerReply, deadline)
+            if isinstance(message, calls.RunnerReply):
                 break
             if isinstance(message, protocol.Printed) and self._vetted(message):
                 unread.append(message)

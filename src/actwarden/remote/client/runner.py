@@ -28,14 +28,14 @@ class RunnerClient:
     def __init__(self, connection: RunnerConnection, settings: protocol.Settings) -> None:
         self.connection = connection
         self._configuring = self.ask_later(calls.UseSettings(settings))
-        self._configured: calls.CallReply | None = None
+        self._configured: calls.RunnerReply | None = None
         self._lock = threading.Lock()
 
     @property
     def is_lost(self) -> bool:
         return self.connection.loss is not None
 
-    def configured(self) -> calls.CallReply:
+    def configured(self) -> calls.RunnerReply:
         """Waits for the runner to accept the gate's settings. Raises why not, or Lost."""
         with self._lock:
             if self._configured is None:
@@ -54,7 +54,7 @@ class RunnerClient:
             channel.send(calls.encode(call))
         return channel
 
-    def ask(self, call: calls.Opening) -> calls.CallReply:
+    def ask(self, call: calls.Opening) -> calls.RunnerReply:
         self.configured()
         with contextlib.closing(self.ask_later(call)) as channel:
             return succeeded(reply_on(channel))
@@ -152,7 +152,7 @@ def leave(runners: Sequence[RunnerClient]) -> None:
     deadline = time.monotonic() + _LEAVE_SECONDS
     for runner, channel in [(each, each.ask_later(calls.Leave())) for each in runners]:
         with contextlib.suppress(Lost):
-            next_on(channel, calls.CallReply, deadline)
+            next_on(channel, calls.RunnerReply, deadline)
         runner.connection.close()
     for runner in runners:
         runner.connection.ended.wait(_LEAVE_SECONDS)
@@ -167,12 +167,12 @@ def next_on(channel: RunnerChannel, kind: Any, deadline: float | None = None) ->
     raise Lost("the runner does not answer")
 
 
-def reply_on(channel: RunnerChannel) -> calls.CallReply:
-    reply: calls.CallReply = next_on(channel, calls.CallReply)
+def reply_on(channel: RunnerChannel) -> calls.RunnerReply:
+    reply: calls.RunnerReply = next_on(channel, calls.RunnerReply)
     return reply
 
 
-def succeeded(reply: calls.CallReply) -> calls.CallReply:
+def succeeded(reply: calls.RunnerReply) -> calls.RunnerReply:
     if reply.failure is not None:
         raise reply.failure.error()
     return reply

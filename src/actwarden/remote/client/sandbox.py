@@ -158,8 +158,8 @@ class RemoteSandbox:
         return vetting.most_saved(part, self._limits, is_given=self._given_workspace is not None)
 
     def _use_file(
-        self, call: calls.FileCall, rest: Callable[[RunnerChannel], calls.CallReply] = reply_on
-    ) -> calls.CallReply:
+        self, call: calls.FileCall, rest: Callable[[RunnerChannel], calls.RunnerReply] = reply_on
+    ) -> calls.RunnerReply:
         if self._held and self._held[0][1].loss is not None:  # The next action tells of that.
             self._lose_place()
         try:
@@ -167,18 +167,18 @@ class RemoteSandbox:
         except Lost as error:
             raise self._runners.unreachable(str(error)) from None
 
-    def _ask(self, call: calls.SessionCall) -> calls.CallReply:
+    def _ask(self, call: calls.SessionCall) -> calls.RunnerReply:
         """The reply is empty if it has no place, or has just lost it."""
         if not self._held:
-            return calls.CallReply()
+            return calls.RunnerReply()
         try:
             return self._call(call, reply_on)
         except Lost:
-            return calls.CallReply()
+            return calls.RunnerReply()
 
     def _call(
-        self, call: calls.SessionCall, rest: Callable[[RunnerChannel], calls.CallReply]
-    ) -> calls.CallReply:
+        self, call: calls.SessionCall, rest: Callable[[RunnerChannel], calls.RunnerReply]
+    ) -> calls.RunnerReply:
         channel = self._place()[1]
         with self._exchange():
             channel.send(calls.encode(call), time.monotonic() + CALL_SECONDS)
@@ -189,7 +189,7 @@ class RemoteSandbox:
         self,
         call: calls.Save | calls.Load,
         cancel_token: CancelToken,
-        rest: Callable[[RunnerChannel], calls.CallReply],
+        rest: Callable[[RunnerChannel], calls.RunnerReply],
     ) -> Transfer:
         channel = self._place()[1]
 
@@ -207,7 +207,7 @@ class RemoteSandbox:
         except Lost as error:
             return Transfer({}, self._runners.fault(str(error)))
 
-    def _taken(self, reply: calls.CallReply) -> calls.CallReply:
+    def _taken(self, reply: calls.RunnerReply) -> calls.RunnerReply:
         self._losses |= vetting.losses(reply.losses)
         self.has_state = reply.has_state
         return succeeded(reply)
@@ -252,10 +252,12 @@ class RemoteSandbox:
         channel.largest_message = MAX_WORKER_FRAME + (math.inf if artifacts is None else artifacts)
 
 
-def _to_its_end(work: Callable[[], calls.CallReply], cancel_token: CancelToken) -> calls.CallReply:
+def _to_its_end(
+    work: Callable[[], calls.RunnerReply], cancel_token: CancelToken
+) -> calls.RunnerReply:
     pending = waiting.on_new_thread(work, "actwarden-transfer")
     try:
-        reply: calls.CallReply = waiting.result(pending)
+        reply: calls.RunnerReply = waiting.result(pending)
     except KeyboardInterrupt:
         cancel_token.stop(Cancellation())
         pending.result()
@@ -263,10 +265,10 @@ def _to_its_end(work: Callable[[], calls.CallReply], cancel_token: CancelToken) 
     return reply
 
 
-def _download(channel: RunnerChannel, file: BinaryIO, most: float) -> calls.CallReply:
+def _download(channel: RunnerChannel, file: BinaryIO, most: float) -> calls.RunnerReply:
     """An error of the file's comes as the reply's, so that the two ends stay in step."""
     failure = None
-    while isinstance(message := next_on(channel, calls.Data | calls.CallReply), calls.Data):
+    while isinstance(message := next_on(channel, calls.Data | calls.RunnerReply), calls.Data):
         if (most := most - max(len(message.data), 1)) < 0:
             raise Lost("it sent more than the session can hold")
         try:
@@ -274,14 +276,14 @@ def _download(channel: RunnerChannel, file: BinaryIO, most: float) -> calls.Call
                 file.write(message.data)
         except OSError as error:
             failure = calls.CallFailure.of(error)
-    reply: calls.CallReply = message
+    reply: calls.RunnerReply = message
     reply.failure = reply.failure or failure
     return reply
 
 
 def _upload(
     channel: RunnerChannel, file: BinaryIO, size: int, cancel_token: CancelToken
-) -> calls.CallReply:
+) -> calls.RunnerReply:
     while True:
         data = b"" if cancel_token.reason else file.read(min(size, PIECE_BYTES // 2))
         channel.send(calls.encode(calls.Data(memoryview(data))), time.monotonic() + CALL_SECONDS)

@@ -76,22 +76,22 @@ class Service:
                     return
                 reply = self._answer(call)
             except calls.EXPECTED as error:
-                reply = calls.CallReply(calls.CallFailure.of(error))
+                reply = calls.RunnerReply(calls.CallFailure.of(error))
             channel.send(calls.encode(reply))
 
-    def _answer(self, call: calls.Opening) -> calls.CallReply:
+    def _answer(self, call: calls.Opening) -> calls.RunnerReply:
         if isinstance(call, calls.Leave):
             self._close_all()
         elif isinstance(call, calls.UseSettings) and self._configured is None:
             settings, grants = self._admitted(call.settings)
             self._configured = local_backend(settings, grants, self._grants_of), grants
-            return calls.CallReply(python=sys.version_info[:2])
+            return calls.RunnerReply(python=sys.version_info[:2])
         elif isinstance(call, calls.Describe):
             own = call.own and self._admitted(call.own)[0]
-            return calls.CallReply(machine=self._require_configured()[0].machine(own))
+            return calls.RunnerReply(machine=self._require_configured()[0].machine(own))
         else:
             self._require_configured()[0].start()
-        return calls.CallReply()
+        return calls.RunnerReply()
 
     def _open(self, channel: RunnerChannel, call: calls.Open) -> None:
         backend, grants = self._require_configured()

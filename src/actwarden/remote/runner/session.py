@@ -57,7 +57,7 @@ class RunnerSession:
     def run(self) -> None:
         with contextlib.closing(self._channel), contextlib.suppress(Lost):
             try:
-                reply = calls.CallReply()
+                reply = calls.RunnerReply()
                 while True:
                     self._channel.send(calls.encode(reply))
                     if reply.report is not None:
@@ -70,9 +70,9 @@ class RunnerSession:
                     self._sandbox.close()
                 finally:
                     self._on_end()
-            self._channel.send(calls.encode(calls.CallReply()))
+            self._channel.send(calls.encode(calls.RunnerReply()))
 
-    def _answer(self, call: calls.SessionCall) -> calls.CallReply:
+    def _answer(self, call: calls.SessionCall) -> calls.RunnerReply:
         reply = self._outcome(call)
         reply.losses, reply.has_state = self._sandbox.take_losses(), self._sandbox.has_state
         return reply
@@ -82,41 +82,41 @@ class RunnerSession:
         reply.has_state = self._sandbox.has_state
         self._channel.send(calls.encode(reply))
 
-    def _outcome(self, call: calls.SessionCall) -> calls.CallReply:
+    def _outcome(self, call: calls.SessionCall) -> calls.RunnerReply:
         try:
             if isinstance(call, calls.Recover):
                 self._relay.keep_only(connections := tuple(self._sandbox.recover()))
-                return calls.CallReply(connections=connections)
+                return calls.RunnerReply(connections=connections)
             if isinstance(call, calls.Begin):
-                return calls.CallReply(report=self._act(call))
+                return calls.RunnerReply(report=self._act(call))
             if isinstance(call, calls.Undo):
-                return calls.CallReply(is_undone=self._sandbox.undo())
+                return calls.RunnerReply(is_undone=self._sandbox.undo())
             if isinstance(call, calls.Save | calls.Load):
-                return calls.CallReply(transfer=self._transfer(call))
+                return calls.RunnerReply(transfer=self._transfer(call))
             if isinstance(call, calls.FileCall):
                 return self._use_file(call)
             self._sandbox.reset()
-            return calls.CallReply()
+            return calls.RunnerReply()
         except calls.EXPECTED as error:
-            return calls.CallReply(calls.CallFailure.of(error))
+            return calls.RunnerReply(calls.CallFailure.of(error))
 
     def _act(self, call: calls.Begin) -> protocol.Report:
         with self._token(call.turn) as cancel_token:
             return self._relay.run(self._sandbox, call, cancel_token)
 
-    def _use_file(self, call: calls.FileCall) -> calls.CallReply:
+    def _use_file(self, call: calls.FileCall) -> calls.RunnerReply:
         if isinstance(call, calls.ListFiles):
-            return calls.CallReply(sizes=self._sandbox.list_files())
+            return calls.RunnerReply(sizes=self._sandbox.list_files())
         if isinstance(call, calls.WriteFile):
             with self._received() as (file, _):
                 total = self._sandbox.write_file(call.path, file, call.size, call.uploaded)
-            return calls.CallReply(uploaded=total)
+            return calls.RunnerReply(uploaded=total)
         if isinstance(call, calls.ReadFile):
             with self._sandbox.open_file(call.path) as file:
                 self._send_file(file, CancelToken())
         else:
             self._sandbox.remove_file(call.path)
-        return calls.CallReply()
+        return calls.RunnerReply()
 
     def _transfer(self, call: calls.Save | calls.Load) -> Transfer:
         with self._token(call.turn) as cancel_token:
