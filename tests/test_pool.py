@@ -2,10 +2,12 @@ import inspect
 import os
 
 import pytest
+from runners import STDIO
 
-from actwarden import FinalAnswer, PoolFull, SessionPool
+from actwarden import FinalAnswer, Gate, PoolFull, SavedSessionError, SessionPool
+from actwarden.actions.saving import keepers
 
-from support import eventually, is_alive, rules, value_of
+from support import eventually, is_alive, policy, rules, value_of
 
 
 def run(pool, key, code):
@@ -97,3 +99,25 @@ def test_old_keys_are_forgotten_only_if_that_gives_nothing_back(
         for key in "abcd":
             run(pool, key, "")
         assert ["a" in pool, "b" in pool] == [remembered, True]
+
+
+def test_only_keys_whose_policy_needs_no_history_are_forgotten(gate, monkeypatch):
+    monkeypatch.setattr(keepers, "MAX_REMEMBERED", 2)
+    policies = {"counted": policy("budgets.session.actions = 1")}
+    with SessionPool(gate, max_sessions=1, policy=policies.get) as pool:
+        for key in ("counted", "a", "b", "c"):
+            with pool.use(key):
+                pass
+        assert [key in pool for key in ("counted", "a", "b", "c")] == [True, False, True, True]
+
+
+def test_files_that_a_runner_cannot_see_are_not_silently_left_behind(gate, tmp_path):
+    with SessionPool(gate, store=tmp_path) as pool, pool.use("key") as session:
+        session.files.write("note", "kept")
+    with (
+        Gate(runner=STDIO) as remote,
+        SessionPool(remote, store=tmp_path) as pool,
+        pytest.raises(SavedSessionError, match="stored without a runner"),
+        pool.use("key"),
+    ):
+        pass

@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import httpx
 import pytest
+from runners import STDIO
 
 from actwarden import DEFER, Gate, PolicyError
 from actwarden.cli.tenants_file import read_tenants
@@ -161,6 +162,30 @@ def test_a_tenant_cannot_take_every_session(gate):
         assert a.post("/execute", json={"convid": "c", "code": "1"}).status_code == 429
         assert [b.post("/sessions").status_code for _ in range(2)] == [201, 429]
         assert run(c, opened(c), "7")["value"] == 7
+
+
+def test_with_a_store_a_tenant_cannot_have_every_session_in_use(gate, tmp_path):
+    limits = {"max_sessions": 2, "store": tmp_path}
+    with serving(gate, **limits) as (acme, globex, *_), holding() as threads:
+        threads.submit(run, acme, [opened(acme) for _ in range(3)][0], "await hold()")
+        eventually(lambda: entered)
+        assert acme.post("/sessions").status_code == 429
+        assert run(globex, opened(globex), "7")["value"] == 7
+
+
+def test_a_runner_has_each_tenants_policy_and_files_across_a_restart(tmp_path):
+    data = bytes(range(256)) * 20_000
+    with Gate(runner=STDIO) as remote:
+        with serving(remote, store=tmp_path) as (acme, globex, *_):
+            assert acme.put(f"{opened(acme)}/files/a", content=data).status_code == 413
+            assert globex.put(f"{(url := opened(globex))}/files/d/a", content=data).is_success
+        with serving(remote, store=tmp_path) as (_, globex, *_):
+            assert run(globex, url, "import json")["status"] == "denied"
+            assert run(globex, url, "open('b', 'wb').write(open('d/a', 'rb').read())")["value"]
+            assert globex.get(f"{url}/files/b").content == data
+            assert [globex.delete(f"{url}/files/b").status_code for _ in "12"] == [204, 404]
+            assert [globex.get(f"{url}/files/{p}").status_code for p in ("d", "d//a")] == [409, 400]
+            assert [each["path"] for each in globex.get(f"{url}/files").json()["files"]] == ["d/a"]
 
 
 def test_a_tenant_cannot_take_every_turn_or_every_place_in_the_queue(gate):

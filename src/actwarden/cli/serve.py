@@ -76,6 +76,7 @@ def serve(
     with as_usage_error(ImportError):
         from actwarden.integrations import http
         from actwarden.integrations.http.access import Access
+        from actwarden.integrations.http.tenants import shares
 
     token, loaded = _token(token_file), find_policy(policy)
     by_name = {} if tenants is None else read_tenants(tenants)
@@ -100,6 +101,7 @@ def serve(
             idle_seconds=idle_seconds,
         )
         Access(token, allow_host or (), by_name)  # Raises for a bad token or name.
+        shares(limits, len(by_name) + (token is not None))
         listener = http.bind(host, port, has_token=has_token)
     except ValueError as error:
         raise UsageError(str(error)) from None

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import os
 import secrets
+from collections import Counter
 from collections.abc import AsyncIterator, Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import TypeVar
@@ -79,6 +80,7 @@ class Sessions:
         )
         self._running = asyncio.Semaphore(min(limits.max_running, limits.max_sessions))
         self._seats: dict[Hashable, _Seat] = {}
+        self._in_use: Counter[Sender] = Counter()
         self._expiring: set[asyncio.Task[None]] = set()
         self._stopping = False
 
@@ -250,6 +252,10 @@ class Sessions:
 
     @contextlib.asynccontextmanager
     async def _session(self, key: Hashable, seat: _Seat) -> AsyncIterator[Session]:
+        # With a store, these are all that keeps another session from being opened.
+        if self._in_use[seat.sender] >= seat.sender.max_sessions:
+            raise _full(seat.sender.max_sessions, " of this token")
+        self._in_use[seat.sender] += 1
         try:
             async with contextlib.AsyncExitStack() as stack:
                 async with seat.opening:  # Or a key that is being discarded would open anew.
@@ -266,6 +272,8 @@ class Sessions:
         except RuntimeError:
             self._still_open(seat)  # It may have been closed meanwhile.
             raise
+        finally:
+            self._in_use[seat.sender] -= 1
 
     @contextlib.contextmanager
     def _request(self, key: Hashable, seat: _Seat) -> Iterator[None]:

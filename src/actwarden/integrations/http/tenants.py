@@ -70,12 +70,7 @@ def senders(
 ) -> dict[str | None, Sender]:
     """By name. Raises PolicyError, with the problems of every tenant."""
     running = min(limits.max_running, limits.max_sessions)
-    places, share = limits.max_running + limits.max_queue, 2 if len(tenants) + has_token > 1 else 1
-    if min(limits.max_sessions, places) < share:
-        raise ValueError(
-            "With tenants, max_sessions must be at least 2, and so must max_running plus "
-            "max_queue. Otherwise one of them could keep all the others out."
-        )
+    places, share = limits.max_running + limits.max_queue, shares(limits, len(tenants) + has_token)
 
     def sender(name: str | None, policy: Policy, text: str, own: Tenant | None) -> Sender:
         most_running = (own and own.max_running) or max(running // share, 1)
@@ -101,6 +96,16 @@ def senders(
     if problems:
         raise PolicyError(*problems)
     return found
+
+
+def shares(limits: Limits, tokens: int) -> int:
+    """By how much to divide each limit for one token. Raises ValueError."""
+    if tokens > 1 and min(limits.max_sessions, limits.max_running + limits.max_queue) < 2:
+        raise ValueError(
+            "With tenants, max_sessions must be at least 2, and so must max_running plus "
+            "max_queue. Otherwise one of them could keep all the others out."
+        )
+    return 2 if tokens > 1 else 1
 
 
 def require_name(name: str) -> None:
