@@ -13,6 +13,7 @@ from langgraph.graph import MessagesState, StateGraph
 from langgraph.prebuilt import ToolNode
 from langgraph.types import Command
 
+from actwarden import DEFER, SessionPool
 from actwarden.integrations.langchain import GateMiddleware
 
 THREAD = {"configurable": {"thread_id": "ann"}}
@@ -86,6 +87,14 @@ def test_each_answer_goes_to_its_own_request(shop, is_async):
     shop.restart()
     assert "One is enough." in seen(chat.answer({"approved": False, "reason": "One is enough."}))[0]
     assert shop.calls == [("look_up", 7), ("refund", 1), ("look_up", 8)]
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+def test_a_keys_own_policy_can_ask_though_the_gates_cannot(shop, open_gate, is_async):
+    own = shop.pool.gate.policy
+    shop.pool.close()
+    shop.pool = SessionPool(open_gate(approver=lambda _: DEFER), policy=lambda _: own)
+    assert asked(Chat(shop, is_async).start(calling("refund(amount=1)")))["tool"] == "refund"
 
 
 def test_what_is_no_decision_is_asked_again(shop):

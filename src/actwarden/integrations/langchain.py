@@ -50,16 +50,17 @@ class GateMiddleware(AgentMiddleware[_State, Any]):
         self.pool = common.pool_of(gate)
         converted = [each if isinstance(each, BaseTool) else as_tool(each) for each in tools]
         self._functions = common.by_python_name((each.name, _function(each)) for each in converted)
-        can_ask = self.pool.gate.policy.can_ask
 
         def run(code: _Code, runtime: ToolRuntime[Any, Any]) -> ToolMessage | str:
-            act = interrupts.run if can_ask and _can_interrupt(runtime) else Session.run
             with self.pool.use(_key(runtime)) as session, self._equipped(session, runtime):
+                asks = session.policy.can_ask and _can_interrupt(runtime)
+                act = interrupts.run if asks else Session.run
                 return _message(act(session, code), name, runtime.tool_call_id)
 
         async def arun(code: _Code, runtime: ToolRuntime[Any, Any]) -> ToolMessage | str:
-            act = interrupts.arun if can_ask and _can_interrupt(runtime) else Session.arun
             async with on_a_thread(self.pool.use(_key(runtime))) as session:
+                asks = session.policy.can_ask and _can_interrupt(runtime)
+                act = interrupts.arun if asks else Session.arun
                 with self._equipped(session, runtime):
                     return _message(await act(session, code), name, runtime.tool_call_id)
 

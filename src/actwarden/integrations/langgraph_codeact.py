@@ -33,7 +33,7 @@ def eval_fn(gate: Gate | SessionPool) -> Callable[[str, Context], tuple[str, Con
         key, note = _conversation(pool, context)
         with pool.use(key) as session:
             update = _deliver(session, context, note, equipped)
-            act = interrupts.run if _can_interrupt(pool, key) else Session.run
+            act = interrupts.run if _can_interrupt(session, key) else Session.run
             return act(session, code).observation, update
 
     return evaluate
@@ -49,15 +49,15 @@ def async_eval_fn(
         key, note = _conversation(pool, context)
         async with on_a_thread(pool.use(key)) as session:
             update = _deliver(session, context, note, equipped)
-            act = interrupts.arun if _can_interrupt(pool, key) else Session.arun
+            act = interrupts.arun if _can_interrupt(session, key) else Session.arun
             return (await act(session, code)).observation, update
 
     return evaluate
 
 
-def _can_interrupt(pool: SessionPool, key: Hashable) -> bool:
+def _can_interrupt(session: Session, key: Hashable) -> bool:
     """Only a thread can be resumed."""
-    return isinstance(key, str) and pool.gate.policy.can_ask
+    return isinstance(key, str) and session.policy.can_ask
 
 
 def _conversation(pool: SessionPool, context: Context) -> tuple[Hashable, Context]:
