@@ -167,7 +167,8 @@ def test_a_tenant_cannot_take_every_session(gate):
 def test_with_a_store_a_tenant_cannot_have_every_session_in_use(gate, tmp_path):
     limits = {"max_sessions": 2, "store": tmp_path}
     with serving(gate, **limits) as (acme, globex, *_), holding() as threads:
-        threads.submit(run, acme, [opened(acme) for _ in range(3)][0], "await hold()")
+        first, *_ = (opened(acme) for _ in range(3))
+        threads.submit(run, acme, first, "await hold()")
         eventually(lambda: entered)
         assert acme.post("/sessions").status_code == 429
         assert run(globex, opened(globex), "7")["value"] == 7

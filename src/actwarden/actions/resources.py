@@ -24,8 +24,6 @@ from actwarden.telemetry.recorder import Recorder, Sinks
 if TYPE_CHECKING:
     from actwarden.runtime_guard import GateProxy
 
-__all__ = ["GateResources", "MakeBackend", "gate_resources"]
-
 _MAX_KEPT_POLICIES = 1000
 
 
