@@ -11,7 +11,7 @@ from actwarden.agent import Agent, Ending, ModelError, Step
 from actwarden.cli import agent_display as display
 from actwarden.cli.agent_transcript import Signalled, saving, signals_as_interrupts
 from actwarden.cli.approval import TerminalApprover
-from actwarden.cli.inputs import PolicyOption, find_policy
+from actwarden.cli.inputs import PolicyOption, RunnerOption, find_policy
 from actwarden.cli.recording import AuditLogOption, TraceFileOption, open_session, recording_gate
 from actwarden.cli.run import ArtifactsOption, WorkspaceOption, keep_artifact
 from actwarden.cli.terminal import Exit, Format, FormatOption, UsageError, as_usage_error, complain
@@ -53,6 +53,7 @@ def agent(
     output: FormatOption = Format.TEXT,
     audit_log: AuditLogOption = None,
     trace_file: TraceFileOption = None,
+    runner: RunnerOption = None,
 ) -> None:
     """Let a model solve a task by writing Python, which runs in one confined session.
 
@@ -78,7 +79,13 @@ def agent(
         folders = {"--workspace": workspace, "--artifacts": artifacts}
         with (
             recording_gate(
-                loaded, audit_log, trace_file, save=save, folders=folders, approver=approver
+                loaded,
+                audit_log,
+                trace_file,
+                save=save,
+                folders=folders,
+                approver=approver,
+                runner=runner,
             ) as gate,
             signals_as_interrupts(),
         ):

@@ -6,6 +6,7 @@ import signal
 from collections.abc import Iterator
 from pathlib import Path
 
+from actwarden._util import files
 from actwarden.agent import Agent
 from actwarden.cli.terminal import writing
 
@@ -47,5 +48,5 @@ def saving(agent: Agent, path: Path | None) -> Iterator[None]:
     finally:
         with writing("--save", path), open(descriptor, "wb") as file:
             size = os.fstat(descriptor).st_size
-            unended = size > 0 and os.pread(descriptor, 1, size - 1) != b"\n"
+            unended = size > 0 and files.read_at(descriptor, 1, size - 1) != b"\n"
             file.write(b"\n" * unended + agent.json_line().encode())

@@ -11,7 +11,14 @@ from actwarden._util.progress import progress
 from actwarden._util.text import one_line
 from actwarden.cli.action_files import read_conversations
 from actwarden.cli.diagnostics import diagnostic
-from actwarden.cli.inputs import FilesArgument, PolicyOption, StoredAction, find_policy, open_gate
+from actwarden.cli.inputs import (
+    FilesArgument,
+    PolicyOption,
+    RunnerOption,
+    StoredAction,
+    find_policy,
+    open_gate,
+)
 from actwarden.cli.sarif import Sarif
 from actwarden.cli.terminal import Exit, complain, say, say_json
 
@@ -36,10 +43,11 @@ def check(
     policy: PolicyOption = None,
     output: ReportOption = ReportFormat.TEXT,
     jsonl: LinesOption = False,
+    runner: RunnerOption = None,
 ) -> None:
     """Judge each action against the policy. Nothing is run."""
     total = refused = warned = 0
-    with open_gate(find_policy(policy)) as gate:
+    with open_gate(find_policy(policy), runner) as gate:
         sarif = Sarif(gate.policy)
         for action, verdict, ends_allowed in _verdicts(gate, read_conversations(files, jsonl)):
             total += 1

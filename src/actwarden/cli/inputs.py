@@ -15,7 +15,8 @@ import typer
 import actwarden
 from actwarden._util.discovery import is_like_our_name, misnamed_tables
 from actwarden._util.text import lines_of, marked_encoding, one_line
-from actwarden.cli.terminal import UsageError, complain
+from actwarden.cli.terminal import UsageError, as_usage_error, complain
+from actwarden.remote.client import address
 
 FilesArgument = Annotated[
     list[str],
@@ -29,6 +30,14 @@ PolicyOption = Annotated[
         help="A preset (strict, default, data-science, notebook, coding, kernel-only) or a TOML "
         "file. Without it: "
         "actwarden.toml, then [tool.actwarden] in pyproject.toml, then default.",
+    ),
+]
+RunnerOption = Annotated[
+    str | None,
+    typer.Option(
+        metavar="COMMAND|URL",
+        help="The runner that actions are for: a command that starts one, the URL of one that "
+        f"listens, or local. Default: ${address.VARIABLE}, then local.",
     ),
 ]
 
@@ -86,10 +95,17 @@ class StoredAction:
         return lines_of(self.code)
 
 
-def open_gate(policy: "actwarden.Policy") -> "actwarden.Gate":
+def require_sound_runner(given: str | None) -> None:
+    """With None, it is the environment's that must be sound."""
+    with as_usage_error(ValueError, prefix="" if given is None else "--"):
+        address.address_of(given)
+
+
+def open_gate(policy: "actwarden.Policy", runner: str | None = None) -> "actwarden.Gate":
+    require_sound_runner(runner)
     # A command has no tools, so each rule on one would be reported as idle.
     warnings.filterwarnings("ignore", category=actwarden.PolicyWarning)
-    return actwarden.Gate(policy.without_secrets())
+    return actwarden.Gate(policy.without_secrets(), runner=runner)
 
 
 def find_policy(given: str | None) -> "actwarden.Policy":

@@ -10,7 +10,7 @@ import typer
 
 import actwarden
 from actwarden.cli.context_file import ContextOption, read_context
-from actwarden.cli.inputs import PolicyOption, find_policy
+from actwarden.cli.inputs import PolicyOption, RunnerOption, find_policy
 from actwarden.cli.recording import AuditLogOption, TraceFileOption, open_session, recording_gate
 from actwarden.cli.run import WorkspaceOption
 from actwarden.cli.terminal import as_usage_error, complain
@@ -40,6 +40,7 @@ def mcp(
     context: ContextOption = None,
     store: StoreOption = None,
     ask_user: AskOption = False,
+    runner: RunnerOption = None,
 ) -> None:
     """Offer a confined Python tool to an MCP client, over standard input and output."""
     with as_usage_error(ImportError):
@@ -58,7 +59,13 @@ def mcp(
                 complain(f"Functions: {', '.join(tools)}")
             with (
                 recording_gate(
-                    loaded, audit_log, trace_file, folders=folders, tools=tools, approver=approver
+                    loaded,
+                    audit_log,
+                    trace_file,
+                    folders=folders,
+                    tools=tools,
+                    approver=approver,
+                    runner=runner,
                 ) as gate,
                 _session(gate, store, workspace, vouched) as session,
             ):

@@ -14,6 +14,7 @@ from typing import Annotated, Any, TextIO
 import typer
 
 import actwarden
+from actwarden.cli.inputs import require_sound_runner
 from actwarden.cli.terminal import UsageError, as_usage_error, complain, writing
 
 KEY_VARIABLE = "ACTWARDEN_AUDIT_KEY"
@@ -49,6 +50,8 @@ def recording_gate(
     **options: Any,
 ) -> Iterator["actwarden.Gate"]:
     """`folders` are those, by option, in which actions name the files. `options` are the gate's."""
+    if kind in (None, actwarden.Gate):  # A cluster has runners of its own.
+        require_sound_runner(options.get("runner"))
     records = {"--audit-log": audit_log, "--trace-file": trace_file, "--save": save}
     writable = [*(folders or {}).items(), *(("files.write", path) for path in policy.files.write)]
     _require_safe(

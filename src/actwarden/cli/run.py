@@ -6,7 +6,7 @@ import errno
 import os
 from collections import Counter
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -17,7 +17,13 @@ from actwarden.cli.action_files import read_conversations
 from actwarden.cli.action_lines import holds_lines
 from actwarden.cli.check import LinesOption
 from actwarden.cli.context_file import ContextOption, read_context
-from actwarden.cli.inputs import FilesArgument, PolicyOption, StoredAction, find_policy
+from actwarden.cli.inputs import (
+    FilesArgument,
+    PolicyOption,
+    RunnerOption,
+    StoredAction,
+    find_policy,
+)
 from actwarden.cli.ray_cluster import gate_class
 from actwarden.cli.recording import AuditLogOption, TraceFileOption, open_session, recording_gate
 from actwarden.cli.terminal import Exit, Format, FormatOption, UsageError, complain, say, say_json
@@ -49,6 +55,7 @@ def run(
     output: FormatOption = Format.TEXT,
     jsonl: LinesOption = False,
     concurrency: ConcurrencyOption = None,
+    runner: RunnerOption = None,
     ray: RayOption = None,
     audit_log: AuditLogOption = None,
     trace_file: TraceFileOption = None,
@@ -64,12 +71,15 @@ def run(
         raise UsageError(f"{option} is for one session, and each record of JSON Lines has its own.")
     if concurrency is not None and not is_batch:
         raise UsageError("--concurrency is for JSON Lines; files run in one session, in order.")
+    if runner is not None and ray is not None:
+        raise UsageError("--runner and --ray both say where to run; give one of them.")
     loaded, vouched = find_policy(policy), read_context(context)
     programs = read_conversations(files, jsonl)
     folders = {"--workspace": workspace, "--artifacts": artifacts}
+    where: dict[str, Any] = {} if runner is None else {"runner": runner}
     with (
         gate_class(ray) as kind,
-        recording_gate(loaded, audit_log, trace_file, folders=folders, kind=kind) as gate,
+        recording_gate(loaded, audit_log, trace_file, folders=folders, kind=kind, **where) as gate,
     ):
         if is_batch:
             raise typer.Exit(_run_batch(gate, programs, concurrency, artifacts, output))

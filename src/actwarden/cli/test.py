@@ -13,6 +13,7 @@ import actwarden
 from actwarden._util.discovery import SUFFIX, is_test_file
 from actwarden._util.progress import progress
 from actwarden._util.text import one_line
+from actwarden.cli.inputs import RunnerOption, require_sound_runner
 from actwarden.cli.terminal import Exit, UsageError, complain, say, shown_origin, writing
 
 if TYPE_CHECKING:
@@ -41,12 +42,14 @@ def run_tests(
     policy: OtherPolicyOption = None,
     junit: JUnitOption = None,
     fail_on_unexercised: UnexercisedOption = False,
+    runner: RunnerOption = None,
 ) -> None:
     """Run a policy's tests."""
     from actwarden.testing import junit_xml, unexercised
 
+    require_sound_runner(runner)
     with contextlib.ExitStack() as stack:
-        suites = _load(paths or ["."], policy, stack)
+        suites = _load(paths or ["."], policy, runner, stack)
         outcomes = list(_run(suites))
     for suite in suites:
         for note in suite.notes:
@@ -64,7 +67,9 @@ def run_tests(
     raise typer.Exit(Exit.REFUSED if failed or (idle and fail_on_unexercised) else Exit.FINE)
 
 
-def _load(paths: list[str], policy: str | None, stack: contextlib.ExitStack) -> list["Suite"]:
+def _load(
+    paths: list[str], policy: str | None, runner: str | None, stack: contextlib.ExitStack
+) -> list["Suite"]:
     from actwarden.testing import Suite
 
     replacement = None if policy is None else actwarden.Policy.load(policy)
@@ -73,7 +78,7 @@ def _load(paths: list[str], policy: str | None, stack: contextlib.ExitStack) -> 
     problems: list[str] = []
     for file in files.values():
         try:
-            suites.append(stack.enter_context(Suite(file, replacement)))
+            suites.append(stack.enter_context(Suite(file, replacement, runner=runner)))
         except actwarden.PolicyError as error:
             problems.extend(error.problems)
     if problems:

@@ -23,6 +23,7 @@ from actwarden.policy.config.loading import PRESETS, is_preset
 from actwarden.policy.config.merging import BUILT_IN, MergedValue
 from actwarden.policy.engine import PolicyEngine
 from actwarden.policy.matching.urls import Url
+from actwarden.remote.client.address import LOCAL, Runner
 from actwarden.results import Status, ToolOutcome
 from actwarden.rules.check import Check
 from actwarden.rules.checks import DEFAULT_EFFECTS, tool_call
@@ -50,9 +51,16 @@ class Suite(Closing):
     """One test file. Raises PolicyError with every mistake in it and in its policy.
 
     `path` may be a preset's name, for the tests that ship with it. `policy` replaces the file's.
+    `runner` is as for `Gate`, and is connected to only when a case needs it.
     """
 
-    def __init__(self, path: str | os.PathLike[str], policy: Policy | None = None) -> None:
+    def __init__(
+        self,
+        path: str | os.PathLike[str],
+        policy: Policy | None = None,
+        *,
+        runner: Runner | None = None,
+    ) -> None:
         self.label = one_line(os.fspath(path), 1000)
         if path in PRESETS:
             path = str(
@@ -82,7 +90,10 @@ class Suite(Closing):
         try:
             with warnings.catch_warnings(action="ignore", category=PolicyWarning):
                 self._gate = _WatchedGate(
-                    self.policy.without_secrets(), tools=stubs, approver=self._approve
+                    self.policy.without_secrets(),
+                    tools=stubs,
+                    approver=self._approve,
+                    runner=runner,
                 )
         except PolicyError as error:
             raise PolicyError(*(f"{self.label}: {each}" for each in error.problems)) from None
@@ -104,7 +115,7 @@ class Suite(Closing):
         findings: Sequence[Finding]
         if case in self._examples:
             only = f'extends = "kernel-only"\nchecks.{self._examples[case]} = "warn"'
-            with Gate(Policy.loads(only)) as gate:
+            with Gate(Policy.loads(only), runner=LOCAL) as gate:
                 findings, trouble = _checked(case, gate)
         elif unstubbed := self._unstubbed(case):
             findings, trouble = (), f"The policy names {unstubbed[0]}: stub it under [tools]."
