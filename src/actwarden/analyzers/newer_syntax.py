@@ -12,11 +12,12 @@ Nothing has limited the nesting before libcst parses, so this is only for a help
 """
 
 import ast
+import contextlib
 import re
 import sys
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from itertools import accumulate
+from itertools import accumulate, zip_longest
 from typing import Any
 
 import libcst as cst
@@ -45,7 +46,10 @@ def parse_newer(source: str, python: Version, refusal: Finding) -> tuple[ast.Mod
     """Both trees of a source for which this Python has given `refusal`. Raises SourceRejected."""
     with sources.judging(source):
         module = _read(source, python, refusal)
-        text = _Overwritten(source, _ranges(module), python)
+        with _room_for_deep_trees():
+            _require_same(source, module.code)
+            ranges = MetadataWrapper(module, unsafe_skip_copy=True).resolve(PositionProvider)
+        text = _Overwritten(source, ranges, python)
         pending: list[cst.CSTNode] = [module]
         while pending:
             pending += text.overwrite(pending.pop())
@@ -71,11 +75,25 @@ def _read(source: str, python: Version, refusal: Finding) -> cst.Module:
     raise sources.SourceRejected(refusal)
 
 
-def _ranges(module: cst.Module) -> Mapping[cst.CSTNode, CodeRange]:
+def _require_same(source: str, kept: str) -> None:
+    """libcst drops a few spaces, as in f"{x!r }". Every place after one would then be wrong."""
+    pairs = zip_longest(source.rstrip().split("\n"), kept.rstrip().split("\n"))
+    if line := next((n for n, (given, read) in enumerate(pairs, 1) if given != read), None):
+        version = f"Python {OWN[0]}.{OWN[1]}"
+        raise sources.rejection(
+            "analyzer",
+            f"The check runs in {version}, and cannot read this line together with newer syntax.",
+            f"Remove its unusual spaces, or use the syntax of {version}.",
+            line,
+        )
+
+
+@contextlib.contextmanager
+def _room_for_deep_trees() -> Iterator[None]:
     usual = sys.getrecursionlimit()
     sys.setrecursionlimit(usual + _FRAMES_PER_LEVEL * sources.MAX_NESTING)
     try:
-        return MetadataWrapper(module, unsafe_skip_copy=True).resolve(PositionProvider)
+        yield
     finally:
         sys.setrecursionlimit(usual)
 
@@ -192,7 +210,7 @@ class _Overwritten:
             return node
         if (texts := self._texts.pop((node.lineno, node.col_offset), None)) is None:
             return node
-        fields = [ast.copy_location(ast.FormattedValue(each, -1), each) for each in node.elts[1:]]
+        fields = [ast.copy_location(_field(each), each) for each in node.elts[1:]]
         values = sorted([*texts, *fields], key=lambda each: (each.lineno, each.col_offset))
         return ast.copy_location(ast.JoinedStr(values), node)
 
@@ -238,6 +256,12 @@ def _parts(pieces: list[Any]) -> Iterator[Any]:
         if isinstance(node, (*_FIELDS, *_TEXTS, cst.SimpleString)):
             yield node
         pending += (getattr(node, "parts", None) or getattr(node, "format_spec", None) or ())[::-1]
+
+
+def _field(value: ast.expr) -> ast.FormattedValue:
+    if isinstance(value, ast.Starred):
+        value = ast.copy_location(ast.Tuple([value], ast.Load()), value)
+    return ast.FormattedValue(value, -1, None)
 
 
 def _is_valid_here(string: bytes) -> bool:
