@@ -44,7 +44,9 @@ def check():
         "try: pass\nexcept* KeyError, X,: pass",
     ],
 )
-@pytest.mark.parametrize(("call", "rule"), [(UNVERIFIED, "bandit.B323"), ("eval('1')", "dynamic-code")])
+@pytest.mark.parametrize(
+    ("call", "rule"), [(UNVERIFIED, "bandit.B323"), ("eval('1')", "dynamic-code")]
+)
 def test_each_tree_has_every_expression_in_its_place(check, shape, call, rule):
     code = f"import ssl\n{shape}\nlast = 1"
     before = code.partition("X")[0].split("\n")

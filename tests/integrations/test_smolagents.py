@@ -5,6 +5,7 @@ import pytest
 import smolagents
 from integration_support import (
     NOT_RECALLED,
+    POLICY,
     RECALL,
     RECALLED,
     REMEMBER,
@@ -14,6 +15,7 @@ from integration_support import (
     run_example,
 )
 from PIL import Image
+from runners import STDIO
 from smolagents import (
     AgentImage,
     ChatMessage,
@@ -64,6 +66,13 @@ def test_the_scenario(scenario_gate):
         assert_scenario_seen(agent.model.seen)
         assert [bool(step.error) for step in agent.memory.steps[1:]] == [0, 1, 1, 1, 0, 0]
         assert agent.python_executor.last_result.stdout == ""
+
+
+def test_the_scenario_on_a_runner(open_gate):
+    gate = open_gate(*POLICY, extends="default", runner=STDIO)
+    with agent_of(gate, *SCENARIO, "final_answer(cheapest)", tools=[tool(price)]) as agent:
+        assert agent.run("Which is cheapest?") == "Rio"
+        assert_scenario_seen(agent.model.seen)
 
 
 def test_output_and_a_value_are_each_shown_once(gate):
