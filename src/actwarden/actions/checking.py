@@ -22,7 +22,7 @@ from actwarden.analyzers import (
     on_roomy_stack,
 )
 from actwarden.analyzers.notebook import to_python
-from actwarden.analyzers.versions import OLDEST, OWN, Version
+from actwarden.analyzers.versions import OLDEST, OWN, PythonVersion
 from actwarden.findings import Effect, Finding, Origin, Verdict
 from actwarden.policy import Policy
 from actwarden.policy.config.schema import PolicySettings, Rule
@@ -48,7 +48,7 @@ class Checker:
         self,
         engine: PolicyEngine,
         executor: Executor = "own",
-        python: Callable[[], Version] | None = None,
+        python: Callable[[], PythonVersion] | None = None,
     ) -> None:
         self.executor = executor
         self._python = python
@@ -83,11 +83,13 @@ class Checker:
         if self._finalizer is not None:
             HELPERS.stop_idle()
 
-    def _check_for(self, python: Version, source: str, scope: CheckScope) -> CheckedSource:
+    def _check_for(self, python: PythonVersion, source: str, scope: CheckScope) -> CheckedSource:
         is_safe_here = python <= OWN and is_quick(source)
         return (self.check_here if is_safe_here else self._check_in_helper)(source, scope, python)
 
-    def _check_in_helper(self, source: str, scope: CheckScope, python: Version) -> CheckedSource:
+    def _check_in_helper(
+        self, source: str, scope: CheckScope, python: PythonVersion
+    ) -> CheckedSource:
         self._finalizer = self._finalizer or weakref.finalize(self, HELPERS.stop_idle)
         # Plain settings and names, since a helper cannot import the application's own classes.
         settings = {key: getattr(self.engine.policy, key) for key in PolicySettings.model_fields}
@@ -129,10 +131,12 @@ class Checker:
         engine.exceptions.witness = lambda key, item: entries.setdefault((key, item))
         return encode(Checker(engine, executor).check_here(*question), entries)
 
-    def check_here(self, source: str, scope: CheckScope, python: Version = OWN) -> CheckedSource:
+    def check_here(
+        self, source: str, scope: CheckScope, python: PythonVersion = OWN
+    ) -> CheckedSource:
         return on_roomy_stack(lambda: self._fail_closed(source, scope, python), len(source))
 
-    def _fail_closed(self, source: str, scope: CheckScope, python: Version) -> CheckedSource:
+    def _fail_closed(self, source: str, scope: CheckScope, python: PythonVersion) -> CheckedSource:
         def will_fail(module: str, member: str | None) -> bool:
             can_refuse = self.executor == "own" and self._enforcing
             return can_refuse and self.engine.code.refuses_import(module, member, scope)

@@ -11,7 +11,7 @@ from actwarden.analyzers.code import Code
 from actwarden.analyzers.facts import Bindings, Import, ModuleBehind, Reference, Statement, WillFail
 from actwarden.analyzers.source import SourceRejected, parse, refuse_unreadable
 from actwarden.analyzers.tool_calls import KnownTools, ToolCalls, named_calls
-from actwarden.analyzers.versions import OWN, Version
+from actwarden.analyzers.versions import OWN, PythonVersion
 from actwarden.analyzers.walk import Walk
 
 
@@ -33,7 +33,7 @@ def analyze(
     module_behind: ModuleBehind,
     will_fail: WillFail,
     tools: KnownTools | None = None,
-    python: Version = OWN,
+    python: PythonVersion = OWN,
 ) -> Facts:
     """Raises `SourceRejected` for text that is not valid in `python` or is over a limit.
 
@@ -58,7 +58,7 @@ def analyze(
     )
 
 
-def _parsed(source: str, python: Version) -> tuple[list[Statement], ast.Module]:
+def _parsed(source: str, python: PythonVersion) -> tuple[list[Statement], ast.Module]:
     try:
         tree = parse(source, python)
     except SourceRejected as rejected:

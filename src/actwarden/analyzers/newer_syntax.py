@@ -25,7 +25,7 @@ from libcst.metadata import CodePosition, CodeRange, MetadataWrapper, PositionPr
 
 from actwarden.analyzers import source as sources
 from actwarden.analyzers.nodes import children
-from actwarden.analyzers.versions import OWN, Version
+from actwarden.analyzers.versions import OWN, PythonVersion
 from actwarden.findings import Finding
 
 _FIELDS = (cst.FormattedStringExpression, cst.TemplatedStringExpression)
@@ -42,7 +42,9 @@ _Place = tuple[int, int]
 """A line, and a column in bytes."""
 
 
-def parse_newer(source: str, python: Version, refusal: Finding) -> tuple[ast.Module, cst.Module]:
+def parse_newer(
+    source: str, python: PythonVersion, refusal: Finding
+) -> tuple[ast.Module, cst.Module]:
     """Both trees of a source for which this Python has given `refusal`. Raises SourceRejected."""
     with sources.judging(source):
         module = _read(source, python, refusal)
@@ -58,7 +60,7 @@ def parse_newer(source: str, python: Version, refusal: Finding) -> tuple[ast.Mod
     return tree, module
 
 
-def _read(source: str, python: Version, refusal: Finding) -> cst.Module:
+def _read(source: str, python: PythonVersion, refusal: Finding) -> cst.Module:
     try:
         return cst.parse_module(source)
     except (cst.ParserSyntaxError, cst.CSTValidationError, cst.CSTLogicError) as error:
@@ -102,7 +104,7 @@ class _Overwritten:
     """The bytes of a source, in which what `python` has and this Python lacks is replaced."""
 
     def __init__(
-        self, source: str, ranges: Mapping[cst.CSTNode, CodeRange], python: Version
+        self, source: str, ranges: Mapping[cst.CSTNode, CodeRange], python: PythonVersion
     ) -> None:
         self._ranges, self._python = ranges, python
         self._given = source.encode()
@@ -147,7 +149,7 @@ class _Overwritten:
     def decoded(self) -> str:
         return self._data.decode().replace("\0", "\\\n")
 
-    def _require(self, version: Version, what: str, node: cst.CSTNode) -> None:
+    def _require(self, version: PythonVersion, what: str, node: cst.CSTNode) -> None:
         if self._python < version:
             message = f"{what} are only supported in Python {version[0]}.{version[1]} and greater"
             raise SyntaxError(message, (None, self._ranges[node].start.line, None, None))

@@ -13,7 +13,7 @@ from actwarden._util import forking
 from actwarden._util.text import one_line
 from actwarden.analyzers.cost import is_quick
 from actwarden.analyzers.older_syntax import refuse_newer_f_strings
-from actwarden.analyzers.versions import OWN, Version
+from actwarden.analyzers.versions import OWN, PythonVersion
 from actwarden.findings import Finding, Origin
 
 T = TypeVar("T")
@@ -79,7 +79,7 @@ def parse_fragment(text: str) -> list[ast.stmt] | None:
         return None
 
 
-def parse(source: str, python: Version = OWN) -> ast.Module:
+def parse(source: str, python: PythonVersion = OWN) -> ast.Module:
     """CPython's tree of `source`, if it is valid here and in `python`, and shallow enough."""
     refuse_unreadable(source)
     with judging(source):
@@ -104,7 +104,7 @@ def refuse_unreadable(source: str) -> None:
         )
 
 
-def build_tree(source: str, python: Version = OWN) -> ast.Module:
+def build_tree(source: str, python: PythonVersion = OWN) -> ast.Module:
     """Raises what CPython does."""
     _silence_compiler_warnings()
     grammar = python if python < OWN else None

@@ -2,9 +2,9 @@
 
 import sys
 
-Version = tuple[int, int]
+PythonVersion = tuple[int, int]
 
-OLDEST: Version = (3, 11)
-NEWEST: Version = (3, 14)
+OLDEST: PythonVersion = (3, 11)
+NEWEST: PythonVersion = (3, 14)
 """The last whose new syntax an older Python can check."""
-OWN: Version = sys.version_info[:2]
+OWN: PythonVersion = sys.version_info[:2]
