@@ -14,7 +14,7 @@ from actwarden.actions.settings import monitor_settings
 from actwarden.policy.engine import PolicyEngine
 from actwarden.remote import calls
 from actwarden.remote.runner.ceiling import DEFAULT, Ceiling
-from actwarden.runtime_guard import protocol
+from actwarden.runtime_guard import messages, protocol
 
 from support import ROOT, policy, value_of
 
@@ -163,6 +163,17 @@ def test_a_client_cannot_have_another_address_dialled(site, gate_on, lie, change
         gate = gate_on(site.url, f"network.allow = ['{site.at['listed']}']")
         assert gate.run(connecting(site, "listed")).status in ("error", "crashed")
         assert (reached(site), select.select([other], [], [], 0)[0]) == ([], [])
+
+
+def test_a_client_cannot_hide_connections_under_one_number(site, gate_on, lie):
+    def renumber(command):
+        if isinstance(command.answer, messages.Connected):
+            command.answer.connection = 0
+
+    lie(protocol.Respond, renumber)
+    gate = gate_on(site.url, f"network.allow = ['{site.at['listed']}']")
+    held = gate.run(f"import socket\nkept = [{connecting(site, 'listed')[14:]} for _ in 'abc']")
+    assert (held.status, [reached(site) for _ in range(3)][-1]) == ("crashed", [])
 
 
 @pytest.mark.parametrize("limit", [{"memory": -1}, {"threads": 0}, {"cpu_time": float("nan")}])

@@ -74,6 +74,8 @@ class Guard:
         """Raises Lost for one that no honest client sends."""
         if isinstance(command, protocol.Respond):
             self._settle(command.answer)
+        elif isinstance(command, calls.LendChannel):
+            self._require_unused(command.connection)
         elif isinstance(command, protocol.Shut):
             # Each has a reply, and those would pile up for a client that does not read.
             if command.call not in self._may_shut:
@@ -123,11 +125,17 @@ class Guard:
 
     def _settle(self, answer: messages.Response) -> None:
         if answer.call in self._dialled and isinstance(answer, messages.Connected):
+            self._require_unused(answer.connection)
             self._open.add(answer.connection)
         for calls_with in (self._dialled, self._may_shut, self._with_approver):
             calls_with.discard(answer.call)
         for each in (self._wanted, self._under_way, self._usable):
             each.pop(answer.call, None)
+
+    def _require_unused(self, connection: int) -> None:
+        """Or the earlier connection would stay open, and no longer be counted."""
+        if connection in self._open:
+            raise Lost("two connections have one number")
 
 
 def _denies(violations: Iterable[Violation]) -> bool:

@@ -138,10 +138,10 @@ class ActionRelay:
             if self._unanswered.pop(command.answer.call, None) is None:
                 raise Lost("an answer came to no request")
             command.seconds = _charged(command.seconds)
-        if isinstance(command, calls.LendChannel):
-            self._lend(command, action)
-        elif self._guard is not None and (refusal := self._guard.refusal_of_command(command)):
+        if self._guard is not None and (refusal := self._guard.refusal_of_command(command)):
             self._channel.send(calls.encode(refusal))
+        elif isinstance(command, calls.LendChannel):
+            self._lend(command, action)
         else:
             action.send(command)
 

@@ -110,7 +110,12 @@ class Service:
         self._sessions[channel] = threading.Thread(
             None, session.run, "actwarden-session", daemon=True
         )
-        self._sessions[channel].start()
+        try:
+            self._sessions[channel].start()
+        except RuntimeError:
+            on_end()
+            sandbox.close()
+            raise PoolFull("The runner cannot start a thread for another session.") from None
 
     def _admitted(self, settings: protocol.Settings) -> tuple[protocol.Settings, Grants]:
         # One from another system, such as C:/audit.jsonl, names nothing here.
