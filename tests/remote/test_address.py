@@ -37,6 +37,8 @@ def test_the_variable_holds_a_url_or_a_command_line(monkeypatch, given, expected
     [
         ("https://sandbox.internal", "must be a URL such as wss://"),
         ("wss://user:secret@sandbox.internal", "The token goes in ACTWARDEN_TOKEN"),
+        ("wss://:secret@sandbox.internal", "The token goes in ACTWARDEN_TOKEN"),
+        ("sandbox.internal:8765", "must be a URL such as wss://"),
         ("wss://sandbox.internal:port", "is not a URL"),
         ("ws://sandbox.internal", "unencrypted"),
         ("ssh 'box", "is not a command line"),

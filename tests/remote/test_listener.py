@@ -66,6 +66,12 @@ def test_the_client_verifies_the_runner(url, gate_on, monkeypatch):
         gate_on(url).run("1")
 
 
+def test_the_wrong_scheme_is_named(url, plain_runner, gate_on):
+    for wrong in (url.replace("wss:", "ws:"), plain_runner.url.replace("ws:", "wss:")):
+        with pytest.raises(SandboxUnavailable, match="with wss:// it needs --tls-cert"):
+            gate_on(wrong).start()
+
+
 def test_clients_are_counted(url, gate_on):
     gate_on(url).start()
     with pytest.raises(SandboxUnavailable, match=r"503 \(The runner has its 1 clients"):

@@ -1,7 +1,9 @@
 """A cut connection, a killed runner and a killed client."""
 
+import asyncio
 import contextlib
 import gc
+import io
 import os
 import signal
 import socket
@@ -14,7 +16,7 @@ from pathlib import Path
 import pytest
 from runners import STDIO, listening
 
-from actwarden import Gate, SandboxUnavailable
+from actwarden import DEFER, Gate, SandboxUnavailable
 from actwarden.remote.client import runner as client
 from actwarden.remote.pipes import PipeTransport
 from actwarden.remote.runner.service import Service
@@ -111,6 +113,61 @@ def test_files_can_be_given_again_after_a_cut(cable, gate_on):
     session.files.write("new", b"2")
     result = session.run("open('new').read()")
     assert (result.value, "runner that held this session" in result.observation) == ("2", True)
+
+
+def test_a_save_that_meets_a_cut_leaves_the_earlier_file(cable, gate_on, tmp_path):
+    session = (gate := gate_on(cable.url)).session()
+    value_of(session, "x = 1")
+    session.save(path := tmp_path / "saved")
+    cable.cut()
+    with pytest.raises(SandboxUnavailable, match="runner was lost"):
+        session.save(path)
+    assert value_of(gate.session(restore=path), "x") == 1
+    assert session.run("1").state == "lost"
+
+
+def test_no_file_is_taken_while_a_lost_action_still_waits(cable, gate_on):
+    ask = "rules = [{ id = 'r', effect = 'ask', tool = 'pay' }]"
+    gate = gate_on(cable.url, ask, tools={"pay": pytest.fail}, approver=lambda _: DEFER)
+    (session := gate.session()).run("pay()")
+    cable.cut()
+    for _ in range(2):
+        with pytest.raises(SandboxUnavailable, match="runner was lost"):
+            session.files.write("a", b"1")
+    assert session.resume(session.pending.id, True).status == "crashed"
+    session.files.write("a", b"1")
+    assert value_of(session, "open('a').read()") == "1"
+
+
+def test_a_file_that_cannot_be_read_does_not_cost_the_session(owned_gate):
+    class Failing(io.BytesIO):
+        def read(self, size):
+            if self.tell():
+                raise OSError(5, "bad disk")
+            return super().read(size)
+
+    with owned_gate.session() as session:
+        value_of(session, "x = 1")
+        with pytest.raises(OSError, match="bad disk"):
+            session.files.write("a", Failing(bytes(2**20)))
+        assert (value_of(session, "x"), session.files.list()) == (1, {})
+
+
+def test_a_runner_that_never_answers_holds_up_no_cancellation_and_no_close(tmp_path):
+    mute = ["sh", "-c", f"echo $$ >> {tmp_path}/pids; while read line; do :; done"]
+
+    async def give_up(gate):
+        waits = [asyncio.ensure_future(gate.arun("1")) for _ in range(3)]
+        await asyncio.to_thread(eventually, (tmp_path / "pids").exists)
+        for each in waits:
+            each.cancel()
+
+    gate = Gate("kernel-only", runner=mute)
+    asyncio.run(give_up(gate))
+    (closing := threading.Thread(target=gate.close, daemon=True)).start()
+    eventually(lambda: not closing.is_alive())
+    (pid,) = (tmp_path / "pids").read_text().split()
+    eventually(lambda: not is_alive(pid))
 
 
 def test_a_cut_ends_the_wait_for_an_approver(cable, gate_on):

@@ -7,7 +7,8 @@ from pathlib import Path
 import pytest
 
 from actwarden import Gate
-from actwarden.remote.client import action
+from actwarden.remote.client import action, vetting
+from actwarden.runtime_guard.wire.state_loss import Restoration, StateLoss
 
 from support import policy, rules
 
@@ -93,6 +94,12 @@ def test_its_texts_stay_text(session):
     assert "Ignore" not in result.observation + session.run("1").observation
     unknown = session.run("report['stop_reason'] = Overrun('__class__')")
     assert "a budget that does not exist" in unknown.observation
+
+
+def test_an_undo_names_no_path_outside_the_workspace_and_not_too_many():
+    told = Restoration(("a/b", "../x", "/etc/passwd"), ("a",) * 1001, (".",))
+    files = vetting.losses(StateLoss(files=told)).files
+    assert files == Restoration(("a/b",), ("a",) * 1000, (".",))
 
 
 @pytest.mark.slow

@@ -11,7 +11,7 @@ from actwarden.cluster.transport import RayTransport
 from actwarden.errors import PoolFull, SandboxUnavailable
 from actwarden.remote.client.runner import RunnerClient
 from actwarden.remote.connection import RunnerConnection
-from actwarden.runtime_guard import Fault, StateLoss, protocol
+from actwarden.runtime_guard import CancelToken, Fault, StateLoss, protocol
 
 _SURVEY_SECONDS = 10.0
 
@@ -45,7 +45,7 @@ class Nodes:
                 self._survey()
             return [*self._nodes]
 
-    def reserve(self) -> RunnerClient:
+    def reserve(self, cancel_token: CancelToken) -> RunnerClient:
         """The one with the fewest sessions."""
         with self._lock:
             if time.monotonic() >= self._next_survey or not self._with_room():
@@ -64,7 +64,7 @@ class Nodes:
             if not self._sessions[runner]:
                 del self._sessions[runner]
 
-    def connected(self) -> list[RunnerClient]:
+    def to_leave(self) -> list[RunnerClient]:
         return [*self._nodes]
 
     def _with_room(self) -> list[RunnerClient]:

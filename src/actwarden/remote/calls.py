@@ -4,7 +4,7 @@ import dataclasses
 import errno
 import functools
 from pathlib import Path, PurePath
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
 
@@ -23,6 +23,7 @@ from actwarden.runtime_guard import (
 
 _MAX_PROBLEMS = 20
 _LONGEST_TEXT = 1000
+_Small = Annotated[int, msgspec.Meta(ge=0, lt=100)]
 
 
 # The first message of a channel. Only `Open` has more after its reply.
@@ -216,7 +217,7 @@ class RunnerReply(messages.Message):
     transfer: Transfer | None = None
     sizes: dict[bytes, int] | None = None
     uploaded: int = 0
-    python: tuple[int, int] | None = None
+    python: tuple[_Small, _Small] | None = None
     machine: Machine | None = None
 
 

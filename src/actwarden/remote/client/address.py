@@ -2,6 +2,7 @@
 
 import ipaddress
 import os
+import re
 import shlex
 import sys
 from collections.abc import Sequence
@@ -12,6 +13,8 @@ from actwarden._util.text import one_line
 
 VARIABLE = "ACTWARDEN_RUNNER"
 LOCAL = "local"
+_BARE = re.compile(r"[\w.:\[\]-]+:\d+")
+"""An address that lacks its scheme, and is surely no command."""
 
 Runner = str | Sequence[str | os.PathLike[str]]
 
@@ -34,7 +37,7 @@ def address_of(runner: Runner | None) -> RunnerAddress | None:
     given = (os.environ.get(VARIABLE, "").strip() or LOCAL) if runner is None else runner
     if given == LOCAL:
         return None
-    if isinstance(given, str) and "://" in given.partition(" ")[0]:
+    if isinstance(given, str) and ("://" in given.partition(" ")[0] or _BARE.fullmatch(given)):
         return RunnerAddress(url=_checked_url(given, name))
     try:
         words = _words(given) if isinstance(given, str) else [os.fspath(n) for n in given]
@@ -61,11 +64,11 @@ def _words(line: str) -> list[str]:
 
 def _checked_url(url: str, name: str) -> str:
     try:
-        parts = urlsplit(url)
+        parts = urlsplit(url if "://" in url else "")
         is_sound = parts.scheme in ("ws", "wss") and parts.port != 0
     except ValueError as error:
         raise ValueError(f"{name} is not a URL: {error}.") from None
-    if not (is_sound and parts.hostname) or parts.username or parts.query or parts.fragment:
+    if not (is_sound and parts.hostname) or "@" in parts.netloc or parts.query or parts.fragment:
         raise ValueError(
             f"{name} must be a URL such as wss://sandbox.internal:8765, or a command. The token "
             "goes in ACTWARDEN_TOKEN."

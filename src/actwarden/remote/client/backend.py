@@ -76,10 +76,10 @@ class RemoteBackend:
 
 def _leave(owner: int, reference: "weakref.ref[Runners]") -> None:
     if os.getpid() == owner and (runners := reference()):
-        leave(runners.connected())
+        leave(runners.to_leave())
 
 
 def _disconnect(owner: int, runners: Runners) -> None:
     if os.getpid() == owner:
-        for each in runners.connected():
+        for each in runners.to_leave():
             each.connection.close()

@@ -15,7 +15,7 @@ from actwarden.remote.websocket import OPTIONS, WebSocketTransport
 
 with needs_extra("runner"):
     from websockets.asyncio.client import connect
-    from websockets.exceptions import InvalidStatus, WebSocketException
+    from websockets.exceptions import InvalidMessage, InvalidStatus, WebSocketException
 
 
 class _ConnectOnce(connect):
@@ -61,6 +61,9 @@ async def _hold(url: str, opened: "Future[WebSocketTransport]") -> None:
             "its authority"
         ) from None
     except (OSError, WebSocketException) as error:
+        hint = "with wss:// it needs --tls-cert, and with ws:// it must have none"
+        if isinstance(error, ConnectionResetError | ssl.SSLError | InvalidMessage):
+            raise Lost(f"the handshake failed; {hint}") from None
         raise Lost(one_line(str(error))) from None
     opened.set_result(transport := WebSocketTransport(websocket))
     await transport.closed()

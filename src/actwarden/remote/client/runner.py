@@ -1,6 +1,7 @@
 """The client's hold on one runner, and on the one that takes its place when it is lost."""
 
 import contextlib
+import math
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -13,7 +14,7 @@ from actwarden.remote.client.address import RunnerAddress
 from actwarden.remote.client.command import CommandTransport
 from actwarden.remote.connection import RunnerConnection
 from actwarden.remote.transport import Lost, Transport
-from actwarden.runtime_guard import Fault, StateLoss, protocol
+from actwarden.runtime_guard import CancelToken, Fault, StateLoss, protocol, waiting
 
 CALL_SECONDS = 330
 """The longest that any call but an action takes: that of a fork server's start."""
@@ -74,14 +75,14 @@ class Runners(Protocol):
     def alive(self) -> list[RunnerClient]:
         """At least one. Raises SandboxUnavailable."""
 
-    def reserve(self) -> RunnerClient:
-        """Raises PoolFull or SandboxUnavailable."""
+    def reserve(self, cancel_token: CancelToken) -> RunnerClient:
+        """Raises PoolFull, SandboxUnavailable or Stopped."""
 
     def release(self, runner: RunnerClient) -> None:
         """The garbage collector may call it."""
 
-    def connected(self) -> list[RunnerClient]:
-        """Without connecting to any, or taking a lock."""
+    def to_leave(self) -> list[RunnerClient]:
+        """Those that the gate must part from at its end. It takes no lock."""
 
 
 class OneRunner:
@@ -94,6 +95,7 @@ class OneRunner:
         self._settings = settings
         self._lock = threading.Lock()
         self._current: RunnerClient | None = None
+        self._connecting: waiting.Pending | None = None
 
     def fault(self, why: str) -> Fault:
         return Fault(f"was lost with the connection to its runner ({why})")
@@ -106,33 +108,47 @@ class OneRunner:
         )
 
     def alive(self) -> list[RunnerClient]:
-        return [self.reserve()]
+        return [self.reserve(CancelToken())]
 
-    def reserve(self) -> RunnerClient:
+    def reserve(self, cancel_token: CancelToken) -> RunnerClient:
+        """All who wait share one attempt, which has a thread so that each can give up."""
         with self._lock:
-            if self._current is None or self._current.is_lost:
-                self._current = None
-                self._current = self._connect()
-            return self._current
+            if self._connecting is None:
+                if self._current is not None and not self._current.is_lost:
+                    return self._current
+                self._connecting = waiting.on_new_thread(self._connect, "actwarden-connecting")
+            connecting = self._connecting
+        waiting.until_done(connecting, cancel_token, math.inf)
+        cancel_token.check()
+        runner: RunnerClient = waiting.result(connecting)
+        return runner
 
     def release(self, runner: RunnerClient) -> None:
         """The runner counts the sessions itself."""
 
-    def connected(self) -> list[RunnerClient]:
-        return [each for each in [self._current] if each is not None]
+    def to_leave(self) -> list[RunnerClient]:
+        runner = self._current
+        if runner is not None and self._connecting is not None:  # It may never answer.
+            runner.connection.close()
+        return [] if runner is None else [runner]
 
     def _connect(self) -> RunnerClient:
+        accepted = None
         try:
             with contextlib.ExitStack() as on_failure:
                 connection = RunnerConnection(
                     self._transport(), patience=_SILENT_SECONDS, first_patience=_START_SECONDS
                 )
                 on_failure.callback(connection.close)
-                (runner := RunnerClient(connection, self._settings)).configured()
+                self._current = runner = RunnerClient(connection, self._settings)
+                runner.configured()
                 on_failure.pop_all()
-                return runner
+                return (accepted := runner)
         except Lost as error:
             raise self.unreachable(str(error)) from None
+        finally:
+            with self._lock:
+                self._current, self._connecting = accepted, None
 
     def _transport(self) -> Transport:
         if self._address.url is None:

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import BinaryIO, cast
 
-from actwarden.errors import PoolFull
+from actwarden.errors import PoolFull, SandboxUnavailable
 from actwarden.remote import calls
 from actwarden.remote.channel import PIECE_BYTES, RunnerChannel
 from actwarden.remote.client import vetting
@@ -80,7 +80,7 @@ class RemoteSandbox:
 
     def start(self, command: protocol.Start, cancel_token: CancelToken) -> RemoteAction:
         self._cancel_token = cancel_token
-        runner, channel = self._place()
+        runner, channel = self._place(cancel_token)
         cancel_token.check()
         begin = calls.Begin(next(self._turns), command)
         self._action = RemoteAction(
@@ -107,7 +107,7 @@ class RemoteSandbox:
         return reply.is_undone and reply.losses.files is not None
 
     def save(self, part: SavedPart, file: BinaryIO, cancel_token: CancelToken) -> Transfer:
-        if not self._held and self._given_workspace is None:
+        if not self._held and self._action is None and self._given_workspace is None:
             return Transfer()
         start, call = file.tell(), calls.Save(next(self._turns), part)
         most = self._most_of(part)
@@ -119,10 +119,11 @@ class RemoteSandbox:
     def load(
         self, part: SavedPart, file: BinaryIO, size: int, cancel_token: CancelToken
     ) -> Transfer:
-        call = calls.Load(next(self._turns), part)
-        return self._transfer(
-            call, cancel_token, lambda channel: _upload(channel, file, size, cancel_token)
-        )
+        def upload(channel: RunnerChannel) -> calls.RunnerReply:
+            _send_pieces(channel, file, size, cancel_token)
+            return _end_upload(channel)
+
+        return self._transfer(calls.Load(next(self._turns), part), cancel_token, upload)
 
     def list_files(self) -> dict[bytes, int]:
         return vetting.sizes(self._use_file(calls.ListFiles()).sizes)
@@ -137,8 +138,19 @@ class RemoteSandbox:
             return file
 
     def write_file(self, path: bytes, file: BinaryIO, size: int, uploaded: int) -> int:
-        call = calls.WriteFile(path, size, uploaded)
-        reply = self._use_file(call, lambda channel: _upload(channel, file, size, CancelToken()))
+        def upload(channel: RunnerChannel) -> calls.RunnerReply:
+            """If the caller's file fails, the runner finds it short and writes nothing."""
+            try:
+                _send_pieces(channel, file, size, CancelToken())
+            except (OSError, ValueError) as error:
+                failures.append(error)
+            return _end_upload(channel)
+
+        failures: list[Exception] = []
+        try:
+            reply = self._use_file(calls.WriteFile(path, size, uploaded), upload)
+        except OSError as error:
+            raise (failures[0] if failures else error) from None
         return max(reply.uploaded, uploaded)
 
     def remove_file(self, path: bytes) -> None:
@@ -165,7 +177,7 @@ class RemoteSandbox:
         try:
             return _to_its_end(lambda: self._call(call, rest), CancelToken())
         except Lost as error:
-            raise self._runners.unreachable(str(error)) from None
+            raise _lost_meanwhile(error) from None
 
     def _ask(self, call: calls.SessionCall) -> calls.RunnerReply:
         """The reply is empty if it has no place, or has just lost it."""
@@ -179,7 +191,7 @@ class RemoteSandbox:
     def _call(
         self, call: calls.SessionCall, rest: Callable[[RunnerChannel], calls.RunnerReply]
     ) -> calls.RunnerReply:
-        channel = self._place()[1]
+        channel = self._place(CancelToken())[1]
         with self._exchange():
             channel.send(calls.encode(call), time.monotonic() + CALL_SECONDS)
             reply = rest(channel)
@@ -191,13 +203,14 @@ class RemoteSandbox:
         cancel_token: CancelToken,
         rest: Callable[[RunnerChannel], calls.RunnerReply],
     ) -> Transfer:
-        channel = self._place()[1]
+        """A lost runner raises, so that no empty save takes the place of a good one."""
 
         def pass_on() -> None:
             assert cancel_token.reason is not None
             channel.note(calls.encode(calls.Stop(call.turn, cancel_token.reason)))
 
         try:
+            channel = self._place(cancel_token)[1]
             with cancel_token.calling(pass_on):
                 # On a thread, so that a Ctrl-C stops the transfer and does not cost the session.
                 reply = _to_its_end(lambda: self._call(call, rest), cancel_token)
@@ -205,7 +218,7 @@ class RemoteSandbox:
         except Stopped:
             return Transfer({}, cancel_token.reason)
         except Lost as error:
-            return Transfer({}, self._runners.fault(str(error)))
+            raise _lost_meanwhile(error) from None
 
     def _taken(self, reply: calls.RunnerReply) -> calls.RunnerReply:
         self._losses |= vetting.losses(reply.losses)
@@ -226,20 +239,22 @@ class RemoteSandbox:
         self.has_state = False
         self._losses = self._runners.loss | StateLoss(True, self._given_workspace is None)
 
-    def _place(self) -> _Place:
+    def _place(self, cancel_token: CancelToken) -> _Place:
+        if self._action is not None and not self._held:  # Its end would give up a new place too.
+            raise Lost("its waiting action was there")
         why = ""
         for _ in range(_MAX_TRIES):
             try:
                 while not self._held:
-                    self._open()
+                    self._open(cancel_token)
                 return self._held[0]
             except Lost as error:
                 why = str(error)
         raise self._runners.unreachable(why)
 
-    def _open(self) -> None:
+    def _open(self, cancel_token: CancelToken) -> None:
         try:
-            runner = self._runners.reserve()
+            runner = self._runners.reserve(cancel_token)
             self._held.append((runner, channel := runner.ask_later(self._opening)))
             runner.configured()
             succeeded(reply_on(channel))
@@ -281,15 +296,28 @@ def _download(channel: RunnerChannel, file: BinaryIO, most: float) -> calls.Runn
     return reply
 
 
-def _upload(
+def _send_pieces(
     channel: RunnerChannel, file: BinaryIO, size: int, cancel_token: CancelToken
-) -> calls.RunnerReply:
-    while True:
-        data = b"" if cancel_token.reason else file.read(min(size, PIECE_BYTES // 2))
-        channel.send(calls.encode(calls.Data(memoryview(data))), time.monotonic() + CALL_SECONDS)
+) -> None:
+    while cancel_token.reason is None and (data := file.read(min(size, PIECE_BYTES // 2))):
+        _send_piece(channel, data)
         size -= len(data)
-        if not data:
-            return reply_on(channel)
+
+
+def _end_upload(channel: RunnerChannel) -> calls.RunnerReply:
+    _send_piece(channel, b"")
+    return reply_on(channel)
+
+
+def _send_piece(channel: RunnerChannel, data: bytes) -> None:
+    channel.send(calls.encode(calls.Data(memoryview(data))), time.monotonic() + CALL_SECONDS)
+
+
+def _lost_meanwhile(error: Lost) -> SandboxUnavailable:
+    return SandboxUnavailable(
+        f"The session's runner was lost, with its variables and temporary files: {error}.",
+        "Whatever was saved before is as it was. The next action connects again.",
+    )
 
 
 def _as_given(workspace: Path) -> calls.Workspace:

@@ -4,7 +4,7 @@ import math
 import re
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import astuple, replace
+from dataclasses import asdict, astuple, replace
 
 from actwarden._util.paths import local_name
 from actwarden._util.text import one_line
@@ -138,9 +138,17 @@ def losses(given: StateLoss) -> StateLoss:
     """Without what only the application can know. Its notes would go to the model as they are."""
     if given == StateLoss():
         return given
-    variables = given.variables[:_MAX_LISTED]
-    undone = given.undone and given.files is not None
-    return replace(given, notes=(), node=False, recent=False, undone=undone, variables=variables)
+    if (files := given.files) is not None:
+        files = replace(files, **{n: _paths_inside(each) for n, each in asdict(files).items()})
+    return replace(
+        given,
+        notes=(),
+        node=False,
+        recent=False,
+        undone=given.undone and files is not None,
+        variables=given.variables[:_MAX_LISTED],
+        files=files,
+    )
 
 
 def sizes(given: dict[bytes, int] | None) -> dict[bytes, int]:
@@ -168,6 +176,12 @@ def _most_output(limits: protocol.ResourceLimits) -> float:
 
 def _is_inside(path: bytes) -> bool:
     return {b"", b".", b".."}.isdisjoint(path.split(b"/")) and b"\0" not in path
+
+
+def _paths_inside(paths: Sequence[str]) -> tuple[str, ...]:
+    """The application gets them in an `UndoReport`, and may join them to a folder of its own."""
+    inside = (each for each in paths[:_MAX_LISTED] if each == "." or _is_inside(each.encode()))
+    return tuple(map(local_name, inside))
 
 
 def _is_sound(artifact: Artifact) -> bool:
