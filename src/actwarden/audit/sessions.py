@@ -8,6 +8,7 @@ from actwarden.actions.admission import SessionAdmission
 from actwarden.actions.checked import CheckedSource
 from actwarden.actions.checking import Checker
 from actwarden.analyzers import Bindings
+from actwarden.analyzers.versions import NEWEST, OLDEST
 from actwarden.audit.actions import RecordedAction
 from actwarden.audit.recorded_values import SessionValues
 from actwarden.policy.engine import PolicyEngine
@@ -52,11 +53,17 @@ class LoggedSessions:
     """The `Past` of each session that has been active lately."""
 
     def __init__(self, engine: PolicyEngine) -> None:
-        self._checkers = {each: Checker(engine, each) for each in get_args(Executor)}
+        self._python = NEWEST
+        self._checkers = {
+            each: Checker(engine, each, lambda: self._python) for each in get_args(Executor)
+        }
         self._pasts: OrderedDict[str, Past] = OrderedDict()
 
     def before(self, action: RecordedAction) -> Past:
         start = action.start
+        # It may have been checked for a runner's Python, and the record says how that went.
+        was_invalid = any(finding.rule == "syntax" for finding in start.findings)
+        self._python = OLDEST if was_invalid else NEWEST
         past, is_late = self._pasts.get(start.session), False
         if past and past.last_start and start.executor == "own":
             # An id can come back: as a new session, or as one restored from an earlier point.
