@@ -1,8 +1,8 @@
-"""A costly source is checked in a helper process, whose stack Windows limits."""
+"""The check and its helper processes, with Windows's stacks and its standard library."""
 
 from actwarden.analyzers.source import MAX_SOURCE_BYTES
 
-from support import rules
+from support import policy, rules
 
 
 def test_a_source_of_the_largest_size_is_checked(gate):
@@ -13,3 +13,9 @@ def test_a_source_of_the_largest_size_is_checked(gate):
 
 def test_a_source_that_is_too_deep_is_refused(gate):
     assert rules(gate.check("1+" * 100_000 + "1")) == ["source.nesting"]
+
+
+def test_a_rule_on_what_only_linux_has_is_no_mistake():
+    denied = "calls.deny = ['os.fork', 'signal.alarm', 'json.laods']"
+    (warning,) = policy(denied, extends="notebook").unmatched()
+    assert "json.laods" in warning

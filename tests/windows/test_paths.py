@@ -1,7 +1,8 @@
-"""A path means on a Windows client what it means to the action."""
+"""Paths and errors mean on a Windows client what they mean to the action."""
 
 import errno
 import os
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -27,7 +28,8 @@ def test_a_policy_has_the_digest_that_it_has_on_linux():
 def test_paths_cross_with_slashes_and_are_judged(open_session):
     tools = {"read": lambda path: path / "c"}
     session = open_session(DENY + "unless.path.glob = 'public/*'", tools=tools)
-    code = "from pathlib import Path\nstr(read(Path('{}/b')))"
+    code = "from functools import partial
+from pathlib import Path\nstr(read(Path('{}/b')))"
     assert value_of(session, code.format("public")) == "public/b/c"
     assert rules(session.run(code.format("private"))) == ["private"]
 
@@ -54,3 +56,11 @@ def test_a_tools_error_has_linuxs_number(open_session):
 
     code = "import errno\ntry: call()\nexcept OSError as e: n = errno.errorcode[e.errno]\nn"
     assert value_of(open_session(tools=[call]), code) == "ECONNREFUSED"
+
+
+def test_bound_bytes_are_taken_out_of_a_tools_error(open_session):
+    def fail(key):
+        raise ValueError(f"no {key}")
+
+    result = open_session(tools={"fail": partial(fail, key=b"\xffhunter")}).run("fail()")
+    assert (result.error.message[:3], "hunter" in result.observation) == ("no ", False)

@@ -69,6 +69,12 @@ _ELSEWHERE = NamePatterns(
         *("asyncio.Proactor*", "asyncio.Windows*", "asyncio.*ChildWatcher", "subprocess.STARTUP*"),
     ]
 )
+# Actions run on Linux, where these have names that they lack on Windows or macOS.
+_RICHER_ON_LINUX = (
+    *("_thread", "asyncio", "ctypes", "errno", "faulthandler", "fcntl", "locale", "mmap"),
+    *("multiprocessing", "os", "posix", "resource", "select", "selectors", "signal", "socket"),
+    *("socketserver", "sys", "termios", "time"),
+)
 # Importing these does something.
 _NOT_IMPORTED = ("antigravity", "this", "idlelib", "turtledemo", "__main__", "__hello__")
 
@@ -148,6 +154,8 @@ def _member_fault(value: object, owner: str, path: list[str]) -> str | None:
         with warnings.catch_warnings(action="ignore"):
             return _member_fault(getattr(value, part, None), name, rest)
     if _ELSEWHERE.match(name) or fnmatch.filter(names, re.sub(r"\*.*", "*", part)):
+        return None
+    if sys.platform != "linux" and owner.partition(".")[0] in _RICHER_ON_LINUX:
         return None
     close = difflib.get_close_matches(part, names, 1, cutoff=0.8)
     if not close and not is_module:

@@ -152,7 +152,7 @@ def _texts_in(value: object, depth: int = 0) -> Iterator[str]:
         for each in [*islice(value.values() if isinstance(value, dict) else value, _MAX_HIDDEN)]:
             yield from _texts_in(each, depth + 1)
     elif isinstance(value, str | bytes) and 3 <= len(value) <= _LONGEST_MESSAGE:
-        text = os.fsdecode(value)
+        text = value if isinstance(value, str) else value.decode(errors="surrogateescape")
         yield from {text, repr(text)[1:-1], repr(value[:]).removeprefix("b")[1:-1]}
     elif isinstance(value, PurePath | uuid.UUID | datetime.date) or _is_long_number(value):
         yield from (str(value), repr(value))
