@@ -28,8 +28,7 @@ def test_a_policy_has_the_digest_that_it_has_on_linux():
 def test_paths_cross_with_slashes_and_are_judged(open_session):
     tools = {"read": lambda path: path / "c"}
     session = open_session(DENY + "unless.path.glob = 'public/*'", tools=tools)
-    code = "from functools import partial
-from pathlib import Path\nstr(read(Path('{}/b')))"
+    code = "from pathlib import Path\nstr(read(Path('{}/b')))"
     assert value_of(session, code.format("public")) == "public/b/c"
     assert rules(session.run(code.format("private"))) == ["private"]
 
