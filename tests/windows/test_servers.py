@@ -7,14 +7,17 @@ import subprocess
 import sys
 from subprocess import PIPE
 
+from support import eventually
+
 COMMAND = [sys.executable, "-m", "actwarden"]
 
 
 def test_serve_takes_a_file_and_runs_an_action(tmp_path):
-    with subprocess.Popen([*COMMAND, "serve", "--port", "0"], stderr=PIPE, cwd=tmp_path) as server:
+    command, log = [*COMMAND, "serve", "--port", "0"], tmp_path / "log"
+    with log.open("w") as said, subprocess.Popen(command, stderr=said, cwd=tmp_path) as server:
         try:
-            port = next(filter(None, (re.search(rb"0\.1:(\d+)", n) for n in server.stderr)))[1]
-            client = http.client.HTTPConnection("127.0.0.1", int(port))
+            port = eventually(lambda: re.search(r"0\.1:(\d+) with", log.read_text()), 120)[1]
+            client = http.client.HTTPConnection("127.0.0.1", int(port), timeout=60)
             for method, path, body in (
                 ("POST", "/sessions", '{"id": "a"}'),
                 ("PUT", "/sessions/a/files/in/data", b"\r\n\x1a"),
@@ -25,6 +28,7 @@ def test_serve_takes_a_file_and_runs_an_action(tmp_path):
             assert json.loads(answer)["value"] == [13, 10, 26]
         finally:
             server.kill()
+            print(log.read_text())
 
 
 def test_mcp_runs_an_action_and_ends_with_its_input(tmp_path):
