@@ -15,6 +15,12 @@ from runners import STDIO, listening
 
 from support import ROOT, policy
 
+CEILING = """
+extends = "coding"
+files = {{ read = ["{data}"], write = ["{shared}"] }}
+runtime = {{ env = {{ GIVEN = "by the gate" }}, preload = ["colorsys"] }}
+"""
+
 
 class StdioRunner(socketserver.BaseRequestHandler):
     """Does for relay.py what sshd does for ssh."""
@@ -33,9 +39,7 @@ def main(folder, *arguments):
         (data / "note.txt").write_text("from Linux")
         ceiling = Path(temporary, "ceiling.toml")
         (shared := Path(temporary, "shared")).mkdir()
-        ceiling.write_text(
-            f"extends = 'coding'\nfiles.read = ['{data}']\nfiles.write = ['{shared}']"
-        )
+        ceiling.write_text(CEILING.format(data=data, shared=shared))
         wide = "--policy", ceiling, "--max-clients", "100", "--max-sessions", "200"
         with listening(Path(temporary), *wide) as runner:
             told = {

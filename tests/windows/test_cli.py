@@ -5,6 +5,8 @@ import signal
 import subprocess
 import sys
 
+import pytest
+
 from actwarden.integrations.stopping import on_stop_signals
 
 SCRIPT = "open('out.txt', 'w').write('made')\r\nprint('\\u2603')\r\n"
@@ -26,6 +28,7 @@ def test_a_policy_is_made_validated_and_tested(actwarden):
         assert (ran := actwarden(command)).returncode == 0, ran.stderr
 
 
+@pytest.mark.slow
 def test_the_verdict_outlasts_a_reader_that_has_gone(tmp_path):
     command, pipe = [sys.executable, "-m", "actwarden", "check", "-"], subprocess.PIPE
     with subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe, cwd=tmp_path) as check:

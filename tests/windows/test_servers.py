@@ -7,7 +7,11 @@ import subprocess
 import sys
 from subprocess import PIPE
 
+import pytest
+
 from support import eventually
+
+pytestmark = pytest.mark.slow
 
 COMMAND = [sys.executable, "-m", "actwarden"]
 
