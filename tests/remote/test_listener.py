@@ -126,6 +126,8 @@ def test_a_web_page_cannot_use_one_on_loopback(plain_runner):
         (None, ["--listen", "127.0.0.1:0", "--tls-cert", __file__], "as PEM"),
         (None, ["--listen", "127.0.0.1:0", "--policy", "absent.toml"], "absent.toml"),
         (None, ["--tls-cert", "own"], "need --listen"),
+        (None, ["--max-clients", "2"], "needs --listen"),
+        (None, ["--listen", "127.0.0.1:0", "--tls-key", "own"], "needs --tls-cert"),
     ],
 )
 def test_it_does_not_start_unsafely(actwarden, monkeypatch, token, options, words):

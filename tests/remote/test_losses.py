@@ -21,7 +21,7 @@ from actwarden.remote.client import runner as client
 from actwarden.remote.pipes import PipeTransport
 from actwarden.remote.runner.service import Service
 
-from support import eventually, is_alive, python, rules, stat_fields, value_of
+from support import eventually, is_alive, policy, python, rules, stat_fields, value_of
 
 TRACES = "import os\nx = 1\n[os.getpid(), os.getppid(), os.getcwd()]"
 
@@ -151,6 +151,13 @@ def test_a_file_that_cannot_be_read_does_not_cost_the_session(owned_gate):
         with pytest.raises(OSError, match="bad disk"):
             session.files.write("a", Failing(bytes(2**20)))
         assert (value_of(session, "x"), session.files.list()) == (1, {})
+
+
+def test_a_file_over_the_disk_budget_is_refused_without_being_sent(owned_gate):
+    with owned_gate.session(policy=policy("budgets.session.disk = '1MB'")) as session:
+        with pytest.raises(OSError, match=r"budgets\.session\.disk"):
+            session.files.write("a", file := io.BytesIO(bytes(2_000_000)))
+        assert (file.tell(), session.files.list()) == (0, {})
 
 
 def test_a_runner_that_never_answers_holds_up_no_cancellation_and_no_close(tmp_path):

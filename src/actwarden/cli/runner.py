@@ -20,6 +20,7 @@ from actwarden.remote.client.address import VARIABLE, is_loopback
 if TYPE_CHECKING:
     from actwarden.remote.runner.ceiling import Ceiling
 
+_CLIENTS = 16
 _SESSIONS = 64
 
 CeilingOption = Annotated[
@@ -44,7 +45,9 @@ KeyOption = Annotated[Path | None, typer.Option(help="Its key, if that is a file
 ProxyOption = Annotated[
     bool, typer.Option("--behind-tls-proxy", help="Something in front of the runner ends TLS.")
 ]
-ClientsOption = Annotated[int, typer.Option(min=1, help="Gates that are connected at once.")]
+ClientsOption = Annotated[
+    int | None, typer.Option(min=1, help=f"Gates that are connected at once. Default: {_CLIENTS}.")
+]
 SessionsOption = Annotated[
     int | None,
     typer.Option(min=1, help=f"Sessions of one client. Default: {_SESSIONS} under a ceiling."),
@@ -57,7 +60,7 @@ def runner(
     tls_cert: CertificateOption = None,
     tls_key: KeyOption = None,
     behind_tls_proxy: ProxyOption = False,
-    max_clients: ClientsOption = 16,
+    max_clients: ClientsOption = None,
     max_sessions: SessionsOption = None,
 ) -> None:
     """Run actions for applications on other machines."""
@@ -67,9 +70,12 @@ def runner(
             "Start it in a Linux container or virtual machine: see docs/runners.md.",
         )
     if listen is not None:
-        _listen(listen, policy, tls_cert, tls_key, behind_tls_proxy, max_clients, max_sessions)
+        clients = max_clients or _CLIENTS
+        _listen(listen, policy, tls_cert, tls_key, behind_tls_proxy, clients, max_sessions)
     elif tls_cert or tls_key or behind_tls_proxy:
         raise UsageError("The options for TLS need --listen.")
+    elif max_clients is not None:
+        raise UsageError("--max-clients needs --listen; without it, a runner has one client.")
     elif sys.stdin.isatty():
         raise UsageError(
             "A runner talks to a gate on its standard input, and this is a terminal. Name the "
@@ -114,7 +120,9 @@ def _listen(
             "Beyond loopback, a runner needs a token. Set ACTWARDEN_TOKEN here and for the "
             "clients, for instance to what `openssl rand -hex 24` prints."
         )
-    if certificate is None and (key or not (is_behind_proxy or is_loopback(host))):
+    if certificate is None and key is not None:
+        raise UsageError("--tls-key needs --tls-cert.")
+    if certificate is None and not (is_behind_proxy or is_loopback(host)):
         raise UsageError(
             "Beyond loopback, a runner needs TLS: give --tls-cert and --tls-key, or else "
             "--behind-tls-proxy."

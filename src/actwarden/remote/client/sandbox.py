@@ -141,7 +141,9 @@ class RemoteSandbox:
         def upload(channel: RunnerChannel) -> calls.RunnerReply:
             """If the caller's file fails, the runner finds it short and writes nothing."""
             try:
-                _send_pieces(channel, file, size, CancelToken())
+                # The runner refuses it by its size alone, so nothing of it need be sent.
+                if self._limits.disk is None or size <= self._limits.disk:
+                    _send_pieces(channel, file, size, CancelToken())
             except (OSError, ValueError) as error:
                 failures.append(error)
             return _end_upload(channel)
