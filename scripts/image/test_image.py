@@ -26,7 +26,8 @@ TOKEN = uuid.uuid4().hex
 
 def assert_only_the_view_is_missing():
     found = diagnose()
-    assert [each.name for each in found if not each.holds] == ["private view"], found
+    missing = "\n".join(each.detail for each in found if not each.holds)
+    assert [each.name for each in found if not each.holds] == ["private view"], missing
     assert found[-1].name == "rollback"
 
 
