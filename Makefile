@@ -8,7 +8,7 @@ IN_WINE = PYTHONPATH=tests bash scripts/loopback-only $(BIN)/python tests/window
 # Many tests start Python, and with this set each would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-slow test-all test-integrations test-cluster test-contract-on-ray test-contract-on-runners test-contract-on-stdio test-contract-on-websocket test-windows install-windows test-kernels test-image test-libraries test-unprivileged test-install test-versions lint format docs conformance soak deadlines values disk http_proxy saving audit_scale runner bench agentdojo throughput phoenix clean
+.PHONY: demo test test-slow test-all test-integrations test-cluster test-contract-on-ray test-contract-on-runners test-contract-on-stdio test-contract-on-websocket test-windows install-windows test-kernels test-image test-libraries test-unprivileged test-install test-versions lint format docs conformance soak deadlines values disk http_proxy saving audit_scale runner tenants bench agentdojo throughput phoenix clean
 
 demo: $(VENV)/.installed
 	$(BIN)/python examples/data_analysis.py
@@ -103,7 +103,7 @@ soak: $(VENV)/.installed $(VENV_ALL)/.installed
 	$(VENV_ALL)/bin/python benchmarks/soak_server.py
 	$(BIN)/python benchmarks/soak.py $(ARGS)
 
-deadlines values disk http_proxy saving audit_scale runner: $(VENV)/.installed
+deadlines values disk http_proxy saving audit_scale runner tenants: $(VENV)/.installed
 	$(BIN)/python benchmarks/$@.py $(ARGS)
 
 bench: .venv-bench/.installed
@@ -131,8 +131,9 @@ $(VENV)/.installed: pyproject.toml constraints.txt
 
 $(VENV_ALL)/.installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV_ALL)
-	$(VENV_ALL)/bin/python -m pip install --quiet -c constraints.txt -e '.[science,test-all]'
-	$(VENV_ALL)/bin/python -m pip install --quiet -c constraints.txt --no-deps langgraph-codeact
+	$(VENV_ALL)/bin/python -m pip install --quiet -c constraints.txt uv
+	$(VENV_ALL)/bin/uv pip install --quiet --compile-bytecode --python $(VENV_ALL) -c constraints.txt -e '.[science,test-all]'
+	$(VENV_ALL)/bin/uv pip install --quiet --compile-bytecode --python $(VENV_ALL) -c constraints.txt --no-deps langgraph-codeact
 	touch $@
 
 $(WINDOWS)/.installed: pyproject.toml constraints.txt scripts/install-windows-python | $(VENV)/.installed
