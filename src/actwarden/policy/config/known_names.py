@@ -42,6 +42,7 @@ _DISTRIBUTIONS = {
     "pyopenssl": "OpenSSL",
     "pyjwt": "jwt",
     "pyzmq": "zmq",
+    "websocket_client": "websocket",
 }
 _ALIASES = {
     "np": "numpy",
@@ -96,7 +97,7 @@ class KnownNames:
             return _member_fault(getattr(builtins, top), top, rest)
         if top in sys.stdlib_module_names:
             return _member_fault(_standard_module(top), top, rest) if rest else None
-        if top in self._expected or is_importable(top):
+        if top in self._expected or top in _DISTRIBUTIONS.values() or is_importable(top):
             return None
         return self._unknown_top_fault(top, rest, is_call)
 
