@@ -1,5 +1,6 @@
 """Answers the system calls by which processes start, find and signal each other."""
 
+import errno
 import itertools
 import signal
 import struct
@@ -63,8 +64,10 @@ class ProgramHandler:
 
     def answer(self, name: str, call: seccomp.Notification, *, is_checkpointing: bool) -> bool:
         caller = processes.snapshot(call.thread).process
-        # A checkpoint that has not been stopped yet gets nothing.
-        if caller in self._group.checkpoint_pids or not seccomp.is_pending(self._listener, call):
+        if not seccomp.is_pending(self._listener, call):
+            # A signal has withdrawn it. That is no refusal, as the kernel starts it again.
+            raise PermissionError(errno.EPERM, "the call is no longer waiting")
+        if caller in self._group.checkpoint_pids:  # One that is not stopped yet gets nothing.
             return False
         if name in signals.SIGNAL_CALLS:
             return self._signals.answer_signal(name, call, caller)
