@@ -16,7 +16,7 @@ from pathlib import Path
 import pytest
 from runners import STDIO, listening
 
-from actwarden import DEFER, Gate, SandboxUnavailable
+from actwarden import DEFER, Gate, SandboxUnavailable, SessionPool
 from actwarden.remote.client import runner as client
 from actwarden.remote.pipes import PipeTransport
 from actwarden.remote.runner.service import Service
@@ -124,6 +124,24 @@ def test_a_save_that_meets_a_cut_leaves_the_earlier_file(cable, gate_on, tmp_pat
         session.save(path)
     assert value_of(gate.session(restore=path), "x") == 1
     assert session.run("1").state == "lost"
+
+
+def test_a_pools_store_brings_back_what_a_lost_runner_held(cable, gate_on, tmp_path):
+    gate, kept = gate_on(cable.url, tools={"cut": cable.cut}), "x, given, open('f').read()"
+    with SessionPool(gate, store=tmp_path) as pool, pool.use("a") as session:
+        session.update(variables={"given": 1})
+        value_of(session, "x = 1\ngiven += 1\nopen('f', 'w').write('a')")
+        cable.cut()
+        result = session.run(kept)
+        assert (result.value, result.state) == ((1, 2, "a"), "kept")
+        assert "restored from when it was last saved" in result.observation
+        assert session.run("x = 2\ncut()").status == "crashed"
+        session.update(variables={"given": 7})
+        assert value_of(session, kept) == (1, 7, "a")
+        cable.cut()
+    with SessionPool(gate, store=tmp_path) as pool, pool.use("a") as session:
+        result = session.run(kept)
+    assert (result.value, result.state) == ((1, 7, "a"), "kept")
 
 
 def test_no_file_is_taken_while_a_lost_action_still_waits(cable, gate_on):

@@ -3,7 +3,8 @@
 import contextlib
 import logging
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from actwarden._util import forking
@@ -13,13 +14,17 @@ from actwarden.actions.saving.loader import Loader
 from actwarden.actions.saving.saver import EVERYTHING, Saver
 from actwarden.actions.saving.session_file import SessionFile
 from actwarden.actions.sequence import ActionSequence
+from actwarden.actions.state.inputs import SessionInputs
+from actwarden.actions.state.lock import Attempt
 from actwarden.actions.state.sandbox import SessionSandbox
 from actwarden.errors import SandboxUnavailable, SavedSessionError
-from actwarden.runtime_guard import CancelToken, SavedPart
+from actwarden.runtime_guard import CancelToken, SavedPart, StateLoss
 
 # A session that is slower than this to save is saved less often: a tenth of the time at most.
 _QUICK_SECONDS = 0.25
 _REST_PER_SAVE = 9
+
+_RESTORED = "The session's variables and files have been restored from when it was last saved."
 
 _log = logging.getLogger("actwarden")
 
@@ -58,6 +63,7 @@ class Keeping:
         return self._loader is None
 
     def load(self, cancel_token: CancelToken) -> None:
+        self._fall_back_on_store(self._sandbox.check_worker)
         if (loader := self._loader) is None:
             return
         is_temporary, has_variables = self._sandbox.given_workspace is None, False
@@ -123,10 +129,38 @@ class Keeping:
         self._keeper = Keeper()
         keeper.release()
 
+    def _fall_back_on_store(self, note_losses: Callable[[], None]) -> None:
+        """What a lost runner held is to be loaded again, and not written over with nothing."""
+        sandbox, state = self._sandbox, self._sandbox.admission.state
+        is_remote = sandbox.resources.on_runner and sandbox.opened is not None
+        if not (is_remote and self._keeper.is_store) or self._actions.is_frozen:
+            return
+        note_losses()
+        generation, sandbox.lost_generation = sandbox.lost_generation, None
+        if generation is None:
+            return
+        with self._reading("variables") as file:
+            if file is None:
+                return
+            inputs, sandbox.generation = sandbox.inputs, generation
+            (loader := Loader(sandbox, self._actions, None)).take_inputs(file)
+            # The application may have given others since.
+            held = sandbox.delivered.variables
+            same = {name: each for name, each in inputs.variables.items() if held.get(name) == each}
+            sandbox.inputs, sandbox.delivered = inputs, SessionInputs(variables=same)
+            untold = replace(state.claim_losses(Attempt()), state=False, workspace=False)
+            state.note(untold | StateLoss(notes=(_RESTORED,)))
+            pending = self._actions.pending
+            if pending and pending.journal is not None and not pending.is_in_workspace:
+                # The saved files may still have its changes.
+                pending.obstacle = pending.obstacle or "its runner was lost"
+            self._loader, self._saved = loader, (generation, None)
+
     def _save(self, *, variables: bool) -> None:
         cancel_token = CancelToken()  # The budgets bound it, and closing would only save again.
-        folder = self._keeper.variables_folder if variables and self._loader is None else None
         try:
+            self._fall_back_on_store(self._sandbox.note_losses)
+            folder = self._keeper.variables_folder if variables and self._loader is None else None
             if folder is not None:  # So that no history has a pending action without them.
                 self._save_changes(folder / "changes", cancel_token)
         finally:

@@ -22,10 +22,14 @@ class Loader:
     """Serves one session that is being taken up. Its history comes first, and the rest later."""
 
     def __init__(
-        self, sandbox: SessionSandbox, actions: ActionSequence, history: SavedHistory
+        self, sandbox: SessionSandbox, actions: ActionSequence, history: SavedHistory | None
     ) -> None:
+        """Without `history`, the session still has its own."""
         self._sandbox = sandbox
         self._actions = actions
+        if history is None:
+            self._generation, self._state = sandbox.generation, sandbox.admission.state
+            return
         self._generation = sandbox.generation = history.generation
         self._state = sandbox.admission.state = history.state
         sandbox.handles = Handles(history.handles)
@@ -70,10 +74,11 @@ class Loader:
                 f"them again if you need them: {_listed(lost)}."
             )
         if file.header.snapshot.generation != self._generation:
-            note = (
-                "The session was restored from before its latest actions, so what they did to "
-                "variables is lost. Their files and their tool calls remain."
-            )
+            note = "The session was restored from before its latest actions, so what they did to "
+            if SavedPart.FILES in file.header.sections:
+                note += "variables and files is lost. Their tool calls remain."
+            else:
+                note += "variables is lost. Their files and their tool calls remain."
             self._state.note(StateLoss(recent=True, notes=(note,)))
             self._forbid_running_again("the variables from before it were not saved")
             self._sandbox.generation = self._generation + 1

@@ -34,6 +34,8 @@ class SessionSandbox:
         """The inputs that the worker holds."""
         self.generation = 0
         """Goes up whenever the variables may have changed."""
+        self.lost_generation: int | None = None
+        """The one that went with a lost runner, until an action is kept on the next."""
         self.handles = Handles()
         self.routes = Routes()
         self._await_place = await_place
@@ -80,14 +82,20 @@ class SessionSandbox:
     def recover(self, attempt: Attempt) -> None:
         """Before an action. The one before it can no longer be undone."""
         self._before_last = None
+        self.check_worker()
+        self.admission.state.claim_losses(attempt)
+
+    def check_worker(self) -> None:
+        """Replace one that has died, and note what was lost. Not while an action is frozen."""
         if self.opened is not None:
             self.routes.keep_only(self.opened.recover())
-        self.claim_losses(attempt)
+        self.note_losses()
 
     def keep(self, inputs: SessionInputs, checked: CheckedSource, *, completed: bool) -> None:
         """After an action that was not rolled back."""
         self._before_last = self.admission.bindings, self.delivered
         self.delivered, self.generation = inputs, self.generation + 1
+        self.lost_generation = None
         self.admission.has_run(checked, completed=completed)
 
     def undo(self) -> bool:
@@ -106,6 +114,8 @@ class SessionSandbox:
 
     def note_losses(self) -> None:
         losses = StateLoss() if self.opened is None else self.opened.take_losses()
+        if losses.notes and self.lost_generation is None:  # Only a lost runner leaves a note.
+            self.lost_generation = self.generation
         if losses.state:
             self.forget_worker()
         self.admission.state.note(losses)
