@@ -11,7 +11,7 @@ from actwarden.runtime_guard import protocol
 
 from support import value_of
 
-SHAPES = {3: "27f07358cafdc42e"}
+SHAPES = {3: "27f07358cafdc42e", 4: "c9c677b71b477523"}
 
 
 def shape(kind):

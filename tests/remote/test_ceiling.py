@@ -106,6 +106,17 @@ def test_a_sessions_own_policy_is_held_to_it_too(site, gate_on):
     assert gate.run(reading).status == "denied"
 
 
+def test_a_saved_session_brings_no_link_that_it_forbids(site, gate_on, owned_gate, tmp_path):
+    (mine := tmp_path / "mine").mkdir()
+    (mine / "plain").touch()
+    (mine / "link").symlink_to(site.folder / "private")
+    with owned_gate.session(workspace=mine) as session:
+        session.save(saved := tmp_path / "saved")
+    session = gate_on(site.url).session(workspace=site.folder / "work/back", restore=saved)
+    assert "link (the runner's policy allows no links)" in session.run("1").observation
+    assert [each.name for each in (site.folder / "work/back").iterdir()] == ["plain"]
+
+
 def test_preloads_and_the_environment_are_the_runners(site, gate_on):
     gate = gate_on(site.url, "runtime.preload = ['colorsys', 'wave']")
     seen = "import os, sys\n['colorsys' in sys.modules, 'wave' in sys.modules, os.environ['SITE']]"

@@ -69,6 +69,7 @@ class Ceiling:
             # These two can load code that nothing confines.
             preload=tuple(name for name in most.preload if name in asked.preload),
             environment=most.environment,
+            loads_links=most.features.metadata,
         )
         grants = Grants(settings.paths, links=asked.features.metadata)
         _refuse([*self._paths(grants.readable, grants.writable)])  # A link may have changed since.

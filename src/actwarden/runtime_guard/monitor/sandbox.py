@@ -257,7 +257,8 @@ class LocalSandbox:
             self._disk.open(self._holders())
             room = self._disk.room if part is SavedPart.FILES else None
         try:
-            return archive.unpack(self.workspace, file, size, room, cancel_token.check)
+            links = self._factory.settings.loads_links
+            return archive.unpack(self.workspace, file, size, room, cancel_token.check, links=links)
         finally:
             if self._disk is not None:
                 self._disk.close(self._holders())

@@ -15,7 +15,7 @@ from actwarden.runtime_guard.wire.cancellation import Reason
 from actwarden.runtime_guard.wire.messages import Message
 from actwarden.runtime_guard.wire.values import Value
 
-VERSION = 3
+VERSION = 4
 MAX_OTHERS_AT_ONCE = 32
 """How many requests of each kind but tool calls a broker is given at a time."""
 
@@ -61,6 +61,8 @@ class Settings:
     features: messages.Features
     authority: bytes = b""
     """The certificate that workers trust for the proxy. Never its key."""
+    loads_links: bool = True
+    """Whether a saved workspace's symbolic links come back. A runner's ceiling decides that."""
     hosts: tuple[str, ...] = ()
     programs: tuple[str, ...] = ()
     """What the broker will allow. Only a runner reads these two, to hold them to its ceiling."""

@@ -49,7 +49,13 @@ _REASONS = {
 
 
 def unpack(
-    workspace: Path, file: IO[bytes], size: int, most_bytes: int | None, check: Callable[[], None]
+    workspace: Path,
+    file: IO[bytes],
+    size: int,
+    most_bytes: int | None,
+    check: Callable[[], None],
+    *,
+    links: bool = True,
 ) -> dict[str, str]:
     """Read the next `size` bytes of a seekable file. Gives the paths left out, each with why.
 
@@ -63,7 +69,10 @@ def unpack(
         reader = _Reader(workspace, cursor, source, math.inf if most_bytes is None else most_bytes)
         try:
             for member, details in _members(source):
-                reader.take(member, details)
+                if member.issym() and not links:
+                    note(reader.losses, member.name, "the runner's policy allows no links")
+                else:
+                    reader.take(member, details)
             reader.leave_folders()
         except (tarfile.TarError, ValueError, OverflowError, RecursionError) as error:
             raise DamagedArchive(*error.args[:1]) from error
