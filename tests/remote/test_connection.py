@@ -92,6 +92,7 @@ def test_a_message_over_the_limit_ends_only_its_channel(client, server, accepted
 
 def test_a_channel_beyond_the_limit_is_closed(client):
     channels = [client.open() for _ in range(4)]
+    channels[0].send(b"")
     with pytest.raises(Lost):
         read(channels[3])
     assert [each.loss for each in channels[:3]] == [None] * 3

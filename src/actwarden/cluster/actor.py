@@ -5,6 +5,8 @@ import contextlib
 import queue
 import threading
 from collections import deque
+from collections.abc import Callable
+from typing import NoReturn
 
 from actwarden.remote.runner.service import Service
 from actwarden.remote.transport import Lost
@@ -53,10 +55,13 @@ class _NodeTransport:
             with contextlib.suppress(RuntimeError):  # The actor is ending.
                 self.loop.call_soon_threadsafe(self.has_sent.set)
 
-    def receive(self) -> bytes:
-        if (frame := self.incoming.get()) is None:
-            raise Lost("the connection was closed")
-        return frame
+    def is_ready(self) -> bool:
+        return True
+
+    def receive(self, take: Callable[[bytes], None]) -> NoReturn:
+        while (frame := self.incoming.get()) is not None:
+            take(frame)
+        raise Lost("the connection was closed")
 
     def close(self) -> None:
         self.incoming.put(None)

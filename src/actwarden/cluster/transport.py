@@ -2,8 +2,8 @@
 
 import contextlib
 import itertools
-from collections import deque
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NoReturn
 
 import ray
 from ray.exceptions import GetTimeoutError
@@ -24,18 +24,21 @@ class RayTransport:
         there = NodeAffinitySchedulingStrategy(node, soft=False)
         self._actor = _Actor.options(scheduling_strategy=there).remote()
         self._positions = itertools.count()
-        self._frames: deque[bytes | None] = deque()
         self._is_closed = False
 
     def send(self, frame: bytes) -> None:
         self._call("put", next(self._positions), frame)
 
-    def receive(self) -> bytes:
-        if not self._frames:
-            self._frames += self._answer(self._call("take"))
-        if (frame := self._frames.popleft()) is None:
-            raise Lost(_GONE)
-        return frame
+    def is_ready(self) -> bool:
+        """Never, as a Ctrl-C in the middle of a call would leave a gap in the positions."""
+        return False
+
+    def receive(self, take: Callable[[bytes], None]) -> NoReturn:
+        while True:
+            for frame in self._answer(self._call("take")):
+                if frame is None:
+                    raise Lost(_GONE)
+                take(frame)
 
     def close(self) -> None:
         """If it is only out of reach, its workers must not run on."""

@@ -44,8 +44,10 @@ class RunnerChannel:
     One thread sends at a time, and one receives. Its owner must close it, also once it is lost.
     """
 
-    def __init__(self, number: int, post: Callable[[list[Piece]], None]) -> None:
-        """`post` queues pieces for sending, and never blocks."""
+    def __init__(
+        self, number: int, post: Callable[[list[Piece]], None], send_now: Callable[[Piece], bool]
+    ) -> None:
+        """`post` queues pieces for sending, and `send_now` may send one. Neither blocks."""
         self.number = number
         self.largest_message: float = PIECE_BYTES
         self.on_change: Callable[[], object] = lambda: None
@@ -53,7 +55,7 @@ class RunnerChannel:
         self.on_loss: Callable[[], object] = lambda: None
         """These three are called on the connection's threads, and must not block."""
         self.loss: str | None = None
-        self._post = post
+        self._post, self._send_now = post, send_now
         self._changed = threading.Condition()
         self._inbox: deque[bytearray] = deque()
         self._arriving = bytearray()
@@ -80,7 +82,9 @@ class RunnerChannel:
         with self._changed:
             if not self._wait(lambda: self.has_room, deadline) or self.loss is not None:
                 raise Lost(self.loss or "the other end does not read")
+            is_next = self._written == self._sent
             self._sent += len(message) + _OVERHEAD
+        if not (is_next and self._send_now(pieces[0])):
             self._post(pieces)
 
     def receive(self, deadline: float = math.inf) -> bytearray | None:

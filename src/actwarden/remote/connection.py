@@ -13,12 +13,13 @@ import msgspec
 import actwarden
 from actwarden._util.text import one_line
 from actwarden.remote.channel import PIECE_BYTES, Piece, PieceKind, RunnerChannel
-from actwarden.remote.transport import Lost, Transport
+from actwarden.remote.transport import SMALL_FRAME, Lost, Transport
 from actwarden.runtime_guard import protocol
 
 # The first frame of each end. Its form never changes, so that any two releases can tell each other.
 _GREETING = re.compile(rb"actwarden (\S{1,40}) protocol (\d{1,9})")
 _TICK_SECONDS = 1.0
+_PIECE_OVERHEAD = 16
 
 _encode = msgspec.msgpack.Encoder().encode
 _decode = msgspec.msgpack.Decoder(list[Piece]).decode
@@ -53,16 +54,20 @@ class RunnerConnection:
         self._channels: dict[int, RunnerChannel] = {}
         self._numbers = itertools.count()
         self._posted: queue.SimpleQueue[list[Piece] | None] = queue.SimpleQueue()
-        self._greeted = threading.Event()
+        self._opening: deque[Piece] = deque()
+        """These go first in the next frame, as a message on any channel may name a new one."""
+        self._writing = threading.Lock()
+        self._has_greeted = threading.Event()
+        self._is_greeted = False
         self._is_lost = threading.Event()
         self._ticks_unheard = self._ticks_unsent = 0
         for work in (self._write, self._read, self._keep_watch):
             threading.Thread(None, self._run, "actwarden-connection", [work], daemon=True).start()
 
     def open(self, kind: PieceKind = PieceKind.OPEN) -> RunnerChannel:
-        channel = RunnerChannel(next(self._numbers), self._posted.put)
+        channel = RunnerChannel(next(self._numbers), self._posted.put, self._send_now)
         self._channels[channel.number] = channel
-        self._posted.put([Piece(kind, channel.number)])
+        self._opening.append(Piece(kind, channel.number))
         if self.loss is not None:
             channel.lose(self.loss)
         return channel
@@ -88,7 +93,7 @@ class RunnerConnection:
         greeting = f"actwarden {actwarden.__version__} protocol {protocol.VERSION}"
         with contextlib.suppress(Lost):  # The reader may yet hear why.
             self._transport.send(greeting.encode())
-        self._greeted.set()
+        self._has_greeted.set()
         waiting: dict[int, deque[Piece]] = {}
         while self.loss is None:
             with contextlib.suppress(queue.Empty):
@@ -98,19 +103,37 @@ class RunnerConnection:
                     posted = self._posted.get_nowait()
                 raise Lost("the connection was closed")
             try:
-                self._transport.send(_encode(self._next_frame(waiting)))  # If empty, it is a ping.
+                with self._writing:  # An empty frame is a ping.
+                    self._transport.send(_encode(self._next_frame(waiting)))
             except Lost:
                 self._is_lost.wait(_TICK_SECONDS)
                 raise
             self._ticks_unsent = 0
 
+    def _send_now(self, piece: Piece) -> bool:
+        """On the caller's thread, if that takes no wait. It saves waking the writer."""
+        is_small = len(piece.data) <= SMALL_FRAME - _PIECE_OVERHEAD
+        if not (is_small and self._has_greeted.is_set() and self._writing.acquire(blocking=False)):
+            return False
+        try:
+            if self._opening or not self._transport.is_ready():
+                return False
+            frame = _encode(self._next_frame({piece.channel: deque([piece])}))
+            with contextlib.suppress(Lost):  # The reader hears of that too.
+                self._transport.send(frame)
+            return True
+        finally:
+            self._writing.release()
+
     def _next_frame(self, waiting: dict[int, deque[Piece]]) -> list[Piece]:
         """The channels take turns, so that a large message holds up no other session."""
         frame, size = [], 0
+        while self._opening:
+            frame.append(self._opening.popleft())
         while waiting and size < PIECE_BYTES:
             pieces = waiting.pop(number := next(iter(waiting)))
             frame.append(piece := pieces.popleft())
-            size += len(piece.data) + 16
+            size += len(piece.data) + _PIECE_OVERHEAD
             if pieces:
                 waiting[number] = pieces
             if (channel := self._channels.get(number)) is not None:
@@ -120,23 +143,30 @@ class RunnerConnection:
         return frame
 
     def _read(self) -> None:
-        _check_greeting(self._transport.receive())
-        self._patience = self._usual_patience
-        while self.loss is None:
-            self._ticks_unheard = 0
-            try:
-                for piece in _decode(self._transport.receive()):
-                    if piece.kind in (PieceKind.OPEN, PieceKind.OPEN_LINE):
-                        self._take_channel(piece.channel, piece.kind)
-                    elif (channel := self._channels.get(piece.channel)) is not None:
-                        channel.take_in(piece)
-            except msgspec.DecodeError:
-                raise Lost("the other end sent a malformed frame") from None
+        self._transport.receive(self._take_frame)
+
+    def _take_frame(self, frame: bytes) -> None:
+        if self.loss is not None:
+            raise Lost(self.loss)
+        self._ticks_unheard = 0
+        if not self._is_greeted:
+            _check_greeting(frame)
+            self._is_greeted, self._patience = True, self._usual_patience
+            return
+        try:
+            pieces = _decode(frame)
+        except msgspec.DecodeError:
+            raise Lost("the other end sent a malformed frame") from None
+        for piece in pieces:
+            if piece.kind in (PieceKind.OPEN, PieceKind.OPEN_LINE):
+                self._take_channel(piece.channel, piece.kind)
+            elif (channel := self._channels.get(piece.channel)) is not None:
+                channel.take_in(piece)
 
     def _take_channel(self, number: int, kind: PieceKind) -> None:
         if number in self._channels or not self._max_channels:
             raise Lost("the other end opened a channel out of turn")
-        channel = RunnerChannel(number, self._posted.put)
+        channel = RunnerChannel(number, self._posted.put, self._send_now)
         if len(self._channels) >= self._max_channels:
             channel.close()
         else:
@@ -156,7 +186,7 @@ class RunnerConnection:
         for channel in self._channels.copy().values():
             channel.lose(self.loss)
         self._posted.put(None)
-        self._greeted.wait(_TICK_SECONDS)  # So that a peer of another version learns of ours.
+        self._has_greeted.wait(_TICK_SECONDS)  # So that a peer of another version learns of ours.
         try:
             self._transport.close()
         finally:

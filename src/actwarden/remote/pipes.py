@@ -1,7 +1,11 @@
 """Frames over a pair of pipes, such as a command's standard input and output."""
 
 import os
+import select
 import struct
+import sys
+from collections.abc import Callable
+from typing import NoReturn
 
 from actwarden._util.text import one_line
 from actwarden.remote.transport import MAX_FRAME, Lost
@@ -19,6 +23,9 @@ class PipeTransport:
     def __init__(self, incoming: int, outgoing: int) -> None:
         self._incoming, self._outgoing = incoming, outgoing
         self._buffer = bytearray()
+        if sys.platform == "linux":
+            self._room = select.poll()
+            self._room.register(outgoing, select.POLLOUT)
 
     def send(self, frame: bytes) -> None:
         rest = memoryview(_LENGTH.pack(len(frame)) + frame)
@@ -28,7 +35,15 @@ class PipeTransport:
         except OSError:
             raise Lost("the other end has closed") from None
 
-    def receive(self) -> bytes:
+    def is_ready(self) -> bool:
+        # Only Linux promises that a pipe with any room takes so much at once.
+        return sys.platform == "linux" and bool(self._room.poll(0))
+
+    def receive(self, take: Callable[[bytes], None]) -> NoReturn:
+        while True:
+            take(self._next())
+
+    def _next(self) -> bytes:
         self._fill(_LENGTH.size)
         (length,) = _LENGTH.unpack_from(self._buffer)
         if length > MAX_FRAME:

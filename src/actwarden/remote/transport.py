@@ -1,8 +1,10 @@
 """What carries frames between a client and a runner."""
 
-from typing import Protocol
+from collections.abc import Callable
+from typing import NoReturn, Protocol
 
 MAX_FRAME = 2**20
+SMALL_FRAME = 4000
 
 
 class Lost(Exception):
@@ -10,13 +12,16 @@ class Lost(Exception):
 
 
 class Transport(Protocol):
-    """Delivers whole frames, in order. One thread sends, and another receives."""
+    """Delivers whole frames, in order. One thread sends at a time, and another receives."""
 
     def send(self, frame: bytes) -> None:
         """Raises Lost."""
 
-    def receive(self) -> bytes:
-        """Raises Lost, also for a frame over `MAX_FRAME`."""
+    def is_ready(self) -> bool:
+        """Whether a frame of up to `SMALL_FRAME` would now be sent in one step, with no wait."""
+
+    def receive(self, take: Callable[[bytes], None]) -> NoReturn:
+        """Gives each frame to `take`, on any one thread. Raises Lost, also past `MAX_FRAME`."""
 
     def close(self) -> None:
         """From any thread, and more than once."""

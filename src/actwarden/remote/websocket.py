@@ -6,15 +6,15 @@ once, which OpenSSL does not allow.
 
 import asyncio
 import contextlib
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
 from concurrent.futures import CancelledError
-from typing import Any, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 from actwarden._util.lazy import needs_extra
-from actwarden.remote.transport import MAX_FRAME, Lost
+from actwarden.remote.transport import MAX_FRAME, SMALL_FRAME, Lost
 
 with needs_extra("runner"):
-    from websockets.asyncio.connection import Connection
+    from websockets.asyncio.connection import Connection, broadcast
     from websockets.exceptions import ConnectionClosed
 
 T = TypeVar("T")
@@ -30,6 +30,7 @@ class WebSocketTransport:
         self._websocket = websocket
         self._loop = asyncio.get_running_loop()
         self._is_closed = asyncio.Event()
+        self._is_backed_up = False
 
     async def closed(self) -> None:
         """Waits for `close`, and then drops the WebSocket. The loop must run until it returns."""
@@ -39,14 +40,31 @@ class WebSocketTransport:
         await self._websocket.wait_closed()
 
     def send(self, frame: bytes) -> None:
-        self._on_loop(self._websocket.send(frame))
+        if len(frame) > SMALL_FRAME or not self.is_ready():
+            self._on_loop(self._websocket.send(frame))
+            self._is_backed_up = False
+            return
+        with contextlib.suppress(RuntimeError):  # The loop has ended, which `receive` reports.
+            self._loop.call_soon_threadsafe(self._write, frame)
 
-    def receive(self) -> bytes:
-        return bytes(self._on_loop(self._websocket.recv(decode=False)))
+    def is_ready(self) -> bool:
+        return not self._is_backed_up
+
+    def receive(self, take: Callable[[bytes], None]) -> NoReturn:
+        async def pass_on() -> NoReturn:
+            while True:
+                take(bytes(await self._websocket.recv(decode=False)))
+
+        self._on_loop(pass_on())
 
     def close(self) -> None:
         with contextlib.suppress(RuntimeError):  # The loop has ended.
             self._loop.call_soon_threadsafe(self._is_closed.set)
+
+    def _write(self, frame: bytes) -> None:
+        """`broadcast` is the library's one way to send without a task."""
+        broadcast([self._websocket], frame)
+        self._is_backed_up = self._websocket.transport.get_write_buffer_size() > MAX_FRAME
 
     def _on_loop(self, work: Coroutine[Any, Any, T]) -> T:
         try:

@@ -5,8 +5,8 @@ import os
 import subprocess
 import sys
 import threading
-from collections.abc import Sequence
-from typing import IO, Any, cast
+from collections.abc import Callable, Sequence
+from typing import IO, Any, NoReturn, cast
 
 from actwarden._util.text import one_line
 from actwarden.remote.pipes import PipeTransport
@@ -48,12 +48,15 @@ class CommandTransport:
                 raise Lost("the connection was closed")
             self._pipes.send(frame)
 
-    def receive(self) -> bytes:
+    def is_ready(self) -> bool:
+        return self._pipes.is_ready()
+
+    def receive(self, take: Callable[[bytes], None]) -> NoReturn:
         try:
             with self._receiving:
                 if self._stdout.closed:
                     raise Lost("the connection was closed")
-                return self._pipes.receive()
+                self._pipes.receive(take)
         except Lost as error:
             self._listener.join(_LAST_WORDS_SECONDS)
             said = self._last_words.decode(errors="replace").strip()

@@ -96,6 +96,7 @@ class OneRunner:
         self._lock = threading.Lock()
         self._current: RunnerClient | None = None
         self._connecting: waiting.Pending | None = None
+        self._is_left = False
 
     def fault(self, why: str) -> Fault:
         return Fault(f"was lost with the connection to its runner ({why})")
@@ -127,6 +128,7 @@ class OneRunner:
         """The runner counts the sessions itself."""
 
     def to_leave(self) -> list[RunnerClient]:
+        self._is_left = True
         runner = self._current
         if runner is not None and self._connecting is not None:  # It may never answer.
             runner.connection.close()
@@ -141,6 +143,8 @@ class OneRunner:
                 )
                 on_failure.callback(connection.close)
                 self._current = runner = RunnerClient(connection, self._settings)
+                if self._is_left:
+                    raise Lost("the gate was closed")
                 runner.configured()
                 on_failure.pop_all()
                 return (accepted := runner)
