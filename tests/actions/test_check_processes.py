@@ -247,6 +247,7 @@ helper("# spin " + sys.argv[2])
 """
 
 
+@pytest.mark.slow
 def test_helpers_survive_ctrl_c_and_a_fork_but_not_their_host(team, tmp_path):
     """The script has no `__main__` guard, and its forked child outlives it."""
     script, note = tmp_path / "host.py", tmp_path / "pid"

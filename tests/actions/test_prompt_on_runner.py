@@ -60,6 +60,7 @@ def test_a_given_workspace_displaces_the_same_paths_as_here(gate, notebook, path
         assert line_with(words, texts[0]) == line_with(words, texts[1])
 
 
+@pytest.mark.slow
 def test_the_workspaces_files_are_named_without_waiting_for_an_action(gate):
     def during() -> str:
         return line_with("folder holds", session.instructions())

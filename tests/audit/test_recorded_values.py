@@ -99,6 +99,7 @@ def random_sessions(seed):
     return [[CALL_EACH.format(each)] for each in sessions]
 
 
+@pytest.mark.slow
 def test_a_log_is_unchanged_under_its_own_policy_and_never_misjudged_under_another(record):
     policies = [
         policy(),

@@ -107,6 +107,7 @@ def test_without_a_workspace_there_are_no_files(open_gate, tmp_path):
         gate.session(workspace=tmp_path)
 
 
+@pytest.mark.slow
 def test_a_tree_too_deep_for_any_path_is_measured_and_removed(open_gate):
     with open_gate("budgets.session.disk = '12000KiB'").session() as session:
         value_of(session, "import os\nfor _ in range(3000):\n    os.mkdir('dir'); os.chdir('dir')")

@@ -52,6 +52,7 @@ def assert_typed_or_refused(data):
             assert read_all([frame(message)]) == [message]
 
 
+@pytest.mark.slow
 @given(st.lists(MESSAGES, max_size=4), st.integers(1, 50))
 def test_frames_arrive_whole_however_they_are_split(sent, size):
     data = b"".join(map(frame, sent))

@@ -2,6 +2,7 @@
 
 import json
 
+import pytest
 from web import grant, serving
 
 from support import python
@@ -74,6 +75,7 @@ rules = [{ id = "keys", effect = "deny", tool = "read", when.path.path_under = "
 """
 
 
+@pytest.mark.slow
 def test_a_client_without_linux_runs_actions_on_a_runner(tmp_path):
     with serving() as server:
         ran = python(CLIENT, POLICY + grant(f"{server.url}/*"), server.url, cwd=tmp_path)

@@ -16,6 +16,8 @@ from actwarden import SandboxUnavailable
 
 from support import eventually, value_of
 
+pytestmark = pytest.mark.slow
+
 TOKEN = "a-token-of-some-length"
 
 

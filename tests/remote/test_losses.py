@@ -23,6 +23,8 @@ from actwarden.remote.runner.service import Service
 
 from support import eventually, is_alive, policy, python, rules, stat_fields, value_of
 
+pytestmark = pytest.mark.slow  # Most start a runner of their own.
+
 TRACES = "import os\nx = 1\n[os.getpid(), os.getppid(), os.getcwd()]"
 
 
@@ -209,7 +211,6 @@ def test_a_cut_ends_the_wait_for_an_approver(cable, gate_on):
     assert (result.status, paid) == ("crashed", [])
 
 
-@pytest.mark.slow
 def test_a_connection_that_goes_silent_is_given_up(cable, gate_on, monkeypatch):
     monkeypatch.setattr(client, "_SILENT_SECONDS", 3)
     session = gate_on(cable.url, tools={"stall": cable.stall}).session()
@@ -220,7 +221,6 @@ def test_a_connection_that_goes_silent_is_given_up(cable, gate_on, monkeypatch):
     assert value_of(session, "6 * 7") == 42
 
 
-@pytest.mark.slow
 def test_a_runner_gives_up_a_client_that_goes_silent():
     near, far = socket.socketpair()
     with near, far:
@@ -245,7 +245,6 @@ def test_a_killed_runner_leaves_nothing_and_is_started_again(gate_on, number):
     assert value_of(session, "6 * 7") == 42
 
 
-@pytest.mark.slow
 def test_while_a_runner_is_down_nothing_runs_and_the_loss_is_told_later(tmp_path, gate_on):
     with listening(tmp_path) as runner:
         session = gate_on(runner.url).session()
@@ -300,7 +299,6 @@ def test_a_forked_host_gets_a_connection_of_its_own(gate_on, plain_runner, liste
         assert (os.waitpid(child, 0)[1], value_of(session, "x")) == (0, 1)
 
 
-@pytest.mark.slow
 def test_ctrl_c_stops_the_action_and_keeps_the_session():
     program = (
         "import os, signal, actwarden\n"

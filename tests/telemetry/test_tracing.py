@@ -233,6 +233,7 @@ def test_the_command_line_exports_as_the_variables_say(host, monkeypatch, tmp_pa
     assert b"actwarden.actions" in received["/v1/metrics"]
 
 
+@pytest.mark.slow
 def test_a_collector_that_never_answers_holds_nothing_up(host, monkeypatch, tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as silent:
         monkeypatch.setenv(

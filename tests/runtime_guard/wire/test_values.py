@@ -196,6 +196,7 @@ def any_frames(draw):
     return pd.DataFrame(columns)
 
 
+@pytest.mark.slow
 @given(any_frames())
 def test_any_frame(round_trip, frame):
     pd.testing.assert_frame_equal(round_trip(frame), frame, check_exact=True, check_index_type=True)
@@ -268,6 +269,7 @@ def test_a_column_of_objects_keeps_each_as_it_is(round_trip):
     assert repr(round_trip(np.array(OBJECTS, object)).tolist()) == repr(OBJECTS)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("item", "dtype", "rows"),
     [

@@ -516,6 +516,7 @@ def test_a_variable_that_never_ends_is_named_and_costs_nothing_else(open_session
     assert value_of(second, "after[0] is before") is True
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("has_view", [True, False])
 def test_temporary_files_and_installed_packages_are_named(tmp_path, has_view):
     with gate_with_view(has_view, "notebook") as gate, gate.session() as session:

@@ -110,6 +110,7 @@ def test_a_library_works_unchanged_and_each_redirect_is_judged(session, server, 
     assert session.run(f"{code('/admin')}\n1 / 0").status == "error"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "code",
     [
