@@ -170,3 +170,10 @@ def application_environment(folder):
 def grant(url, *methods, secret=False):
     headers = "\nheaders = { Authorization = 'Bearer ${API_TOKEN}' }" * secret
     return f"[[network.http]]\nurl = '{url}'\nmethods = {[*methods] or ['GET', 'HEAD']}{headers}"
+
+
+@contextlib.contextmanager
+def trusted_server(folder):
+    """A TLS server, with the application's environment set to trust it."""
+    with application_environment(folder) as authority, serving(authority) as server:
+        yield server

@@ -4,7 +4,7 @@ import threading
 
 import pytest
 from bank import ASK, Bank, defer
-from web import TOKEN, WAIT, application_environment, grant, serving
+from web import TOKEN, WAIT, grant, trusted_server
 
 from actwarden.runtime_guard.broker.proxy import line
 
@@ -16,10 +16,7 @@ REFUND = "\nrefund('o7', 200)"
 
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
-    with (
-        application_environment(tmp_path_factory.mktemp("tls")) as authority,
-        serving(authority) as started,
-    ):
+    with trusted_server(tmp_path_factory.mktemp("tls")) as started:
         yield started
 
 

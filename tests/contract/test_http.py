@@ -4,17 +4,14 @@ import shutil
 import time
 
 import pytest
-from web import TOKEN, application_environment, grant, serving
+from web import TOKEN, grant, trusted_server
 
 from support import eventually, rules, value_of
 
 
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
-    with (
-        application_environment(tmp_path_factory.mktemp("tls")) as authority,
-        serving(authority) as started,
-    ):
+    with trusted_server(tmp_path_factory.mktemp("tls")) as started:
         yield started
 
 

@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from web import TOKEN, application_environment, grant, serving
+from web import TOKEN, grant, trusted_server
 
 from actwarden import Policy, PolicyError, SessionPool
 
@@ -21,10 +21,7 @@ NOTED = "import os\n{*os.environ} & {'GIVEN', 'PYTHONPATH', 'ACTWARDEN_AUTHORITY
 
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
-    with (
-        application_environment(tmp_path_factory.mktemp("tls")) as authority,
-        serving(authority) as started,
-    ):
+    with trusted_server(tmp_path_factory.mktemp("tls")) as started:
         yield started
 
 

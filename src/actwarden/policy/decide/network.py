@@ -8,7 +8,7 @@ from actwarden.policy.decide.violations import ExceptionFilter, Violation, is_du
 from actwarden.policy.matching import addresses
 from actwarden.rules import remedies
 
-_WEB_PORTS = (80, 443)
+WEB_PORTS = (80, 443)
 _UNSEEN = ", as it cannot see the requests on a plain connection"
 # Special ranges that some supported Pythons call global, or that lead to an IPv4 address.
 _NOT_PUBLIC = [
@@ -60,7 +60,7 @@ class Destinations:
         entries = [*self, *other]
         return any(
             self.concern(pattern, port) and other.concern(pattern, port)
-            for port in {*_WEB_PORTS, *(port for _, port in entries if port)}
+            for port in {*WEB_PORTS, *(port for _, port in entries if port)}
             for pattern, _ in entries
             if not (but and but.concern(pattern, port))
         )
@@ -86,7 +86,7 @@ class Destinations:
             entry: pattern
             for entry, (pattern, listed_port) in self._entries.items()
             if listed_port == port
-            or (listed_port is None and (self._any_port or port in _WEB_PORTS))
+            or (listed_port is None and (self._any_port or port in WEB_PORTS))
         }
 
 
@@ -98,7 +98,7 @@ def proxied_destinations(network: Network) -> Destinations:
     return Destinations(
         addresses.spelled(pattern.host, port)
         for pattern in (entry.pattern for entry in network.http)
-        for port in (_WEB_PORTS if pattern.port in _WEB_PORTS else [pattern.port])
+        for port in (WEB_PORTS if pattern.port in WEB_PORTS else [pattern.port])
     )
 
 

@@ -31,8 +31,6 @@ _SYSCALL = re.compile(r"\w{1,40}", re.ASCII)
 _MEDIA_TYPE = re.compile(r"[\w.+-]{1,100}/[\w.+-]{1,100}", re.ASCII)
 _MAX_LISTED = 1000
 _MAX_ADDRESSES = 256
-_LOWEST_CALL = -(2**48)
-"""Those below it are the broker's own."""
 _LONGEST_PATH = 4096
 _NOTICE_LENGTH = 200
 """Room for the words that say that output was cut."""
@@ -85,7 +83,7 @@ class EventOrder:
         if isinstance(event, messages.ToolRequest):
             most = self._limits.max_concurrent or math.inf
         elif isinstance(event, protocol.Launch | protocol.WantLine):
-            _require(_LOWEST_CALL < event.call < 0, "a request with a wrong number")
+            _require(protocol.FIRST_HTTP_CALL < event.call < 0, "a request with a wrong number")
             most = (self._limits.threads or math.inf) + _MAX_LISTED
         _require(event.call not in self._unanswered, "two requests with one number")
         _require(self._counts[type(event)] < most, "too many requests at once")

@@ -10,7 +10,7 @@ from pathlib import Path
 from actwarden.actions.settings import monitor_settings
 from actwarden.errors import PolicyError
 from actwarden.policy import Policy
-from actwarden.policy.decide.network import Destinations
+from actwarden.policy.decide.network import WEB_PORTS, Destinations
 from actwarden.policy.engine import PolicyEngine
 from actwarden.policy.matching.commands import canonical
 from actwarden.remote.runner.guard import Guard
@@ -19,7 +19,6 @@ from actwarden.runtime_guard import MAX_WORKER_FRAME, Grants, local_backend, mes
 DEFAULT = "coding"
 """The preset that every other one fits under. It grants no files and no network."""
 
-_WEB_PORTS = (80, 443)
 _MAY_BE_ZERO = ("output", "artifacts", "disk")
 _KEYS = {
     **{name: f"budgets.session.{name}" for name in ("memory", "disk", "threads", "processes")},
@@ -36,7 +35,7 @@ class Ceiling:
         self._engine = PolicyEngine(policy.without_secrets())
         self._policy = policy
         self._most = most = monitor_settings(self._engine, None)
-        self._grants = Grants(most.paths, links=most.features.metadata)
+        self._grants = Grants.of(most)
         for file in secret_files:
             if self._holder(file, [*self._grants.readable, *self._grants.writable]):
                 raise PolicyError(
@@ -71,7 +70,7 @@ class Ceiling:
             environment=most.environment,
             loads_links=most.features.metadata,
         )
-        grants = Grants(settings.paths, links=asked.features.metadata)
+        grants = Grants.of(settings)
         _refuse([*self._paths(grants.readable, grants.writable)])  # A link may have changed since.
         return settings, grants
 
@@ -132,7 +131,7 @@ class Ceiling:
 
 def _covers(granted: Destinations, entry: str) -> bool:
     ((pattern, port),) = Destinations([entry])
-    return all(granted.covering(pattern, each) for each in ([port] if port else _WEB_PORTS))
+    return all(granted.covering(pattern, each) for each in ([port] if port else WEB_PORTS))
 
 
 def _refuse(excesses: Sequence[str]) -> None:

@@ -41,7 +41,7 @@ class ActionRelay:
         self._channel = channel
         self._guard = None if ceiling is None else ceiling.guard()
         self._answer_while_frozen = answer_while_frozen
-        self._unanswered: dict[int, protocol.Question] = {}
+        self._unanswered: set[int] = set()
         self._lines: list[RunnerChannel] = []
 
     def keep_only(self, connections: Collection[int]) -> None:
@@ -130,13 +130,14 @@ class ActionRelay:
             action.send(refusal)
             return
         if isinstance(event, protocol.Question):
-            self._unanswered[event.call] = event
+            self._unanswered.add(event.call)
         self._channel.send(calls.encode(event))
 
     def _carry_out(self, command: calls.ActionCommand, action: RunningAction) -> None:
         if isinstance(command, protocol.Respond):
-            if self._unanswered.pop(command.answer.call, None) is None:
+            if command.answer.call not in self._unanswered:
                 raise Lost("an answer came to no request")
+            self._unanswered.remove(command.answer.call)
             command.seconds = _charged(command.seconds)
         if self._guard is not None and (refusal := self._guard.refusal_of_command(command)):
             self._channel.send(calls.encode(refusal))

@@ -127,7 +127,7 @@ class Service:
         )
         if self._ceiling is not None:
             return self._ceiling.admit(settings)
-        return settings, Grants(settings.paths, links=settings.features.metadata)
+        return settings, Grants.of(settings)
 
     def _grants_of(self, own: protocol.Settings) -> Grants:
         return self._admitted(own)[1]

@@ -37,8 +37,6 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-# Below the numbers of the monitor's own questions.
-_FIRST_CALL = -(2**48)
 _NOWHERE = Endpoint("http", "", 80)
 
 
@@ -67,7 +65,7 @@ class RequestBroker:
         self._cancel_token = cancel_token
         self._trace = trace
         self._listed = reachable(policy.network, proxied=True)
-        self._calls = itertools.count(_FIRST_CALL, -1)
+        self._calls = itertools.count(protocol.FIRST_HTTP_CALL, -1)
         self._attempts = attempts
         self._events: dict[int, HttpRequest] = {}
         self._opened_at: dict[int, int | None] = {}

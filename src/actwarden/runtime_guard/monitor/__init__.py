@@ -7,12 +7,8 @@ from actwarden.runtime_guard.wire.protocol import Settings
 from actwarden.runtime_guard.wire.sandbox import Backend
 
 
-def grants_of(settings: Settings) -> Grants:
-    return Grants(settings.paths, links=settings.features.metadata)
-
-
 def local_backend(
-    settings: Settings, grants: Grants, grant: Callable[[Settings], Grants] = grants_of
+    settings: Settings, grants: Grants, grant: Callable[[Settings], Grants] = Grants.of
 ) -> Backend:
     """Sandboxes on this machine. `grant` resolves and vets a session's own paths."""
     # Imported here, as checking must work where these modules cannot load.

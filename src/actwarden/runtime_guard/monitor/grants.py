@@ -14,7 +14,7 @@ from pathlib import Path
 
 import actwarden
 from actwarden.errors import PolicyError, SavedSessionError
-from actwarden.runtime_guard.wire.protocol import Paths
+from actwarden.runtime_guard.wire.protocol import Paths, Settings
 
 _SYSTEM_READABLE = (
     *("/lib", "/lib64", "/usr/lib", "/usr/lib64", "/usr/local/lib", "/etc/ld.so.cache"),
@@ -115,6 +115,11 @@ class Grants:
         ]
         if problems:
             raise PolicyError(*problems)
+
+    @staticmethod
+    def of(settings: Settings) -> "Grants":
+        """Those of these settings, on this machine."""
+        return Grants(settings.paths, links=settings.features.metadata)
 
     def workspace(
         self, given: str | os.PathLike[str], vet: Callable[[Path], None] | None = None

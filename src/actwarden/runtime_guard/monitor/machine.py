@@ -15,7 +15,7 @@ from actwarden.runtime_guard.wire.machine import MAX_MODULES, MODULE_NAME, Machi
 
 
 def describe(settings: protocol.Settings) -> Machine:
-    granted = grants.Grants(settings.paths, links=settings.features.metadata)
+    granted = grants.Grants.of(settings)
     private = []
     if aliases := settings.features.aliases:
         with contextlib.suppress(OSError):  # Then no action could run either.

@@ -16,6 +16,8 @@ from actwarden.runtime_guard.wire.messages import Message
 from actwarden.runtime_guard.wire.values import Value
 
 VERSION = 4
+FIRST_HTTP_CALL = -(2**48)
+"""The broker numbers HTTP requests down from here, far below the monitor's own numbers."""
 MAX_OTHERS_AT_ONCE = 32
 """How many requests of each kind but tool calls a broker is given at a time."""
 
